@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.22)
+project(chaski VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Contraction is off so that the source alone decides where a sum is rounded.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off
+                    -fno-math-errno)
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(PkgConfig REQUIRED)
+
+include(cmake/targets.cmake)
+add_subdirectory(src)
+
+option(CHASKI_TESTS "Build the tests" ON)
+if(CHASKI_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,24 @@
+# chaski_library(NAME SOURCES ... [USES folder...] [LINKS target...])
+# One folder of src/ as the library chaski_NAME. USES names folders on lower floors.
+function(chaski_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES;LINKS" ${ARGN})
+  list(TRANSFORM ARG_USES PREPEND chaski_)
+  add_library(chaski_${name} STATIC ${ARG_SOURCES})
+  target_include_directories(chaski_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src
+                                                   ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(chaski_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LINKS})
+endfunction()
+
+# chaski_test(NAME SOURCES ... [LINKS target...])
+# The tests of the folder NAME as the program NAME_test.
+function(chaski_test name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
+  add_executable(${name}_test ${ARG_SOURCES})
+  target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name}_test PRIVATE chaski_${name} ${ARG_LINKS} GTest::gmock
+                                             GTest::gtest_main)
+  # Optimising the test macros takes longer than running them.
+  target_compile_options(${name}_test PRIVATE -O0)
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+                       PROPERTIES TIMEOUT 300)
+endfunction()

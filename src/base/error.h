@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "chaski/error.h"
+
+namespace chaski {
+
+/// Refuses bad input. The message gives the cause and what to change.
+template <typename... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
+  throw Error(fmt::format(message, std::forward<Args>(args)...));
+}
+
+/// Guards against our own mistakes, in every build type.
+void ensure(bool holds, std::string_view invariant);
+
+/// The text of the current `errno`.
+std::string last_system_error();
+
+}  // namespace chaski

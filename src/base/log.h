@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string_view>
+#include <utility>
+
+#include <fmt/format.h>
+
+namespace chaski {
+
+/// Quiet drops notes and progress bars; warnings still appear.
+void set_quiet(bool quiet);
+bool is_quiet();
+
+void write_log_line(std::string_view prefix, std::string_view message);
+
+template <typename... Args>
+void log_note(fmt::format_string<Args...> message, Args&&... args) {
+  if (!is_quiet()) write_log_line("", fmt::format(message, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+void log_warning(fmt::format_string<Args...> message, Args&&... args) {
+  write_log_line("warning: ", fmt::format(message, std::forward<Args>(args)...));
+}
+
+}  // namespace chaski

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+
+namespace chaski {
+
+static_assert(std::endian::native == std::endian::little, "checkpoints are read in place");
+
+/// IEEE 754 binary16.
+struct Half {
+  std::uint16_t bits;
+};
+
+struct BFloat16 {
+  std::uint16_t bits;
+};
+
+enum class FloatType { F32, F16, BF16 };
+
+constexpr int size_of(FloatType type) {
+  return type == FloatType::F32 ? 4 : 2;
+}
+
+constexpr std::string_view name_of(FloatType type) {
+  if (type == FloatType::F32) return "float32";
+  return type == FloatType::F16 ? "float16" : "bfloat16";
+}
+
+/// Calls `visit` with a zero of the C++ type that `type` names.
+template <typename Visit>
+decltype(auto) with_float_type(FloatType type, Visit&& visit) {
+  if (type == FloatType::F16) return visit(Half{});
+  if (type == FloatType::BF16) return visit(BFloat16{});
+  return visit(float{});
+}
+
+template <typename T>
+T load_unaligned(const void* source) {
+  T value;
+  std::memcpy(&value, source, sizeof value);
+  return value;
+}
+
+template <typename T>
+void store_unaligned(void* target, const T& value) {
+  std::memcpy(target, &value, sizeof value);
+}
+
+constexpr float to_float(float value) {
+  return value;
+}
+
+constexpr float to_float(BFloat16 value) {
+  return std::bit_cast<float>(std::uint32_t{value.bits} << 16);
+}
+
+constexpr float to_float(Half value) {
+  const std::uint32_t sign = std::uint32_t{value.bits & 0x8000U} << 16;
+  const std::uint32_t rest = std::uint32_t{value.bits & 0x7FFFU} << 13;
+  if (rest >= 0x0F800000) return std::bit_cast<float>(sign | rest | 0x7F800000);
+  // Multiplying moves the exponent's bias, and normalises subnormals on the way.
+  return std::bit_cast<float>(sign | rest) * 0x1p112F;
+}
+
+/// Rounds to nearest, ties to even. Half saturates at ±65504 rather than becoming infinite.
+template <typename T>
+constexpr T from_float(float value);
+
+template <>
+constexpr float from_float<float>(float value) {
+  return value;
+}
+
+template <>
+constexpr BFloat16 from_float<BFloat16>(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  if ((bits & 0x7FFFFFFF) > 0x7F800000) return {0x7FC0};
+  return {static_cast<std::uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16)};
+}
+
+template <>
+constexpr Half from_float<Half>(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  const std::uint32_t sign = bits >> 16 & 0x8000;
+  const std::uint32_t rest = bits & 0x7FFFFFFF;
+  std::uint32_t rounded = (rest - 0x38000000 + 0xFFF + (rest >> 13 & 1)) >> 13;
+  // Adding 0.5 leaves a subnormal's rounded digits at the bottom of the mantissa.
+  if (rest < 0x38800000) rounded = std::bit_cast<std::uint32_t>(std::bit_cast<float>(rest) + 0.5F);
+  if (rest > 0x477FE000) rounded = rest > 0x7F800000 ? 0x7E00 : 0x7BFF;
+  return {static_cast<std::uint16_t>(sign | (rounded & 0x7FFF))};
+}
+
+}  // namespace chaski

@@ -1,0 +1,35 @@
+#include "base/pages.h"
+
+#include <memory>
+
+#include <sys/mman.h>
+
+#include "base/error.h"
+#include "base/units.h"
+
+namespace chaski {
+namespace {
+
+constexpr std::size_t kHugePage = 2 << 20;
+
+}  // namespace
+
+Pages::Pages(std::size_t bytes, Size size) {
+  if (bytes == 0) return;
+  const bool huge = size == Size::Huge && bytes >= kHugePage;
+  std::size_t mapped = huge ? bytes + kHugePage : bytes;
+  start_ = mmap(nullptr, mapped, PROT_READ | PROT_WRITE,
+                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start_ == MAP_FAILED) {
+    fail("cannot reserve {} of memory: {}", format_bytes(bytes), last_system_error());
+  }
+  mapping_ = {static_cast<std::byte*>(start_), mapped};
+  if (huge) std::align(kHugePage, bytes, start_, mapped);
+  madvise(start_, bytes, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+
+Pages::~Pages() {
+  if (!mapping_.empty()) munmap(mapping_.data(), mapping_.size());
+}
+
+}  // namespace chaski

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <utility>
+
+namespace chaski {
+
+/// Zeroed, page-aligned memory that costs nothing until it is touched.
+class Pages {
+ public:
+  enum class Size {
+    Small,  ///< for memory that is touched sparsely
+    Huge,   ///< for memory that is streamed, where the kernel offers huge pages
+  };
+
+  Pages() = default;
+  Pages(std::size_t bytes, Size size);
+  ~Pages();
+  Pages(Pages&& other) noexcept { *this = std::move(other); }
+  Pages& operator=(Pages&& other) noexcept {
+    std::swap(mapping_, other.mapping_);
+    std::swap(start_, other.start_);
+    return *this;
+  }
+
+  template <typename T = std::byte>
+  T* data() const {
+    return static_cast<T*>(start_);
+  }
+
+ private:
+  std::span<std::byte> mapping_;
+  void* start_ = nullptr;
+};
+
+}  // namespace chaski

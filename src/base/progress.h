@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/stopwatch.h"
+
+namespace chaski {
+
+/// Reports a long job on standard error: a bar on a terminal, a line every few seconds elsewhere.
+/// A job that ends quickly prints nothing.
+class Progress {
+ public:
+  enum class Unit { Bytes, Items };
+
+  Progress(std::string label, std::uint64_t total, Unit unit = Unit::Bytes);
+  ~Progress();
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+
+  void set(std::uint64_t done);
+  void add(std::uint64_t amount) { set(done_ + amount); }
+
+ private:
+  std::string label_;
+  std::uint64_t total_;
+  Unit unit_;
+  bool on_terminal_;
+  std::uint64_t done_ = 0;
+  Stopwatch since_shown_;
+  bool bar_on_screen_ = false;
+};
+
+}  // namespace chaski

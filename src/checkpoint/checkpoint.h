@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "base/mapped_file.h"
+#include "chaski/token.h"
+
+namespace chaski::checkpoint {
+
+/// A tensor in place in its file. Its bytes may be unaligned.
+struct Tensor {
+  std::string type;                 ///< as the container spells it: "BF16", "Q4_K", "I32"
+  std::vector<std::int64_t> shape;  ///< outermost first, whatever the container's order
+  /// Inside the file, and exactly what the type and shape need. Empty for a type of unknown size.
+  std::span<const std::byte> bytes;
+  std::shared_ptr<const MappedFile> file;
+};
+
+/// Whose config keys and tensor names a checkpoint uses.
+enum class Convention { HuggingFace, Gguf };
+
+enum class Need { Tokenizer, Config, Weights };
+
+struct Checkpoint {
+  Convention convention = Convention::HuggingFace;
+  std::filesystem::path path;         ///< the folder, or the first GGUF file
+  std::filesystem::path config_path;  ///< where `config` came from
+  /// config.json, or the GGUF metadata as one flat object.
+  std::shared_ptr<const Json> config;
+  /// generation_config.json, or an empty object.
+  std::shared_ptr<const Json> generation_config;
+  std::map<std::string, Tensor, std::less<>> tensors;
+
+  Fields fields() const { return {*config, config_path.string()}; }
+
+  /// Every token that the configs or the metadata say ends a reply.
+  std::vector<TokenId> end_tokens() const;
+};
+
+/// Opens a folder, a GGUF file, or a config.json or safetensors file, which stands for its folder.
+/// Tensors are listed only for Need::Weights.
+Checkpoint open(const std::filesystem::path& path, Need need);
+
+}  // namespace chaski::checkpoint

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "checkpoint/checkpoint.h"
+
+namespace chaski::checkpoint {
+
+struct HubOptions {
+  std::string revision;  ///< a branch, tag or commit; empty means main
+  bool offline = false;  ///< HF_HUB_OFFLINE also sets it
+};
+
+/// The local path of `name`: a folder, a file, or a hub name, whose files are downloaded as far as
+/// `need` asks. Each need includes those before it.
+std::filesystem::path locate(const std::string& name, Need need, const HubOptions& options);
+
+}  // namespace chaski::checkpoint

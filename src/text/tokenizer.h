@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "chaski/token.h"
+
+namespace chaski::text {
+
+struct EncodeOptions {
+  bool add_special = true;    ///< add BOS and the like, as the checkpoint asks
+  bool parse_special = true;  ///< read "<s>" in the text as that token
+};
+
+/// Text to ids and back. It is immutable, so threads may share one.
+class Tokenizer {
+ public:
+  struct Definition;
+
+  explicit Tokenizer(Definition definition);
+  ~Tokenizer();
+  Tokenizer(Tokenizer&&) noexcept;
+  Tokenizer& operator=(Tokenizer&&) noexcept;
+
+  /// One token for each byte, and no special tokens: for models that have no vocabulary.
+  static Tokenizer of_bytes();
+
+  /// Refuses text that is not UTF-8, naming the offset.
+  std::vector<TokenId> encode(std::string_view text, EncodeOptions options = {}) const;
+
+  /// Always valid UTF-8.
+  std::string decode(std::span<const TokenId> tokens, bool skip_special = true) const;
+
+  /// The bytes that a token stands for inside a text; empty for an id with no entry.
+  std::string_view bytes_of(TokenId token) const;
+  std::optional<TokenId> find(std::string_view spelling) const;
+  bool is_special(TokenId token) const;
+
+  /// One more than the largest id.
+  int size() const;
+  std::optional<TokenId> bos() const;
+  std::optional<TokenId> eos() const;
+
+ private:
+  struct Parts;
+
+  std::unique_ptr<const Parts> parts_;
+};
+
+}  // namespace chaski::text

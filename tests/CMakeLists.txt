@@ -1,0 +1,8 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_subdirectory(base)
+
+add_subdirectory(text)
+
+add_subdirectory(checkpoint)

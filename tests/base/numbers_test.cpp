@@ -1,0 +1,41 @@
+#include "base/numbers.h"
+
+#include <cmath>
+
+#include <gtest/gtest.h>
+
+namespace chaski {
+namespace {
+
+template <typename T>
+void expect_nearest_even(std::uint16_t largest) {
+  for (std::uint16_t bits = 0; bits < largest; ++bits) {
+    const float low = to_float(T{bits});
+    const float middle = low + (to_float(T{static_cast<std::uint16_t>(bits + 1)}) - low) / 2;
+    ASSERT_EQ(from_float<T>(low).bits, bits);
+    ASSERT_EQ(from_float<T>(-low).bits, bits | 0x8000);
+    ASSERT_EQ(from_float<T>(std::nextafter(middle, 0.0F)).bits, bits);
+    ASSERT_EQ(from_float<T>(middle).bits, bits + bits % 2);
+    ASSERT_EQ(from_float<T>(std::nextafter(middle, INFINITY)).bits, bits + 1);
+  }
+}
+
+TEST(Numbers, EveryValueRoundsToNearestEven) {
+  expect_nearest_even<Half>(0x7BFF);
+  expect_nearest_even<BFloat16>(0x7F7F);
+}
+
+TEST(Numbers, HalfHasItsStandardValues) {
+  EXPECT_EQ(to_float(Half{0x0001}), 0x1p-24F);
+  EXPECT_EQ(to_float(Half{0xC000}), -2.0F);
+  EXPECT_EQ(to_float(Half{0x7C00}), INFINITY);
+}
+
+TEST(Numbers, HalfSaturatesAndNanSurvives) {
+  EXPECT_EQ(to_float(from_float<Half>(-1e9F)), -65504.0F);
+  EXPECT_TRUE(std::isnan(to_float(from_float<Half>(NAN))));
+  EXPECT_TRUE(std::isnan(to_float(from_float<BFloat16>(NAN))));
+}
+
+}  // namespace
+}  // namespace chaski

@@ -1,0 +1,44 @@
+"""Runs the built program as a user would."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = Path(os.environ.get("CHASKI_PROGRAM", ROOT / "build/release/chaski"))
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def launch(*args, stdin="", env=None, cwd=None):
+    return subprocess.run(
+        [PROGRAM, *map(str, args)],
+        input=stdin,
+        capture_output=True,
+        encoding="utf-8",
+        env={**os.environ, **(env or {})},
+        cwd=cwd,
+        timeout=600,
+        check=False,
+    )
+
+
+def run(*args, **options):
+    """The standard output of a command that must succeed."""
+    result = launch(*args, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def run_json(*args, **options):
+    """The objects that a command prints under --json."""
+    return [json.loads(line) for line in run(*args, "--json", **options).split("\n") if line]
+
+
+def refusal(*args, **options):
+    """The message of a command that must refuse its input."""
+    result = launch(*args, **options)
+    assert result.returncode in (1, 2), result.stderr
+    assert result.stdout == ""
+    assert "internal error" not in result.stderr
+    return result.stderr
