@@ -1,0 +1,130 @@
+#include "checkpoint/layout.h"
+
+#include <algorithm>
+#include <set>
+
+#include <fmt/ranges.h>
+
+#include "base/error.h"
+
+namespace chaski::checkpoint {
+namespace {
+
+constexpr std::string_view kIndexEnding = ".safetensors.index.json";
+
+// macOS leaves a "._" twin beside each file that it copies.
+bool is_hidden(const std::string& name) {
+  return std::filesystem::path(name).filename().string().starts_with('.');
+}
+
+FileNames top_level_files(const FileNames& names, std::string_view ending) {
+  FileNames found;
+  for (const std::string& name : names) {
+    const bool nested = name.find('/') != std::string::npos;
+    if (name.ends_with(ending) && !nested && !is_hidden(name)) found.push_back(name);
+  }
+  return found;
+}
+
+[[noreturn]] void fail_no_weights(const FileNames& names, std::string_view place) {
+  for (const std::string& name : names) {
+    const bool pickled = name.starts_with("pytorch_model") && name.ends_with(".bin");
+    if (pickled || name.ends_with(".pth")) {
+      fail("{} has only PyTorch weights ({}); use a safetensors or GGUF copy of the model", place,
+           name);
+    }
+  }
+  fail("{} has no weights: it needs model.safetensors, model{} or a .gguf file", place,
+       kIndexEnding);
+}
+
+}  // namespace
+
+FileNames list_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  FileNames names;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+    names.push_back(entry.path().filename());
+  }
+  if (error) fail("cannot read {}: {}", folder.string(), error.message());
+  std::ranges::sort(names);
+  return names;
+}
+
+bool contains(const FileNames& names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+bool stays_inside(std::string_view name) {
+  if (name.empty() || name.find('\0') != std::string_view::npos) return false;
+  return std::ranges::none_of(std::filesystem::path(name), [](const std::filesystem::path& step) {
+    return step.empty() || step.has_root_directory() || step == "." || step == "..";
+  });
+}
+
+bool is_safetensors_index(std::string_view name) {
+  return name.ends_with(kIndexEnding);
+}
+
+bool holds_only_gguf(const FileNames& names) {
+  return top_level_files(names, ".safetensors").empty() && !gguf_models(names).empty();
+}
+
+std::string choose_safetensors(const FileNames& names, std::string_view place) {
+  for (const char* usual : {"model.safetensors.index.json", "model.safetensors"}) {
+    if (contains(names, usual)) return usual;
+  }
+  const FileNames indexes = top_level_files(names, kIndexEnding);
+  if (indexes.size() == 1) return indexes.front();
+
+  const FileNames files = top_level_files(names, ".safetensors");
+  if (files.empty()) fail_no_weights(names, place);
+  const std::optional<PartName> shard = PartName::parse(files.front());
+  if (files.size() > 1 || (shard && shard->count > 1)) {
+    fail("{} has {} but no model{} to say which files make up the model; add the index", place,
+         fmt::join(files, ", "), kIndexEnding);
+  }
+  return files.front();
+}
+
+FileNames gguf_models(const FileNames& names) {
+  std::set<std::string> models;
+  for (const std::string& name : names) {
+    // Vision projectors and importance matrices are published beside the models.
+    const bool accessory =
+        name.find("mmproj") != std::string::npos || name.ends_with("imatrix.gguf");
+    if (!name.ends_with(".gguf") || accessory || is_hidden(name)) continue;
+    const std::optional<PartName> split = PartName::parse(name);
+    models.insert(split ? split->part(0) : name);
+  }
+  return {models.begin(), models.end()};
+}
+
+std::optional<PartName> PartName::parse(std::string_view name) {
+  constexpr std::string_view kPattern = "-#####-of-#####";
+  constexpr std::size_t kDigits = 5;
+  const std::size_t dot = name.rfind('.');
+  if (dot == std::string_view::npos || dot < kPattern.size()) return std::nullopt;
+  const std::size_t start = dot - kPattern.size();
+  const auto fits = [](char c, char wanted) {
+    return wanted == '#' ? c >= '0' && c <= '9' : c == wanted;
+  };
+  if (!std::ranges::equal(name.substr(start, kPattern.size()), kPattern, fits)) return std::nullopt;
+  const int count = std::stoi(std::string(name.substr(dot - kDigits, kDigits)));
+  if (count == 0) return std::nullopt;
+  return PartName{std::string(name.substr(0, start)), count, std::string(name.substr(dot))};
+}
+
+std::string PartName::part(int index) const {
+  return fmt::format("{}-{:05}-of-{:05}{}", prefix, index + 1, count, extension);
+}
+
+FileNames gguf_parts(const std::string& name) {
+  const std::optional<PartName> split = PartName::parse(name);
+  if (!split) return {name};
+  FileNames parts;
+  for (int index = 0; index < split->count; ++index) parts.push_back(split->part(index));
+  return parts;
+}
+
+}  // namespace chaski::checkpoint
