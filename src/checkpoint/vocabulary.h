@@ -1,16 +1,17 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 #include "text/tokenizer.h"
 
 namespace chaski::checkpoint {
 
-// `path` is what `open` takes, or a tokenizer.json or tokenizer.model file.
+/// Reads only the tokenizer's files. `path` is what `open` takes, or a tokenizer.json or
+/// tokenizer.model file.
+std::optional<text::Tokenizer> find_tokenizer(const std::filesystem::path& path);
 
-bool has_tokenizer(const std::filesystem::path& path);
-
-/// Reads only the tokenizer's files.
+/// The same, but refuses a model that has none.
 text::Tokenizer load_tokenizer(const std::filesystem::path& path);
 
 }  // namespace chaski::checkpoint

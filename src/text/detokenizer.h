@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "text/tokenizer.h"
 
@@ -18,6 +19,14 @@ class Detokenizer {
 
   /// What is left of an unfinished character, as U+FFFD.
   std::string finish();
+
+ private:
+  std::string_view bytes_of(TokenId token) const;
+
+  const Tokenizer* tokenizer_;
+  bool skip_special_;
+  bool at_start_;  ///< neither the prompt nor a token since has given any bytes
+  std::string unfinished_;
 };
 
 }  // namespace chaski::text

@@ -40,6 +40,9 @@ class Tokenizer {
   std::optional<TokenId> find(std::string_view spelling) const;
   bool is_special(TokenId token) const;
 
+  /// Whether decoding drops the space that starts a text, because encoding adds one.
+  bool strips_leading_space() const;
+
   /// One more than the largest id.
   int size() const;
   std::optional<TokenId> bos() const;

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "text/utf8.h"
+
+namespace chaski::text {
+
+/// A string or a regular expression to look for in valid UTF-8. Threads may share one.
+class Pattern {
+ public:
+  /// `text` is not empty.
+  static Pattern literal(std::string_view text);
+
+  /// `expression` is in Oniguruma's dialect, as tokenizer.json has it. `source` names it in errors.
+  static Pattern regex(std::string_view expression, std::string_view source = "built-in pattern");
+
+  /// Calls `visit(part, is_match)` for the matches and the text between them, in order. Only a
+  /// match can be empty.
+  template <typename Visit>
+  void partition(std::string_view text, Visit&& visit) const {
+    std::size_t done = 0;
+    bool has_matched = false;
+    for (std::size_t from = 0; from <= text.size();) {
+      const std::optional<Match> match = find(text, from);
+      if (!match) break;
+      if (match->begin > done) visit(text.substr(done, match->begin - done), false);
+      if (match->end > done || !has_matched) {
+        visit(text.substr(match->begin, match->end - match->begin), true);
+      }
+      has_matched = true;
+      from = done = match->end;
+      if (done == text.size()) break;
+      if (match->begin == match->end) from += character_length(text[from]);
+    }
+    if (done < text.size()) visit(text.substr(done), false);
+  }
+
+  std::string replace(std::string_view text, std::string_view replacement) const;
+
+ private:
+  struct Compiled;
+  struct Match {
+    std::size_t begin, end;
+  };
+
+  std::optional<Match> find(std::string_view text, std::size_t from) const;
+
+  std::string literal_;
+  std::shared_ptr<const Compiled> compiled_;
+};
+
+struct Replace {
+  Pattern pattern;
+  std::string replacement;
+};
+
+}  // namespace chaski::text

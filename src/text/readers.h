@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/json.h"
+#include "text/definition.h"
+
+// Each file format of tokenizers, read into a Definition. `source` names the file in errors.
+namespace chaski::text {
+
+Tokenizer::Definition read_tokenizer_json(const Json& root, const std::string& source);
+
+/// A `legacy` tokenizer puts a space after every special token, not only before the text.
+Tokenizer::Definition read_sentencepiece_model(std::string_view bytes, bool legacy,
+                                               const std::string& source);
+
+/// Whether GGUF metadata holds a vocabulary.
+bool has_gguf_vocabulary(const Fields& metadata);
+Tokenizer::Definition read_gguf_vocabulary(const Json& metadata, const std::string& source);
+
+/// Adds the tokens of tokenizer_config.json or special_tokens_map.json. With `decides_affixes`, it
+/// also says whether BOS and EOS go around a text.
+void apply_tokenizer_config(const Json& config, const std::string& source, bool decides_affixes,
+                            Tokenizer::Definition& definition);
+
+/// Adds the tokens of added_tokens.json.
+void apply_added_tokens(const Fields& ids, Tokenizer::Definition& definition);
+
+/// A token as Hugging Face's files describe one.
+AddedToken read_added_token(const Fields& fields, bool special_by_default);
+
+/// The kinds of token that SentencePiece and GGUF number alike.
+enum class PieceKind { Normal = 1, Unknown, Control, UserDefined, Unused, Byte };
+
+/// Enters the next token of a SentencePiece or GGUF vocabulary.
+void add_piece(std::string spelling, float score, PieceKind kind,
+               Tokenizer::Definition& definition);
+
+/// Sets up SentencePiece's spelling of spaces and bytes.
+void use_space_markers(bool space_before_text, bool legacy, Tokenizer::Definition& definition);
+
+}  // namespace chaski::text
