@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <string_view>
 
 namespace chaski {
@@ -28,6 +29,13 @@ constexpr int size_of(FloatType type) {
 constexpr std::string_view name_of(FloatType type) {
   if (type == FloatType::F32) return "float32";
   return type == FloatType::F16 ? "float16" : "bfloat16";
+}
+
+constexpr std::optional<FloatType> float_type_named(std::string_view name) {
+  if (name == "float32" || name == "float") return FloatType::F32;
+  if (name == "float16" || name == "half") return FloatType::F16;
+  if (name == "bfloat16") return FloatType::BF16;
+  return std::nullopt;
 }
 
 /// Calls `visit` with a zero of the C++ type that `type` names.

@@ -59,7 +59,10 @@ text::Tokenizer load_with_side_files(const fs::path& file) {
 
 std::optional<text::Tokenizer> find_tokenizer(const fs::path& path) {
   if (is_tokenizer_file(path)) return load_with_side_files(path);
-  const Checkpoint checkpoint = open(path, Need::Tokenizer);
+  return find_tokenizer(open(path, Need::Tokenizer));
+}
+
+std::optional<text::Tokenizer> find_tokenizer(const Checkpoint& checkpoint) {
   if (checkpoint.convention == Convention::Gguf) {
     if (!text::has_gguf_vocabulary(checkpoint.fields())) return std::nullopt;
     return text::Tokenizer(text::read_gguf_vocabulary(*checkpoint.config, checkpoint.path));

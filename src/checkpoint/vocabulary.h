@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "checkpoint/checkpoint.h"
 #include "text/tokenizer.h"
 
 namespace chaski::checkpoint {
@@ -10,6 +11,7 @@ namespace chaski::checkpoint {
 /// Reads only the tokenizer's files. `path` is what `open` takes, or a tokenizer.json or
 /// tokenizer.model file.
 std::optional<text::Tokenizer> find_tokenizer(const std::filesystem::path& path);
+std::optional<text::Tokenizer> find_tokenizer(const Checkpoint& checkpoint);
 
 /// The same, but refuses a model that has none.
 text::Tokenizer load_tokenizer(const std::filesystem::path& path);

@@ -42,6 +42,10 @@ const Format* find_format(std::string_view name) {
   return found == kFormats.end() ? nullptr : found;
 }
 
+const Format& format_of(FloatType type) {
+  return *std::ranges::find(kFormats, Encoding(type), &Format::encoding);
+}
+
 std::string format_names() {
   std::string names;
   for (const Format& format : kFormats) names.append(names.empty() ? "" : ", ").append(format.name);

@@ -33,6 +33,8 @@ std::span<const Format> formats();
 /// Null for a format that chaski cannot read.
 const Format* find_format(std::string_view name);
 
+const Format& format_of(FloatType type);
+
 /// Such as "F32, F16, BF16", for messages.
 std::string format_names();
 

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace chaski {
+
+/// Which model to load. Each field is the command-line flag of that name.
+struct ModelOptions {
+  std::string model;      ///< a folder, a GGUF file, a hub name or a built-in shape
+  std::string tokenizer;  ///< empty means the model's own
+  std::string revision;
+  bool offline = false;
+  std::string load_format = "auto";  ///< "dummy" draws random weights
+  std::string quantization;
+  std::string dtype = "auto";
+};
+
+/// How to run it. Each field is the command-line flag of that name.
+struct EngineOptions : ModelOptions {
+  std::string device = "auto";
+  std::string isa = "auto";
+  std::optional<int> threads;
+  std::optional<int> max_model_len;
+  int max_num_seqs = 256;
+  std::optional<int> max_num_batched_tokens;
+  int block_size = 16;
+  std::optional<int> num_gpu_blocks_override;
+  double gpu_memory_utilization = 0.9;
+  bool enable_prefix_caching = true;
+  /// Seeds the requests that bring none. Without it, they differ from run to run.
+  std::optional<std::uint64_t> seed;
+};
+
+}  // namespace chaski

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "chaski/token.h"
+
+namespace chaski {
+
+/// The names and meanings are vLLM's. Logits are changed in this order: bias, penalties,
+/// temperature, top-k, top-p, min-p.
+struct SamplingParams {
+  int n = 1;                      ///< how many replies
+  std::optional<int> max_tokens;  ///< none means up to the context; 0 only scores the prompt
+  int min_tokens = 0;             ///< no end token or stop comes before this many
+
+  float temperature = 1;  ///< 0 is greedy
+  int top_k = 0;          ///< 0 and -1 keep all
+  float top_p = 1;
+  float min_p = 0;
+  std::optional<std::uint64_t> seed;
+
+  float repetition_penalty = 1;  ///< on tokens of the prompt and of the reply
+  float presence_penalty = 0;    ///< on tokens of the reply
+  float frequency_penalty = 0;   ///< on tokens of the reply, for each time
+  std::map<TokenId, float> logit_bias;
+
+  std::vector<std::string> stop;
+  std::vector<TokenId> stop_token_ids;
+  bool ignore_eos = false;
+  bool include_stop_str_in_output = false;
+  bool skip_special_tokens = true;
+
+  /// Score each token of the reply or of the prompt, and list this many of the likeliest.
+  std::optional<int> logprobs;
+  std::optional<int> prompt_logprobs;
+  bool keep_logits = false;  ///< each score also gets the whole row of logits
+};
+
+struct Request {
+  std::vector<TokenId> prompt;
+  SamplingParams sampling;
+};
+
+using RequestId = std::uint64_t;
+
+/// What the model made of one position, before bias, penalties and temperature.
+struct TokenScore {
+  TokenId token = 0;
+  float logprob = 0;
+  int rank = 0;  ///< 1 for the likeliest
+  std::vector<TokenLogprob> top;
+  std::vector<float> logits;
+
+  bool operator==(const TokenScore&) const = default;
+};
+
+enum class FinishReason { Stop, Length, Cancelled, Error };
+
+/// "stop", "length", "abort" or "error", as vLLM spells them.
+const char* name_of(FinishReason reason);
+
+/// One reply, or the part of it that a step added.
+struct Completion {
+  std::string text;
+  std::vector<TokenId> token_ids;  ///< an end token is listed here, but is not in the text
+  std::vector<TokenScore> scores;
+  /// From the prompt's second token on. Only a request's first reply has them.
+  std::vector<TokenScore> prompt_scores;
+  int cached_tokens = 0;  ///< of the prompt, taken from the prefix cache
+
+  std::optional<FinishReason> finish_reason;
+  /// Which of the request's own stop strings or stop tokens ended it.
+  std::variant<std::monostate, std::string, TokenId> stop_reason;
+  std::string error;
+
+  void append(Completion later);
+};
+
+struct Event {
+  RequestId request = 0;
+  int choice = 0;  ///< which of the `n` replies
+  Completion added;
+};
+
+}  // namespace chaski

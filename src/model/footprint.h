@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "model/spec.h"
+#include "model/weights.h"
+
+namespace chaski::model {
+
+/// What a model costs in bytes and in arithmetic, on any device.
+struct Footprint {
+  std::uint64_t parameters = 0;
+  std::uint64_t weight_bytes = 0;
+  std::map<std::string, std::uint64_t> bytes_by_format;  ///< of the matrices
+  /// What one step reads: all but an embedding that is only looked up.
+  std::uint64_t streamed_bytes = 0;
+  std::uint64_t kv_bytes_per_token = 0;
+
+  // An operation is a multiplication or an addition.
+  std::uint64_t layer_operations = 0;      ///< for each token
+  std::uint64_t head_operations = 0;       ///< for each token that is scored
+  std::uint64_t attention_operations = 0;  ///< for each pair of a token and one that it sees
+};
+
+Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights, FloatType cache_type);
+
+}  // namespace chaski::model

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "chaski/options.h"
+#include "chaski/request.h"
+#include "model/spec.h"
+#include "model/weights.h"
+#include "text/tokenizer.h"
+
+namespace chaski::model {
+
+/// A model that has been found and checked. Its weights are still in their files.
+struct Model {
+  std::filesystem::path path;  ///< empty for a built-in shape
+  ModelSpec spec;
+  ModelWeights weights;
+  /// The type of the KV cache. F32 also forbids rounding activations.
+  FloatType dtype = FloatType::F16;
+  std::shared_ptr<const text::Tokenizer> tokenizer;  ///< null if the model has none
+  std::vector<TokenId> end_tokens;
+  SamplingParams default_sampling;  ///< from generation_config.json
+};
+
+/// Downloads the model if it must.
+Model open_model(const ModelOptions& options);
+
+/// Reads, and downloads, only the tokenizer's files.
+text::Tokenizer open_tokenizer(const ModelOptions& options);
+
+}  // namespace chaski::model

@@ -1,0 +1,53 @@
+#include "model/spec.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace chaski::model {
+namespace {
+
+// Far above any published model, and low enough that sums of sizes stay within an int.
+constexpr int kMaxSize = 1 << 24;
+constexpr int kMaxLayers = 4096;
+constexpr int kMaxHeadSize = 1024;
+
+int scaled_context(const ModelSpec& spec) {
+  const double scaled = std::min<double>(spec.rope.original_context * spec.rope.factor, kMaxSize);
+  return std::max(spec.declared_context, static_cast<int>(scaled));
+}
+
+}  // namespace
+
+int ModelSpec::default_context() const {
+  return rope.scaling == Rope::Scaling::Linear ? declared_context : longest_context();
+}
+
+int ModelSpec::longest_context() const {
+  return rope.scaling == Rope::Scaling::Llama3 ? declared_context : scaled_context(*this);
+}
+
+int read_size(const Fields& config, std::string_view key, std::optional<int> usual) {
+  const int size = usual ? config.get(key, *usual) : config.require<int>(key);
+  if (size < 1 || size > kMaxSize) {
+    fail("{}: \"{}\" should be between 1 and {}, not {}", config.source(), key, kMaxSize, size);
+  }
+  return size;
+}
+
+void check(const ModelSpec& spec, std::string_view source) {
+  if (spec.layers > kMaxLayers) fail("{}: more than {} layers", source, kMaxLayers);
+  if (spec.head_size > kMaxHeadSize || spec.heads > kMaxSize / spec.head_size) {
+    fail("{}: {} heads of size {} are more than chaski supports", source, spec.heads,
+         spec.head_size);
+  }
+  if (spec.heads % spec.kv_heads != 0) {
+    fail("{}: {} attention heads cannot share {} key-value heads evenly", source, spec.heads,
+         spec.kv_heads);
+  }
+  if (!(spec.norm_epsilon >= 0 && spec.norm_epsilon < 1)) {
+    fail("{}: the norm's epsilon should be between 0 and 1, not {}", source, spec.norm_epsilon);
+  }
+}
+
+}  // namespace chaski::model

@@ -1,0 +1,63 @@
+#include <algorithm>
+#include <cmath>
+
+#include "base/random.h"
+#include "quant/weight_rows.h"
+
+namespace chaski::quant {
+namespace {
+
+constexpr float kRange = 0.07F;  // of a uniform distribution with a deviation of 0.02
+constexpr int kTypicalFineScale = 24;
+
+class RandomRows final : public WeightRows {
+ public:
+  RandomRows(int rows, int columns, const Format& format, std::uint64_t key)
+      : WeightRows({rows, columns, format.encoding, std::string(format.name)}), key_(key) {}
+
+  void read_tile(int row, int index, Tile& tile) const override {
+    const auto& format = std::get<TileFormat>(encoding());
+    const std::uint64_t key = random_bits(random_bits(key_, row), index);
+    const int top_code = (1 << format.code_bits) - 1;
+    for (int i = 0; i < kTileWidth; i += 8) {
+      store_unaligned(&tile.codes[i], random_bits(key, i) & 0x0101010101010101U * top_code);
+    }
+
+    const auto lowest = static_cast<float>(format.level(0) - format.zero);
+    const auto highest = static_cast<float>(format.level(top_code) - format.zero);
+    const float step = kRange / (highest - lowest);
+    for (int group = 0; group < format.groups(); ++group) {
+      const std::uint64_t bits = random_bits(key, kTileWidth + group);
+      // Both signs occur, so that the levels' mean does not add up along a row.
+      const int fine = (kTypicalFineScale - 8 + static_cast<int>(bits % 17)) * (bits >> 63 ? -1 : 1);
+      const float coarse = step / kTypicalFineScale * (format.two_level ? 1 : fine);
+      tile.scales.fine[group] = tile.offsets.fine[group] = static_cast<std::int8_t>(fine);
+      tile.scales.coarse[group] = from_float<Half>(coarse);
+      tile.offsets.coarse[group] = from_float<Half>(coarse * (lowest + highest) / 2);
+    }
+  }
+
+  void read_floats(int row, std::byte* values) const override {
+    const std::uint64_t key = random_bits(key_, row);
+    with_float_type(std::get<FloatType>(encoding()), [&]<typename T>(T) {
+      for (int i = 0; i < columns(); i += 4) {
+        const auto draws = std::bit_cast<std::array<std::int16_t, 4>>(random_bits(key, i));
+        for (int j = 0; j < std::min(4, columns() - i); ++j) {
+          const float weight = static_cast<float>(draws[j]) * (kRange / 65536);
+          store_unaligned(values + (i + j) * sizeof(T), from_float<T>(weight));
+        }
+      }
+    });
+  }
+
+ private:
+  std::uint64_t key_;
+};
+
+}  // namespace
+
+Rows random_rows(int rows, int columns, const Format& format, std::uint64_t key) {
+  return std::make_shared<RandomRows>(rows, columns, format, key);
+}
+
+}  // namespace chaski::quant
