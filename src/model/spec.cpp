@@ -10,7 +10,6 @@ namespace {
 // Far above any published model, and low enough that sums of sizes stay within an int.
 constexpr int kMaxSize = 1 << 24;
 constexpr int kMaxLayers = 4096;
-constexpr int kMaxHeadSize = 1024;
 
 int scaled_context(const ModelSpec& spec) {
   const double scaled = std::min<double>(spec.rope.original_context * spec.rope.factor, kMaxSize);

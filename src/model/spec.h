@@ -8,6 +8,8 @@
 
 namespace chaski::model {
 
+inline constexpr int kMaxHeadSize = 1024;
+
 /// All that the forward pass knows of a model. Architectures differ by these fields alone.
 struct ModelSpec {
   std::string architecture;

@@ -1,0 +1,27 @@
+# Each kernel path is the same source, compiled with the flags of its instruction set. They are
+# always optimised: an inline function left out of line could be linked into other paths.
+set(kernel_paths portable)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  set(avx512_vnni_flags ${avx512_flags} -mavx512vnni)
+  set(avx512_bf16_flags ${avx512_vnni_flags} -mavx512bf16)
+  list(APPEND kernel_paths avx2 avx512 avx512_vnni avx512_bf16)
+endif()
+
+add_library(chaski_kernels OBJECT)
+target_link_libraries(chaski_kernels PRIVATE chaski_quant)
+target_compile_options(chaski_kernels PRIVATE $<$<NOT:$<BOOL:${CMAKE_CXX_CLANG_TIDY}>>:-O2>)
+foreach(path IN LISTS kernel_paths)
+  target_sources(chaski_kernels PRIVATE cpu/kernels/${path}.cpp)
+  set_source_files_properties(cpu/kernels/${path}.cpp PROPERTIES COMPILE_OPTIONS "${${path}_flags}")
+endforeach()
+
+chaski_library(backend
+  SOURCES backend.cpp cpu/attention.cpp cpu/cpu_backend.cpp cpu/kernel_paths.cpp cpu/kv_cache.cpp
+          cpu/limits.cpp cpu/packed_matrix.cpp cpu/product.cpp cpu/sampler.cpp
+          $<TARGET_OBJECTS:chaski_kernels>
+  USES base model quant)
+# Their plain loops are on the path of every token, and only -O3 vectorises them.
+set_source_files_properties(cpu/attention.cpp cpu/packed_matrix.cpp cpu/product.cpp cpu/sampler.cpp
+  PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-O3>)

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/step.h"
+#include "base/progress.h"
+#include "chaski/options.h"
+#include "model/model.h"
+
+namespace chaski::backend {
+
+// What a back end keeps on its device. Each is of use only to the back end that made it.
+struct Matrix {
+  virtual ~Matrix() = default;
+};
+struct NormWeights {
+  virtual ~NormWeights() = default;
+};
+/// A row of floats for each row of a step.
+struct Activations {
+  virtual ~Activations() = default;
+};
+
+/// The most that a step will ask for.
+struct StepLimits {
+  int rows;
+  int block_size;
+};
+
+/// The best that the device does in a loop that does nothing else.
+struct DeviceLimits {
+  double bytes_per_second;
+  double operations_per_second;
+  std::string arithmetic;  ///< the kind that the model's products use, such as "int8"
+};
+
+/// One device, set up for one model. Operations run in the order of their calls; between `begin`
+/// and `end`, none has to have finished when its call returns.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::string description() const = 0;
+  virtual int preferred_step_rows() const = 0;
+  /// Whether the device works on while the host prepares the next step.
+  virtual bool is_asynchronous() const = 0;
+  virtual std::uint64_t available_memory() const = 0;
+  /// The most that `reserve` and the activations will take.
+  virtual std::uint64_t working_bytes(const StepLimits& limits) const = 0;
+  virtual DeviceLimits measure_limits() = 0;
+
+  virtual void reserve(const StepLimits& limits, int cache_blocks) = 0;
+  virtual std::unique_ptr<Activations> allocate(int columns) = 0;
+  virtual std::unique_ptr<Matrix> load(const model::Linear& linear, Progress& progress) = 0;
+  virtual std::unique_ptr<NormWeights> load(const model::Norm& norm) = 0;
+
+  /// `step` must last until `end`.
+  virtual void begin(const Step& step) = 0;
+  virtual void embed(const Matrix& table, Activations& out) = 0;
+  virtual void norm(const Activations& in, const NormWeights& weights, Activations& out) = 0;
+  virtual void linear(const Activations& in, const Matrix& weights, Activations& out) = 0;
+  /// Adds the product to `residual`.
+  virtual void add_linear(const Activations& in, const Matrix& weights, Activations& residual) = 0;
+  /// silu(gate in) × (up in)
+  virtual void gated_linear(const Activations& in, const Matrix& gate, const Matrix& up,
+                            Activations& out) = 0;
+  /// Turns queries and keys by their positions, and writes keys and values to the cache.
+  virtual void rope_and_cache(int layer, Activations& qkv) = 0;
+  virtual void attend(int layer, const Activations& qkv, Activations& out) = 0;
+  /// Drops the rows that have no output from these two. Later operations see only the rest.
+  virtual void keep_output_rows(Activations& first, Activations& second) = 0;
+  /// Makes the logits and does what the step's outputs ask.
+  virtual void sample(const Activations& in, const Matrix& head) = 0;
+  virtual void end() = 0;
+
+  /// Waits for the oldest step whose result has not been taken.
+  virtual StepResult take_result() = 0;
+};
+
+/// The back end that `options` ask for. It takes little memory until `reserve`.
+std::unique_ptr<Backend> open_backend(const model::Model& model, const EngineOptions& options);
+
+}  // namespace chaski::backend

@@ -1,0 +1,214 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <deque>
+#include <optional>
+
+#include "backend/cpu/attention.h"
+#include "backend/cpu/limits.h"
+#include "backend/cpu/product.h"
+#include "backend/cpu/sampler.h"
+#include "base/error.h"
+#include "base/host_limits.h"
+
+namespace chaski::backend::cpu {
+namespace {
+
+// Products are at full speed well before this, and a longer step would hold up decoding.
+constexpr int kPreferredStepRows = 512;
+constexpr int kLogitRows = 64;
+constexpr int kMostThreads = 1024;
+
+struct PaddedNorm final : NormWeights {
+  std::vector<float> scale;
+};
+
+const FloatRows& rows_of(const Activations& activations) {
+  return static_cast<const FloatRows&>(activations);
+}
+
+FloatRows& rows_of(Activations& activations) {
+  return static_cast<FloatRows&>(activations);
+}
+
+const PackedMatrix& packed(const Matrix& matrix) {
+  return static_cast<const PackedMatrix&>(matrix);
+}
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const model::Model& model, const Kernels& kernels, int threads)
+      : spec_(model.spec),
+        dtype_(model.dtype),
+        frequencies_(spec_.rope.frequencies(model.weights.rope_divisors)),
+        typical_encoding_(model.weights.layers[0].up.segments[0]->encoding()),
+        kernels_(kernels),
+        pool_(threads),
+        samplers_(threads, Sampler(kernels, spec_.vocabulary)) {}
+
+  std::string description() const override {
+    return fmt::format("CPU, {} kernels, {} thread{}", kernels_.name, pool_.size(),
+                       pool_.size() == 1 ? "" : "s");
+  }
+
+  int preferred_step_rows() const override { return kPreferredStepRows; }
+  bool is_asynchronous() const override { return false; }
+  std::uint64_t available_memory() const override { return chaski::available_memory(); }
+
+  std::uint64_t working_bytes(const StepLimits& limits) const override {
+    std::uint64_t bytes = Multiplier::bytes_for(pool_.size(), limits.rows, widest_input()) +
+                          PagedAttention::bytes_for(pool_.size(), spec_, limits.rows) +
+                          FloatRows::bytes_for(kLogitRows, spec_.vocabulary) +
+                          pool_.size() * Sampler::bytes_for(spec_.vocabulary);
+    for (const int columns :
+         {spec_.hidden, spec_.hidden, spec_.qkv_width(), spec_.query_width(), spec_.feed_forward}) {
+      bytes += FloatRows::bytes_for(limits.rows, columns);
+    }
+    return bytes;
+  }
+
+  DeviceLimits measure_limits() override {
+    return cpu::measure_limits(kernels_, pool_,
+                               input_format_for(typical_encoding_, kernels_, dtype_).type);
+  }
+
+  void reserve(const StepLimits& limits, int cache_blocks) override {
+    most_rows_ = limits.rows;
+    multiplier_.emplace(kernels_, pool_, dtype_, limits.rows, widest_input());
+    attention_.emplace(kernels_, pool_, spec_, frequencies_,
+                       KvCache(spec_, dtype_, std::size_t{1} * cache_blocks * limits.block_size),
+                       limits);
+    logits_.emplace(kLogitRows, spec_.vocabulary);
+  }
+
+  std::unique_ptr<Activations> allocate(int columns) override {
+    return std::make_unique<FloatRows>(most_rows_, columns);
+  }
+
+  std::unique_ptr<Matrix> load(const model::Linear& linear, Progress& progress) override {
+    return std::make_unique<PackedMatrix>(linear, pool_, progress);
+  }
+
+  std::unique_ptr<NormWeights> load(const model::Norm& norm) override {
+    auto weights = std::make_unique<PaddedNorm>();
+    weights->scale = norm.scale;
+    weights->scale.resize(round_up<std::size_t>(norm.scale.size(), kBandRows));
+    return weights;
+  }
+
+  void begin(const Step& step) override {
+    ensure(step.rows() <= most_rows_, "a step is within the limits");
+    step_ = &step;
+    rows_ = step.rows();
+    attention_->begin(step);
+  }
+
+  void embed(const Matrix& table, Activations& out) override {
+    pool_.for_each(rows_, [&](int row, int /*thread*/) {
+      const TokenId token = step_->tokens[row];
+      packed(table).read_row(token >= 0 ? token : last_tokens_.at(Step::carried(token)),
+                             rows_of(out).row(row));
+    });
+  }
+
+  void norm(const Activations& in, const NormWeights& weights, Activations& out) override {
+    pool_.for_each(rows_, [&](int row, int /*thread*/) {
+      kernels_.rms_norm(rows_of(in).row(row), static_cast<const PaddedNorm&>(weights).scale.data(),
+                        rows_of(in).columns(), spec_.norm_epsilon, rows_of(out).row(row));
+    });
+  }
+
+  void linear(const Activations& in, const Matrix& weights, Activations& out) override {
+    multiplier_->multiply(all_of(in), packed(weights), Multiplier::Write::Replace, rows_of(out));
+  }
+
+  void add_linear(const Activations& in, const Matrix& weights, Activations& residual) override {
+    multiplier_->multiply(all_of(in), packed(weights), Multiplier::Write::Add, rows_of(residual));
+  }
+
+  void gated_linear(const Activations& in, const Matrix& gate, const Matrix& up,
+                    Activations& out) override {
+    multiplier_->multiply_gated(all_of(in), packed(gate), packed(up), rows_of(out));
+  }
+
+  void rope_and_cache(int layer, Activations& qkv) override {
+    attention_->rope_and_cache(layer, rows_of(qkv));
+  }
+
+  void attend(int layer, const Activations& qkv, Activations& out) override {
+    attention_->attend(layer, rows_of(qkv), rows_of(out));
+  }
+
+  void keep_output_rows(Activations& first, Activations& second) override {
+    rows_ = static_cast<int>(step_->outputs.size());
+    for (FloatRows* rows : {&rows_of(first), &rows_of(second)}) {
+      for (int row = 0; row < rows_; ++row) {
+        const int from = step_->outputs[row].row;
+        if (from != row) std::copy_n(rows->row(from), rows->columns(), rows->row(row));
+      }
+    }
+  }
+
+  void sample(const Activations& in, const Matrix& head) override {
+    StepResult& result = results_.emplace_back(rows_);
+    for (int first = 0; first < rows_; first += kLogitRows) {
+      const int count = std::min(kLogitRows, rows_ - first);
+      multiplier_->multiply({rows_of(in), first, count}, packed(head), Multiplier::Write::Replace,
+                            *logits_);
+      pool_.for_each(count, [&](int row, int thread) {
+        const Step::Output& output = step_->outputs[first + row];
+        result[first + row] = samplers_[thread].run(
+            output, std::span(step_->adjustments).subspan(output.first_adjustment, output.adjustments),
+            logits_->row(row));
+      });
+    }
+  }
+
+  void end() override {
+    last_tokens_.clear();
+    for (const OutputResult& output : results_.back()) last_tokens_.push_back(output.score.token);
+  }
+
+  StepResult take_result() override {
+    StepResult result = std::move(results_.front());
+    results_.pop_front();
+    return result;
+  }
+
+ private:
+  int widest_input() const {
+    return std::max({spec_.hidden, spec_.query_width(), spec_.feed_forward});
+  }
+
+  Multiplier::Input all_of(const Activations& in) const { return {rows_of(in), 0, rows_}; }
+
+  const model::ModelSpec spec_;
+  const FloatType dtype_;
+  const std::vector<float> frequencies_;
+  const quant::Encoding typical_encoding_;
+  const Kernels& kernels_;
+  ThreadPool pool_;
+  std::vector<Sampler> samplers_;
+
+  int most_rows_ = 0;
+  std::optional<Multiplier> multiplier_;
+  std::optional<PagedAttention> attention_;
+  std::optional<FloatRows> logits_;
+
+  const Step* step_ = nullptr;
+  int rows_ = 0;
+  std::vector<TokenId> last_tokens_;
+  std::deque<StepResult> results_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_backend(const model::Model& model, const EngineOptions& options) {
+  const int threads = options.threads ? *options.threads : usable_cores();
+  if (threads < 1 || threads > kMostThreads) {
+    fail("--threads should be between 1 and {}, not {}", kMostThreads, threads);
+  }
+  return std::make_unique<CpuBackend>(model, choose_kernels(options.isa), threads);
+}
+
+}  // namespace chaski::backend::cpu

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "backend/cpu/layout.h"
+#include "base/numbers.h"
+
+namespace chaski::backend::cpu {
+
+/// One band of a matrix, times some tokens.
+struct BandProduct {
+  const std::byte* weights;
+  const quant::TileFormat* tile;  ///< null for floats
+  FloatType float_type;
+  int columns;  ///< padded to whole blocks
+  std::size_t weight_span_bytes;
+
+  InputFormat input_format;
+  const std::byte* inputs;  ///< the first token's first span
+  std::size_t input_span_stride;
+  int tokens;
+
+  float* sums;       ///< [token][kBandRows], added to
+  std::byte* scratch;  ///< kProductScratchBytes
+};
+
+inline constexpr int kProductScratchBytes = kBandRows * kSpanColumns * sizeof(float);
+
+/// The queries of some tokens of a sequence, for the heads that share one head of the cache.
+struct AttentionTask {
+  const float* queries;
+  std::size_t query_stride;  ///< between tokens
+  float* outputs;
+  std::size_t output_stride;
+  int tokens;
+  int heads;
+  int head_size;
+  int first_position;
+  float scale;
+
+  FloatType cache_type;
+  const std::byte* keys;
+  const std::byte* values;
+  const int* blocks;
+  int block_size;
+
+  float* scratch;  ///< attention_scratch_floats()
+};
+
+constexpr int padded_head_size(int head_size) {
+  return (head_size + kRunSlots - 1) / kRunSlots * kRunSlots;
+}
+
+/// `rows` is tokens times heads.
+constexpr std::size_t attention_scratch_floats(std::size_t rows, int head_size) {
+  return (2 * rows + kWindowSlots) * padded_head_size(head_size) + rows * (kWindowSlots + 2);
+}
+
+/// The inner loops, compiled for one instruction set. They read and write rows of floats in whole
+/// bands, so rows are padded to that.
+struct Kernels {
+  const char* name;
+  bool multiplies_bfloat16;
+
+  /// Stores one token's row for `multiply`.
+  void (*prepare_input)(const InputFormat& format, const float* row, int columns, std::byte* spans,
+                        std::size_t span_stride);
+  void (*multiply)(const BandProduct& product);
+  void (*attend)(const AttentionTask& task);
+
+  void (*rms_norm)(const float* in, const float* scale, int count, float epsilon, float* out);
+  /// values = silu(gates) × values
+  void (*apply_gates)(const float* gates, int count, float* values);
+  /// NaN if any value is.
+  float (*largest)(const float* values, int count);
+  /// Writes exp((value − shift) × scale), and returns their sum.
+  float (*exponentials)(const float* values, int count, float shift, float scale, float* out);
+  void (*round_floats)(const float* values, int count, FloatType type, std::byte* out);
+
+  // Loops that find the machine's limits. Results go to `sink` so that they are not optimised away.
+  void (*read_memory)(const std::byte* bytes, std::size_t count, float* sink);
+  /// Returns how many operations it did.
+  double (*do_arithmetic)(InputFormat::Type type, int rounds, float* sink);
+};
+
+struct KernelPath {
+  const Kernels* kernels;
+  bool runs_here;
+};
+
+/// The paths in this build, slowest first.
+std::vector<KernelPath> kernel_paths();
+
+/// `name` is a path's, or "auto" for the fastest that runs here.
+const Kernels& choose_kernels(std::string_view name);
+
+}  // namespace chaski::backend::cpu

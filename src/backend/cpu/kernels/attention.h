@@ -1,0 +1,178 @@
+#pragma once
+
+#include "backend/cpu/kernels/float_product.h"
+
+namespace chaski::backend::cpu {
+namespace {
+
+/// Softmax attention, one window of the cache after another. A row is one head of one token.
+template <typename Element>
+class Attention {
+ public:
+  explicit Attention(const AttentionTask& task)
+      : task_(task),
+        rows_(task.tokens * task.heads),
+        width_(padded_head_size(task.head_size)),
+        end_(task.first_position + task.tokens),
+        window_(task.scratch),
+        queries_(window_ + kWindowSlots * width_),
+        outputs_(queries_ + rows_ * width_),
+        scores_(outputs_ + rows_ * width_),
+        peaks_(scores_ + rows_ * kWindowSlots),
+        totals_(peaks_ + rows_) {}
+
+  void run() {
+    start_rows();
+    for (int first = 0; first < end_; first += kWindowSlots) {
+      const int slots = end_ - first < kWindowSlots ? end_ - first : kWindowSlots;
+      // Tokens before the window see none of it.
+      const int row = first > task_.first_position ? (first - task_.first_position) * task_.heads : 0;
+      Prefetcher nothing;
+
+      read_keys(first, slots);
+      std::memset(scores_, 0, sizeof(float) * rows_ * kWindowSlots);
+      const FloatTile scoring{queries_, width_, task_.head_size, scores_, kWindowSlots};
+      multiply_floats(PlainWeights<float>{window_, kWindowSlots}, scoring.from_token(row),
+                      rows_ - row, kWindowSlots, nothing);
+      for (int r = row; r < rows_; ++r) {
+        to_weights(r, task_.first_position + r / task_.heads + 1 - first);
+      }
+
+      read_values(first, slots);
+      const FloatTile mixing{scores_, kWindowSlots, slots, outputs_, width_};
+      multiply_floats(PlainWeights<float>{window_, width_}, mixing.from_token(row), rows_ - row,
+                      width_, nothing);
+    }
+    finish_rows();
+  }
+
+ private:
+  std::size_t slot_of(int position) const {
+    const std::size_t block = task_.blocks[position / task_.block_size];
+    return block * task_.block_size + position % task_.block_size;
+  }
+
+  const Element* keys_of(std::size_t slot) const {
+    return reinterpret_cast<const Element*>(task_.keys) + slot / kRunSlots * kRunSlots * width_ +
+           slot % kRunSlots;
+  }
+
+  const Element* values_of(std::size_t slot) const {
+    return reinterpret_cast<const Element*>(task_.values) + slot * width_;
+  }
+
+  bool blocks_hold_runs() const { return task_.block_size % kRunSlots == 0; }
+
+  void start_rows() {
+    for (int row = 0; row < rows_; ++row) {
+      const float* query = task_.queries + row / task_.heads * task_.query_stride +
+                           row % task_.heads * task_.head_size;
+      for (int i = 0; i < width_; i += kLanes) {
+        store(queries_ + row * width_ + i, load_floats(query + i) * task_.scale);
+        store(outputs_ + row * width_ + i, Floats{});
+      }
+      peaks_[row] = -kInfinity;
+      totals_[row] = 0;
+    }
+  }
+
+  void finish_rows() {
+    for (int row = 0; row < rows_; ++row) {
+      float* output = outputs_ + row * width_;
+      scale(output, 1 / totals_[row]);
+      std::memcpy(task_.outputs + row / task_.heads * task_.output_stride +
+                      row % task_.heads * task_.head_size,
+                  output, sizeof(float) * task_.head_size);
+    }
+  }
+
+  void scale(float* output, float factor) const {
+    for (int i = 0; i < width_; i += kLanes) store(output + i, load_floats(output + i) * factor);
+  }
+
+  /// As [dimension][slot]. What lies past `slots` is masked later.
+  void read_keys(int first, int slots) {
+    if (!blocks_hold_runs()) {
+      for (int slot = 0; slot < slots; ++slot) {
+        const Element* key = keys_of(slot_of(first + slot));
+        for (int i = 0; i < task_.head_size; ++i) {
+          window_[i * kWindowSlots + slot] = to_float(key[i * kRunSlots]);
+        }
+      }
+      return;
+    }
+    for (int slot = 0; slot < slots; slot += kRunSlots) {
+      const std::size_t run = slot_of(first + slot);
+      const Element* keys = keys_of(run);
+      const Element* values = values_of(run);
+      for (int i = 0; i < task_.head_size; ++i) {
+        __builtin_prefetch(values + i * kRunSlots);
+        CHASKI_UNROLL for (int lane = 0; lane < kRunSlots; lane += kLanes) {
+          store(window_ + i * kWindowSlots + slot + lane, load_floats(keys + i * kRunSlots + lane));
+        }
+      }
+    }
+  }
+
+  /// As [slot][dimension].
+  void read_values(int first, int slots) {
+    const int together = blocks_hold_runs() ? kRunSlots : 1;
+    for (int slot = 0; slot < slots; slot += together) {
+      const Element* values = values_of(slot_of(first + slot));
+      const int later = first + slot + kWindowSlots;
+      const Element* next_keys = later < end_ && together > 1 ? keys_of(slot_of(later)) : values;
+      for (int i = 0; i < together * width_; i += kRunSlots) {
+        __builtin_prefetch(next_keys + i);
+        CHASKI_UNROLL for (int lane = 0; lane < kRunSlots; lane += kLanes) {
+          store(window_ + slot * width_ + i + lane, load_floats(values + i + lane));
+        }
+      }
+    }
+  }
+
+  /// Turns a row's scores for the first `visible` slots into weights, and rescales what it has
+  /// gathered so far to match.
+  void to_weights(int row, int visible) {
+    constexpr int kVectors = kWindowSlots / kLanes;
+    float* scores = scores_ + row * kWindowSlots;
+    Floats masked[kVectors];
+    Floats peaks = splat(peaks_[row]);
+    CHASKI_UNROLL for (int v = 0; v < kVectors; ++v) {
+      masked[v] = lane_numbers() < visible - v * kLanes ? load_floats(scores + v * kLanes)
+                                                        : splat(-kInfinity);
+      peaks = larger(peaks, masked[v]);
+    }
+    const float peak = largest_lane(peaks);
+    if (peak != peaks_[row]) {
+      const float decay = exponential(splat(peaks_[row] - peak))[0];
+      scale(outputs_ + row * width_, decay);
+      totals_[row] *= decay;
+      peaks_[row] = peak;
+    }
+    Floats total = {};
+    CHASKI_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Floats weights = exponential(masked[v] - peak);
+      store(scores + v * kLanes, weights);
+      total += weights;
+    }
+    totals_[row] += sum_of_lanes(total);
+  }
+
+  const AttentionTask task_;
+  const int rows_;
+  const int width_;
+  const int end_;
+  float* const window_;
+  float* const queries_;
+  float* const outputs_;
+  float* const scores_;
+  float* const peaks_;
+  float* const totals_;
+};
+
+inline void attend(const AttentionTask& task) {
+  with_float_type(task.cache_type, [&]<typename Element>(Element) { Attention<Element>(task).run(); });
+}
+
+}  // namespace
+}  // namespace chaski::backend::cpu

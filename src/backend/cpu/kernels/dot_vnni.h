@@ -1,0 +1,26 @@
+#pragma once
+
+#include "backend/cpu/kernels/vector_avx512.h"
+
+namespace chaski::backend::cpu {
+namespace {
+
+/// See PortableDot.
+struct VnniDot {
+  static constexpr int kTokens = 6;
+  static constexpr int kSums = 24;
+
+  using Weights = Ints;
+
+  static std::int32_t start(int zero, int first, int second) { return -zero * (first + second); }
+
+  CHASKI_INLINE static Weights prepare(Ints levels) { return levels; }
+  CHASKI_INLINE static Ints add(Ints sum, Weights weights, Ints inputs) {
+    return as<Ints>(
+        _mm512_dpbusd_epi32(as<__m512i>(sum), as<__m512i>(weights), as<__m512i>(inputs)));
+  }
+  CHASKI_INLINE static Ints end(Ints sum) { return sum; }
+};
+
+}  // namespace
+}  // namespace chaski::backend::cpu

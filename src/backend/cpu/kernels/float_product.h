@@ -1,0 +1,217 @@
+#pragma once
+
+#include "backend/cpu/kernels/tile_spans.h"
+
+// Products of floats. Whatever the number of tokens, an output is one chain of multiply-adds in the
+// order of the columns.
+namespace chaski::backend::cpu {
+namespace {
+
+inline constexpr int kFloatTokens = 6;
+inline constexpr int kFloatSums = kRegisters * 3 / 4;
+inline constexpr int kMostFloatVectors = kBandVectors < 8 ? kBandVectors : 8;
+
+// A source of weights has `kStep` columns at a time, which `Input` values multiply.
+
+/// Weights as [column][output].
+template <typename Element>
+struct PlainWeights {
+  static constexpr int kStep = 1;
+  using Input = float;
+
+  const Element* first;
+  int stride;
+
+  CHASKI_INLINE Floats at(int column, int /*part*/, int output) const {
+    return load_floats(first + column * stride + output);
+  }
+  CHASKI_INLINE static Floats add(Floats sum, Floats weights, float input) {
+    return multiply_add(weights, splat(input), sum);
+  }
+};
+
+/// A band of bfloat16, widened in registers.
+struct PairedWeights {
+  static constexpr int kStep = 2;
+  using Input = float;
+
+  const std::byte* words;
+
+  CHASKI_INLINE Floats at(int column, int part, int output) const {
+    const auto pairs = load<Bits>(words + column * (kWordBytes / 2) + 4 * output);
+    return as<Floats>(part == 0 ? pairs << 16 : pairs & 0xFFFF0000);
+  }
+  CHASKI_INLINE static Floats add(Floats sum, Floats weights, float input) {
+    return multiply_add(weights, splat(input), sum);
+  }
+};
+
+/// A band of bfloat16 for a processor that multiplies it in pairs. A pair counts as one column.
+template <typename BFloat16Dot>
+struct NativePairs {
+  static constexpr int kStep = 1;
+  using Input = std::int32_t;
+
+  const std::byte* words;
+
+  CHASKI_INLINE Ints at(int column, int /*part*/, int output) const {
+    return load<Ints>(words + column * kWordBytes + 4 * output);
+  }
+  CHASKI_INLINE static Floats add(Floats sum, Ints weights, std::int32_t input) {
+    return BFloat16Dot::add(sum, weights, splat(input));
+  }
+};
+
+/// sums[token][output] += inputs[token][column] × weights[column][output]
+struct FloatTile {
+  const void* inputs;
+  int input_stride;
+  int columns;
+  float* sums;
+  int sum_stride;
+
+  FloatTile from_token(int token) const {
+    return {static_cast<const std::byte*>(inputs) + 4 * token * input_stride, input_stride, columns,
+            sums + token * sum_stride, sum_stride};
+  }
+};
+
+inline constexpr int kColumnsATurn = 8;
+
+template <int Tokens, int Vectors, typename Weights>
+[[gnu::noinline]] void multiply_float_tile(const Weights weights, const FloatTile tile, int output,
+                                           Prefetcher& shared_prefetcher) {
+  using Input = typename Weights::Input;
+  Prefetcher prefetcher = shared_prefetcher;
+  Floats sums[Tokens][Vectors];
+  CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
+    CHASKI_UNROLL for (int v = 0; v < Vectors; ++v) {
+      sums[t][v] = load_floats(tile.sums + t * tile.sum_stride + output + v * kLanes);
+    }
+  }
+  const auto add_step = [&](int column) __attribute__((always_inline)) {
+    CHASKI_UNROLL for (int part = 0; part < Weights::kStep; ++part) {
+      CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
+        const auto input = load<Input>(static_cast<const Input*>(tile.inputs) +
+                                       t * tile.input_stride + column + part);
+        CHASKI_UNROLL for (int v = 0; v < Vectors; ++v) {
+          sums[t][v] = Weights::add(sums[t][v], weights.at(column, part, output + v * kLanes), input);
+        }
+      }
+    }
+  };
+  int column = 0;
+  for (; column + kColumnsATurn <= tile.columns; column += kColumnsATurn) {
+    prefetcher.take_turn();
+    CHASKI_UNROLL for (int i = 0; i < kColumnsATurn; i += Weights::kStep) add_step(column + i);
+  }
+  for (; column < tile.columns; column += Weights::kStep) add_step(column);
+  CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
+    CHASKI_UNROLL for (int v = 0; v < Vectors; ++v) {
+      store(tile.sums + t * tile.sum_stride + output + v * kLanes, sums[t][v]);
+    }
+  }
+  shared_prefetcher = prefetcher;
+}
+
+constexpr int float_vectors(int tokens) {
+  return vectors_for(tokens < kFloatTokens ? tokens : kFloatTokens, kFloatSums, kMostFloatVectors);
+}
+
+/// How often `multiply_floats` lets the prefetcher work.
+constexpr int float_turns(int tokens, int columns, int outputs) {
+  const int turns = tiles_for(tokens, kFloatTokens) * (columns / kColumnsATurn) * outputs /
+                    (float_vectors(tokens) * kLanes);
+  return turns > 0 ? turns : 1;
+}
+
+/// `outputs` is a multiple of the lanes.
+template <int MostTokens = kFloatTokens, typename Weights>
+void multiply_floats(const Weights& weights, const FloatTile& tile, int tokens, int outputs,
+                     Prefetcher& prefetcher) {
+  for_each_tile<MostTokens>(tokens, [&](int first, auto count) {
+    constexpr int kVectors = float_vectors(count);
+    int output = 0;
+    for (; output + kVectors * kLanes <= outputs; output += kVectors * kLanes) {
+      multiply_float_tile<count, kVectors>(weights, tile.from_token(first), output, prefetcher);
+    }
+    for (; output < outputs; output += kLanes) {
+      multiply_float_tile<count, 1>(weights, tile.from_token(first), output, prefetcher);
+    }
+  });
+}
+
+template <typename Weights>
+void widen(const Weights& weights, int columns, float* out) {
+  for (int column = 0; column < columns; column += Weights::kStep) {
+    CHASKI_UNROLL for (int part = 0; part < Weights::kStep; ++part) {
+      CHASKI_UNROLL for (int row = 0; row < kBandRows; row += kLanes) {
+        store(out + (column + part) * kBandRows + row, weights.at(column, part, row));
+      }
+    }
+  }
+}
+
+inline void dequantize(const quant::TileFormat& format, const Span& span, float* out) {
+  SpanFactors factors;
+  factors.read(format, span.weights);
+  with_levels(format, span.weights, [&](auto levels) {
+    for (int column = 0; column < span.columns; column += 4) {
+      const int group = column / format.group;
+      for (int row = 0; row < kBandRows; row += kLanes) {
+        const Ints quad = levels.at(column / kBlockColumns, column % kBlockColumns / 4, row);
+        const Floats scale = load_floats(&factors.scales[group][row]);
+        const Floats offset =
+            format.has_offset ? load_floats(&factors.negated_offsets[group][row]) : Floats{};
+        CHASKI_UNROLL for (int i = 0; i < 4; ++i) {
+          store(out + (column + i) * kBandRows + row,
+                scale * to_floats((quad >> 8 * i & 0xFF) - format.zero) + offset);
+        }
+      }
+    }
+  });
+}
+
+/// Any weights times float32 inputs.
+inline void multiply_float32(const BandProduct& product) {
+  const int tokens = product.tokens;
+  auto* widened = reinterpret_cast<float*>(product.scratch);
+  for_each_span(product, [&](const Span& span) {
+    const FloatTile tile{span.inputs, kSpanColumns, span.columns, product.sums, kBandRows};
+    Prefetcher prefetcher =
+        next_span_prefetcher(product, span, float_turns(tokens, span.columns, kBandRows));
+    const auto multiply_widened = [&](const float* weights) {
+      multiply_floats(PlainWeights<float>{weights, kBandRows}, tile, tokens, kBandRows, prefetcher);
+    };
+    const auto multiply_narrow = [&](const auto& weights) {
+      if (tokens <= kFloatTokens) return multiply_floats(weights, tile, tokens, kBandRows, prefetcher);
+      widen(weights, span.columns, widened);
+      multiply_widened(widened);
+    };
+    if (product.tile != nullptr) {
+      dequantize(*product.tile, span, widened);
+      multiply_widened(widened);
+    } else if (product.float_type == FloatType::F32) {
+      multiply_widened(reinterpret_cast<const float*>(span.weights));
+    } else if (product.float_type == FloatType::F16) {
+      multiply_narrow(PlainWeights<Half>{reinterpret_cast<const Half*>(span.weights), kBandRows});
+    } else {
+      multiply_narrow(PairedWeights{span.weights});
+    }
+  });
+}
+
+template <typename BFloat16Dot>
+void multiply_bfloat16(const BandProduct& product) {
+  for_each_span(product, [&](const Span& span) {
+    const int pairs = span.columns / 2;
+    Prefetcher prefetcher =
+        next_span_prefetcher(product, span, float_turns(product.tokens, pairs, kBandRows));
+    multiply_floats(NativePairs<BFloat16Dot>{span.weights},
+                    {span.inputs, kSpanColumns / 2, pairs, product.sums, kBandRows}, product.tokens,
+                    kBandRows, prefetcher);
+  });
+}
+
+}  // namespace
+}  // namespace chaski::backend::cpu

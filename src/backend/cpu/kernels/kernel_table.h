@@ -1,0 +1,60 @@
+#pragma once
+
+#include "backend/cpu/kernels/attention.h"
+#include "backend/cpu/kernels/float_product.h"
+#include "backend/cpu/kernels/integer_product.h"
+#include "backend/cpu/kernels/limit_loops.h"
+#include "backend/cpu/kernels/row_operations.h"
+
+namespace chaski::backend::cpu {
+namespace {
+
+template <typename Narrow, typename Wide>
+void prepare_input(const InputFormat& format, const float* row, int columns, std::byte* spans,
+                   std::size_t span_stride) {
+  for (int column = 0; column < columns; column += kBlockColumns) {
+    std::byte* block = spans + column / kSpanColumns * span_stride +
+                       column % kSpanColumns / kBlockColumns * (span_bytes(format.type) / kSpanBlocks);
+    if (format.type == InputFormat::Type::Float32) {
+      std::memcpy(block, row + column, sizeof(float) * kBlockColumns);
+    } else if (format.type == InputFormat::Type::BFloat16) {
+      round_floats(row + column, kBlockColumns, FloatType::BF16, block);
+    } else if (format.narrow) {
+      round_block<Narrow>(format, row + column, *reinterpret_cast<Int8Block*>(block));
+    } else {
+      round_block<Wide>(format, row + column, *reinterpret_cast<Int8Block*>(block));
+    }
+  }
+}
+
+template <typename Narrow, typename Wide, typename BFloat16Dot>
+void multiply(const BandProduct& product) {
+  const InputFormat& input = product.input_format;
+  if (input.type == InputFormat::Type::Int8) {
+    return input.narrow ? multiply_integers<Narrow>(product) : multiply_integers<Wide>(product);
+  }
+  if constexpr (!std::is_void_v<BFloat16Dot>) {
+    if (input.type == InputFormat::Type::BFloat16) return multiply_bfloat16<BFloat16Dot>(product);
+  }
+  multiply_float32(product);
+}
+
+/// `Narrow` is the dot product for inputs in a narrow format, and `Wide` the one for any.
+template <typename Narrow, typename Wide, typename BFloat16Dot = void>
+constexpr Kernels kernel_table(const char* name) {
+  return {.name = name,
+          .multiplies_bfloat16 = !std::is_void_v<BFloat16Dot>,
+          .prepare_input = prepare_input<Narrow, Wide>,
+          .multiply = multiply<Narrow, Wide, BFloat16Dot>,
+          .attend = attend,
+          .rms_norm = rms_norm,
+          .apply_gates = apply_gates,
+          .largest = largest,
+          .exponentials = exponentials,
+          .round_floats = round_floats,
+          .read_memory = read_memory,
+          .do_arithmetic = do_arithmetic<Narrow, BFloat16Dot>};
+}
+
+}  // namespace
+}  // namespace chaski::backend::cpu

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+// A kernel path is one source file: it includes a vector layer, says which dot products it has, and
+// includes kernel_table.h. Everything here has internal linkage, so paths share no code.
+
+#define CHASKI_INLINE [[gnu::always_inline]] inline
+#define CHASKI_UNROLL _Pragma("GCC unroll 32")
+
+namespace chaski::backend::cpu {
+namespace {
+
+template <typename Vector>
+CHASKI_INLINE Vector load(const void* source) {
+  Vector vector;
+  std::memcpy(&vector, source, sizeof vector);
+  return vector;
+}
+
+template <typename Vector>
+CHASKI_INLINE void store(void* target, Vector vector) {
+  std::memcpy(target, &vector, sizeof vector);
+}
+
+/// The same bits as another type.
+template <typename To, typename From>
+CHASKI_INLINE To as(From from) {
+  return __builtin_bit_cast(To, from);
+}
+
+}  // namespace
+}  // namespace chaski::backend::cpu

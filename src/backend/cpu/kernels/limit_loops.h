@@ -1,0 +1,59 @@
+#pragma once
+
+#include "backend/cpu/kernels/float_product.h"
+
+namespace chaski::backend::cpu {
+namespace {
+
+inline void read_memory(const std::byte* bytes, std::size_t count, float* sink) {
+  // Several streams keep more reads in flight than one does.
+  constexpr int kStreams = 4;
+  constexpr int kAhead = 2048;
+  const std::size_t length = count / kStreams;
+  Ints seen[kStreams] = {};
+  for (std::size_t i = 0; i < length; i += kCacheLine) {
+    CHASKI_UNROLL for (int stream = 0; stream < kStreams; ++stream) {
+      __builtin_prefetch(bytes + stream * length + i + kAhead, 0, 2);
+      seen[stream] |= load<Ints>(bytes + stream * length + i);
+    }
+  }
+  *sink = as<float>(largest_lane(seen[0] | seen[1] | seen[2] | seen[3]));
+}
+
+/// Repeats `add` on independent sums, and returns how many it did.
+template <typename Add>
+double repeat(int rounds, float* sink, const Add& add) {
+  Ints sums[kFloatSums];
+  CHASKI_UNROLL for (int i = 0; i < kFloatSums; ++i) sums[i] = splat(as<std::int32_t>(*sink) + i);
+  for (int round = 0; round < rounds; ++round) {
+    CHASKI_UNROLL for (int i = 0; i < kFloatSums; ++i) {
+      sums[i] = add(sums[i]);
+      pin(sums[i]);
+    }
+  }
+  CHASKI_UNROLL for (int i = 1; i < kFloatSums; ++i) sums[0] ^= sums[i];
+  *sink = as<float>(largest_lane(sums[0]));
+  return 1.0 * rounds * kFloatSums;
+}
+
+template <typename Dot, typename BFloat16Dot>
+double do_arithmetic(InputFormat::Type type, int rounds, float* sink) {
+  const Floats ones = splat(*sink = 1);
+  if (type == InputFormat::Type::Int8) {
+    const auto weights = Dot::prepare(as<Ints>(ones));
+    return 8 * kLanes * repeat(rounds, sink, [&](Ints sum) { return Dot::add(sum, weights, sum); });
+  }
+  if constexpr (!std::is_void_v<BFloat16Dot>) {
+    if (type == InputFormat::Type::BFloat16) {
+      return 4 * kLanes * repeat(rounds, sink, [&](Ints sum) {
+        return as<Ints>(BFloat16Dot::add(as<Floats>(sum), as<Ints>(ones), as<Ints>(ones)));
+      });
+    }
+  }
+  return 2 * kLanes * repeat(rounds, sink, [&](Ints sum) {
+    return as<Ints>(multiply_add(as<Floats>(sum), ones, ones));
+  });
+}
+
+}  // namespace
+}  // namespace chaski::backend::cpu

@@ -1,0 +1,119 @@
+#pragma once
+
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/kernels/vector_math.h"
+
+// Reading one span of a band of tiles; layout.h says what is where.
+namespace chaski::backend::cpu {
+namespace {
+
+inline constexpr int kBandVectors = kBandRows / kLanes;
+
+/// The levels of a span, unpacked in registers.
+template <int CodeBits, bool HasTable>
+struct Levels {
+  const std::byte* words;
+  const std::uint8_t* table;
+
+  /// `quad` must be a constant once this is inlined.
+  CHASKI_INLINE Ints at(int block, int quad, int row) const {
+    constexpr Plane kLow = low_plane(CodeBits);
+    constexpr Plane kHigh = high_plane(CodeBits);
+    const std::byte* first = words + block * CodeBits * kWordBytes + 4 * row;
+    Bits codes = load<Bits>(first + kLow.word(quad) * kWordBytes) >> kLow.shift(quad) & kLow.mask();
+    if constexpr (kHigh.bits > 0) {
+      const auto high = load<Bits>(first + kHigh.word(quad) * kWordBytes);
+      const int up = kHigh.first_bit - kHigh.shift(quad);
+      codes |= (up >= 0 ? high << up : high >> -up) & kHigh.mask() << kHigh.first_bit;
+    }
+    return HasTable ? look_up(table, as<Ints>(codes)) : as<Ints>(codes);
+  }
+};
+
+using ByteLevels = Levels<8, false>;
+
+/// Calls `visit` with the Levels of the span at `span`.
+template <typename Visit>
+CHASKI_INLINE void with_levels(const quant::TileFormat& format, const std::byte* span,
+                               const Visit& visit) {
+  const std::byte* words = span + factor_bytes(format);
+  const std::uint8_t* table = format.table ? format.table->data() : nullptr;
+  switch (format.code_bits) {
+    case 2:
+      return table ? visit(Levels<2, true>{words, table}) : visit(Levels<2, false>{words, table});
+    case 3:
+      return table ? visit(Levels<3, true>{words, table}) : visit(Levels<3, false>{words, table});
+    case 4:
+      return table ? visit(Levels<4, true>{words, table}) : visit(Levels<4, false>{words, table});
+    case 5:
+      return visit(Levels<5, false>{words, table});
+    case 6:
+      return visit(Levels<6, false>{words, table});
+    default:
+      return visit(ByteLevels{words, table});
+  }
+}
+
+/// A span's scales and offsets, as floats.
+struct alignas(kCacheLine) SpanFactors {
+  float scales[quant::kMaxGroups][kBandRows];
+  float negated_offsets[quant::kMaxGroups][kBandRows];
+
+  void read(const quant::TileFormat& format, const std::byte* span) {
+    expand(format, span, 1, scales);
+    if (format.has_offset) {
+      expand(format, span + kBandRows * format.scale_bytes(), -1, negated_offsets);
+    }
+  }
+
+ private:
+  CHASKI_INLINE static void expand(const quant::TileFormat& format, const std::byte* packed,
+                                   float sign, float (*out)[kBandRows]) {
+    const int groups = format.groups();
+    if (!format.two_level) {
+      for (int group = 0; group < groups; ++group, packed += 2 * kBandRows) {
+        CHASKI_UNROLL for (int row = 0; row < kBandRows; row += kLanes) {
+          store(&out[group][row], load_halves(packed + 2 * row) * sign);
+        }
+      }
+      return;
+    }
+    Floats coarse[kBandVectors];
+    CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
+      coarse[v] = load_halves(packed + 2 * v * kLanes) * sign;
+    }
+    const std::byte* fine = packed + 2 * kBandRows;
+    for (int group = 0; group < groups; ++group, fine += kBandRows) {
+      CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
+        store(&out[group][v * kLanes], coarse[v] * to_floats(load_int8s(fine + v * kLanes)));
+      }
+    }
+  }
+};
+
+/// One span's share of a BandProduct.
+struct Span {
+  const std::byte* weights;
+  const std::byte* inputs;
+  int columns;
+
+  int blocks() const { return columns / kBlockColumns; }
+};
+
+template <typename Visit>
+CHASKI_INLINE void for_each_span(const BandProduct& product, const Visit& visit) {
+  for (int index = 0; index * kSpanColumns < product.columns; ++index) {
+    const int left = product.columns - index * kSpanColumns;
+    visit(Span{product.weights + index * product.weight_span_bytes,
+               product.inputs + index * product.input_span_stride,
+               left < kSpanColumns ? left : kSpanColumns});
+  }
+}
+
+/// Fetches the span after `span`, which may be the next band's first.
+inline Prefetcher next_span_prefetcher(const BandProduct& product, const Span& span, int turns) {
+  return {span.weights + product.weight_span_bytes, product.weight_span_bytes, turns};
+}
+
+}  // namespace
+}  // namespace chaski::backend::cpu

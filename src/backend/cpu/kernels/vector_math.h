@@ -1,0 +1,179 @@
+#pragma once
+
+#include <limits>
+#include <utility>
+
+#include "backend/cpu/kernels/lanes.h"
+#include "base/numbers.h"
+
+// What every vector layer gets from its own few functions.
+namespace chaski::backend::cpu {
+namespace {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+inline constexpr int kCacheLine = 64;
+
+CHASKI_INLINE Floats splat(float value) {
+  return value - Floats{};
+}
+
+CHASKI_INLINE Ints splat(std::int32_t value) {
+  return value + Ints{};
+}
+
+CHASKI_INLINE Floats to_floats(Ints values) {
+  return __builtin_convertvector(values, Floats);
+}
+
+/// `a` where `b` is NaN.
+template <typename Vector>
+CHASKI_INLINE Vector larger(Vector a, Vector b) {
+  return b > a ? b : a;
+}
+
+CHASKI_INLINE Floats smaller(Floats a, Floats b) {
+  return b < a ? b : a;
+}
+
+template <int... Lane>
+CHASKI_INLINE Ints lane_numbers(std::integer_sequence<int, Lane...> /*lanes*/) {
+  return Ints{Lane...};
+}
+
+CHASKI_INLINE Ints lane_numbers() {
+  return lane_numbers(std::make_integer_sequence<int, kLanes>());
+}
+
+template <int Distance, typename Vector, int... Lane>
+CHASKI_INLINE Vector swap_lanes(Vector values, std::integer_sequence<int, Lane...> /*lanes*/) {
+  return __builtin_shufflevector(values, values, (Lane ^ Distance)...);
+}
+
+/// Swaps each lane with the one `Distance` away.
+template <int Distance, typename Vector>
+CHASKI_INLINE Vector swap_lanes(Vector values) {
+  return swap_lanes<Distance>(values, std::make_integer_sequence<int, kLanes>());
+}
+
+template <int Distance = kLanes / 2, typename Vector>
+CHASKI_INLINE auto sum_of_lanes(Vector values) {
+  if constexpr (Distance == 0) {
+    return values[0];
+  } else {
+    return sum_of_lanes<Distance / 2>(values + swap_lanes<Distance>(values));
+  }
+}
+
+template <int Distance = kLanes / 2, typename Vector>
+CHASKI_INLINE auto largest_lane(Vector values) {
+  if constexpr (Distance == 0) {
+    return values[0];
+  } else {
+    return largest_lane<Distance / 2>(larger(values, swap_lanes<Distance>(values)));
+  }
+}
+
+/// Adding this leaves a small number's nearest integer at the bottom of the mantissa.
+inline constexpr float kRounder = 0x1.8p23F;
+
+CHASKI_INLINE Ints nearest_ints(Floats values) {
+  return as<Ints>(as<Bits>(values + kRounder) - as<std::uint32_t>(kRounder));
+}
+
+/// Within 2 ulp. It is exactly 1 at 0, exactly 0 below −87, and stops growing at 88.
+CHASKI_INLINE Floats exponential(Floats x) {
+  const Floats bounded = smaller(larger(x, splat(-87.0F)), splat(88.0F));
+  const Floats shifted = multiply_add(bounded, splat(1.44269504F), splat(kRounder));
+  const Floats doublings = shifted - kRounder;
+  // ln 2 in two parts, of which the first multiplies exactly.
+  const Floats rest = multiply_add(doublings, splat(2.12194440e-4F),
+                                   multiply_add(doublings, splat(-0.693359375F), bounded));
+  Floats series = splat(1.0F / 720);
+  CHASKI_UNROLL for (const float term : {8.37e-3F, 4.16668e-2F, 0.1666654F, 0.5F, 1.0F, 1.0F}) {
+    series = multiply_add(series, rest, splat(term));
+  }
+  const auto power = as<Floats>((as<Bits>(shifted) + 127) << 23);
+  return x < -87.0F ? Floats{} : series * power;
+}
+
+CHASKI_INLINE Floats load_floats(const float* source) {
+  return load<Floats>(source);
+}
+
+CHASKI_INLINE Floats load_floats(const Half* source) {
+  return load_halves(source);
+}
+
+CHASKI_INLINE Floats load_floats(const BFloat16* source) {
+  return as<Floats>(as<Bits>(load_uint16s(source)) << 16);
+}
+
+CHASKI_INLINE void store_floats(float* target, Floats values) {
+  store(target, values);
+}
+
+/// Saturates: one outlier in the cache must not make every later token NaN.
+CHASKI_INLINE void store_floats(Half* target, Floats values) {
+  store_halves(target, smaller(larger(values, splat(-65504.0F)), splat(65504.0F)));
+}
+
+CHASKI_INLINE void store_floats(BFloat16* target, Floats values) {
+  const auto bits = as<Bits>(values);
+  const Bits rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+  store_uint16s(target, (bits & 0x7FFFFFFF) > 0x7F800000 ? splat(0x7FC0) : as<Ints>(rounded));
+}
+
+/// Asks for a range of memory a little at a time, so that it arrives while arithmetic goes on.
+class Prefetcher {
+ public:
+  Prefetcher() = default;
+  Prefetcher(const std::byte* first, std::size_t bytes, int turns)
+      : next_(first), end_(first + bytes), bytes_a_turn_(bytes / turns + 1) {}
+
+  CHASKI_INLINE void take_turn() {
+    if (next_ >= end_) return;
+    for (const std::byte* stop = next_ + bytes_a_turn_; next_ < stop; next_ += kCacheLine) {
+      __builtin_prefetch(next_, 0, 2);
+    }
+  }
+
+ private:
+  const std::byte* next_ = nullptr;
+  const std::byte* end_ = nullptr;
+  std::size_t bytes_a_turn_ = 0;
+};
+
+/// Calls `visit` with `count`, which is from 1 to `Most`, as a constant.
+template <int Most, typename Visit>
+CHASKI_INLINE void with_constant(int count, const Visit& visit) {
+  if constexpr (Most > 1) {
+    if (count < Most) return with_constant<Most - 1>(count, visit);
+  }
+  visit(std::integral_constant<int, Most>());
+}
+
+constexpr int tiles_for(int tokens, int most) {
+  return (tokens + most - 1) / most;
+}
+
+/// Cuts `tokens` into runs of at most `Most`, and calls `visit(first, count)` with a constant count.
+/// The last two are evened out, because a very short run wastes the weights that it loads.
+template <int Most, typename Visit>
+CHASKI_INLINE void for_each_tile(int tokens, const Visit& visit) {
+  for (int first = 0; first < tokens;) {
+    const int left = tokens - first;
+    const int count = left <= Most ? left : left < 2 * Most ? (left + 1) / 2 : Most;
+    with_constant<Most>(count, [&](auto constant) { visit(first, constant); });
+    first += count;
+  }
+}
+
+/// How many vectors of outputs to work on together: a power of two, up to `most`.
+constexpr int vectors_for(int tokens, int sums, int most) {
+  int vectors = 1;
+  while (2 * vectors <= most && 2 * vectors * tokens <= sums) vectors *= 2;
+  return vectors;
+}
+
+}  // namespace
+}  // namespace chaski::backend::cpu

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "quant/tile.h"
+
+// How the CPU's kernels find weights and inputs. It is the same for every instruction set.
+//
+// A matrix is cut into bands of rows, and a band into spans of columns, stored in that order. Inside
+// a span the rows are interleaved: a word holds four bytes of each, so that a vector's lane owns one
+// output and nothing is ever summed across lanes.
+//
+//   float32     a word for each column
+//   float16     half a word for each column
+//   bfloat16    a word for each two columns, side by side in a row's four bytes
+//   tiles       the scales; the offsets; then `code_bits` words for each block of 32 columns
+//
+// Scales are [group][row] in float16 or, with two levels, [row] in float16 and [group][row] in int8.
+namespace chaski::backend::cpu {
+
+inline constexpr int kBandRows = 64;
+inline constexpr int kSpanColumns = quant::kTileWidth;
+inline constexpr int kBlockColumns = 32;
+inline constexpr int kWordBytes = 4 * kBandRows;
+
+/// A quad is four neighbouring columns, whose codes go to the four bytes that a row has in a word.
+inline constexpr int kQuadsPerBlock = kBlockColumns / 4;
+
+/// Some of the bits of each code. Codes of 3, 5 and 6 bits take two planes.
+struct Plane {
+  int bits;
+  int first_bit;  ///< in the code, and also the plane's first word in the block
+
+  constexpr int word(int quad) const { return first_bit + quad * bits / 8; }
+  constexpr int shift(int quad) const { return quad * bits % 8; }
+  constexpr std::uint32_t mask() const { return 0x01010101U * ((1U << bits) - 1); }
+};
+
+constexpr Plane low_plane(int code_bits) {
+  return {code_bits == 8 ? 8 : code_bits >= 4 ? 4 : 2, 0};
+}
+
+constexpr Plane high_plane(int code_bits) {
+  return {code_bits - low_plane(code_bits).bits, low_plane(code_bits).bits};
+}
+
+/// Bytes before the codes in a span of tiles.
+inline int factor_bytes(const quant::TileFormat& format) {
+  return kBandRows * format.scale_bytes() * (format.has_offset ? 2 : 1);
+}
+
+/// How a product's input is stored: as [span][token], each a whole span wide.
+struct InputFormat {
+  enum class Type { Float32, BFloat16, Int8 };
+
+  Type type = Type::Float32;
+  // Int8 only: what the weights need added to each group's sum.
+  int group = 0;
+  int zero = 0;
+  bool narrow = false;  ///< half a group's products, less the zero, fit in 16 bits
+
+  bool operator==(const InputFormat&) const = default;
+};
+
+/// 32 inputs of one token, rounded to int8. A block is one group or two.
+struct Int8Block {
+  std::int32_t quads[kQuadsPerBlock];
+  float scale;
+  std::int32_t starts[2];  ///< the group's sum starts here, which takes the weights' zero off
+  float totals[2];         ///< of the group's inputs, which the weights' offset multiplies
+};
+
+constexpr int span_bytes(InputFormat::Type type) {
+  if (type == InputFormat::Type::Int8) return kSpanColumns / kBlockColumns * sizeof(Int8Block);
+  return kSpanColumns * (type == InputFormat::Type::Float32 ? 4 : 2);
+}
+
+/// Slots of the KV cache come in runs. A run of one head's keys is [dimension][slot], and a run of
+/// its values is [slot][dimension], with the dimensions padded to whole runs too.
+inline constexpr int kRunSlots = 16;
+
+/// Attention goes through a sequence in windows that start at multiples of this, so its rounding
+/// does not depend on how the sequence was cut into steps.
+inline constexpr int kWindowSlots = 64;
+
+}  // namespace chaski::backend::cpu

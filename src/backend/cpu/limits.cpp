@@ -1,0 +1,57 @@
+#include "backend/cpu/limits.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/host_limits.h"
+#include "base/pages.h"
+#include "base/stopwatch.h"
+
+namespace chaski::backend::cpu {
+namespace {
+
+constexpr std::size_t kPieceBytes = 4 << 20;
+constexpr std::size_t kMostBytes = 512 << 20;  // well past the caches
+constexpr int kArithmeticRounds = 500'000;
+constexpr int kTrials = 10;
+
+/// The best rate of some trials: other work on the machine can only lower it.
+template <typename Piece>
+double best_rate(ThreadPool& pool, int pieces, const Piece& piece) {
+  std::vector<double> amounts(pieces);
+  double best = 0;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const Stopwatch stopwatch;
+    pool.for_each(pieces, [&](int index, int /*thread*/) {
+      float sink = 0;
+      amounts[index] = piece(index, &sink);
+    });
+    best = std::max(best, amounts[0] * pieces / stopwatch.seconds());
+  }
+  return best;
+}
+
+double bandwidth(const Kernels& kernels, ThreadPool& pool) {
+  const int pieces = std::max<int>(1, std::min(kMostBytes, available_memory() / 2) / kPieceBytes);
+  const Pages pages(pieces * kPieceBytes, Pages::Size::Huge);
+  pool.for_each(pieces, [&](int index, int /*thread*/) {
+    std::memset(pages.data() + index * kPieceBytes, 1, kPieceBytes);
+  });
+  return best_rate(pool, pieces, [&](int index, float* sink) {
+    kernels.read_memory(pages.data() + index * kPieceBytes, kPieceBytes, sink);
+    return static_cast<double>(kPieceBytes);
+  });
+}
+
+}  // namespace
+
+DeviceLimits measure_limits(const Kernels& kernels, ThreadPool& pool, InputFormat::Type type) {
+  constexpr std::array kNames = {"float32", "bfloat16", "int8"};
+  const double operations = best_rate(pool, 4 * pool.size(), [&](int /*index*/, float* sink) {
+    return kernels.do_arithmetic(type, kArithmeticRounds, sink);
+  });
+  return {bandwidth(kernels, pool), operations, kNames[static_cast<int>(type)]};
+}
+
+}  // namespace chaski::backend::cpu

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cpu/kernels.h"
+#include "base/thread_pool.h"
+
+namespace chaski::backend::cpu {
+
+/// Times loops of reads and of arithmetic on all of `pool`, for under a second.
+DeviceLimits measure_limits(const Kernels& kernels, ThreadPool& pool, InputFormat::Type type);
+
+}  // namespace chaski::backend::cpu

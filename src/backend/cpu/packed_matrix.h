@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/cpu/layout.h"
+#include "base/pages.h"
+#include "base/thread_pool.h"
+
+namespace chaski::backend::cpu {
+
+/// A matrix in the layout of layout.h.
+class PackedMatrix final : public Matrix {
+ public:
+  /// Up to kBandRows rows of one segment.
+  struct Band {
+    const quant::Encoding* encoding;
+    std::byte* bytes;
+    int first_row;
+    int rows;
+  };
+
+  /// Releases the source's pages as it goes.
+  PackedMatrix(const model::Linear& linear, ThreadPool& pool, Progress& progress);
+
+  int columns() const { return columns_; }
+  const std::vector<quant::Encoding>& encodings() const { return encodings_; }
+  const std::vector<Band>& bands() const { return bands_; }
+  const std::vector<float>& bias() const { return bias_; }
+
+  void read_row(int row, float* weights) const;
+
+ private:
+  int columns_;
+  std::vector<quant::Encoding> encodings_;  ///< one for each segment
+  std::vector<Band> bands_;
+  std::vector<float> bias_;
+  Pages pages_;
+};
+
+/// Bytes that `columns` columns of one band take.
+inline std::size_t band_bytes(const quant::Encoding& encoding, int columns) {
+  return kBandRows * quant::packed_row_bytes(encoding, columns);
+}
+
+}  // namespace chaski::backend::cpu

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <initializer_list>
+#include <vector>
+
+#include "backend/cpu/float_rows.h"
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/packed_matrix.h"
+
+namespace chaski::backend::cpu {
+
+/// How `kernels` want the inputs of weights in `encoding`. Only F32 for a `dtype` keeps them exact.
+InputFormat input_format_for(const quant::Encoding& encoding, const Kernels& kernels,
+                             FloatType dtype);
+
+/// Shares matrix products among threads. No thread splits a sum, so their number changes no result.
+class Multiplier {
+ public:
+  enum class Write { Replace, Add };
+
+  /// Rows of an input, from `first` on.
+  struct Input {
+    const FloatRows& rows;
+    int first;
+    int count;
+  };
+
+  Multiplier(const Kernels& kernels, ThreadPool& pool, FloatType dtype, int most_rows,
+             int most_columns);
+
+  static std::size_t bytes_for(int threads, int most_rows, int most_columns);
+
+  void multiply(const Input& input, const PackedMatrix& weights, Write write, FloatRows& out);
+  void multiply_gated(const Input& input, const PackedMatrix& gate, const PackedMatrix& up,
+                      FloatRows& out);
+
+ private:
+  struct Prepared {
+    InputFormat format;
+    std::byte* spans;
+    std::size_t span_stride;
+  };
+
+  struct Piece {
+    int band;
+    int first_token;
+    int tokens;
+  };
+
+  void prepare(const Input& input, std::initializer_list<const PackedMatrix*> matrices);
+  template <typename Work>
+  void for_each_piece(int bands, int tokens, const Work& work);
+  /// `slot` is 0 or 1: a thread has room for two results.
+  float* sums_of(const PackedMatrix& weights, const Piece& piece, int thread, int slot);
+
+  const Kernels& kernels_;
+  ThreadPool& pool_;
+  FloatType dtype_;
+  std::size_t input_bytes_;
+  std::vector<Pages> input_pages_;
+  std::vector<Prepared> prepared_;  ///< the current input, once for each format that is needed
+  Pages thread_pages_;
+};
+
+}  // namespace chaski::backend::cpu

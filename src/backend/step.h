@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "chaski/request.h"
+
+namespace chaski::backend {
+
+/// One pass through the model. It is flat arrays of plain records, which can be copied to a device
+/// or sent to another rank as they are. A row is one token of one sequence.
+struct Step {
+  /// Consecutive rows of one sequence.
+  struct Chunk {
+    int first_row;
+    int rows;
+    int position;     ///< of the first row in its sequence
+    int first_block;  ///< where the sequence's table starts in `blocks`
+  };
+
+  /// A change to one logit: add `bias`, apply `repetition`, and subtract `penalty`.
+  struct Adjustment {
+    TokenId token;
+    float bias = 0;
+    float repetition = 1;
+    float penalty = 0;
+  };
+
+  /// What to do with the logits of a row. Outputs are in the order of their rows.
+  struct Output {
+    static constexpr TokenId kSample = -1;
+    static constexpr int kNoScore = -1;
+
+    int row;
+    TokenId token = kSample;  ///< or else the known next token, which is only scored
+    int top_logprobs = kNoScore;
+    bool keep_logits = false;
+
+    float temperature = 0;  ///< 0 is greedy
+    int top_k = 0;          ///< 0 keeps all
+    float top_p = 1;
+    float min_p = 0;
+    double draw = 0;  ///< a uniform random number in [0, 1)
+    int first_adjustment = 0;
+    int adjustments = 0;
+  };
+
+  /// Stands for the token that `output` of the step before samples, which the host may not have
+  /// seen yet. It is its own inverse.
+  static constexpr TokenId carried(int output) { return ~output; }
+
+  std::vector<TokenId> tokens;  ///< one a row; a negative one is carried
+  std::vector<Chunk> chunks;
+  std::vector<int> blocks;
+  std::vector<Output> outputs;
+  std::vector<Adjustment> adjustments;
+
+  int rows() const { return static_cast<int>(tokens.size()); }
+};
+
+struct OutputResult {
+  TokenScore score;    ///< only its token, unless a score was asked for
+  bool failed = false;  ///< the logits were not numbers, or ruled out every token
+};
+
+using StepResult = std::vector<OutputResult>;
+
+}  // namespace chaski::backend
