@@ -71,7 +71,8 @@ struct Completion {
   std::vector<TokenScore> scores;
   /// From the prompt's second token on. Only a request's first reply has them.
   std::vector<TokenScore> prompt_scores;
-  int cached_tokens = 0;  ///< of the prompt, taken from the prefix cache
+  int cached_tokens = 0;     ///< of the prompt, taken from the prefix cache
+  double queue_seconds = 0;  ///< from being submitted to being first scheduled
 
   std::optional<FinishReason> finish_reason;
   /// Which of the request's own stop strings or stop tokens ended it.

@@ -51,6 +51,7 @@ class Backend {
   virtual std::uint64_t available_memory() const = 0;
   /// The most that `reserve` and the activations will take.
   virtual std::uint64_t working_bytes(const StepLimits& limits) const = 0;
+  virtual std::uint64_t cache_bytes_per_token() const = 0;
   virtual DeviceLimits measure_limits() = 0;
 
   virtual void reserve(const StepLimits& limits, int cache_blocks) = 0;
@@ -80,6 +81,17 @@ class Backend {
   /// Waits for the oldest step whose result has not been taken.
   virtual StepResult take_result() = 0;
 };
+
+/// A device that this build can use.
+struct Device {
+  std::string backend;  ///< as `--device` names it
+  int cores;
+  std::uint64_t available_memory;
+  std::vector<std::string> built_paths;   ///< as `--isa` names them, slowest first
+  std::vector<std::string> usable_paths;  ///< the last is the default
+};
+
+std::vector<Device> list_devices();
 
 /// The back end that `options` ask for. It takes little memory until `reserve`.
 std::unique_ptr<Backend> open_backend(const model::Model& model, const EngineOptions& options);

@@ -59,7 +59,7 @@ struct Step {
 };
 
 struct OutputResult {
-  TokenScore score;    ///< only its token, unless a score was asked for
+  TokenScore score;     ///< only its token, unless a score was asked for
   bool failed = false;  ///< the logits were not numbers, or ruled out every token
 };
 

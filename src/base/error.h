@@ -16,6 +16,12 @@ template <typename... Args>
   throw Error(fmt::format(message, std::forward<Args>(args)...));
 }
 
+template <typename... Args>
+[[noreturn]] void fail_field(std::string_view field, fmt::format_string<Args...> problem,
+                             Args&&... args) {
+  throw FieldError(std::string(field), fmt::format(problem, std::forward<Args>(args)...));
+}
+
 /// Guards against our own mistakes, in every build type.
 void ensure(bool holds, std::string_view invariant);
 

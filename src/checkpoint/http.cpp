@@ -34,7 +34,8 @@ std::size_t on_body(char* data, std::size_t /*one*/, std::size_t size, void* con
   auto& transfer = *static_cast<Transfer*>(context);
   transfer.response.status = status_of(transfer.curl);
   if (!transfer.response.ok()) return size;
-  const std::size_t dropped = transfer.response.status == 200 ? std::min(transfer.unwanted, size) : 0;
+  const std::size_t dropped =
+      transfer.response.status == 200 ? std::min(transfer.unwanted, size) : 0;
   transfer.unwanted -= dropped;
   try {
     transfer.receive({data + dropped, size - dropped});

@@ -118,7 +118,8 @@ fs::path HubRepository::fetch(const FileNames& names) const {
     });
   }
   if (cached_snapshot() != snapshot && !is_hash(revision_)) {
-    replace_with(folder_ / "refs" / revision_, [&](const fs::path& to) { write_file(to, commit_); });
+    replace_with(folder_ / "refs" / revision_,
+                 [&](const fs::path& to) { write_file(to, commit_); });
   }
   return snapshot;
 }
@@ -140,12 +141,16 @@ std::string HubRepository::get_page(std::string& url) const {
 
 void HubRepository::check_status(int status, const std::string& url) const {
   if (status == 401 || status == 403) {
-    fail("{} is no file or folder here, and {} refuses it (HTTP {}); check the name, and for a "
-         "gated or private model set HF_TOKEN", name_, endpoint_, status);
+    fail(
+        "{} is no file or folder here, and {} refuses it (HTTP {}); check the name, and for a "
+        "gated or private model set HF_TOKEN",
+        name_, endpoint_, status);
   }
   if (status == 404) {
-    fail("{} is no file or folder here, and {} has no such model at revision {}; check the name "
-         "and --revision", name_, endpoint_, revision_);
+    fail(
+        "{} is no file or folder here, and {} has no such model at revision {}; check the name "
+        "and --revision",
+        name_, endpoint_, revision_);
   }
   if (status != 200 && status != 206) {
     throw NetworkError(fmt::format("cannot fetch {}: HTTP {}", url, status));
@@ -153,8 +158,8 @@ void HubRepository::check_status(int status, const std::string& url) const {
 }
 
 void HubRepository::download(const std::string& name, const RemoteFile& file) const {
-  const File lock = open_to_append(folder_.parent_path() / ".locks" / folder_.filename() /
-                                   (file.blob + ".lock"));
+  const File lock =
+      open_to_append(folder_.parent_path() / ".locks" / folder_.filename() / (file.blob + ".lock"));
   if (flock(fileno(lock.get()), LOCK_EX | LOCK_NB) != 0) {
     log_note("waiting for another program that is downloading {}", name);
     flock(fileno(lock.get()), LOCK_EX);

@@ -8,6 +8,10 @@ Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights, Float
   Footprint footprint{.kv_bytes_per_token = layers * 2 * spec.kv_width() * size_of(cache_type),
                       .attention_operations = layers * 4 * spec.query_width()};
   std::uint64_t vector_values = (2 * layers + 1) * spec.hidden;
+  const auto is_for_outputs = [&, &last = weights.layers.back()](const Linear* linear) {
+    return linear == &head || linear == &last.attention_output || linear == &last.gate ||
+           linear == &last.up || linear == &last.down;
+  };
 
   for_each_linear(weights, [&](const Linear& linear) {
     vector_values += linear.bias.size();
@@ -20,7 +24,8 @@ Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights, Float
       footprint.bytes_by_format[segment->shape().format] += bytes;
       if (&linear == &weights.embedding && &linear != &head) continue;
       footprint.streamed_bytes += bytes;
-      (&linear == &head ? footprint.head_operations : footprint.layer_operations) += 2 * count;
+      (is_for_outputs(&linear) ? footprint.output_operations : footprint.token_operations) +=
+          2 * count;
     }
   });
   footprint.parameters += vector_values;

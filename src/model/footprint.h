@@ -19,8 +19,9 @@ struct Footprint {
   std::uint64_t kv_bytes_per_token = 0;
 
   // An operation is a multiplication or an addition.
-  std::uint64_t layer_operations = 0;      ///< for each token
-  std::uint64_t head_operations = 0;       ///< for each token that is scored
+  std::uint64_t token_operations = 0;
+  /// More for each token that is scored: the head, and what follows the last attention.
+  std::uint64_t output_operations = 0;
   std::uint64_t attention_operations = 0;  ///< for each pair of a token and one that it sees
 };
 

@@ -10,15 +10,24 @@ struct TensorNames {
 };
 
 TensorNames hugging_face_names() {
-  return {"model.embed_tokens", "model.norm", "lm_head", "model.layers.",
-          "input_layernorm", "self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj",
-          "self_attn.o_proj", "post_attention_layernorm", "mlp.gate_proj", "mlp.up_proj",
+  return {"model.embed_tokens",
+          "model.norm",
+          "lm_head",
+          "model.layers.",
+          "input_layernorm",
+          "self_attn.q_proj",
+          "self_attn.k_proj",
+          "self_attn.v_proj",
+          "self_attn.o_proj",
+          "post_attention_layernorm",
+          "mlp.gate_proj",
+          "mlp.up_proj",
           "mlp.down_proj"};
 }
 
 TensorNames gguf_names() {
-  return {"token_embd", "output_norm", "output", "blk.", "attn_norm", "attn_q", "attn_k", "attn_v",
-          "attn_output", "ffn_norm", "ffn_gate", "ffn_up", "ffn_down"};
+  return {"token_embd", "output_norm", "output",   "blk.",     "attn_norm", "attn_q",  "attn_k",
+          "attn_v",     "attn_output", "ffn_norm", "ffn_gate", "ffn_up",    "ffn_down"};
 }
 
 ModelSpec from_config(const Fields& config) {
@@ -83,8 +92,9 @@ LayerWeights find_layer(const ModelSpec& spec, TensorFinder& tensors, const Tens
   };
   return {
       .attention_norm = tensors.norm(layer + names.attention_norm, spec.hidden),
-      .qkv = stack({rotated(names.query, spec.query_width()), rotated(names.key, spec.kv_width()),
-                    tensors.linear(layer + names.value, spec.kv_width(), spec.hidden, spec.qkv_bias)}),
+      .qkv =
+          stack({rotated(names.query, spec.query_width()), rotated(names.key, spec.kv_width()),
+                 tensors.linear(layer + names.value, spec.kv_width(), spec.hidden, spec.qkv_bias)}),
       .attention_output = tensors.linear(layer + names.attention_output, spec.hidden,
                                          spec.query_width(), spec.attention_output_bias),
       .mlp_norm = tensors.norm(layer + names.mlp_norm, spec.hidden),

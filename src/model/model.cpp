@@ -69,19 +69,19 @@ Checkpoint open_checkpoint(const ModelOptions& options) {
   return checkpoint::open(checkpoint::locate(options.model, Need::Weights, hub), Need::Weights);
 }
 
-SamplingParams read_default_sampling(const Checkpoint& checkpoint) {
+void read_default_sampling(const Checkpoint& checkpoint, Model& model) {
   const Fields config(*checkpoint.generation_config,
                       (checkpoint.path / "generation_config.json").string());
   const auto number = [&](std::string_view key, float usual) {
     return static_cast<float>(config.get<double>(key, usual));
   };
-  SamplingParams sampling;
+  model.asks_for_sampling = config.get("do_sample", false);
+  SamplingParams& sampling = model.default_sampling;
   sampling.temperature = number("temperature", sampling.temperature);
   sampling.top_k = config.get("top_k", sampling.top_k);
   sampling.top_p = number("top_p", sampling.top_p);
   sampling.min_p = number("min_p", sampling.min_p);
   sampling.repetition_penalty = number("repetition_penalty", sampling.repetition_penalty);
-  return sampling;
 }
 
 void use_stored_weights(const Checkpoint& checkpoint, const ModelOptions& options, Model& model) {
@@ -118,6 +118,13 @@ void use_random_weights(const ModelOptions& options, Model& model) {
 
 }  // namespace
 
+const text::Tokenizer& Model::require_tokenizer() const {
+  if (!tokenizer) {
+    fail("{} has no tokenizer.json or tokenizer.model; name one with --tokenizer", path.string());
+  }
+  return *tokenizer;
+}
+
 Model open_model(const ModelOptions& options) {
   if (options.model.empty()) fail("name a model with -m: a folder, a GGUF file or a hub name");
   requested_dtype(options);
@@ -133,7 +140,7 @@ Model open_model(const ModelOptions& options) {
     model.spec = architecture_of(checkpoint).read_spec(checkpoint);
     check(model.spec, checkpoint.config_path.string());
     model.end_tokens = checkpoint.end_tokens();
-    model.default_sampling = read_default_sampling(checkpoint);
+    read_default_sampling(checkpoint, model);
     if (!wants_random_weights(options)) use_stored_weights(checkpoint, options, model);
     if (!tokenizer) tokenizer = checkpoint::find_tokenizer(checkpoint);
   }
@@ -142,7 +149,8 @@ Model open_model(const ModelOptions& options) {
     if (!tokenizer) tokenizer = text::Tokenizer::of_bytes();
   }
 
-  if (tokenizer && tokenizer->eos() && std::ranges::count(model.end_tokens, tokenizer->eos()) == 0) {
+  if (tokenizer && tokenizer->eos() &&
+      std::ranges::count(model.end_tokens, tokenizer->eos()) == 0) {
     model.end_tokens.push_back(*tokenizer->eos());
   }
   std::erase_if(model.end_tokens, [&](TokenId token) { return token >= model.spec.vocabulary; });
@@ -153,9 +161,9 @@ Model open_model(const ModelOptions& options) {
 text::Tokenizer open_tokenizer(const ModelOptions& options) {
   const bool own = options.tokenizer.empty() || options.tokenizer == options.model;
   if (own && shape_for(options)) return text::Tokenizer::of_bytes();
-  return checkpoint::load_tokenizer(checkpoint::locate(own ? options.model : options.tokenizer,
-                                                       Need::Tokenizer,
-                                                       {own ? options.revision : "", options.offline}));
+  return checkpoint::load_tokenizer(
+      checkpoint::locate(own ? options.model : options.tokenizer, Need::Tokenizer,
+                         {own ? options.revision : "", options.offline}));
 }
 
 }  // namespace chaski::model

@@ -23,6 +23,10 @@ struct Model {
   std::shared_ptr<const text::Tokenizer> tokenizer;  ///< null if the model has none
   std::vector<TokenId> end_tokens;
   SamplingParams default_sampling;  ///< from generation_config.json
+  bool asks_for_sampling = false;   ///< its `do_sample`
+
+  /// Refuses a model that has none.
+  const text::Tokenizer& require_tokenizer() const;
 };
 
 /// Downloads the model if it must.

@@ -20,8 +20,10 @@ Scaling scaling_named(const std::string& name, const Fields& fields) {
   if (name == "none") return Scaling::None;
   const auto* found = std::ranges::find(kScalingNames, name);
   if (found == kScalingNames.end()) {
-    fail("{}: the RoPE scaling \"{:.40}\" is not supported; chaski has linear, dynamic, llama3 and "
-         "yarn", fields.source(), name);
+    fail(
+        "{}: the RoPE scaling \"{:.40}\" is not supported; chaski has linear, dynamic, llama3 and "
+        "yarn",
+        fields.source(), name);
   }
   return static_cast<Scaling>(found - kScalingNames.begin());
 }
@@ -107,7 +109,8 @@ Rope read_rope(const Fields& config, int head_size, int context) {
   std::optional<Fields> nested = config.child("rope_scaling");
   if (!nested) nested = config.child("rope_parameters");
   const auto inner_or_outer = [&](std::string_view key, double usual) {
-    const double outer = config.child("rope_parameters").value_or(config).get(key, config.get(key, usual));
+    const double outer =
+        config.child("rope_parameters").value_or(config).get(key, config.get(key, usual));
     return nested.value_or(config).get(key, outer);
   };
   const double turned_share = std::clamp(inner_or_outer("partial_rotary_factor", 1), 0.0, 2.0);
@@ -117,8 +120,8 @@ Rope read_rope(const Fields& config, int head_size, int context) {
   if (!nested) return checked(rope, head_size, config);
 
   if (nested->has("factor") && !nested->has("rope_type")) nested->require<std::string>("type");
-  rope.scaling = scaling_named(
-      nested->get("rope_type", nested->get<std::string>("type", "default")), *nested);
+  rope.scaling =
+      scaling_named(nested->get("rope_type", nested->get<std::string>("type", "default")), *nested);
   if (rope.scaling != Scaling::None) rope.factor = nested->require<double>("factor");
   if (rope.scaling == Scaling::Llama3 || rope.scaling == Scaling::Yarn) {
     rope.original_context = nested->get("original_max_position_embeddings", context);
@@ -138,7 +141,8 @@ Rope read_gguf_rope(const Fields& metadata, const std::string& prefix, int head_
             .original_context = metadata.get(key + "scaling.original_context_length", context)};
   const Scaling scaling =
       scaling_named(metadata.get<std::string>(key + "scaling.type", "linear"), metadata);
-  const double factor = metadata.get(key + "scaling.factor", metadata.get(key + "scale_linear", 1.0));
+  const double factor =
+      metadata.get(key + "scaling.factor", metadata.get(key + "scale_linear", 1.0));
   if (scaling != Scaling::None && factor != 0 && factor != 1) {
     rope.scaling = scaling;
     rope.factor = factor;

@@ -81,12 +81,15 @@ quant::Rows TensorFinder::rows_of(const std::string& name, const std::vector<std
   const checkpoint::Tensor& tensor = entry->second;
   const quant::Format* format = quant::find_format(tensor.type);
   if (format == nullptr) {
-    fail("{}: the tensor {} has the type {}, which chaski cannot run; use a copy of the model in {}",
-         tensor.file->path().string(), name, tensor.type, quant::format_names());
+    fail(
+        "{}: the tensor {} has the type {}, which chaski cannot run; use a copy of the model in {}",
+        tensor.file->path().string(), name, tensor.type, quant::format_names());
   }
   if (tensor.shape != shape) {
-    fail("{}: the tensor {} has the shape {}, but the config implies {}; check that they are of "
-         "one model", tensor.file->path().string(), name, tensor.shape, shape);
+    fail(
+        "{}: the tensor {} has the shape {}, but the config implies {}; check that they are of "
+        "one model",
+        tensor.file->path().string(), name, tensor.shape, shape);
   }
   found_.insert(name);
   return std::make_shared<StoredRows>(shape.size() == 1 ? 1 : shape[0], shape.back(), *format,

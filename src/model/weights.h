@@ -38,7 +38,8 @@ struct ModelWeights {
 void for_each_linear(auto& weights, const auto& visit) {
   visit(weights.embedding);
   for (auto& layer : weights.layers) {
-    for (auto* linear : {&layer.qkv, &layer.attention_output, &layer.gate, &layer.up, &layer.down}) {
+    for (auto* linear :
+         {&layer.qkv, &layer.attention_output, &layer.gate, &layer.up, &layer.down}) {
       visit(*linear);
     }
   }

@@ -29,7 +29,8 @@ class RandomRows final : public WeightRows {
     for (int group = 0; group < format.groups(); ++group) {
       const std::uint64_t bits = random_bits(key, kTileWidth + group);
       // Both signs occur, so that the levels' mean does not add up along a row.
-      const int fine = (kTypicalFineScale - 8 + static_cast<int>(bits % 17)) * (bits >> 63 ? -1 : 1);
+      const int fine =
+          (kTypicalFineScale - 8 + static_cast<int>(bits % 17)) * (bits >> 63 ? -1 : 1);
       const float coarse = step / kTypicalFineScale * (format.two_level ? 1 : fine);
       tile.scales.fine[group] = tile.offsets.fine[group] = static_cast<std::int8_t>(fine);
       tile.scales.coarse[group] = from_float<Half>(coarse);

@@ -71,7 +71,8 @@ void Bpe::Encoder::append_or_repeat(std::string_view word) {
   }
   recent.word = word;
   recent.first = tokens_.size();
-  const auto whole = bpe_.rules_.ignore_merges ? bpe_.vocabulary_.find_mergeable(word) : std::nullopt;
+  const auto whole =
+      bpe_.rules_.ignore_merges ? bpe_.vocabulary_.find_mergeable(word) : std::nullopt;
   whole ? tokens_.push_back(*whole) : append_merged(word);
   recent.count = tokens_.size() - recent.first;
 }

@@ -13,7 +13,8 @@
 namespace chaski::text {
 
 struct BpeRules {
-  /// Without a list, any two neighbours that spell a token merge, by its score, as in SentencePiece.
+  /// Without a list, any two neighbours that spell a token merge, by its score, as in
+  /// SentencePiece.
   std::optional<MergeTable> merges;
   bool ignore_merges = false;  ///< a word that is a token is taken whole
 

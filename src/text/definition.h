@@ -21,7 +21,8 @@ struct Tokenizer::Definition {
   explicit Definition(std::string source) : vocabulary(std::move(source)) {}
 
   /// Enters `token` in the vocabulary and in `added`, and returns its id: that of a token with this
-  /// spelling if there is one, or else its own, or else the next free one. `normalizer` must be set.
+  /// spelling if there is one, or else its own, or else the next free one. `normalizer` must be
+  /// set.
   TokenId add_token(AddedToken token);
 
   Vocabulary vocabulary;

@@ -86,9 +86,8 @@ Pattern Pattern::regex(std::string_view expression, std::string_view source) {
 
 std::string Pattern::replace(std::string_view text, std::string_view replacement) const {
   std::string result;
-  partition(text, [&](std::string_view part, bool is_match) {
-    result += is_match ? replacement : part;
-  });
+  partition(text,
+            [&](std::string_view part, bool is_match) { result += is_match ? replacement : part; });
   return result;
 }
 

@@ -67,6 +67,10 @@ class CpuBackend final : public Backend {
     return bytes;
   }
 
+  std::uint64_t cache_bytes_per_token() const override {
+    return KvCache::bytes_per_slot(spec_, dtype_);
+  }
+
   DeviceLimits measure_limits() override {
     return cpu::measure_limits(kernels_, pool_,
                                input_format_for(typical_encoding_, kernels_, dtype_).type);
@@ -158,7 +162,8 @@ class CpuBackend final : public Backend {
       pool_.for_each(count, [&](int row, int thread) {
         const Step::Output& output = step_->outputs[first + row];
         result[first + row] = samplers_[thread].run(
-            output, std::span(step_->adjustments).subspan(output.first_adjustment, output.adjustments),
+            output,
+            std::span(step_->adjustments).subspan(output.first_adjustment, output.adjustments),
             logits_->row(row));
       });
     }
@@ -202,6 +207,15 @@ class CpuBackend final : public Backend {
 };
 
 }  // namespace
+
+Device describe_device() {
+  Device device{"cpu", usable_cores(), available_memory()};
+  for (const auto& [kernels, runs_here] : kernel_paths()) {
+    device.built_paths.emplace_back(kernels->name);
+    if (runs_here) device.usable_paths.emplace_back(kernels->name);
+  }
+  return device;
+}
 
 std::unique_ptr<Backend> open_backend(const model::Model& model, const EngineOptions& options) {
   const int threads = options.threads ? *options.threads : usable_cores();

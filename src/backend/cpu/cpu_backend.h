@@ -6,6 +6,8 @@
 
 namespace chaski::backend::cpu {
 
+Device describe_device();
+
 std::unique_ptr<Backend> open_backend(const model::Model& model, const EngineOptions& options);
 
 }  // namespace chaski::backend::cpu

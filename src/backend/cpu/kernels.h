@@ -23,7 +23,7 @@ struct BandProduct {
   std::size_t input_span_stride;
   int tokens;
 
-  float* sums;       ///< [token][kBandRows], added to
+  float* sums;         ///< [token][kBandRows], added to
   std::byte* scratch;  ///< kProductScratchBytes
 };
 

@@ -21,8 +21,8 @@ void KvCache::write(const Kernels& kernels, int layer, int head, std::size_t slo
   with_float_type(type_, [&]<typename Element>(Element) {
     std::array<Element, model::kMaxHeadSize> rounded;
     kernels.round_floats(key, width, type_, reinterpret_cast<std::byte*>(rounded.data()));
-    Element* run = reinterpret_cast<Element*>(plane(layer, head, 0)) +
-                   slot / kRunSlots * kRunSlots * width;
+    Element* run =
+        reinterpret_cast<Element*>(plane(layer, head, 0)) + slot / kRunSlots * kRunSlots * width;
     for (int i = 0; i < head_size_; ++i) run[i * kRunSlots + slot % kRunSlots] = rounded[i];
   });
 }

@@ -14,6 +14,11 @@ class KvCache {
  public:
   KvCache(const model::ModelSpec& spec, FloatType type, std::size_t slots);
 
+  static std::size_t bytes_per_slot(const model::ModelSpec& spec, FloatType type) {
+    return std::size_t{2} * spec.layers * spec.kv_heads * padded_head_size(spec.head_size) *
+           size_of(type);
+  }
+
   FloatType type() const { return type_; }
   const std::byte* keys(int layer, int head) const { return plane(layer, head, 0); }
   const std::byte* values(int layer, int head) const { return plane(layer, head, 1); }

@@ -7,16 +7,17 @@
 
 // How the CPU's kernels find weights and inputs. It is the same for every instruction set.
 //
-// A matrix is cut into bands of rows, and a band into spans of columns, stored in that order. Inside
-// a span the rows are interleaved: a word holds four bytes of each, so that a vector's lane owns one
-// output and nothing is ever summed across lanes.
+// A matrix is cut into bands of rows, and a band into spans of columns, stored in that order.
+// Inside a span the rows are interleaved: a word holds four bytes of each, so that a vector's lane
+// owns one output and nothing is ever summed across lanes.
 //
 //   float32     a word for each column
 //   float16     half a word for each column
 //   bfloat16    a word for each two columns, side by side in a row's four bytes
 //   tiles       the scales; the offsets; then `code_bits` words for each block of 32 columns
 //
-// Scales are [group][row] in float16 or, with two levels, [row] in float16 and [group][row] in int8.
+// Scales are [group][row] in float16 or, with two levels, [row] in float16 and [group][row] in
+// int8.
 namespace chaski::backend::cpu {
 
 inline constexpr int kBandRows = 64;

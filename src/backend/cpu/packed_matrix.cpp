@@ -101,7 +101,8 @@ void pack_floats(const quant::WeightRows& source, int first_row, const PackedMat
   std::vector<Unit> rows(kRowsTogether * stride);
   for (int first = 0; first < band.rows; first += kRowsTogether) {
     for (int row = 0; row < std::min(kRowsTogether, band.rows - first); ++row) {
-      source.read_floats(first_row + first + row, reinterpret_cast<std::byte*>(&rows[row * stride]));
+      source.read_floats(first_row + first + row,
+                         reinterpret_cast<std::byte*>(&rows[row * stride]));
     }
     Unit* out = reinterpret_cast<Unit*>(band.bytes) + first;
     for (std::size_t unit = 0; unit < units; ++unit) {
@@ -140,8 +141,8 @@ PackedMatrix::PackedMatrix(const model::Linear& linear, ThreadPool& pool, Progre
       const int rows = std::min(batch_rows, source.rows() - first);
       const std::size_t first_band = bands_.size();
       for (int row = first; row < first + rows; row += kBandRows, next += size) {
-        bands_.push_back(
-            {&encodings_[index], next, rows_before + row, std::min(kBandRows, source.rows() - row)});
+        bands_.push_back({&encodings_[index], next, rows_before + row,
+                          std::min(kBandRows, source.rows() - row)});
       }
       pool.for_each(divide_up(rows, kBandRows), [&](int band, int /*thread*/) {
         pack_band(source, first + band * kBandRows, bands_[first_band + band]);

@@ -73,14 +73,15 @@ void Multiplier::multiply(const Input& input, const PackedMatrix& weights, Write
   });
 }
 
-void Multiplier::multiply_gated(const Input& input, const PackedMatrix& gate, const PackedMatrix& up,
-                                FloatRows& out) {
+void Multiplier::multiply_gated(const Input& input, const PackedMatrix& gate,
+                                const PackedMatrix& up, FloatRows& out) {
   prepare(input, {&gate, &up});
   for_each_piece(std::ssize(up.bands()), input.count, [&](const Piece& piece, int thread) {
     const float* gates = sums_of(gate, piece, thread, 0);
     float* values = sums_of(up, piece, thread, 1);
     kernels_.apply_gates(gates, piece.tokens * kBandRows, values);
-    write_sums(values, up.bands()[piece.band], piece.first_token, piece.tokens, Write::Replace, out);
+    write_sums(values, up.bands()[piece.band], piece.first_token, piece.tokens, Write::Replace,
+               out);
   });
 }
 
@@ -99,10 +100,9 @@ void Multiplier::prepare(const Input& input, std::initializer_list<const PackedM
   }
   pool_.for_each(input.count, [&](int token, int /*thread*/) {
     for (const Prepared& prepared : prepared_) {
-      kernels_.prepare_input(prepared.format, input.rows.row(input.first + token),
-                             input.rows.columns(),
-                             prepared.spans + token * span_bytes(prepared.format.type),
-                             prepared.span_stride);
+      kernels_.prepare_input(
+          prepared.format, input.rows.row(input.first + token), input.rows.columns(),
+          prepared.spans + token * span_bytes(prepared.format.type), prepared.span_stride);
     }
   });
 }

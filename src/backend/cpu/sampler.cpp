@@ -32,7 +32,8 @@ void adjust(std::span<const Step::Adjustment> adjustments, float* logits) {
 float mass_above(const float* weights, int count, float floor) {
   std::array<float, kBandRows> sums{};
   for (int first = 0; first < count; first += kBandRows) {
-    for (int i = 0; i < kBandRows; ++i) sums[i] += weights[first + i] >= floor ? weights[first + i] : 0;
+    for (int i = 0; i < kBandRows; ++i)
+      sums[i] += weights[first + i] >= floor ? weights[first + i] : 0;
   }
   float total = 0;
   for (const float sum : sums) total += sum;
@@ -131,7 +132,8 @@ float Sampler::cutoff(float floor, double goal, const Measure& measure) {
   return undecided_.empty() ? floor : undecided_.back();
 }
 
-void Sampler::score(const Step::Output& output, const float* logits, float peak, TokenScore& score) {
+void Sampler::score(const Step::Output& output, const float* logits, float peak,
+                    TokenScore& score) {
   const std::span row(logits, vocabulary_);
   const float log_total =
       std::log(kernels_->exponentials(logits, padded_size(), peak, 1, weights_.data()));

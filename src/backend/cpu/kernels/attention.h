@@ -26,7 +26,8 @@ class Attention {
     for (int first = 0; first < end_; first += kWindowSlots) {
       const int slots = end_ - first < kWindowSlots ? end_ - first : kWindowSlots;
       // Tokens before the window see none of it.
-      const int row = first > task_.first_position ? (first - task_.first_position) * task_.heads : 0;
+      const int row =
+          first > task_.first_position ? (first - task_.first_position) * task_.heads : 0;
       Prefetcher nothing;
 
       read_keys(first, slots);
@@ -171,7 +172,8 @@ class Attention {
 };
 
 inline void attend(const AttentionTask& task) {
-  with_float_type(task.cache_type, [&]<typename Element>(Element) { Attention<Element>(task).run(); });
+  with_float_type(task.cache_type,
+                  [&]<typename Element>(Element) { Attention<Element>(task).run(); });
 }
 
 }  // namespace

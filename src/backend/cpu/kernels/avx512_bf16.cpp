@@ -14,6 +14,7 @@ struct BFloat16Dot {
 
 }  // namespace
 
-extern const Kernels kAvx512Bf16Kernels = kernel_table<VnniDot, VnniDot, BFloat16Dot>("avx512-bf16");
+extern const Kernels kAvx512Bf16Kernels =
+    kernel_table<VnniDot, VnniDot, BFloat16Dot>("avx512-bf16");
 
 }  // namespace chaski::backend::cpu

@@ -95,7 +95,8 @@ template <int Tokens, int Vectors, typename Weights>
         const auto input = load<Input>(static_cast<const Input*>(tile.inputs) +
                                        t * tile.input_stride + column + part);
         CHASKI_UNROLL for (int v = 0; v < Vectors; ++v) {
-          sums[t][v] = Weights::add(sums[t][v], weights.at(column, part, output + v * kLanes), input);
+          sums[t][v] =
+              Weights::add(sums[t][v], weights.at(column, part, output + v * kLanes), input);
         }
       }
     }
@@ -184,7 +185,8 @@ inline void multiply_float32(const BandProduct& product) {
       multiply_floats(PlainWeights<float>{weights, kBandRows}, tile, tokens, kBandRows, prefetcher);
     };
     const auto multiply_narrow = [&](const auto& weights) {
-      if (tokens <= kFloatTokens) return multiply_floats(weights, tile, tokens, kBandRows, prefetcher);
+      if (tokens <= kFloatTokens)
+        return multiply_floats(weights, tile, tokens, kBandRows, prefetcher);
       widen(weights, span.columns, widened);
       multiply_widened(widened);
     };

@@ -52,8 +52,8 @@ struct IntegerTile {
 };
 
 template <typename Dot, int Tokens, int Vectors>
-CHASKI_INLINE void add_group(const Ints (&dots)[Tokens][Vectors], const IntegerTile& tile, int block,
-                             int half, int row) {
+CHASKI_INLINE void add_group(const Ints (&dots)[Tokens][Vectors], const IntegerTile& tile,
+                             int block, int half, int row) {
   const int group = tile.two_groups ? 2 * block + half : block;
   const auto add = [&](auto has_offset) __attribute__((always_inline)) {
     CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
@@ -133,8 +133,8 @@ template <typename Dot>
 void multiply_integers(const BandProduct& product) {
   const quant::TileFormat& format = *product.tile;
   const int tokens = product.tokens;
-  const int vectors = vectors_for(tokens < Dot::kTokens ? tokens : Dot::kTokens, Dot::kSums,
-                                  kMostIntegerVectors);
+  const int vectors =
+      vectors_for(tokens < Dot::kTokens ? tokens : Dot::kTokens, Dot::kSums, kMostIntegerVectors);
   const int turns = tiles_for(tokens, Dot::kTokens) * kBandVectors / vectors;
   SpanFactors factors;
   for_each_span(product, [&](const Span& span) {

@@ -13,8 +13,9 @@ template <typename Narrow, typename Wide>
 void prepare_input(const InputFormat& format, const float* row, int columns, std::byte* spans,
                    std::size_t span_stride) {
   for (int column = 0; column < columns; column += kBlockColumns) {
-    std::byte* block = spans + column / kSpanColumns * span_stride +
-                       column % kSpanColumns / kBlockColumns * (span_bytes(format.type) / kSpanBlocks);
+    std::byte* block =
+        spans + column / kSpanColumns * span_stride +
+        column % kSpanColumns / kBlockColumns * (span_bytes(format.type) / kSpanBlocks);
     if (format.type == InputFormat::Type::Float32) {
       std::memcpy(block, row + column, sizeof(float) * kBlockColumns);
     } else if (format.type == InputFormat::Type::BFloat16) {

@@ -46,13 +46,13 @@ double do_arithmetic(InputFormat::Type type, int rounds, float* sink) {
   if constexpr (!std::is_void_v<BFloat16Dot>) {
     if (type == InputFormat::Type::BFloat16) {
       return 4 * kLanes * repeat(rounds, sink, [&](Ints sum) {
-        return as<Ints>(BFloat16Dot::add(as<Floats>(sum), as<Ints>(ones), as<Ints>(ones)));
-      });
+               return as<Ints>(BFloat16Dot::add(as<Floats>(sum), as<Ints>(ones), as<Ints>(ones)));
+             });
     }
   }
   return 2 * kLanes * repeat(rounds, sink, [&](Ints sum) {
-    return as<Ints>(multiply_add(as<Floats>(sum), ones, ones));
-  });
+           return as<Ints>(multiply_add(as<Floats>(sum), ones, ones));
+         });
 }
 
 }  // namespace

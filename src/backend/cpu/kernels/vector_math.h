@@ -156,8 +156,8 @@ constexpr int tiles_for(int tokens, int most) {
   return (tokens + most - 1) / most;
 }
 
-/// Cuts `tokens` into runs of at most `Most`, and calls `visit(first, count)` with a constant count.
-/// The last two are evened out, because a very short run wastes the weights that it loads.
+/// Cuts `tokens` into runs of at most `Most`, and calls `visit(first, count)` with a constant
+/// count. The last two are evened out, because a very short run wastes the weights that it loads.
 template <int Most, typename Visit>
 CHASKI_INLINE void for_each_tile(int tokens, const Visit& visit) {
   for (int first = 0; first < tokens;) {

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "chaski/error.h"
+#include "chaski/options.h"
+#include "chaski/request.h"
+
+namespace chaski {
+
+namespace model {
+struct Model;
+}
+
+/// What was settled when the model was loaded.
+struct EngineInfo {
+  std::string device;
+  int max_model_len = 0;  ///< the most tokens in a prompt and its reply
+  int block_size = 0;
+  int cache_blocks = 0;
+  bool prefix_caching = false;
+};
+
+struct EngineStats {
+  int running = 0;  ///< sequences; a request has one for each of its `n` replies
+  int waiting = 0;
+  int used_blocks = 0;
+  int last_step_tokens = 0;
+  // Since the start.
+  std::uint64_t steps = 0;
+  std::uint64_t preemptions = 0;
+  std::uint64_t prefix_queried_tokens = 0;
+  std::uint64_t prefix_hit_tokens = 0;
+};
+
+/// A loaded model and its queue of requests. It works only inside `step`. One thread at a time may
+/// use it, but any may call the const functions other than `busy` and `stats`.
+class Engine {
+ public:
+  /// Downloads the model if it must. A model that cannot fit is refused before it is loaded.
+  explicit Engine(const EngineOptions& options);
+  Engine(model::Model model, const EngineOptions& options);
+  ~Engine();
+  Engine(Engine&&) noexcept;
+  Engine& operator=(Engine&&) noexcept;
+
+  const EngineInfo& info() const;
+  const model::Model& model() const;
+  /// What the checkpoint recommends.
+  const SamplingParams& default_sampling() const;
+
+  std::vector<TokenId> encode(std::string_view text) const;
+  std::string decode(std::span<const TokenId> tokens) const;
+
+  /// Throws the FieldError that `submit` would.
+  void check(const Request& request) const;
+  RequestId submit(Request request);
+  /// Frees the request's blocks at once. The next `step` reports its replies as cancelled.
+  void cancel(RequestId request);
+
+  bool busy() const;
+  /// Runs the model once, and returns what that added to each reply.
+  std::vector<Event> step();
+  EngineStats stats() const;
+
+  /// Runs requests to their end on an idle engine. Returns each one's `n` replies.
+  std::vector<std::vector<Completion>> generate(std::vector<Request> requests);
+
+ private:
+  struct Parts;
+
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace chaski

@@ -1,0 +1,146 @@
+#include "bench/report.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "base/units.h"
+#include "bench/workload.h"
+#include "text/python_repr.h"
+
+namespace chaski::bench {
+namespace {
+
+using Object = nlohmann::ordered_json;
+
+/// Of one round, counted as `benchmark_test` counts: the lengths asked for, and without `n`.
+struct Totals {
+  std::int64_t requests = 0, input_tokens = 0, output_tokens = 0;
+  double seconds = 0;
+};
+
+Totals totals_of(const BenchOptions& options, const TimedRun& run) {
+  Totals totals{.seconds = run.seconds / run.rounds};
+  for (std::size_t i = 0; i < run.replies.size() / run.rounds; i += options.sampling.n) {
+    ++totals.requests;
+    totals.input_tokens += run.replies[i].prompt_tokens;
+    totals.output_tokens += *options.output_len;
+  }
+  return totals;
+}
+
+template <typename Measure>
+double sum_over_replies(const TimedRun& run, const Measure& measure) {
+  double sum = 0;
+  for (const TimedReply& reply : run.replies) sum += measure(reply);
+  return sum;
+}
+
+Object ratio(double amount, double whole) {
+  return whole > 0 ? Object(amount / whole) : Object();
+}
+
+/// Between two tokens of the reply that took the least time, if any had two.
+std::optional<double> quickest_gap(const TimedRun& run) {
+  const TimedReply* quickest = nullptr;
+  const auto length = [](const TimedReply& reply) { return reply.last_token - reply.first_token; };
+  for (const TimedReply& reply : run.replies) {
+    if (reply.tokens > 1 && (!quickest || length(reply) < length(*quickest))) quickest = &reply;
+  }
+  if (quickest == nullptr) return std::nullopt;
+  return length(*quickest) / (quickest->tokens - 1);
+}
+
+std::string perf_block(const BenchOptions& options, const TimedRun& run) {
+  const auto [requests, input_tokens, output_tokens, seconds] = totals_of(options, run);
+  const auto in_ms = [](double time) { return Object(fmt::format("{:.2f} ms", 1e3 * time)); };
+  const auto per_second = [](double rate, std::string_view unit) {
+    return Object(fmt::format("{:.2f} {}/s", rate, unit));
+  };
+  const double prefills =
+      sum_over_replies(run, [](const auto& reply) { return reply.first_token - reply.scheduled; });
+  const std::optional<double> gap = quickest_gap(run);
+  const Object block = {{"total_input_tokens", input_tokens},
+                        {"total_output_tokens", output_tokens},
+                        {"latency_num_prompts", in_ms(seconds)},
+                        {"latency_per_token", in_ms(seconds / *options.output_len)},
+                        {"request_per_second", per_second(requests / seconds, "requests")},
+                        {"token_per_second", per_second(output_tokens / seconds, "tokens")},
+                        {"prefill_latency_per_token", in_ms(prefills / run.replies.size())},
+                        {"decode_latency_per_token", gap ? in_ms(*gap) : Object()},
+                        {"decode_throughput", gap ? per_second(1 / *gap, "tokens") : Object()}};
+  return fmt::format("\n***Perf Info***\n{}\n", block.dump(4));
+}
+
+std::string phase_line(std::string_view name, const Phase& phase,
+                       const backend::DeviceLimits& limits) {
+  if (phase.tokens == 0) return "";
+  return fmt::format(
+      "{:9}{:.2f} tokens/s, at {:.0f}% of the bandwidth and {:.0f}% of the arithmetic\n", name,
+      phase.tokens / phase.seconds, 100 * phase.bytes / phase.seconds / limits.bytes_per_second,
+      100 * phase.operations / phase.seconds / limits.operations_per_second);
+}
+
+}  // namespace
+
+std::string text_report(const BenchOptions& options, const Measurement& measured) {
+  const TimedRun& run = measured.run;
+  std::string report;
+  if (!options.demo.empty()) {
+    const std::vector<std::string> prompts = demo_prompts(options.demo);
+    for (std::size_t i = 0; i < run.replies.size(); ++i) {
+      report += fmt::format("Prompt: {}, Generated text: {}\n",
+                            text::python_repr(prompts[i / options.sampling.n]),
+                            text::python_repr(run.replies[i].text));
+    }
+  }
+  if (options.perf) report += perf_block(options, run);
+
+  const backend::DeviceLimits& limits = measured.limits;
+  report += fmt::format("Machine: {}; reads {:.1f} GB/s; does {:.0f} Gop/s in {}\n",
+                        measured.device, limits.bytes_per_second / 1e9,
+                        limits.operations_per_second / 1e9, limits.arithmetic);
+  report += fmt::format("Loading: {:.2f} s; peak memory {}\n", measured.load_seconds,
+                        format_bytes(measured.peak_memory));
+  report += phase_line("Prefill:", run.prefill, limits) + phase_line("Decode:", run.decode, limits);
+
+  const auto [requests, input_tokens, output_tokens, seconds] = totals_of(options, run);
+  return report +
+         fmt::format("Request Latency: {:.2f} s, Throughput: {:.2f} requests/s, {:.2f} tokens/s\n",
+                     seconds / requests, requests / seconds,
+                     (input_tokens + output_tokens) / seconds);
+}
+
+std::string json_report(const BenchOptions& options, const Measurement& measured) {
+  const TimedRun& run = measured.run;
+  const backend::DeviceLimits& limits = measured.limits;
+  const double replies = static_cast<double>(run.replies.size());
+  const double tokens = sum_over_replies(run, [](const auto& reply) { return reply.tokens; });
+  const double waits = sum_over_replies(run, [](const auto& reply) { return reply.first_token; });
+  const double gaps =
+      sum_over_replies(run, [](const auto& reply) { return reply.last_token - reply.first_token; });
+  Object report = {{"device", measured.device},
+                   {"prefill_tokens_per_s", ratio(run.prefill.tokens, run.prefill.seconds)},
+                   {"decode_tokens_per_s", ratio(run.decode.tokens, run.decode.seconds)},
+                   {"output_tokens_per_s", tokens / run.seconds},
+                   {"ttft_ms", 1e3 * waits / replies},
+                   {"tpot_ms", ratio(1e3 * gaps, tokens - replies)},
+                   {"load_s", measured.load_seconds},
+                   {"peak_memory_bytes", measured.peak_memory},
+                   {"bandwidth_bytes_per_s", limits.bytes_per_second},
+                   {"arithmetic_ops_per_s", limits.operations_per_second},
+                   {"arithmetic_type", limits.arithmetic}};
+  for (const auto& [name, phase] : {std::pair("prefill", run.prefill), {"decode", run.decode}}) {
+    report[fmt::format("{}_bandwidth_share", name)] =
+        ratio(phase.bytes, phase.seconds * limits.bytes_per_second);
+    report[fmt::format("{}_arithmetic_share", name)] =
+        ratio(phase.operations, phase.seconds * limits.operations_per_second);
+  }
+  if (!options.demo.empty()) {
+    for (const TimedReply& reply : run.replies) report["texts"].push_back(reply.text);
+  }
+  return report.dump() + "\n";
+}
+
+}  // namespace chaski::bench

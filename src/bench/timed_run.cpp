@@ -1,0 +1,86 @@
+#include "bench/timed_run.h"
+
+#include <map>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "base/stopwatch.h"
+#include "model/footprint.h"
+#include "model/model.h"
+
+namespace chaski::bench {
+namespace {
+
+/// Work on tokens, apart from reading the weights.
+struct Work {
+  double tokens = 0;
+  double outputs = 0;
+  double pairs = 0;  ///< of a token and one that it attends to
+  double cached_tokens_read = 0;
+
+  void add_to(Phase& phase, const model::Footprint& cost) const {
+    phase.bytes += cached_tokens_read * cost.kv_bytes_per_token;
+    phase.operations += tokens * cost.token_operations + outputs * cost.output_operations +
+                        pairs * cost.attention_operations;
+  }
+};
+
+void time_round(Engine& engine, const std::vector<Request>& requests, Progress& progress,
+                TimedRun& run) {
+  const model::Model& model = engine.model();
+  const model::Footprint cost = footprint_of(model.spec, model.weights, model.dtype);
+  const Stopwatch clock;
+  std::map<RequestId, std::size_t> first_reply;
+  for (const Request& request : requests) {
+    first_reply[engine.submit(request)] = run.replies.size();
+    run.replies.resize(run.replies.size() + request.sampling.n,
+                       {.prompt_tokens = static_cast<int>(request.prompt.size())});
+  }
+
+  while (engine.busy()) {
+    const double start = clock.seconds();
+    const std::vector<Event> events = engine.step();
+    const double now = clock.seconds();
+    Work decoded;
+    for (const auto& [request, choice, added] : events) {
+      if (added.finish_reason == FinishReason::Error) fail("a request failed: {}", added.error);
+      TimedReply& reply = run.replies[first_reply[request] + choice];
+      reply.text += added.text;
+      if (added.queue_seconds > 0) reply.scheduled = start;
+      if (added.token_ids.empty()) continue;
+      const double context = reply.prompt_tokens + reply.tokens;
+      if (reply.tokens++ == 0) {
+        reply.first_token = now;
+        run.prefill.tokens += context;
+        Work{context, 1, context * (context + 1) / 2, context}.add_to(run.prefill, cost);
+      } else {
+        decoded = {decoded.tokens + 1, decoded.outputs + 1, decoded.pairs + context,
+                   decoded.cached_tokens_read + context};
+      }
+      reply.last_token = now;
+      progress.add(1);
+    }
+    const bool only_decoded = decoded.tokens == engine.stats().last_step_tokens;
+    Phase& phase = only_decoded ? run.decode : run.prefill;
+    phase.seconds += now - start;
+    phase.bytes += cost.streamed_bytes;
+    decoded.add_to(phase, cost);
+    if (only_decoded) phase.tokens += decoded.tokens;
+  }
+  run.seconds += clock.seconds();
+}
+
+}  // namespace
+
+TimedRun time_requests(Engine& engine, const std::vector<Request>& requests, int rounds) {
+  std::uint64_t tokens = 0;
+  for (const auto& [prompt, sampling] : requests) {
+    tokens += std::uint64_t{1} * sampling.n * sampling.max_tokens.value_or(0);
+  }
+  Progress progress("generating", tokens * rounds, Progress::Unit::Items);
+  TimedRun run{.rounds = rounds};
+  for (int round = 0; round < rounds; ++round) time_round(engine, requests, progress, run);
+  return run;
+}
+
+}  // namespace chaski::bench

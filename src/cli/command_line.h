@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace CLI {
+class App;
+}
+
+namespace chaski::cli {
+
+/// Declares one command's flags. It keeps CLI11, which is slow to compile, in one file.
+///
+/// `names` are such as "-m,--model". When a flag is repeated the last one counts, except in lists.
+class Flags {
+ public:
+  explicit Flags(CLI::App& command) : command_(command) {}
+
+  /// Later flags are listed under this heading.
+  void heading(std::string text) { heading_ = std::move(text); }
+
+  /// T is int, std::uint64_t, float, double or std::string.
+  template <typename T>
+  void value(const std::string& names, T& target, const std::string& help);
+  template <typename T>
+  void value(const std::string& names, std::optional<T>& target, const std::string& help);
+
+  /// A number that is 0 when the flag stands alone.
+  void optional_count(const std::string& names, std::optional<int>& target,
+                      const std::string& help);
+  void list(const std::string& names, std::vector<std::string>& target, const std::string& help);
+  void list(const std::string& names, std::vector<int>& target, const std::string& help);
+  /// A name that starts with "!" turns it off.
+  void toggle(const std::string& names, bool& target, const std::string& help);
+
+ private:
+  CLI::App& command_;
+  std::string heading_ = "Options";
+};
+
+class Command {
+ public:
+  virtual ~Command() = default;
+
+  virtual void declare(Flags& flags) = 0;
+  virtual void run() = 0;
+};
+
+struct NamedCommand {
+  std::string name;
+  std::string summary;
+  std::unique_ptr<Command> command;
+};
+
+/// Runs the command that the arguments name. Returns 0, or 2 if they do not parse.
+int run_command(std::span<const NamedCommand> commands, int argc, char** argv);
+
+}  // namespace chaski::cli

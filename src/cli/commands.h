@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "cli/command_line.h"
+
+namespace chaski::cli {
+
+std::unique_ptr<Command> generate_command();
+std::unique_ptr<Command> bench_command();
+std::unique_ptr<Command> tokenize_command();
+std::unique_ptr<Command> inspect_command();
+
+}  // namespace chaski::cli

@@ -1,0 +1,112 @@
+#include "cli/common_flags.h"
+
+#include <sstream>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "engine/request_check.h"
+
+namespace chaski::cli {
+namespace {
+
+std::pair<TokenId, float> parse_bias(const std::string& text) {
+  std::istringstream stream(text);
+  std::pair<TokenId, float> entry;
+  char separator = 0;
+  if (!(stream >> entry.first >> separator >> entry.second) || separator != '=' || !stream.eof()) {
+    fail("--logit-bias takes ID=NUMBER, such as 15043=-100, not \"{}\"", text);
+  }
+  return entry;
+}
+
+}  // namespace
+
+void declare_source(Flags& flags, ModelOptions& options) {
+  flags.heading("Model");
+  flags.value("-m,--model", options.model, "A folder, a GGUF file or a hub name (owner/name)");
+  flags.value("--tokenizer", options.tokenizer, "Take the tokenizer from there instead");
+  flags.value("--revision", options.revision, "The hub's branch, tag or commit");
+  flags.toggle("--offline", options.offline, "Use only what is already downloaded");
+}
+
+void declare_model(Flags& flags, ModelOptions& options) {
+  declare_source(flags, options);
+  flags.value("--load-format", options.load_format,
+              "auto, safetensors, gguf, or dummy for random weights");
+  flags.value("--quantization", options.quantization,
+              "The format of dummy weights, such as Q4_K_M");
+  flags.value("--dtype", options.dtype, "auto, float16, bfloat16, or float32 to round nothing");
+}
+
+void EngineFlags::declare(Flags& flags) {
+  declare_model(flags, options_);
+  flags.heading("Engine");
+  flags.value("--device", options_.device, "auto or cpu");
+  flags.value("--isa", options_.isa, "Force a kernel path; chaski inspect lists them");
+  flags.value("-t,--threads", options_.threads, "Default: the cores that may be used");
+  flags.value("-c,--max-model-len,--ctx-size", options_.max_model_len,
+              "The most tokens in a prompt and its reply");
+  flags.value("--max-num-seqs", options_.max_num_seqs, "The most sequences that run at once");
+  flags.value("--max-num-batched-tokens", options_.max_num_batched_tokens,
+              "The most tokens in one step");
+  flags.value("--block-size", options_.block_size, "Tokens in a block of the KV cache");
+  flags.value("--gpu-memory-utilization", options_.gpu_memory_utilization,
+              "The share of the available memory to use, on any device");
+  flags.value("--num-gpu-blocks-override", options_.num_gpu_blocks_override,
+              "Blocks in the KV cache, on any device");
+  flags.toggle("--enable-prefix-caching,!--no-enable-prefix-caching",
+               options_.enable_prefix_caching, "Reuse the cache of prompts that start alike");
+  flags.value("--seed", options_.seed, "Makes sampling repeatable");
+  flags.toggle("-q,--quiet", quiet_, "Print no notes or progress");
+
+  flags.heading("For vLLM's command lines");
+  flags.value("--tensor-parallel-size", tensor_parallel_size_, "Only 1");
+  flags.value("--kv-cache-dtype", kv_cache_dtype_, "Only auto, which follows --dtype");
+  flags.toggle("--enforce-eager", enforce_eager_, "The CPU always runs eagerly");
+  flags.toggle("--trust-remote-code", trust_remote_code_, "No checkpoint's code ever runs");
+}
+
+EngineOptions EngineFlags::settle() const {
+  set_quiet(quiet_);
+  if (tensor_parallel_size_ != 1)
+    fail("this build runs on one device; use --tensor-parallel-size 1");
+  if (kv_cache_dtype_ != "auto") {
+    fail("--kv-cache-dtype {} is not available; the cache's type follows --dtype", kv_cache_dtype_);
+  }
+  if (enforce_eager_) log_note("--enforce-eager changes nothing: the CPU captures no graphs");
+  if (trust_remote_code_)
+    log_note("--trust-remote-code changes nothing: no checkpoint's code runs");
+  return options_;
+}
+
+void SamplingFlags::declare(Flags& flags) {
+  flags.heading("Sampling");
+  flags.value("--temperature,--temp", temperature_, "0 is greedy");
+  flags.value("--top-k", top_k_, "Keep this many tokens; 0 keeps all");
+  flags.value("--top-p", top_p_, "Keep the likeliest tokens that add up to this");
+  flags.value("--min-p", min_p_, "Keep tokens at least this share as likely as the best");
+  flags.value("--repetition-penalty,--repeat-penalty", repetition_penalty_,
+              "Divides the logits of tokens in the prompt or the reply");
+  flags.value("--presence-penalty", presence_penalty_, "Taken off tokens in the reply");
+  flags.value("--frequency-penalty", frequency_penalty_, "Taken off them for each time");
+  flags.list("--logit-bias", logit_bias_,
+             "ID=NUMBER, added to that token's logit; may be repeated");
+}
+
+SamplingParams SamplingFlags::over(SamplingParams defaults) const {
+  defaults.temperature = temperature_.value_or(defaults.temperature);
+  defaults.top_k = top_k_.value_or(defaults.top_k);
+  defaults.top_p = top_p_.value_or(defaults.top_p);
+  defaults.min_p = min_p_.value_or(defaults.min_p);
+  defaults.repetition_penalty = repetition_penalty_.value_or(defaults.repetition_penalty);
+  defaults.presence_penalty = presence_penalty_.value_or(defaults.presence_penalty);
+  defaults.frequency_penalty = frequency_penalty_.value_or(defaults.frequency_penalty);
+  for (const std::string& text : logit_bias_) {
+    const auto [token, bias] = parse_bias(text);
+    defaults.logit_bias[token] = bias;
+  }
+  engine::check(defaults);
+  return defaults;
+}
+
+}  // namespace chaski::cli

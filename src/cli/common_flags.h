@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "chaski/options.h"
+#include "chaski/request.h"
+#include "cli/command_line.h"
+
+// The flags that commands share.
+namespace chaski::cli {
+
+/// Where the model and its tokenizer are.
+void declare_source(Flags& flags, ModelOptions& options);
+
+/// The source, and the form that the weights take.
+void declare_model(Flags& flags, ModelOptions& options);
+
+class EngineFlags {
+ public:
+  explicit EngineFlags(EngineOptions defaults = {}) : options_(std::move(defaults)) {}
+
+  void declare(Flags& flags);
+  /// Call it once, after parsing: it also acts on the flags that are not the engine's.
+  EngineOptions settle() const;
+
+ private:
+  EngineOptions options_;
+  int tensor_parallel_size_ = 1;
+  std::string kv_cache_dtype_ = "auto";
+  bool enforce_eager_ = false;
+  bool trust_remote_code_ = false;
+  bool quiet_ = false;
+};
+
+/// Flags that shape the choice of each token.
+class SamplingFlags {
+ public:
+  void declare(Flags& flags);
+
+  bool asks_for_sampling() const { return temperature_ || top_k_ || top_p_ || min_p_; }
+  /// `defaults` with what the flags change. Refuses values that are out of range.
+  SamplingParams over(SamplingParams defaults) const;
+
+ private:
+  std::optional<float> temperature_;
+  std::optional<int> top_k_;
+  std::optional<float> top_p_, min_p_;
+  std::optional<float> repetition_penalty_, presence_penalty_, frequency_penalty_;
+  std::vector<std::string> logit_bias_;
+};
+
+}  // namespace chaski::cli

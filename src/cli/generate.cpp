@@ -1,0 +1,137 @@
+#include <map>
+
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/stopwatch.h"
+#include "chaski/engine.h"
+#include "cli/commands.h"
+#include "cli/common_flags.h"
+#include "cli/prompts.h"
+#include "cli/reply_printer.h"
+#include "model/model.h"
+
+namespace chaski::cli {
+namespace {
+
+class Generate final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags.heading("Prompts (default: standard input, as one prompt)");
+    flags.list("-p,--prompt", texts_, "A prompt; may be repeated");
+    flags.list("-f,--file", files_, "A file that is one prompt; may be repeated");
+    flags.value("--input-file", input_file_, "A prompt on each line, as text or as JSON");
+
+    flags.heading("Replies");
+    flags.value("-n,--max-tokens,--n-predict", reply_.max_tokens,
+                "The most tokens in a reply; default: up to the context");
+    flags.value("--min-tokens", reply_.min_tokens, "The fewest");
+    flags.value("--n", reply_.n, "Replies to each prompt");
+    flags.list("--stop", reply_.stop, "End a reply before this text; may be repeated");
+    flags.list("--stop-token-ids", reply_.stop_token_ids, "End a reply at these tokens");
+    flags.toggle("--ignore-eos", reply_.ignore_eos, "Go on past the model's end tokens");
+    flags.toggle("--json", json_, "Print a JSON object for each reply");
+    flags.optional_count("--logprobs", reply_.logprobs,
+                         "With --json: score the prompt and reply, and list this many rivals");
+    sampling_.declare(flags);
+    engine_.declare(flags);
+  }
+
+  void run() override {
+    const EngineOptions options = engine_.settle();
+    if (reply_.logprobs && !json_) fail("--logprobs needs --json");
+    if (reply_.max_tokens == -1) reply_.max_tokens.reset();  // llama.cpp's "no limit"
+    sampling_.over(reply_);
+    const std::vector<Prompt> prompts = read_prompts();
+
+    Engine engine(options);
+    if (!json_) engine.model().require_tokenizer();
+    const SamplingParams sampling = sampling_for(engine.model(), options.seed);
+    std::vector<Request> requests;
+    for (const Prompt& prompt : prompts) {
+      const auto* text = std::get_if<std::string>(&prompt);
+      try {
+        requests.push_back({text ? engine.encode(*text) : std::get<1>(prompt), sampling});
+        engine.check(requests.back());
+      } catch (const Error& error) {
+        if (prompts.size() == 1) throw;
+        fail("prompt {} of {}: {}", &prompt - prompts.data() + 1, prompts.size(), error.what());
+      }
+    }
+    complete(engine, requests);
+  }
+
+ private:
+  std::vector<Prompt> read_prompts() const {
+    std::vector<Prompt> prompts(texts_.begin(), texts_.end());
+    for (const std::string& file : files_) prompts.emplace_back(read_prompt(file));
+    if (!input_file_.empty()) {
+      for (Prompt& prompt : read_prompt_lines(input_file_)) prompts.push_back(std::move(prompt));
+    }
+    if (!prompts.empty()) return prompts;
+    if (isatty(STDIN_FILENO) != 0) fail("give a prompt with -p, -f, --input-file or a pipe");
+    return {read_prompt("/dev/stdin")};
+  }
+
+  SamplingParams sampling_for(const model::Model& model, std::optional<std::uint64_t> seed) const {
+    SamplingParams sampling = sampling_.over(with_model_defaults(reply_, model));
+    sampling.seed = seed;
+    if (sampling.logprobs) sampling.prompt_logprobs = 0;
+    if (sampling.temperature == 0 && (seed || sampling.n > 1)) {
+      log_note("decoding is greedy, so --seed and --n vary nothing; set --temperature above 0");
+    }
+    return sampling;
+  }
+
+  /// As in transformers, decoding is greedy unless the checkpoint or the user asks for sampling.
+  SamplingParams with_model_defaults(SamplingParams sampling, const model::Model& model) const {
+    const SamplingParams& advised = model.default_sampling;
+    const bool samples = model.asks_for_sampling || sampling_.asks_for_sampling();
+    sampling.temperature = samples ? advised.temperature : 0;
+    sampling.top_k = advised.top_k;
+    sampling.top_p = advised.top_p;
+    sampling.min_p = advised.min_p;
+    sampling.repetition_penalty = advised.repetition_penalty;
+    return sampling;
+  }
+
+  void complete(Engine& engine, const std::vector<Request>& requests) const {
+    const Stopwatch clock;
+    std::map<RequestId, std::size_t> index_of;
+    std::size_t prompt_tokens = 0;
+    for (const Request& request : requests) {
+      index_of[engine.submit(request)] = &request - requests.data();
+      prompt_tokens += request.prompt.size();
+    }
+    ReplyPrinter printer(requests, json_);
+    while (engine.busy()) {
+      for (Event& event : engine.step()) {
+        printer.add(index_of[event.request], event.choice, std::move(event.added));
+      }
+    }
+
+    std::size_t tokens = 0;
+    for (const Completion& reply : printer.replies()) {
+      if (!reply.error.empty()) fail("{}", reply.error);
+      tokens += reply.token_ids.size();
+    }
+    log_note("read {} tokens and wrote {} in {:.2f} s", prompt_tokens, tokens, clock.seconds());
+  }
+
+  std::vector<std::string> texts_;
+  std::vector<std::string> files_;
+  std::string input_file_;
+  SamplingParams reply_;
+  bool json_ = false;
+  SamplingFlags sampling_;
+  EngineFlags engine_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> generate_command() {
+  return std::make_unique<Generate>();
+}
+
+}  // namespace chaski::cli

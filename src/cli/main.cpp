@@ -1,0 +1,25 @@
+#include <array>
+#include <new>
+
+#include "base/log.h"
+#include "chaski/error.h"
+#include "cli/commands.h"
+
+int main(int argc, char** argv) {
+  using namespace chaski::cli;
+  try {
+    const std::array commands = {
+        NamedCommand{"generate", "Complete prompts, as one batch", generate_command()},
+        NamedCommand{"bench", "Measure speed against the machine's limits", bench_command()},
+        NamedCommand{"tokenize", "Print the token ids of a text", tokenize_command()},
+        NamedCommand{"inspect", "Describe a model, or this machine", inspect_command()}};
+    return run_command(commands, argc, argv);
+  } catch (const chaski::Error& error) {
+    chaski::write_log_line("error: ", error.what());
+  } catch (const std::bad_alloc&) {
+    chaski::write_log_line("error: ", "out of memory; lower --gpu-memory-utilization");
+  } catch (const std::exception& error) {
+    chaski::write_log_line("internal error: ", error.what());
+  }
+  return 1;
+}

@@ -1,0 +1,1 @@
+chaski_library(decoder SOURCES decoder.cpp USES backend)

@@ -1,0 +1,168 @@
+#include "chaski/engine.h"
+
+#include <random>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "base/units.h"
+#include "decoder/decoder.h"
+#include "engine/memory_plan.h"
+#include "engine/request_check.h"
+#include "engine/scheduler.h"
+#include "model/footprint.h"
+
+namespace chaski {
+namespace {
+
+model::Model open_checked(const EngineOptions& options) {
+  engine::check_sizes(options);
+  return model::open_model(options);
+}
+
+/// Sizes the KV cache and reserves it.
+engine::MemoryPlan reserve_memory(const model::Model& model, const EngineOptions& options,
+                                  const backend::StepLimits& limits, backend::Backend& device) {
+  const engine::MemoryNeeds needs{
+      .available = device.available_memory(),
+      .weights = footprint_of(model.spec, model.weights, model.dtype).weight_bytes,
+      .working = device.working_bytes(limits),
+      .cache_per_token = device.cache_bytes_per_token()};
+  const engine::MemoryPlan plan = plan_memory(model.spec, needs, options);
+  const int cache_tokens = plan.cache_blocks * limits.block_size;
+  log_note("{}; {} of weights; context {}; KV cache of up to {} tokens ({})", device.description(),
+           format_bytes(needs.weights), plan.usable_context, cache_tokens,
+           format_bytes(cache_tokens * needs.cache_per_token));
+  if (plan.usable_context < plan.context) {
+    log_warning("the KV cache limits the context to {} tokens of {}", plan.usable_context,
+                plan.context);
+  }
+  device.reserve(limits, plan.cache_blocks);
+  return plan;
+}
+
+}  // namespace
+
+struct Engine::Parts {
+  Parts(model::Model opened, const EngineOptions& options)
+      : model(std::move(opened)),
+        device(backend::open_backend(model, options)),
+        step_limits{options.max_num_batched_tokens.value_or(device->preferred_step_rows()),
+                    options.block_size},
+        plan(reserve_memory(model, options, step_limits, *device)),
+        info{device->description(), plan.usable_context, options.block_size, plan.cache_blocks,
+             options.enable_prefix_caching},
+        decoder(model, *device),
+        scheduler({step_limits.rows, options.max_num_seqs, options.block_size, plan.cache_blocks,
+                   options.enable_prefix_caching},
+                  {plan.usable_context, model.end_tokens, model.tokenizer.get()}),
+        seed(options.seed ? *options.seed : std::random_device()()) {}
+
+  const model::Model model;
+  const std::unique_ptr<backend::Backend> device;
+  const backend::StepLimits step_limits;
+  const engine::MemoryPlan plan;
+  const EngineInfo info;
+  decoder::Decoder decoder;
+  engine::Scheduler scheduler;
+  const std::uint64_t seed;
+  RequestId next_id = 0;
+};
+
+Engine::Engine(const EngineOptions& options) : Engine(open_checked(options), options) {}
+
+Engine::Engine(model::Model model, const EngineOptions& options) {
+  engine::check_sizes(options);
+  parts_ = std::make_unique<Parts>(std::move(model), options);
+}
+
+Engine::~Engine() = default;
+Engine::Engine(Engine&&) noexcept = default;
+Engine& Engine::operator=(Engine&&) noexcept = default;
+
+const EngineInfo& Engine::info() const {
+  return parts_->info;
+}
+
+const model::Model& Engine::model() const {
+  return parts_->model;
+}
+
+const SamplingParams& Engine::default_sampling() const {
+  return parts_->model.default_sampling;
+}
+
+std::vector<TokenId> Engine::encode(std::string_view text) const {
+  return model().require_tokenizer().encode(text);
+}
+
+std::string Engine::decode(std::span<const TokenId> tokens) const {
+  return model().require_tokenizer().decode(tokens);
+}
+
+void Engine::check(const Request& request) const {
+  engine::check(request.sampling);
+  engine::check_tokens(request, model().spec.vocabulary);
+  if (!request.sampling.stop.empty()) model().require_tokenizer();
+
+  const engine::MemoryPlan& plan = parts_->plan;
+  const std::size_t size = request.prompt.size();
+  if (std::cmp_less_equal(size + (request.sampling.max_tokens == 0 ? 0 : 1), plan.usable_context)) {
+    return;
+  }
+  fail_field("prompt",
+             "has {} tokens, but the maximum context length is {} tokens, reply included{}", size,
+             plan.usable_context,
+             plan.usable_context < plan.context ? " (the KV cache holds no more)" : "");
+}
+
+RequestId Engine::submit(Request request) {
+  check(request);
+  const RequestId id = parts_->next_id++;
+  if (!request.sampling.seed) request.sampling.seed = random_bits(parts_->seed, id);
+  parts_->scheduler.add(id, std::move(request));
+  return id;
+}
+
+void Engine::cancel(RequestId request) {
+  parts_->scheduler.cancel(request);
+}
+
+bool Engine::busy() const {
+  return parts_->scheduler.busy();
+}
+
+std::vector<Event> Engine::step() {
+  engine::Scheduler& scheduler = parts_->scheduler;
+  const int depth = parts_->device->is_asynchronous() ? 2 : 1;
+  while (scheduler.steps_in_flight() < depth) {
+    const backend::Step* step = scheduler.schedule();
+    if (step == nullptr) break;
+    parts_->decoder.run(*step);
+  }
+  if (scheduler.steps_in_flight() > 0) scheduler.commit(parts_->device->take_result());
+  return scheduler.take_events();
+}
+
+EngineStats Engine::stats() const {
+  return parts_->scheduler.stats();
+}
+
+std::vector<std::vector<Completion>> Engine::generate(std::vector<Request> requests) {
+  if (busy()) fail("generate needs an idle engine; finish or cancel the submitted requests");
+  for (const Request& request : requests) check(request);
+  const RequestId first = parts_->next_id;
+  std::vector<std::vector<Completion>> replies;
+  for (Request& request : requests) {
+    replies.emplace_back(request.sampling.n);
+    submit(std::move(request));
+  }
+  while (busy()) {
+    for (Event& event : step()) {
+      replies[event.request - first][event.choice].append(std::move(event.added));
+    }
+  }
+  return replies;
+}
+
+}  // namespace chaski

@@ -1,0 +1,81 @@
+#include "engine/memory_plan.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "base/units.h"
+
+namespace chaski::engine {
+namespace {
+
+// With less, a model that starts would be of no use, unless the user asks for just that.
+constexpr int kShortestDefaultContext = 256;
+constexpr int kMostBlockSize = 4096;
+constexpr int kMostRows = 1 << 16;
+constexpr int kMostInt = std::numeric_limits<int>::max();
+
+void check_flag(std::string_view flag, std::optional<int> value, int lowest, int highest) {
+  if (value && (*value < lowest || *value > highest)) {
+    fail("{} should be between {} and {}, not {}", flag, lowest, highest, *value);
+  }
+}
+
+}  // namespace
+
+void check_sizes(const EngineOptions& options) {
+  check_flag("--max-model-len", options.max_model_len, 2, kMostInt);
+  check_flag("--max-num-seqs", options.max_num_seqs, 1, kMostRows);
+  check_flag("--max-num-batched-tokens", options.max_num_batched_tokens, 1, kMostRows);
+  check_flag("--block-size", options.block_size, 1, kMostBlockSize);
+  check_flag("--num-gpu-blocks-override", options.num_gpu_blocks_override, 1,
+             kMostInt / options.block_size);
+  if (!(options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1)) {
+    fail("--gpu-memory-utilization should be above 0 and at most 1, not {}",
+         options.gpu_memory_utilization);
+  }
+}
+
+MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
+                       const EngineOptions& options) {
+  const int context = options.max_model_len.value_or(spec.default_context());
+  if (context > spec.longest_context()) {
+    fail("--max-model-len {} is more than the {} positions that the model was made for", context,
+         spec.longest_context());
+  }
+  const auto allowed = static_cast<std::uint64_t>(static_cast<double>(needs.available) *
+                                                  options.gpu_memory_utilization);
+  const std::uint64_t block_bytes = needs.cache_per_token * options.block_size;
+  const std::uint64_t room =
+      (allowed - std::min(allowed, needs.weights + needs.working)) / block_bytes;
+
+  const int fewest_tokens =
+      options.max_model_len.value_or(std::min(context, kShortestDefaultContext));
+  const std::uint64_t fewest =
+      options.num_gpu_blocks_override.value_or(divide_up(fewest_tokens, options.block_size));
+  if (fewest > room) {
+    const std::string remedy =
+        room == 0 ? "use a smaller or more quantised model, or lower --max-num-batched-tokens"
+        : options.num_gpu_blocks_override
+            ? fmt::format("lower --num-gpu-blocks-override to {}", room)
+            : fmt::format("lower --max-model-len to {}", room * options.block_size);
+    fail(
+        "the model needs {} ({} of weights, {} to work in, and {} for a KV cache of {} tokens), "
+        "but "
+        "--gpu-memory-utilization {} allows {} of the {} available; {}",
+        format_bytes(needs.weights + needs.working + fewest * block_bytes),
+        format_bytes(needs.weights), format_bytes(needs.working),
+        format_bytes(fewest * block_bytes), fewest * options.block_size,
+        options.gpu_memory_utilization, format_bytes(allowed), format_bytes(needs.available),
+        remedy);
+  }
+
+  const std::uint64_t ever_needed =
+      std::uint64_t{1} * options.max_num_seqs * divide_up(context, options.block_size);
+  const std::uint64_t countable = kMostInt / options.block_size;
+  const int blocks = options.num_gpu_blocks_override.value_or(
+      static_cast<int>(std::min({room, ever_needed, countable})));
+  return {context, blocks, std::min(context, blocks * options.block_size)};
+}
+
+}  // namespace chaski::engine

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "chaski/options.h"
+#include "model/spec.h"
+
+namespace chaski::engine {
+
+/// In bytes.
+struct MemoryNeeds {
+  std::uint64_t available;
+  std::uint64_t weights;
+  std::uint64_t working;
+  std::uint64_t cache_per_token;
+};
+
+struct MemoryPlan {
+  int context;  ///< what was asked for, or the model's own
+  int cache_blocks;
+  int usable_context;  ///< no more than the cache holds
+};
+
+/// Refuses sizes that no machine could run.
+void check_sizes(const EngineOptions& options);
+
+/// Gives the KV cache what the rest leaves. Refuses what cannot fit, saying what would.
+MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
+                       const EngineOptions& options);
+
+}  // namespace chaski::engine

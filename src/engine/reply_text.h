@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "chaski/request.h"
+#include "text/detokenizer.h"
+
+namespace chaski::engine {
+
+/// The text of a reply as its tokens come. What may be the start of a stop string is held back.
+class ReplyText {
+ public:
+  /// The tokenizer and the request must outlive this. With no tokenizer there is no text.
+  ReplyText(const text::Tokenizer* tokenizer, const Request& request);
+
+  /// Adds to `text` what is now certain. Returns the stop string that ends the reply, or null.
+  const std::string* push(TokenId token, bool may_stop, std::string& text);
+
+  /// What was held back, when the reply ends for another reason.
+  std::string finish();
+
+ private:
+  std::size_t undecided_bytes() const;
+
+  const SamplingParams* sampling_;
+  std::optional<text::Detokenizer> detokenizer_;
+  std::string held_;
+};
+
+}  // namespace chaski::engine
