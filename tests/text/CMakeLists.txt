@@ -1,0 +1,1 @@
+chaski_test(text SOURCES detokenizer_test.cpp)

@@ -22,10 +22,8 @@ CHASKI_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
   return _mm512_fmadd_ps(a, b, c);
 }
 
-CHASKI_INLINE void pin([[maybe_unused]] Ints& sum) {
-#ifdef __AVX512F__  // the tests also compile this file over an emulation
+CHASKI_INLINE void pin(Ints& sum) {
   asm("" : "+v"(sum));
-#endif
 }
 
 CHASKI_INLINE Ints load_int8s(const void* source) {

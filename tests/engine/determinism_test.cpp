@@ -1,0 +1,98 @@
+#include <gtest/gtest.h>
+
+#include "support/tiny_model.h"
+
+namespace chaski {
+namespace {
+
+using testing::random_tokens;
+
+struct Weights {
+  const char* recipe;
+  FloatType dtype;
+};
+
+/// Each test compares whole rows of logits with those that a request gets alone on one thread.
+class SameLogits : public ::testing::TestWithParam<Weights> {
+ protected:
+  SameLogits() {
+    for (const int size : {90, 1, 37, 130, 64}) {
+      // They start alike, so they can share blocks.
+      std::vector<TokenId> prompt = random_tokens(std::min(size, 40), 0);
+      for (const TokenId token : random_tokens(size - std::ssize(prompt), size)) {
+        prompt.push_back(token);
+      }
+      requests_.push_back(
+          {prompt, {.max_tokens = 24, .seed = size, .logprobs = 2, .keep_logits = true}});
+    }
+    requests_[2].sampling.prompt_logprobs = 1;
+    Engine plain = engine_with({.threads = 1, .enable_prefix_caching = false});
+    for (const Request& request : requests_) alone_.push_back(testing::reply_to(plain, request));
+  }
+
+  static Engine engine_with(const EngineOptions& options) {
+    return {testing::tiny_model(GetParam().recipe, GetParam().dtype), options};
+  }
+
+  EngineStats expect_same(Engine& engine) const {
+    const auto replies = engine.generate(requests_);
+    for (std::size_t i = 0; i < replies.size(); ++i) {
+      EXPECT_EQ(replies[i][0].scores.size(), 24);
+      EXPECT_TRUE(replies[i][0].scores == alone_[i].scores) << "request " << i;
+      EXPECT_TRUE(replies[i][0].prompt_scores == alone_[i].prompt_scores) << "request " << i;
+    }
+    EXPECT_EQ(engine.stats().used_blocks, 0);
+    return engine.stats();
+  }
+
+  EngineStats expect_same(const EngineOptions& options) const {
+    Engine engine = engine_with(options);
+    return expect_same(engine);
+  }
+
+ private:
+  std::vector<Request> requests_;
+  std::vector<Completion> alone_;
+};
+
+TEST_P(SameLogits, InABatch) {
+  expect_same({.threads = 1, .enable_prefix_caching = false});
+}
+
+TEST_P(SameLogits, AtAnyChunkSize) {
+  for (const int rows : {1, 3, 17, 64}) expect_same({.threads = 1, .max_num_batched_tokens = rows});
+}
+
+TEST_P(SameLogits, AtAnyBlockSize) {
+  for (const int size : {1, 7, 32, 256}) expect_same({.threads = 1, .block_size = size});
+}
+
+TEST_P(SameLogits, OnAnyNumberOfThreads) {
+  for (const int threads : {2, 3}) expect_same({.threads = threads});
+}
+
+TEST_P(SameLogits, FromThePrefixCache) {
+  Engine engine = engine_with({.threads = 1});
+  const std::uint64_t shared = expect_same(engine).prefix_hit_tokens;
+  EXPECT_GT(shared, 0);
+  EXPECT_GT(expect_same(engine).prefix_hit_tokens, 2 * shared);
+}
+
+TEST_P(SameLogits, AfterPreemption) {
+  for (const bool caching : {false, true}) {
+    const EngineStats stats = expect_same(
+        {.threads = 1, .num_gpu_blocks_override = 10, .enable_prefix_caching = caching});
+    EXPECT_GT(stats.preemptions, 0);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Weights, SameLogits,
+                         ::testing::Values(Weights{"F32", FloatType::F32},
+                                           Weights{"F16", FloatType::F16},
+                                           Weights{"BF16", FloatType::BF16},
+                                           Weights{"Q8_0", FloatType::F16},
+                                           Weights{"Q4_K_M", FloatType::F16}),
+                         [](const auto& named) { return named.param.recipe; });
+
+}  // namespace
+}  // namespace chaski

@@ -1,0 +1,42 @@
+#include "engine/memory_plan.h"
+
+#include "model/built_in_shapes.h"
+#include "model/footprint.h"
+#include "model/random_weights.h"
+#include "support/refusal.h"
+
+namespace chaski::engine {
+namespace {
+
+using testing::refuses_with;
+
+constexpr std::uint64_t kGiB = 1 << 30;
+
+MemoryPlan plan_8b(std::uint64_t available, const EngineOptions& options = {}) {
+  const model::ModelSpec spec = *model::built_in_shape("llama3.1-8b");
+  const auto cost = footprint_of(spec, model::random_weights(spec, "Q4_K_M"), FloatType::F16);
+  return plan_memory(spec, {available, cost.weight_bytes, kGiB / 4, cost.kv_bytes_per_token},
+                     options);
+}
+
+TEST(MemoryPlan, AContextThatCannotFitShrinksToTheMemory) {
+  const MemoryPlan plan = plan_8b(16 * kGiB);
+  EXPECT_EQ(plan.context, 131072);
+  // 14.4 GiB may be used. The weights take 4.6, and a token 128 KiB.
+  EXPECT_NEAR(plan.usable_context, (14.4 - 4.6 - 0.25) * 8192, 1000);
+}
+
+TEST(MemoryPlan, RefusalsSayWhatWouldFit) {
+  EXPECT_THAT([] { plan_8b(16 * kGiB, {.max_model_len = 131072}); },
+              refuses_with("16.00 GiB available", "lower --max-model-len to 7"));
+  EXPECT_THAT([] { plan_8b(4 * kGiB); }, refuses_with("of weights", "more quantised"));
+  EXPECT_THAT([] { plan_8b(99 * kGiB, {.max_model_len = 200000}); }, refuses_with("131072"));
+  EXPECT_THAT([] { check_sizes({.block_size = 0}); }, refuses_with("--block-size"));
+}
+
+TEST(MemoryPlan, TakesNoMoreThanTheSequencesCanUse) {
+  EXPECT_EQ(plan_8b(99 * kGiB, {.max_model_len = 160, .max_num_seqs = 3}).cache_blocks, 30);
+}
+
+}  // namespace
+}  // namespace chaski::engine

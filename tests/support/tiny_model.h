@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "base/log.h"
+#include "base/random.h"
+#include "chaski/engine.h"
+#include "model/model.h"
+#include "model/random_weights.h"
+
+namespace chaski::testing {
+
+/// Two layers of random weights. A token below 256 is that byte, and the rest have no text.
+inline model::Model tiny_model(std::string_view recipe = "F16", FloatType dtype = FloatType::F16) {
+  set_quiet(true);
+  const model::ModelSpec spec{.architecture = "llama",
+                              .layers = 2,
+                              .hidden = 256,
+                              .feed_forward = 512,
+                              .heads = 4,
+                              .kv_heads = 2,
+                              .head_size = 64,
+                              .vocabulary = 300,
+                              .declared_context = 2048,
+                              .rope = {.dimensions = 64, .original_context = 2048}};
+  return {.spec = spec,
+          .weights = model::random_weights(spec, recipe),
+          .dtype = dtype,
+          .tokenizer = std::make_shared<text::Tokenizer>(text::Tokenizer::of_bytes())};
+}
+
+inline std::vector<TokenId> random_tokens(int count, std::uint64_t key) {
+  std::vector<TokenId> tokens(count);
+  for (int i = 0; i < count; ++i) tokens[i] = static_cast<TokenId>(random_bits(key, i) % 256);
+  return tokens;
+}
+
+inline Completion reply_to(Engine& engine, Request request) {
+  return engine.generate({std::move(request)})[0][0];
+}
+
+}  // namespace chaski::testing
