@@ -28,7 +28,7 @@ TEST(MemoryPlan, AContextThatCannotFitShrinksToTheMemory) {
 
 TEST(MemoryPlan, RefusalsSayWhatWouldFit) {
   EXPECT_THAT([] { plan_8b(16 * kGiB, {.max_model_len = 131072}); },
-              refuses_with("16.00 GiB available", "lower --max-model-len to 7"));
+              refuses_with("16.0 GiB available", "lower --max-model-len to 7"));
   EXPECT_THAT([] { plan_8b(4 * kGiB); }, refuses_with("of weights", "more quantised"));
   EXPECT_THAT([] { plan_8b(99 * kGiB, {.max_model_len = 200000}); }, refuses_with("131072"));
   EXPECT_THAT([] { check_sizes({.block_size = 0}); }, refuses_with("--block-size"));

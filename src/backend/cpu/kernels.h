@@ -10,23 +10,26 @@
 
 namespace chaski::backend::cpu {
 
-/// One band of a matrix, times some tokens.
-struct BandProduct {
-  const std::byte* weights;
+/// One span of a band, times some tokens.
+struct SpanProduct {
   const quant::TileFormat* tile;  ///< null for floats
   FloatType float_type;
-  int columns;  ///< padded to whole blocks
-  std::size_t weight_span_bytes;
+  const std::byte* weights;
+  int columns;                       ///< whole blocks
+  std::span<const std::byte> ahead;  ///< weights to fetch meanwhile
 
   InputFormat input_format;
-  const std::byte* inputs;  ///< the first token's first span
-  std::size_t input_span_stride;
+  const std::byte* inputs;  ///< [token], each a whole span wide
   int tokens;
 
   float* sums;         ///< [token][kBandRows], added to
   std::byte* scratch;  ///< kProductScratchBytes
+
+  int blocks() const { return columns / kBlockColumns; }
 };
 
+/// Up to this many tokens unpack the weights in registers. More share one unpacking.
+inline constexpr int kMostDirectTokens = 3;
 inline constexpr int kProductScratchBytes = kBandRows * kSpanColumns * sizeof(float);
 
 /// The queries of some tokens of a sequence, for the heads that share one head of the cache.
@@ -68,7 +71,7 @@ struct Kernels {
   /// Stores one token's row for `multiply`.
   void (*prepare_input)(const InputFormat& format, const float* row, int columns, std::byte* spans,
                         std::size_t span_stride);
-  void (*multiply)(const BandProduct& product);
+  void (*multiply)(const SpanProduct& product);
   void (*attend)(const AttentionTask& task);
 
   void (*rms_norm)(const float* in, const float* scale, int count, float epsilon, float* out);
@@ -81,7 +84,7 @@ struct Kernels {
   void (*round_floats)(const float* values, int count, FloatType type, std::byte* out);
 
   // Loops that find the machine's limits. Results go to `sink` so that they are not optimised away.
-  void (*read_memory)(const std::byte* bytes, std::size_t count, float* sink);
+  void (*read_memory)(const std::byte* bytes, std::size_t count, int streams, float* sink);
   /// Returns how many operations it did.
   double (*do_arithmetic)(InputFormat::Type type, int rounds, float* sink);
 };

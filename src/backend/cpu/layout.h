@@ -64,16 +64,16 @@ struct InputFormat {
   bool operator==(const InputFormat&) const = default;
 };
 
-/// 32 inputs of one token, rounded to int8. A block is one group or two.
-struct Int8Block {
-  std::int32_t quads[kQuadsPerBlock];
-  float scale;
-  std::int32_t starts[2];  ///< the group's sum starts here, which takes the weights' zero off
-  float totals[2];         ///< of the group's inputs, which the weights' offset multiplies
+/// A span of one token's inputs, rounded to int8. A block is one group or two.
+struct Int8Span {
+  std::int32_t quads[kSpanColumns / 4];
+  float scales[kSpanColumns / kBlockColumns];
+  std::int32_t starts[quant::kMaxGroups];  ///< a sum starts here, which takes the weights' zero off
+  float totals[quant::kMaxGroups];         ///< of the inputs, which the weights' offset multiplies
 };
 
 constexpr int span_bytes(InputFormat::Type type) {
-  if (type == InputFormat::Type::Int8) return kSpanColumns / kBlockColumns * sizeof(Int8Block);
+  if (type == InputFormat::Type::Int8) return sizeof(Int8Span);
   return kSpanColumns * (type == InputFormat::Type::Float32 ? 4 : 2);
 }
 

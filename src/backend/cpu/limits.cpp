@@ -12,9 +12,9 @@ namespace chaski::backend::cpu {
 namespace {
 
 constexpr std::size_t kPieceBytes = 4 << 20;
-constexpr std::size_t kMostBytes = 512 << 20;  // well past the caches
+constexpr std::size_t kMostBytes = 1 << 30;  // well past the caches
 constexpr int kArithmeticRounds = 500'000;
-constexpr int kTrials = 10;
+constexpr int kTrials = 6;
 
 /// The best rate of some trials: other work on the machine can only lower it.
 template <typename Piece>
@@ -38,10 +38,16 @@ double bandwidth(const Kernels& kernels, ThreadPool& pool) {
   pool.for_each(pieces, [&](int index, int /*thread*/) {
     std::memset(pages.data() + index * kPieceBytes, 1, kPieceBytes);
   });
-  return best_rate(pool, pieces, [&](int index, float* sink) {
-    kernels.read_memory(pages.data() + index * kPieceBytes, kPieceBytes, sink);
-    return static_cast<double>(kPieceBytes);
-  });
+  // Some processors keep more reads in flight on several streams, and some on one.
+  double best = 0;
+  for (const int streams : {1, 4}) {
+    best = std::max(best, best_rate(pool, pieces, [&](int index, float* sink) {
+                      kernels.read_memory(pages.data() + index * kPieceBytes, kPieceBytes, streams,
+                                          sink);
+                      return static_cast<double>(kPieceBytes);
+                    }));
+  }
+  return best;
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "backend/cpu/product.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 namespace chaski::backend::cpu {
@@ -8,14 +9,18 @@ namespace {
 
 using Type = InputFormat::Type;
 
-// A piece is a band times some tokens. With more of them its sums would leave the L2 cache, and
-// with fewer, unpacking the band would weigh.
+// With more tokens or bands a piece's sums would leave the L2 cache. With fewer tokens, unpacking
+// the weights would weigh, and with fewer bands, fetching the inputs.
 constexpr int kMostPieceTokens = 256;
 constexpr int kFewestPieceTokens = 64;
+constexpr int kMostPieceBands = 4;
 constexpr int kPiecesPerThread = 8;
+// Up to so many tokens, the inputs stay in the cache, and weights are best read as one stream.
+constexpr int kMostStreamingTokens = 24;
+constexpr int kStreamingDistance = 4096;
 
-constexpr std::size_t kSumBytes = sizeof(float) * kMostPieceTokens * kBandRows;
-constexpr std::size_t kThreadBytes = 2 * kSumBytes + kProductScratchBytes;
+constexpr std::size_t kSumBytes = sizeof(float) * kMostPieceBands * kMostPieceTokens * kBandRows;
+constexpr std::size_t kThreadBytes = kSumBytes + kProductScratchBytes;
 constexpr int kMostInputFormats = 3;  // of Q, K and V
 
 std::size_t input_bytes_for(int rows, int columns) {
@@ -26,6 +31,14 @@ bool sums_fit_16_bits(const quant::TileFormat& format) {
   if (format.table || format.code_bits == 8) return false;
   const int farthest = std::max(format.zero, (1 << format.code_bits) - 1 - format.zero);
   return farthest * 127 * format.group / 2 <= std::numeric_limits<std::int16_t>::max();
+}
+
+void start_sums(const std::vector<float>& bias, const PackedMatrix::Band& band, int tokens,
+                float* sums) {
+  std::fill_n(sums, tokens * kBandRows, 0.0F);
+  for (int token = 0; !bias.empty() && token < tokens; ++token) {
+    std::copy_n(&bias[band.first_row], band.rows, sums + token * kBandRows);
+  }
 }
 
 void write_sums(const float* sums, const PackedMatrix::Band& band, int first_token, int tokens,
@@ -66,26 +79,21 @@ std::size_t Multiplier::bytes_for(int threads, int most_rows, int most_columns) 
 
 void Multiplier::multiply(const Input& input, const PackedMatrix& weights, Write write,
                           FloatRows& out) {
-  prepare(input, {&weights});
-  for_each_piece(std::ssize(weights.bands()), input.count, [&](const Piece& piece, int thread) {
-    write_sums(sums_of(weights, piece, thread, 0), weights.bands()[piece.band], piece.first_token,
-               piece.tokens, write, out);
+  for_each_band(input, {&weights}, [&](int band, const Piece& piece, const float* sums) {
+    write_sums(sums, weights.bands()[band], piece.first_token, piece.tokens, write, out);
   });
 }
 
 void Multiplier::multiply_gated(const Input& input, const PackedMatrix& gate,
                                 const PackedMatrix& up, FloatRows& out) {
-  prepare(input, {&gate, &up});
-  for_each_piece(std::ssize(up.bands()), input.count, [&](const Piece& piece, int thread) {
-    const float* gates = sums_of(gate, piece, thread, 0);
-    float* values = sums_of(up, piece, thread, 1);
+  for_each_band(input, {&gate, &up}, [&](int band, const Piece& piece, float* gates) {
+    float* values = gates + piece.tokens * kBandRows;
     kernels_.apply_gates(gates, piece.tokens * kBandRows, values);
-    write_sums(values, up.bands()[piece.band], piece.first_token, piece.tokens, Write::Replace,
-               out);
+    write_sums(values, up.bands()[band], piece.first_token, piece.tokens, Write::Replace, out);
   });
 }
 
-void Multiplier::prepare(const Input& input, std::initializer_list<const PackedMatrix*> matrices) {
+void Multiplier::prepare(const Input& input, Matrices matrices) {
   prepared_.clear();
   for (const PackedMatrix* matrix : matrices) {
     for (const quant::Encoding& encoding : matrix->encodings()) {
@@ -107,43 +115,80 @@ void Multiplier::prepare(const Input& input, std::initializer_list<const PackedM
   });
 }
 
-template <typename Work>
-void Multiplier::for_each_piece(int bands, int tokens, const Work& work) {
+template <typename Finish>
+void Multiplier::for_each_band(const Input& input, Matrices matrices, const Finish& finish) {
+  const int tokens = input.count;
   if (tokens == 0) return;
-  const int for_balance = pool_.size() == 1 ? 1 : divide_up(kPiecesPerThread * pool_.size(), bands);
+  prepare(input, matrices);
+  const int bands = std::ssize((*matrices.begin())->bands());
+  const int wanted = pool_.size() == 1 ? 1 : kPiecesPerThread * pool_.size();
   const int cuts = std::max(divide_up(tokens, kMostPieceTokens),
-                            std::min(for_balance, tokens / kFewestPieceTokens));
-  pool_.for_each(bands * cuts, [&](int index, int thread) {
+                            std::min(divide_up(wanted, bands), tokens / kFewestPieceTokens));
+  const int most = tokens <= kMostStreamingTokens ? 1 : kMostPieceBands / std::ssize(matrices);
+  const int together = std::clamp(bands * cuts / wanted, 1, most);
+  const int groups = divide_up(bands, together);
+
+  pool_.for_each(groups * cuts, [&](int index, int thread) {
     const auto boundary = [&](std::int64_t cut) { return static_cast<int>(tokens * cut / cuts); };
-    const int first = boundary(index / bands);
-    work(Piece{index % bands, first, boundary(index / bands + 1) - first}, thread);
+    const int band = index % groups * together;
+    const int token = boundary(index / groups);
+    const Piece piece{band, std::min(together, bands - band), token,
+                      boundary(index / groups + 1) - token};
+    float* sums = multiply_piece(matrices, piece, thread);
+    for (int i = 0; i < piece.bands; ++i) {
+      finish(band + i, piece, sums + i * matrices.size() * piece.tokens * kBandRows);
+    }
   });
 }
 
-float* Multiplier::sums_of(const PackedMatrix& weights, const Piece& piece, int thread, int slot) {
-  const PackedMatrix::Band& band = weights.bands()[piece.band];
+float* Multiplier::multiply_piece(Matrices matrices, const Piece& piece, int thread) const {
+  struct Cursor {
+    SpanProduct next;
+    std::size_t weight_stride, input_stride;
+  };
   std::byte* own = thread_pages_.data() + thread * kThreadBytes;
-  auto* sums = reinterpret_cast<float*>(own + slot * kSumBytes);
-  std::fill_n(sums, piece.tokens * kBandRows, 0.0F);
-  for (int token = 0; !weights.bias().empty() && token < piece.tokens; ++token) {
-    std::copy_n(&weights.bias()[band.first_row], band.rows, sums + token * kBandRows);
+  std::array<Cursor, kMostPieceBands> cursors;
+  int count = 0;
+  for (int index = piece.first_band; index < piece.first_band + piece.bands; ++index) {
+    for (const PackedMatrix* matrix : matrices) {
+      const PackedMatrix::Band& band = matrix->bands()[index];
+      const Prepared& input = *std::ranges::find(
+          prepared_, input_format_for(*band.encoding, kernels_, dtype_), &Prepared::format);
+      const auto* type = std::get_if<FloatType>(band.encoding);
+      float* sums = reinterpret_cast<float*>(own) + count * piece.tokens * kBandRows;
+      start_sums(matrix->bias(), band, piece.tokens, sums);
+      cursors[count++] = {
+          {.tile = std::get_if<quant::TileFormat>(band.encoding),
+           .float_type = type != nullptr ? *type : FloatType::F32,
+           .weights = band.bytes,
+           .input_format = input.format,
+           .inputs = input.spans + piece.first_token * span_bytes(input.format.type),
+           .tokens = piece.tokens,
+           .sums = sums,
+           .scratch = own + kSumBytes},
+          band_bytes(*band.encoding, kSpanColumns),
+          input.span_stride};
+    }
   }
 
-  const Prepared& input = *std::ranges::find(
-      prepared_, input_format_for(*band.encoding, kernels_, dtype_), &Prepared::format);
-  const auto* float_type = std::get_if<FloatType>(band.encoding);
-  kernels_.multiply({.weights = band.bytes,
-                     .tile = std::get_if<quant::TileFormat>(band.encoding),
-                     .float_type = float_type != nullptr ? *float_type : FloatType::F32,
-                     .columns = round_up(weights.columns(), kBlockColumns),
-                     .weight_span_bytes = band_bytes(*band.encoding, kSpanColumns),
-                     .input_format = input.format,
-                     .inputs = input.spans + piece.first_token * span_bytes(input.format.type),
-                     .input_span_stride = input.span_stride,
-                     .tokens = piece.tokens,
-                     .sums = sums,
-                     .scratch = own + 2 * kSumBytes});
-  return sums;
+  const int columns = round_up((*matrices.begin())->columns(), kBlockColumns);
+  const int spans = divide_up(columns, kSpanColumns);
+  const bool streams = piece.tokens <= kMostStreamingTokens;
+  for (int turn = 0; turn < spans * count; ++turn) {
+    const int span = streams ? turn % spans : turn / count;
+    auto& [next, weight_stride, input_stride] = cursors[streams ? turn / spans : turn % count];
+    SpanProduct product = next;
+    next.weights += weight_stride;
+    next.inputs += input_stride;
+    product.columns = std::min(kSpanColumns, columns - span * kSpanColumns);
+    const std::byte* following = streams ? next.weights : cursors[(turn + 1) % count].next.weights;
+    // A few tokens read a span as fast as it comes. More are done with it long before the next.
+    product.ahead = {
+        piece.tokens <= kMostDirectTokens ? product.weights + kStreamingDistance : following,
+        weight_stride};
+    kernels_.multiply(product);
+  }
+  return reinterpret_cast<float*>(own);
 }
 
 }  // namespace chaski::backend::cpu

@@ -41,17 +41,21 @@ class Multiplier {
     std::size_t span_stride;
   };
 
+  /// One thread's task: some neighbouring bands of each matrix, times some tokens.
   struct Piece {
-    int band;
+    int first_band;
+    int bands;
     int first_token;
     int tokens;
   };
+  using Matrices = std::initializer_list<const PackedMatrix*>;
 
-  void prepare(const Input& input, std::initializer_list<const PackedMatrix*> matrices);
-  template <typename Work>
-  void for_each_piece(int bands, int tokens, const Work& work);
-  /// `slot` is 0 or 1: a thread has room for two results.
-  float* sums_of(const PackedMatrix& weights, const Piece& piece, int thread, int slot);
+  void prepare(const Input& input, Matrices matrices);
+  /// Calls `finish(band, piece, sums)` with sums as [matrix][token][kBandRows].
+  template <typename Finish>
+  void for_each_band(const Input& input, Matrices matrices, const Finish& finish);
+  /// Returns the sums as [band][matrix][token][kBandRows].
+  float* multiply_piece(Matrices matrices, const Piece& piece, int thread) const;
 
   const Kernels& kernels_;
   ThreadPool& pool_;

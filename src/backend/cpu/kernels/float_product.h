@@ -127,18 +127,24 @@ constexpr int float_turns(int tokens, int columns, int outputs) {
 }
 
 /// `outputs` is a multiple of the lanes.
-template <int MostTokens = kFloatTokens, typename Weights>
+template <int Tokens, typename Weights>
+void multiply_float_rows(const Weights& weights, const FloatTile& tile, int outputs,
+                         Prefetcher& prefetcher) {
+  constexpr int kVectors = float_vectors(Tokens);
+  int output = 0;
+  for (; output + kVectors * kLanes <= outputs; output += kVectors * kLanes) {
+    multiply_float_tile<Tokens, kVectors>(weights, tile, output, prefetcher);
+  }
+  for (; output < outputs; output += kLanes) {
+    multiply_float_tile<Tokens, 1>(weights, tile, output, prefetcher);
+  }
+}
+
+template <typename Weights>
 void multiply_floats(const Weights& weights, const FloatTile& tile, int tokens, int outputs,
                      Prefetcher& prefetcher) {
-  for_each_tile<MostTokens>(tokens, [&](int first, auto count) {
-    constexpr int kVectors = float_vectors(count);
-    int output = 0;
-    for (; output + kVectors * kLanes <= outputs; output += kVectors * kLanes) {
-      multiply_float_tile<count, kVectors>(weights, tile.from_token(first), output, prefetcher);
-    }
-    for (; output < outputs; output += kLanes) {
-      multiply_float_tile<count, 1>(weights, tile.from_token(first), output, prefetcher);
-    }
+  for_each_tile<kFloatTokens>(tokens, [&](int first, auto count) {
+    multiply_float_rows<count>(weights, tile.from_token(first), outputs, prefetcher);
   });
 }
 
@@ -153,7 +159,8 @@ void widen(const Weights& weights, int columns, float* out) {
   }
 }
 
-inline void dequantize(const quant::TileFormat& format, const Span& span, float* out) {
+inline void dequantize(const SpanProduct& span, float* out) {
+  const quant::TileFormat& format = *span.tile;
   SpanFactors factors;
   factors.read(format, span.weights);
   with_levels(format, span.weights, [&](auto levels) {
@@ -174,45 +181,40 @@ inline void dequantize(const quant::TileFormat& format, const Span& span, float*
 }
 
 /// Any weights times float32 inputs.
-inline void multiply_float32(const BandProduct& product) {
+inline void multiply_float32(const SpanProduct& product) {
   const int tokens = product.tokens;
   auto* widened = reinterpret_cast<float*>(product.scratch);
-  for_each_span(product, [&](const Span& span) {
-    const FloatTile tile{span.inputs, kSpanColumns, span.columns, product.sums, kBandRows};
-    Prefetcher prefetcher =
-        next_span_prefetcher(product, span, float_turns(tokens, span.columns, kBandRows));
-    const auto multiply_widened = [&](const float* weights) {
-      multiply_floats(PlainWeights<float>{weights, kBandRows}, tile, tokens, kBandRows, prefetcher);
-    };
-    const auto multiply_narrow = [&](const auto& weights) {
-      if (tokens <= kFloatTokens)
-        return multiply_floats(weights, tile, tokens, kBandRows, prefetcher);
-      widen(weights, span.columns, widened);
-      multiply_widened(widened);
-    };
-    if (product.tile != nullptr) {
-      dequantize(*product.tile, span, widened);
-      multiply_widened(widened);
-    } else if (product.float_type == FloatType::F32) {
-      multiply_widened(reinterpret_cast<const float*>(span.weights));
-    } else if (product.float_type == FloatType::F16) {
-      multiply_narrow(PlainWeights<Half>{reinterpret_cast<const Half*>(span.weights), kBandRows});
-    } else {
-      multiply_narrow(PairedWeights{span.weights});
+  const FloatTile tile{product.inputs, kSpanColumns, product.columns, product.sums, kBandRows};
+  Prefetcher prefetcher(product.ahead, float_turns(tokens, product.columns, kBandRows));
+  const auto multiply_widened = [&](const float* weights) {
+    multiply_floats(PlainWeights<float>{weights, kBandRows}, tile, tokens, kBandRows, prefetcher);
+  };
+  const auto multiply_narrow = [&](const auto& weights) {
+    if (tokens <= kFloatTokens) {
+      return multiply_floats(weights, tile, tokens, kBandRows, prefetcher);
     }
-  });
+    widen(weights, product.columns, widened);
+    multiply_widened(widened);
+  };
+  if (product.tile != nullptr) {
+    dequantize(product, widened);
+    multiply_widened(widened);
+  } else if (product.float_type == FloatType::F32) {
+    multiply_widened(reinterpret_cast<const float*>(product.weights));
+  } else if (product.float_type == FloatType::F16) {
+    multiply_narrow(PlainWeights<Half>{reinterpret_cast<const Half*>(product.weights), kBandRows});
+  } else {
+    multiply_narrow(PairedWeights{product.weights});
+  }
 }
 
 template <typename BFloat16Dot>
-void multiply_bfloat16(const BandProduct& product) {
-  for_each_span(product, [&](const Span& span) {
-    const int pairs = span.columns / 2;
-    Prefetcher prefetcher =
-        next_span_prefetcher(product, span, float_turns(product.tokens, pairs, kBandRows));
-    multiply_floats(NativePairs<BFloat16Dot>{span.weights},
-                    {span.inputs, kSpanColumns / 2, pairs, product.sums, kBandRows}, product.tokens,
-                    kBandRows, prefetcher);
-  });
+void multiply_bfloat16(const SpanProduct& product) {
+  const int pairs = product.columns / 2;
+  Prefetcher prefetcher(product.ahead, float_turns(product.tokens, pairs, kBandRows));
+  multiply_floats(NativePairs<BFloat16Dot>{product.weights},
+                  {product.inputs, kSpanColumns / 2, pairs, product.sums, kBandRows},
+                  product.tokens, kBandRows, prefetcher);
 }
 
 }  // namespace

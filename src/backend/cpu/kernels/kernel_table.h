@@ -13,23 +13,23 @@ template <typename Narrow, typename Wide>
 void prepare_input(const InputFormat& format, const float* row, int columns, std::byte* spans,
                    std::size_t span_stride) {
   for (int column = 0; column < columns; column += kBlockColumns) {
-    std::byte* block =
-        spans + column / kSpanColumns * span_stride +
-        column % kSpanColumns / kBlockColumns * (span_bytes(format.type) / kSpanBlocks);
+    std::byte* span = spans + column / kSpanColumns * span_stride;
+    const int at = column % kSpanColumns;
+    auto& rounded = *reinterpret_cast<Int8Span*>(span);
     if (format.type == InputFormat::Type::Float32) {
-      std::memcpy(block, row + column, sizeof(float) * kBlockColumns);
+      std::memcpy(span + sizeof(float) * at, row + column, sizeof(float) * kBlockColumns);
     } else if (format.type == InputFormat::Type::BFloat16) {
-      round_floats(row + column, kBlockColumns, FloatType::BF16, block);
+      round_floats(row + column, kBlockColumns, FloatType::BF16, span + sizeof(BFloat16) * at);
     } else if (format.narrow) {
-      round_block<Narrow>(format, row + column, *reinterpret_cast<Int8Block*>(block));
+      round_block<Narrow>(format, row + column, at / kBlockColumns, rounded);
     } else {
-      round_block<Wide>(format, row + column, *reinterpret_cast<Int8Block*>(block));
+      round_block<Wide>(format, row + column, at / kBlockColumns, rounded);
     }
   }
 }
 
 template <typename Narrow, typename Wide, typename BFloat16Dot>
-void multiply(const BandProduct& product) {
+void multiply(const SpanProduct& product) {
   const InputFormat& input = product.input_format;
   if (input.type == InputFormat::Type::Int8) {
     return input.narrow ? multiply_integers<Narrow>(product) : multiply_integers<Wide>(product);

@@ -24,6 +24,11 @@ CHASKI_INLINE void store(void* target, Vector vector) {
   std::memcpy(target, &vector, sizeof vector);
 }
 
+/// Stops the compiler from keeping stored values in registers, which it would then have to spill.
+CHASKI_INLINE void leave_in_memory() {
+  asm volatile("" ::: "memory");
+}
+
 /// The same bits as another type.
 template <typename To, typename From>
 CHASKI_INLINE To as(From from) {

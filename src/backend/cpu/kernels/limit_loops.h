@@ -5,19 +5,17 @@
 namespace chaski::backend::cpu {
 namespace {
 
-inline void read_memory(const std::byte* bytes, std::size_t count, float* sink) {
-  // Several streams keep more reads in flight than one does.
-  constexpr int kStreams = 4;
-  constexpr int kAhead = 2048;
-  const std::size_t length = count / kStreams;
-  Ints seen[kStreams] = {};
+inline void read_memory(const std::byte* bytes, std::size_t count, int streams, float* sink) {
+  constexpr int kAhead = 4096;
+  const std::size_t length = count / streams;
+  Ints seen = {};
   for (std::size_t i = 0; i < length; i += kCacheLine) {
-    CHASKI_UNROLL for (int stream = 0; stream < kStreams; ++stream) {
-      __builtin_prefetch(bytes + stream * length + i + kAhead, 0, 2);
-      seen[stream] |= load<Ints>(bytes + stream * length + i);
+    for (std::size_t at = i; at < count; at += length) {
+      __builtin_prefetch(bytes + at + kAhead, 0, 2);
+      seen |= load<Ints>(bytes + at);
     }
   }
-  *sink = as<float>(largest_lane(seen[0] | seen[1] | seen[2] | seen[3]));
+  *sink = as<float>(largest_lane(seen));
 }
 
 /// Repeats `add` on independent sums, and returns how many it did.

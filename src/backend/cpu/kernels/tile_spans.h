@@ -91,29 +91,5 @@ struct alignas(kCacheLine) SpanFactors {
   }
 };
 
-/// One span's share of a BandProduct.
-struct Span {
-  const std::byte* weights;
-  const std::byte* inputs;
-  int columns;
-
-  int blocks() const { return columns / kBlockColumns; }
-};
-
-template <typename Visit>
-CHASKI_INLINE void for_each_span(const BandProduct& product, const Visit& visit) {
-  for (int index = 0; index * kSpanColumns < product.columns; ++index) {
-    const int left = product.columns - index * kSpanColumns;
-    visit(Span{product.weights + index * product.weight_span_bytes,
-               product.inputs + index * product.input_span_stride,
-               left < kSpanColumns ? left : kSpanColumns});
-  }
-}
-
-/// Fetches the span after `span`, which may be the next band's first.
-inline Prefetcher next_span_prefetcher(const BandProduct& product, const Span& span, int turns) {
-  return {span.weights + product.weight_span_bytes, product.weight_span_bytes, turns};
-}
-
 }  // namespace
 }  // namespace chaski::backend::cpu

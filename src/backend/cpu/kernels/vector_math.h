@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <span>
 #include <utility>
 
 #include "backend/cpu/kernels/lanes.h"
@@ -127,8 +128,10 @@ CHASKI_INLINE void store_floats(BFloat16* target, Floats values) {
 class Prefetcher {
  public:
   Prefetcher() = default;
-  Prefetcher(const std::byte* first, std::size_t bytes, int turns)
-      : next_(first), end_(first + bytes), bytes_a_turn_(bytes / turns + 1) {}
+  Prefetcher(std::span<const std::byte> bytes, int turns)
+      : next_(bytes.data()),
+        end_(next_ + bytes.size()),
+        bytes_a_turn_((bytes.size() - 1) / turns + 1) {}
 
   CHASKI_INLINE void take_turn() {
     if (next_ >= end_) return;
@@ -142,6 +145,15 @@ class Prefetcher {
   const std::byte* end_ = nullptr;
   std::size_t bytes_a_turn_ = 0;
 };
+
+/// Fetches the `part`-th of `Parts` parts of `Bytes` bytes into the nearest cache.
+template <int Bytes, int Parts>
+CHASKI_INLINE void prefetch_part(const void* first, int part) {
+  constexpr int kLines = (Bytes + Parts * kCacheLine - 1) / (Parts * kCacheLine);
+  CHASKI_UNROLL for (int line = 0; line < kLines; ++line) {
+    __builtin_prefetch(static_cast<const std::byte*>(first) + (part * kLines + line) * kCacheLine);
+  }
+}
 
 /// Calls `visit` with `count`, which is from 1 to `Most`, as a constant.
 template <int Most, typename Visit>

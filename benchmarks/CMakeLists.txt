@@ -1,0 +1,2 @@
+add_executable(product_benchmark products.cpp)
+target_link_libraries(product_benchmark PRIVATE chaski_backend)
