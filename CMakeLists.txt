@@ -9,8 +9,11 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # Contraction is off so that the source alone decides where a sum is rounded.
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off
-                    -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # g++ 12 raises the last two inside std::string and std::variant.
+  add_compile_options(-Wshadow=local -Wno-restrict -Wno-maybe-uninitialized)
+endif()
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)

@@ -9,6 +9,19 @@ function(chaski_library name)
   target_link_libraries(chaski_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LINKS})
 endfunction()
 
+# chaski_module(NAME SOURCES ... [LINKS target...])
+# libchaski_NAME.so beside the program, which opens it when it is needed.
+function(chaski_module name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
+  add_library(chaski_${name} MODULE ${ARG_SOURCES})
+  target_include_directories(chaski_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src
+                                                    ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(chaski_${name} PRIVATE ${ARG_LINKS})
+  target_link_options(chaski_${name} PRIVATE LINKER:--no-undefined)
+  set_target_properties(chaski_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  set_property(GLOBAL APPEND PROPERTY chaski_modules chaski_${name})
+endfunction()
+
 # chaski_test(NAME SOURCES ... [LINKS target...])
 # The tests of the folder NAME as the program NAME_test.
 function(chaski_test name)

@@ -63,6 +63,9 @@ class Engine {
   /// Frees the request's blocks at once. The next `step` reports its replies as cancelled.
   void cancel(RequestId request);
 
+  /// Later requests reuse nothing that was computed so far.
+  void reset_prefix_cache();
+
   bool busy() const;
   /// Runs the model once, and returns what that added to each reply.
   std::vector<Event> step();

@@ -28,9 +28,14 @@ struct SamplingParams {
   float presence_penalty = 0;    ///< on tokens of the reply
   float frequency_penalty = 0;   ///< on tokens of the reply, for each time
   std::map<TokenId, float> logit_bias;
+  std::vector<TokenId> allowed_token_ids;  ///< empty allows all
+  /// The last token of each is ruled out once the reply ends with the rest.
+  std::vector<std::vector<TokenId>> bad_sequences;
+  std::vector<std::string> bad_words;  ///< each is such a sequence, with and without a space before
 
   std::vector<std::string> stop;
   std::vector<TokenId> stop_token_ids;
+  std::vector<std::vector<TokenId>> stop_sequences;  ///< these stay in the text
   bool ignore_eos = false;
   bool include_stop_str_in_output = false;
   bool skip_special_tokens = true;
@@ -44,6 +49,8 @@ struct SamplingParams {
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams sampling;
+  int priority = 0;        ///< a lower one starts first
+  std::string cache_salt;  ///< only requests with the same one share cached prefixes
 };
 
 using RequestId = std::uint64_t;
@@ -77,6 +84,7 @@ struct Completion {
   std::optional<FinishReason> finish_reason;
   /// Which of the request's own stop strings or stop tokens ended it.
   std::variant<std::monostate, std::string, TokenId> stop_reason;
+  bool has_end_token = false;  ///< the last of `token_ids` is an end token or a stop token
   std::string error;
 
   void append(Completion later);

@@ -30,6 +30,7 @@ struct Step {
   struct Output {
     static constexpr TokenId kSample = -1;
     static constexpr int kNoScore = -1;
+    static constexpr int kNoMask = -1;
 
     int row;
     TokenId token = kSample;  ///< or else the known next token, which is only scored
@@ -43,6 +44,7 @@ struct Step {
     double draw = 0;  ///< a uniform random number in [0, 1)
     int first_adjustment = 0;
     int adjustments = 0;
+    int first_mask_word = kNoMask;
   };
 
   /// Stands for the token that `output` of the step before samples, which the host may not have
@@ -54,6 +56,7 @@ struct Step {
   std::vector<int> blocks;
   std::vector<Output> outputs;
   std::vector<Adjustment> adjustments;
+  std::vector<std::uint32_t> masks;  ///< each has a bit for every token, set if it may be chosen
 
   int rows() const { return static_cast<int>(tokens.size()); }
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -21,6 +23,10 @@ template <typename... Args>
                              Args&&... args) {
   throw FieldError(std::string(field), fmt::format(problem, std::forward<Args>(args)...));
 }
+
+void check_flag(std::string_view flag, std::optional<int> value, int lowest, int highest);
+void check_choice(std::string_view flag, std::string_view value,
+                  std::initializer_list<std::string_view> choices);
 
 /// Guards against our own mistakes, in every build type.
 void ensure(bool holds, std::string_view invariant);

@@ -115,6 +115,16 @@ Fields::Fields(const Json& object, std::string source)
   if (!object.is_object()) fail("{} should be a JSON object, not {}", source_, excerpt(object));
 }
 
+Fields Fields::of_request(const Json& object, const std::string& prefix) {
+  if (!object.is_object() && !prefix.empty()) {
+    fail_field(prefix.substr(0, prefix.size() - 1), "should be an object, not {}", excerpt(object));
+  }
+  Fields fields(object, "the body");
+  fields.source_ = prefix;
+  fields.is_request_ = true;
+  return fields;
+}
+
 std::vector<std::string> Fields::keys() const {
   std::vector<std::string> names;
   for (const auto& item : object_->items()) names.push_back(item.key());
@@ -124,6 +134,7 @@ std::vector<std::string> Fields::keys() const {
 std::optional<Fields> Fields::child(std::string_view key) const {
   const Json* found = value(key);
   if (found == nullptr) return std::nullopt;
+  if (is_request_) return of_request(*found, fmt::format("{}{}.", source_, key));
   return Fields(*found, fmt::format("{}: {}", source_, key));
 }
 
@@ -132,10 +143,11 @@ std::optional<T> Fields::find(std::string_view key) const {
   const Json* found = value(key);
   if (found == nullptr) return std::nullopt;
   std::optional<T> converted = Convert<T>::from(*found);
-  if (!converted) {
-    fail("{}: \"{}\" should be {}, not {}", source_, key, Convert<T>::kExpected, excerpt(*found));
-  }
-  return converted;
+  if (converted) return converted;
+  const std::string problem =
+      fmt::format("should be {}, not {}", Convert<T>::kExpected, excerpt(*found));
+  if (is_request_) throw FieldError(source_ + std::string(key), problem);
+  fail("{}: \"{}\" {}", source_, key, problem);
 }
 
 template std::optional<bool> Fields::find(std::string_view) const;
@@ -152,6 +164,7 @@ const Json* Fields::value(std::string_view key) const {
 }
 
 void Fields::fail_missing(std::string_view key) const {
+  if (is_request_) fail_field(source_ + std::string(key), "is missing");
   fail("{} lacks the key \"{}\"", source_, key);
 }
 

@@ -28,6 +28,9 @@ class Fields {
   /// `object` must outlive this view.
   Fields(const Json& object, std::string source);
 
+  /// Its errors are FieldErrors, whose field is `prefix` and then the key.
+  static Fields of_request(const Json& object, const std::string& prefix = "");
+
   const std::string& source() const { return source_; }
   bool has(std::string_view key) const { return value(key) != nullptr; }
   std::vector<std::string> keys() const;
@@ -52,7 +55,8 @@ class Fields {
   [[noreturn]] void fail_missing(std::string_view key) const;
 
   const Json* object_;
-  std::string source_;
+  std::string source_;  ///< or the prefix
+  bool is_request_ = false;
 };
 
 }  // namespace chaski

@@ -74,8 +74,8 @@ void time_round(Engine& engine, const std::vector<Request>& requests, Progress& 
 
 TimedRun time_requests(Engine& engine, const std::vector<Request>& requests, int rounds) {
   std::uint64_t tokens = 0;
-  for (const auto& [prompt, sampling] : requests) {
-    tokens += std::uint64_t{1} * sampling.n * sampling.max_tokens.value_or(0);
+  for (const Request& request : requests) {
+    tokens += std::uint64_t{1} * request.sampling.n * request.sampling.max_tokens.value_or(0);
   }
   Progress progress("generating", tokens * rounds, Progress::Unit::Items);
   TimedRun run{.rounds = rounds};

@@ -20,8 +20,8 @@ namespace fs = std::filesystem;
 
 constexpr auto kSmallFiles = std::to_array<std::string_view>(
     {kConfigName, kGenerationConfigName, "tokenizer.json", "tokenizer.model",
-     "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-     "chat_template.jinja"});
+     "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
+     "additional_chat_templates/tool_use.jinja"});
 
 /// "owner/name", or "owner/name:Q4_K_M" for one of a repository's GGUF files.
 struct HubName {

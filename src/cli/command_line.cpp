@@ -27,6 +27,10 @@ template void Flags::value(const std::string&, std::optional<int>&, const std::s
 template void Flags::value(const std::string&, std::optional<std::uint64_t>&, const std::string&);
 template void Flags::value(const std::string&, std::optional<float>&, const std::string&);
 
+void Flags::positional(const std::string& name, std::string& target, const std::string& help) {
+  command_.add_option(name, target, help);
+}
+
 void Flags::optional_count(const std::string& names, std::optional<int>& target,
                            const std::string& help) {
   command_.add_option_function<int>(

@@ -29,6 +29,7 @@ class Flags {
   template <typename T>
   void value(const std::string& names, std::optional<T>& target, const std::string& help);
 
+  void positional(const std::string& name, std::string& target, const std::string& help);
   /// A number that is 0 when the flag stands alone.
   void optional_count(const std::string& names, std::optional<int>& target,
                       const std::string& help);

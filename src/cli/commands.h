@@ -7,6 +7,8 @@
 namespace chaski::cli {
 
 std::unique_ptr<Command> generate_command();
+std::unique_ptr<Command> chat_command();
+std::unique_ptr<Command> serve_command();
 std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> tokenize_command();
 std::unique_ptr<Command> inspect_command();

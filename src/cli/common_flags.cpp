@@ -2,6 +2,8 @@
 
 #include <sstream>
 
+#include <fmt/ranges.h>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "engine/request_check.h"
@@ -36,6 +38,23 @@ void declare_model(Flags& flags, ModelOptions& options) {
   flags.value("--quantization", options.quantization,
               "The format of dummy weights, such as Q4_K_M");
   flags.value("--dtype", options.dtype, "auto, float16, bfloat16, or float32 to round nothing");
+}
+
+void declare_chat_template(Flags& flags, std::string& choice) {
+  flags.value("--chat-template", choice,
+              fmt::format("A Jinja file or text, or one of {}",
+                          fmt::join(text::built_in_chat_format_names(), ", ")));
+}
+
+void ChatFlags::declare(Flags& flags) {
+  flags.value("--system,--system-prompt", system, "The system message");
+  declare_chat_template(flags, template_choice);
+}
+
+text::Conversation ChatFlags::start() const {
+  text::Conversation conversation;
+  if (!system.empty()) conversation.add("system", system);
+  return conversation;
 }
 
 void EngineFlags::declare(Flags& flags) {
@@ -107,6 +126,23 @@ SamplingParams SamplingFlags::over(SamplingParams defaults) const {
   }
   engine::check(defaults);
   return defaults;
+}
+
+SamplingParams SamplingFlags::for_model(SamplingParams sampling, const model::Model& model,
+                                        std::optional<std::uint64_t> seed) const {
+  const SamplingParams& advised = model.default_sampling;
+  const bool samples = model.asks_for_sampling || top_k_ || top_p_ || min_p_;
+  sampling.temperature = samples ? advised.temperature : 0;
+  sampling.top_k = advised.top_k;
+  sampling.top_p = advised.top_p;
+  sampling.min_p = advised.min_p;
+  sampling.repetition_penalty = advised.repetition_penalty;
+  sampling.seed = seed;
+  sampling = over(std::move(sampling));
+  if (sampling.temperature == 0 && (seed || sampling.n > 1)) {
+    log_note("decoding is greedy, so --seed and --n vary nothing; set --temperature above 0");
+  }
+  return sampling;
 }
 
 }  // namespace chaski::cli

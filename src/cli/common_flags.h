@@ -7,6 +7,8 @@
 #include "chaski/options.h"
 #include "chaski/request.h"
 #include "cli/command_line.h"
+#include "model/model.h"
+#include "text/chat_template.h"
 
 // The flags that commands share.
 namespace chaski::cli {
@@ -16,6 +18,17 @@ void declare_source(Flags& flags, ModelOptions& options);
 
 /// The source, and the form that the weights take.
 void declare_model(Flags& flags, ModelOptions& options);
+
+void declare_chat_template(Flags& flags, std::string& choice);
+
+struct ChatFlags {
+  std::string system;
+  std::string template_choice;
+
+  void declare(Flags& flags);
+  /// A conversation that holds only the system message, if there is one.
+  text::Conversation start() const;
+};
 
 class EngineFlags {
  public:
@@ -39,9 +52,12 @@ class SamplingFlags {
  public:
   void declare(Flags& flags);
 
-  bool asks_for_sampling() const { return temperature_ || top_k_ || top_p_ || min_p_; }
   /// `defaults` with what the flags change. Refuses values that are out of range.
   SamplingParams over(SamplingParams defaults) const;
+  /// The same over the model's own values. As in transformers, decoding is greedy unless the
+  /// checkpoint or a flag asks for sampling.
+  SamplingParams for_model(SamplingParams sampling, const model::Model& model,
+                           std::optional<std::uint64_t> seed) const;
 
  private:
   std::optional<float> temperature_;

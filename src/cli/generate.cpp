@@ -22,6 +22,9 @@ class Generate final : public Command {
     flags.list("-p,--prompt", texts_, "A prompt; may be repeated");
     flags.list("-f,--file", files_, "A file that is one prompt; may be repeated");
     flags.value("--input-file", input_file_, "A prompt on each line, as text or as JSON");
+    flags.toggle("--chat", as_chat_,
+                 "Send each prompt as a user's message, through the chat template");
+    chat_.declare(flags);
 
     flags.heading("Replies");
     flags.value("-n,--max-tokens,--n-predict", reply_.max_tokens,
@@ -40,6 +43,8 @@ class Generate final : public Command {
 
   void run() override {
     const EngineOptions options = engine_.settle();
+    if (!as_chat_ && !(chat_.system + chat_.template_choice).empty())
+      fail("--system and --chat-template need --chat");
     if (reply_.logprobs && !json_) fail("--logprobs needs --json");
     if (reply_.max_tokens == -1) reply_.max_tokens.reset();  // llama.cpp's "no limit"
     sampling_.over(reply_);
@@ -47,12 +52,14 @@ class Generate final : public Command {
 
     Engine engine(options);
     if (!json_) engine.model().require_tokenizer();
-    const SamplingParams sampling = sampling_for(engine.model(), options.seed);
+    SamplingParams sampling = sampling_.for_model(reply_, engine.model(), options.seed);
+    if (sampling.logprobs) sampling.prompt_logprobs = 0;
+    std::optional<text::ChatTemplate> format;
+    if (as_chat_) format = engine.model().chat_template(chat_.template_choice);
     std::vector<Request> requests;
     for (const Prompt& prompt : prompts) {
-      const auto* text = std::get_if<std::string>(&prompt);
       try {
-        requests.push_back({text ? engine.encode(*text) : std::get<1>(prompt), sampling});
+        requests.push_back({encode(engine, format, prompt), sampling});
         engine.check(requests.back());
       } catch (const Error& error) {
         if (prompts.size() == 1) throw;
@@ -74,26 +81,14 @@ class Generate final : public Command {
     return {read_prompt("/dev/stdin")};
   }
 
-  SamplingParams sampling_for(const model::Model& model, std::optional<std::uint64_t> seed) const {
-    SamplingParams sampling = sampling_.over(with_model_defaults(reply_, model));
-    sampling.seed = seed;
-    if (sampling.logprobs) sampling.prompt_logprobs = 0;
-    if (sampling.temperature == 0 && (seed || sampling.n > 1)) {
-      log_note("decoding is greedy, so --seed and --n vary nothing; set --temperature above 0");
-    }
-    return sampling;
-  }
-
-  /// As in transformers, decoding is greedy unless the checkpoint or the user asks for sampling.
-  SamplingParams with_model_defaults(SamplingParams sampling, const model::Model& model) const {
-    const SamplingParams& advised = model.default_sampling;
-    const bool samples = model.asks_for_sampling || sampling_.asks_for_sampling();
-    sampling.temperature = samples ? advised.temperature : 0;
-    sampling.top_k = advised.top_k;
-    sampling.top_p = advised.top_p;
-    sampling.min_p = advised.min_p;
-    sampling.repetition_penalty = advised.repetition_penalty;
-    return sampling;
+  std::vector<TokenId> encode(const Engine& engine, const std::optional<text::ChatTemplate>& format,
+                              const Prompt& prompt) const {
+    const auto* given = std::get_if<std::string>(&prompt);
+    if (!format) return given != nullptr ? engine.encode(*given) : std::get<1>(prompt);
+    if (given == nullptr) fail("--chat takes text, not prompt_token_ids");
+    text::Conversation conversation = chat_.start();
+    conversation.add("user", *given);
+    return engine.model().tokenizer->encode(format->render(conversation), {.add_special = false});
   }
 
   void complete(Engine& engine, const std::vector<Request>& requests) const {
@@ -122,6 +117,8 @@ class Generate final : public Command {
   std::vector<std::string> texts_;
   std::vector<std::string> files_;
   std::string input_file_;
+  bool as_chat_ = false;
+  ChatFlags chat_;
   SamplingParams reply_;
   bool json_ = false;
   SamplingFlags sampling_;

@@ -10,6 +10,8 @@ int main(int argc, char** argv) {
   try {
     const std::array commands = {
         NamedCommand{"generate", "Complete prompts, as one batch", generate_command()},
+        NamedCommand{"chat", "Hold a conversation in the terminal", chat_command()},
+        NamedCommand{"serve", "Serve the OpenAI and Triton APIs, and a web page", serve_command()},
         NamedCommand{"bench", "Measure speed against the machine's limits", bench_command()},
         NamedCommand{"tokenize", "Print the token ids of a text", tokenize_command()},
         NamedCommand{"inspect", "Describe a model, or this machine", inspect_command()}};

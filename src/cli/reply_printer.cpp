@@ -56,9 +56,10 @@ void ReplyPrinter::print_text() {
 void ReplyPrinter::print_json() {
   const Completion& reply = replies_[current_];
   if (!reply.finish_reason) return;
-  const auto& [prompt, sampling] = requests_[current_ / choices_];
+  const Request& request = requests_[current_ / choices_];
+  const SamplingParams& sampling = request.sampling;
   Object line = {{"index", current_ / choices_}, {"choice", current_ % choices_},
-                 {"prompt_token_ids", prompt},   {"token_ids", reply.token_ids},
+                 {"prompt_token_ids", request.prompt},   {"token_ids", reply.token_ids},
                  {"text", reply.text},           {"finish_reason", name_of(*reply.finish_reason)}};
   if (sampling.logprobs) {
     const Completion& first = replies_[current_ - current_ % choices_];

@@ -1,6 +1,7 @@
 #include "engine/block_pool.h"
 
 #include "base/error.h"
+#include "base/random.h"
 
 namespace chaski::engine {
 namespace {
@@ -11,6 +12,11 @@ std::string key_of(BlockPool::Prefix before, std::span<const TokenId> tokens) {
 }
 
 }  // namespace
+
+BlockPool::Prefix BlockPool::root(std::string_view salt, std::uint64_t generation) {
+  // Counting never reaches the top bit.
+  return random_bits(std::hash<std::string_view>()(salt), generation) | Prefix{1} << 63;
+}
 
 int BlockPool::allocate() {
   ensure(available() > 0, "a block is available");

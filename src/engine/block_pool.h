@@ -27,6 +27,9 @@ class BlockPool {
     Prefix prefix;
   };
 
+  /// The empty prefix, in a space of names that is apart for each salt and generation.
+  static Prefix root(std::string_view salt, std::uint64_t generation);
+
   explicit BlockPool(int size) : size_(size) {}
 
   int used() const { return used_; }

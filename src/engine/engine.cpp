@@ -1,5 +1,6 @@
 #include "chaski/engine.h"
 
+#include <algorithm>
 #include <random>
 
 #include "base/error.h"
@@ -11,6 +12,7 @@
 #include "engine/request_check.h"
 #include "engine/scheduler.h"
 #include "model/footprint.h"
+#include "text/python_strings.h"
 
 namespace chaski {
 namespace {
@@ -41,6 +43,23 @@ engine::MemoryPlan reserve_memory(const model::Model& model, const EngineOptions
   return plan;
 }
 
+/// A word has other tokens after a space than at the start of a line.
+void add_spellings(const text::Tokenizer& tokenizer, std::string_view word,
+                   std::vector<std::vector<TokenId>>& sequences) {
+  const auto encode = [&](std::string_view before, std::string_view text) {
+    return tokenizer.encode(fmt::format("{}{}", before, text), {.add_special = false});
+  };
+  sequences.push_back(encode("", word));
+  for (const auto& [context, space] : {std::pair("\n", ""), {"a", " "}}) {
+    const std::vector<TokenId> before = encode(context, "");
+    const std::vector<TokenId> both =
+        encode(std::string(context) + space, text::strip_left(word, " "));
+    const auto [left, own] = std::ranges::mismatch(before, both);
+    if (left == before.end()) sequences.emplace_back(own, both.end());
+  }
+  std::erase(sequences, std::vector<TokenId>());
+}
+
 }  // namespace
 
 struct Engine::Parts {
@@ -53,9 +72,10 @@ struct Engine::Parts {
         info{device->description(), plan.usable_context, options.block_size, plan.cache_blocks,
              options.enable_prefix_caching},
         decoder(model, *device),
-        scheduler({step_limits.rows, options.max_num_seqs, options.block_size, plan.cache_blocks,
-                   options.enable_prefix_caching},
-                  {plan.usable_context, model.end_tokens, model.tokenizer.get()}),
+        scheduler(
+            {step_limits.rows, options.max_num_seqs, options.block_size, plan.cache_blocks,
+             options.enable_prefix_caching},
+            {plan.usable_context, model.end_tokens, model.tokenizer.get(), model.spec.vocabulary}),
         seed(options.seed ? *options.seed : std::random_device()()) {}
 
   const model::Model model;
@@ -103,7 +123,8 @@ std::string Engine::decode(std::span<const TokenId> tokens) const {
 void Engine::check(const Request& request) const {
   engine::check(request.sampling);
   engine::check_tokens(request, model().spec.vocabulary);
-  if (!request.sampling.stop.empty()) model().require_tokenizer();
+  if (!request.sampling.stop.empty() || !request.sampling.bad_words.empty())
+    model().require_tokenizer();
 
   const engine::MemoryPlan& plan = parts_->plan;
   const std::size_t size = request.prompt.size();
@@ -120,12 +141,19 @@ RequestId Engine::submit(Request request) {
   check(request);
   const RequestId id = parts_->next_id++;
   if (!request.sampling.seed) request.sampling.seed = random_bits(parts_->seed, id);
+  for (const std::string& word : request.sampling.bad_words) {
+    add_spellings(*model().tokenizer, word, request.sampling.bad_sequences);
+  }
   parts_->scheduler.add(id, std::move(request));
   return id;
 }
 
 void Engine::cancel(RequestId request) {
   parts_->scheduler.cancel(request);
+}
+
+void Engine::reset_prefix_cache() {
+  parts_->scheduler.reset_prefix_cache();
 }
 
 bool Engine::busy() const {

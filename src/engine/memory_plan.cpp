@@ -15,12 +15,6 @@ constexpr int kMostBlockSize = 4096;
 constexpr int kMostRows = 1 << 16;
 constexpr int kMostInt = std::numeric_limits<int>::max();
 
-void check_flag(std::string_view flag, std::optional<int> value, int lowest, int highest) {
-  if (value && (*value < lowest || *value > highest)) {
-    fail("{} should be between {} and {}, not {}", flag, lowest, highest, *value);
-  }
-}
-
 }  // namespace
 
 void check_sizes(const EngineOptions& options) {

@@ -27,6 +27,7 @@ void Completion::append(Completion later) {
   queue_seconds += later.queue_seconds;
   finish_reason = later.finish_reason;
   stop_reason = std::move(later.stop_reason);
+  has_end_token = later.has_end_token;
   error = std::move(later.error);
 }
 

@@ -19,17 +19,31 @@ void check_at_least(std::string_view field, int value, int lowest) {
   if (value < lowest) fail_field(field, "should be at least {}, not {}", lowest, value);
 }
 
-void check_stops(const std::vector<std::string>& stops) {
-  if (stops.size() > kMostStops) fail_field("stop", "has more than {} strings", kMostStops);
-  for (const std::string& stop : stops) {
-    if (stop.empty() || stop.size() > kMostStopBytes) {
-      fail_field("stop", "strings should have 1 to {} bytes, not {}", kMostStopBytes, stop.size());
-    }
-    if (text::find_invalid_utf8(stop)) fail_field("stop", "strings should be UTF-8");
+void check_count(std::string_view field, std::size_t count, std::size_t most = kMostListedTokens) {
+  if (count > most) fail_field(field, "has more than {} tokens", most);
+}
+
+void check_sequences(std::string_view field, const std::vector<std::vector<TokenId>>& sequences,
+                     int vocabulary) {
+  std::size_t count = 0;
+  for (const std::vector<TokenId>& tokens : sequences) {
+    if (tokens.empty()) fail_field(field, "has a sequence with no tokens");
+    check_count(field, count += tokens.size());
+    check_tokens(field, tokens, vocabulary);
   }
 }
 
 }  // namespace
+
+void check_words(std::string_view field, std::span<const std::string> words) {
+  if (words.size() > kMostWords) fail_field(field, "has more than {} strings", kMostWords);
+  for (const std::string& word : words) {
+    if (word.empty() || word.size() > kMostWordBytes) {
+      fail_field(field, "strings should have 1 to {} bytes, not {}", kMostWordBytes, word.size());
+    }
+    if (text::find_invalid_utf8(word)) fail_field(field, "strings should be UTF-8");
+  }
+}
 
 void check(const SamplingParams& sampling) {
   check_range("n", sampling.n, 1, kMostChoices);
@@ -48,7 +62,10 @@ void check(const SamplingParams& sampling) {
       fail_field("logit_bias", "for token {} should be a number or -inf, not {}", token, bias);
     }
   }
-  check_stops(sampling.stop);
+  check_count("logit_bias", sampling.logit_bias.size());
+  check_count("stop_token_ids", sampling.stop_token_ids.size());
+  check_words("stop", sampling.stop);
+  check_words("bad_words", sampling.bad_words);
   check_at_least("logprobs", sampling.logprobs.value_or(0), 0);
   check_at_least("prompt_logprobs", sampling.prompt_logprobs.value_or(0), 0);
   if (sampling.keep_logits && !sampling.logprobs && !sampling.prompt_logprobs) {
@@ -56,16 +73,27 @@ void check(const SamplingParams& sampling) {
   }
 }
 
-void check_tokens(const Request& request, int vocabulary) {
-  const auto check_token = [&](std::string_view field, TokenId token) {
+void check_tokens(std::string_view field, std::span<const TokenId> tokens, int vocabulary) {
+  for (const TokenId token : tokens) {
     if (token < 0 || token >= vocabulary) {
       fail_field(field, "has the token {}, but the model's go from 0 to {}", token, vocabulary - 1);
     }
-  };
+  }
+}
+
+void check_tokens(const Request& request, int vocabulary) {
+  const SamplingParams& sampling = request.sampling;
   if (request.prompt.empty()) fail_field("prompt", "is empty; give it at least one token");
-  for (const TokenId token : request.prompt) check_token("prompt", token);
-  for (const TokenId token : request.sampling.stop_token_ids) check_token("stop_token_ids", token);
-  for (const auto& [token, bias] : request.sampling.logit_bias) check_token("logit_bias", token);
+  check_tokens("prompt", request.prompt, vocabulary);
+  check_tokens("stop_token_ids", sampling.stop_token_ids, vocabulary);
+  check_count("allowed_token_ids", sampling.allowed_token_ids.size(), vocabulary);
+  check_tokens("allowed_token_ids", sampling.allowed_token_ids, vocabulary);
+  check_sequences("stop_sequences", sampling.stop_sequences, vocabulary);
+  check_sequences("bad_sequences", sampling.bad_sequences, vocabulary);
+  for (const auto& [token, bias] : sampling.logit_bias)
+    check_tokens("logit_bias", {&token, 1}, vocabulary);
+  if (request.cache_salt.size() > kMostWordBytes)
+    fail_field("cache_salt", "has more than {} bytes", kMostWordBytes);
 }
 
 }  // namespace chaski::engine

@@ -1,19 +1,25 @@
 #pragma once
 
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "chaski/request.h"
 
 namespace chaski::engine {
 
 inline constexpr int kMostChoices = 1024;
-inline constexpr int kMostStops = 256;
-inline constexpr int kMostStopBytes = 1024;
+inline constexpr int kMostWords = 256;
+inline constexpr int kMostWordBytes = 1024;
+inline constexpr int kMostListedTokens = 8192;
 
 /// Throws a FieldError for a value that no model could take.
 void check(const SamplingParams& sampling);
 
 /// Throws a FieldError for a token that is not in a vocabulary of that size.
 void check_tokens(const Request& request, int vocabulary);
+void check_tokens(std::string_view field, std::span<const TokenId> tokens, int vocabulary);
+
+void check_words(std::string_view field, std::span<const std::string> words);
 
 }  // namespace chaski::engine

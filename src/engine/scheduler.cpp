@@ -17,8 +17,15 @@ Scheduler::Scheduler(const SchedulerLimits& limits, SequenceRules rules)
 
 void Scheduler::add(RequestId id, Request request) {
   const auto shared = std::make_shared<const Request>(std::move(request));
+  // Before every job of a later priority that has not started yet.
+  auto place = waiting_.end();
+  while (place != waiting_.begin() && !place[-1]->was_admitted &&
+         place[-1]->sequence.request().priority > shared->priority)
+    --place;
   for (int choice = 0; choice < shared->sampling.n; ++choice) {
-    waiting_.push_back(std::make_shared<Job>(Job{id, choice, Sequence(shared, choice, rules_)}));
+    place = waiting_.insert(
+                place, std::make_shared<Job>(Job{id, choice, Sequence(shared, choice, rules_)})) +
+            1;
   }
 }
 
@@ -120,7 +127,7 @@ bool Scheduler::admit(Job& job) {
   const int reusable =
       limits_.prefix_caching ? std::min(job.size() - 1, job.sequence.first_unscored()) : 0;
   std::vector<int> hits;
-  BlockPool::Prefix prefix = BlockPool::kEmptyPrefix;
+  BlockPool::Prefix prefix = BlockPool::root(job.sequence.request().cache_salt, cache_resets_);
   int needed = missing_blocks(job);
   for (int index = 0; index < reusable / limits_.block_size; ++index) {
     const auto cached = pool_.find(prefix, block_tokens(job, index));

@@ -31,6 +31,7 @@ class Scheduler {
   /// The request has been checked and has a seed.
   void add(RequestId id, Request request);
   void cancel(RequestId id);
+  void reset_prefix_cache() { ++cache_resets_; }
 
   /// Null if nothing can run until the step in flight is committed. The step lasts until then.
   const backend::Step* schedule();
@@ -92,6 +93,7 @@ class Scheduler {
   std::vector<JobPointer> running_;  ///< oldest first
   std::deque<Batch> in_flight_;
   std::vector<Event> events_;
+  std::uint64_t cache_resets_ = 0;
   EngineStats totals_;
 };
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/random.h"
+#include "base/units.h"
 
 namespace chaski::engine {
 namespace {
@@ -39,7 +40,21 @@ bool Sequence::has_penalties() const {
 }
 
 bool Sequence::needs_last_token() const {
-  return has_penalties();
+  return has_penalties() || !sampling().bad_sequences.empty();
+}
+
+bool Sequence::reply_ends_with(std::span<const TokenId> tokens) const {
+  return tokens.size() + prompt_size() <= tokens_.size() &&
+         std::ranges::equal(std::span(tokens_).last(tokens.size()), tokens);
+}
+
+int Sequence::add_mask(Step& step) const {
+  if (sampling().allowed_token_ids.empty()) return Step::Output::kNoMask;
+  const int first = static_cast<int>(step.masks.size());
+  step.masks.resize(first + divide_up(rules_.vocabulary, 32));
+  for (const TokenId token : sampling().allowed_token_ids)
+    step.masks[first + token / 32] |= 1U << token % 32;
+  return first;
 }
 
 void Sequence::add_outputs(bool samples, Step& step) {
@@ -63,6 +78,10 @@ Step::Output Sequence::next_token_output(int row, int position, Step& step) cons
         params.frequency_penalty * times + (times > 0 ? params.presence_penalty : 0);
     step.adjustments.push_back({token, 0, params.repetition_penalty, penalty});
   }
+  for (const std::span<const TokenId> bad : params.bad_sequences) {
+    if (reply_ends_with(bad.first(bad.size() - 1)))
+      step.adjustments.push_back({bad.back(), kRuledOut});
+  }
   if (position - prompt_size() < params.min_tokens) {
     for (const TokenId token : params.stop_token_ids)
       step.adjustments.push_back({token, kRuledOut});
@@ -80,7 +99,8 @@ Step::Output Sequence::next_token_output(int row, int position, Step& step) cons
           .min_p = params.min_p,
           .draw = random_fraction(random_key_, position),
           .first_adjustment = first,
-          .adjustments = static_cast<int>(step.adjustments.size()) - first};
+          .adjustments = static_cast<int>(step.adjustments.size()) - first,
+          .first_mask_word = add_mask(step)};
 }
 
 Completion Sequence::accept(std::span<backend::OutputResult> results, bool sampled) {
@@ -108,6 +128,7 @@ void Sequence::add_token(TokenScore score, Completion& added) {
 
   const bool is_end = !params.ignore_eos && contains(rules_.end_tokens, token);
   if (is_end || contains(params.stop_token_ids, token)) {
+    added.has_end_token = true;
     if (!is_end) added.stop_reason = token;
     if (params.include_stop_str_in_output) text_.push(token, false, added.text);
     return finish(FinishReason::Stop, added);
@@ -116,6 +137,9 @@ void Sequence::add_token(TokenScore score, Completion& added) {
   if (const std::string* stop = text_.push(token, may_stop, added.text)) {
     added.stop_reason = *stop;
     return finish(FinishReason::Stop, added);
+  }
+  for (const std::vector<TokenId>& stop : params.stop_sequences) {
+    if (may_stop && reply_ends_with(stop)) return finish(FinishReason::Stop, added);
   }
   if (std::ssize(tokens_) == max_size_) finish(FinishReason::Length, added);
 }

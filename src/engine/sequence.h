@@ -16,6 +16,7 @@ struct SequenceRules {
   int max_size = 0;
   std::vector<TokenId> end_tokens;
   const text::Tokenizer* tokenizer = nullptr;
+  int vocabulary = 0;
 };
 
 /// A prompt and one reply to it: what to ask of its logits, and what the answers mean. Where its
@@ -27,6 +28,7 @@ class Sequence {
 
   /// The prompt, then the reply.
   std::span<const TokenId> tokens() const { return tokens_; }
+  const Request& request() const { return *request_; }
   int prompt_size() const { return static_cast<int>(request_->prompt.size()); }
   int max_size() const { return max_size_; }
   bool is_finished() const { return is_finished_; }
@@ -50,6 +52,8 @@ class Sequence {
  private:
   const SamplingParams& sampling() const { return request_->sampling; }
   bool has_penalties() const;
+  bool reply_ends_with(std::span<const TokenId> tokens) const;
+  int add_mask(backend::Step& step) const;
   backend::Step::Output next_token_output(int row, int position, backend::Step& step) const;
   void add_token(TokenScore score, Completion& added);
 

@@ -5,7 +5,9 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/strings.h"
+#include "checkpoint/chat.h"
 #include "checkpoint/locate.h"
 #include "checkpoint/vocabulary.h"
 #include "model/architecture.h"
@@ -116,6 +118,18 @@ void use_random_weights(const ModelOptions& options, Model& model) {
       model.spec, is_float ? quant::format_of(model.dtype).name : options.quantization);
 }
 
+/// Empty for a built-in shape.
+std::filesystem::path locate_tokenizer(const ModelOptions& options) {
+  const bool own = options.tokenizer.empty() || options.tokenizer == options.model;
+  if (own && shape_for(options)) return {};
+  return checkpoint::locate(own ? options.model : options.tokenizer, Need::Tokenizer,
+                            {own ? options.revision : "", options.offline});
+}
+
+text::Tokenizer tokenizer_at(const std::filesystem::path& path) {
+  return path.empty() ? text::Tokenizer::of_bytes() : checkpoint::load_tokenizer(path);
+}
+
 }  // namespace
 
 const text::Tokenizer& Model::require_tokenizer() const {
@@ -125,12 +139,24 @@ const text::Tokenizer& Model::require_tokenizer() const {
   return *tokenizer;
 }
 
+text::ChatTemplate Model::chat_template(const std::string& choice) const {
+  text::ChatTemplate own =
+      checkpoint::find_chat_template(tokenizer_path, require_tokenizer(), spec.architecture);
+  if (!choice.empty()) return own.replaced_by(choice);
+  if (own.is_built_in)
+    log_note("the model has no chat template, so chat uses {}; see --chat-template", own.name);
+  return own;
+}
+
 Model open_model(const ModelOptions& options) {
   if (options.model.empty()) fail("name a model with -m: a folder, a GGUF file or a hub name");
   requested_dtype(options);
   Model model;
   std::optional<text::Tokenizer> tokenizer;
-  if (!options.tokenizer.empty()) tokenizer = open_tokenizer(options);
+  if (!options.tokenizer.empty()) {
+    model.tokenizer_path = locate_tokenizer(options);
+    tokenizer = tokenizer_at(model.tokenizer_path);
+  }
 
   if (const std::optional<ModelSpec> shape = shape_for(options)) {
     model.spec = *shape;
@@ -142,7 +168,10 @@ Model open_model(const ModelOptions& options) {
     model.end_tokens = checkpoint.end_tokens();
     read_default_sampling(checkpoint, model);
     if (!wants_random_weights(options)) use_stored_weights(checkpoint, options, model);
-    if (!tokenizer) tokenizer = checkpoint::find_tokenizer(checkpoint);
+    if (!tokenizer) {
+      model.tokenizer_path = checkpoint.path;
+      tokenizer = checkpoint::find_tokenizer(checkpoint);
+    }
   }
   if (wants_random_weights(options)) {
     use_random_weights(options, model);
@@ -159,11 +188,7 @@ Model open_model(const ModelOptions& options) {
 }
 
 text::Tokenizer open_tokenizer(const ModelOptions& options) {
-  const bool own = options.tokenizer.empty() || options.tokenizer == options.model;
-  if (own && shape_for(options)) return text::Tokenizer::of_bytes();
-  return checkpoint::load_tokenizer(
-      checkpoint::locate(own ? options.model : options.tokenizer, Need::Tokenizer,
-                         {own ? options.revision : "", options.offline}));
+  return tokenizer_at(locate_tokenizer(options));
 }
 
 }  // namespace chaski::model

@@ -11,6 +11,10 @@
 #include "model/weights.h"
 #include "text/tokenizer.h"
 
+namespace chaski::text {
+struct ChatTemplate;
+}
+
 namespace chaski::model {
 
 /// A model that has been found and checked. Its weights are still in their files.
@@ -21,12 +25,15 @@ struct Model {
   /// The type of the KV cache. F32 also forbids rounding activations.
   FloatType dtype = FloatType::F16;
   std::shared_ptr<const text::Tokenizer> tokenizer;  ///< null if the model has none
+  std::filesystem::path tokenizer_path;
   std::vector<TokenId> end_tokens;
   SamplingParams default_sampling;  ///< from generation_config.json
   bool asks_for_sampling = false;   ///< its `do_sample`
 
   /// Refuses a model that has none.
   const text::Tokenizer& require_tokenizer() const;
+  /// `choice` is `--chat-template`, or empty for the model's own.
+  text::ChatTemplate chat_template(const std::string& choice = "") const;
 };
 
 /// Downloads the model if it must.

@@ -17,13 +17,16 @@ std::string read_text_file(const std::filesystem::path& path) {
   if (bad < bytes.size()) {
     fail("{} is not UTF-8 text at byte {}; save it as UTF-8", path.string(), bad);
   }
-  std::string text;
-  for (auto i = bytes.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0; i < bytes.size();
-       ++i) {
-    if (bytes[i] == '\r' && bytes[i + 1] == '\n') continue;
-    text += bytes[i] == '\r' ? '\n' : bytes[i];
+  return with_line_feeds(
+      bytes.substr(bytes.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
+}
+
+std::string with_line_feeds(std::string_view text) {
+  std::string plain;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (!text.substr(i).starts_with("\r\n")) plain += text[i] == '\r' ? '\n' : text[i];
   }
-  return text;
+  return plain;
 }
 
 }  // namespace chaski::text

@@ -95,6 +95,11 @@ std::string_view Tokenizer::bytes_of(TokenId token) const {
   return parts_->bytes[token];
 }
 
+std::string_view Tokenizer::spelling(TokenId token) const {
+  const Vocabulary& vocabulary = parts_->definition.vocabulary;
+  return vocabulary.contains(token) ? vocabulary[token].spelling : std::string_view();
+}
+
 std::optional<TokenId> Tokenizer::find(std::string_view spelling) const {
   return parts_->definition.vocabulary.find(spelling);
 }

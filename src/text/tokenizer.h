@@ -37,6 +37,8 @@ class Tokenizer {
 
   /// The bytes that a token stands for inside a text; empty for an id with no entry.
   std::string_view bytes_of(TokenId token) const;
+  /// As the vocabulary writes it, such as "▁the".
+  std::string_view spelling(TokenId token) const;
   std::optional<TokenId> find(std::string_view spelling) const;
   bool is_special(TokenId token) const;
 

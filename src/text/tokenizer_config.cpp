@@ -58,7 +58,7 @@ void apply_tokenizer_config(const Json& config, const std::string& source, bool 
     add_numbered_tokens(*tokens, definition);
   }
   for (const std::string key : {"unk_token", "bos_token", "eos_token", "pad_token"}) {
-    if (!fields.has(key) || config.at(key) == "") continue;
+    if (!fields.has(key) || config.at(key) == Json("")) continue;
     const TokenId token = add_special_token(config.at(key), source, definition);
     if (key == "bos_token") definition.bos = token;
     if (key == "eos_token") definition.eos = token;

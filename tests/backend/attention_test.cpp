@@ -65,7 +65,8 @@ std::vector<double> plain_attention(const model::ModelSpec& spec, int position, 
   return output;
 }
 
-CHASKI_SUITE_ON_EACH_PATH(Attention);
+using Attention = testing::OnEachPath;
+CHASKI_ON_EACH_PATH(Attention);
 
 TEST_P(Attention, MatchesThePlainDefinition) {
   using enum FloatType;

@@ -91,7 +91,8 @@ void expect_product(const std::vector<float>& got, const quant::WeightRows& sour
   }
 }
 
-CHASKI_SUITE_ON_EACH_PATH(Products);
+using Products = testing::OnEachPath;
+CHASKI_ON_EACH_PATH(Products);
 
 TEST_P(Products, MatchSumsInDouble) {
   const FloatRows inputs = random_inputs(7, kColumns);

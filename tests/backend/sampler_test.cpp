@@ -12,11 +12,12 @@ namespace {
 using ::testing::DoubleNear;
 using ::testing::Pointwise;
 
-OutputResult sample(const Kernels& kernels, std::vector<float> logits, const Step::Output& output,
+OutputResult sample(const Kernels& kernels, std::vector<float> logits, Step::Output output,
                     const std::vector<Step::Adjustment>& adjustments = {}) {
   Sampler sampler(kernels, static_cast<int>(logits.size()));
   logits.resize(logits.size() + kBandRows);
-  return sampler.run(output, adjustments, logits.data());
+  output.adjustments = static_cast<int>(adjustments.size());
+  return sampler.run({.adjustments = adjustments}, output, logits.data());
 }
 
 std::vector<float> logits_of(std::vector<float> probabilities) {
@@ -35,7 +36,8 @@ void expect_shares(const Kernels& kernels, Step::Output output, const std::vecto
   EXPECT_THAT(seen, Pointwise(DoubleNear(1.5 / kDraws), shares));
 }
 
-CHASKI_SUITE_ON_EACH_PATH(Sampling);
+using Sampling = testing::OnEachPath;
+CHASKI_ON_EACH_PATH(Sampling);
 
 TEST_P(Sampling, FollowsTheDistribution) {
   expect_shares(kernels(), {.temperature = 1}, {0.1, 0.4, 0.2, 0.3});

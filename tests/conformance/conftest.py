@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from huggingface_hub import snapshot_download
 from program import REAL_MODEL
+from scripted_model import write_scripted_model
+from serving import Server
 
 
 @pytest.fixture(scope="session")
@@ -19,3 +21,20 @@ def reference_data():
     if not folder:
         pytest.skip("set CHASKI_REFERENCE_DATA to a folder of outside test data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def scripted_model(tmp_path_factory):
+    return write_scripted_model(tmp_path_factory.mktemp("scripted"))
+
+
+@pytest.fixture(scope="session")
+def scripted(scripted_model):
+    with Server(scripted_model) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def real(real_model):
+    with Server(real_model, "--max-model-len", 2048, "--gpu-memory-utilization", 0.3) as server:
+        yield server

@@ -47,7 +47,9 @@ class Handler(BaseHTTPRequestHandler):
             {"type": "file", "path": path, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
             for path, data in files.items()
         ]
-        return self.answer(200, json.dumps(listing if action == "tree" else {"sha": commit}).encode())
+        return self.answer(
+            200, json.dumps(listing if action == "tree" else {"sha": commit}).encode()
+        )
 
     def send_file(self, name, data):
         hub = self.server

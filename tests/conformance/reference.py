@@ -29,7 +29,9 @@ def randomise(model):
     with torch.no_grad():
         for name, weight in model.named_parameters():
             is_scale = weight.ndim == 1 and name.endswith("weight")
-            weight.normal_(1 if is_scale else 0, 0.2 if weight.ndim == 1 else weight.shape[1] ** -0.5)
+            weight.normal_(
+                1 if is_scale else 0, 0.2 if weight.ndim == 1 else weight.shape[1] ** -0.5
+            )
     return model.eval()
 
 

@@ -30,7 +30,10 @@ def test_prompts_stay_text(tiny):
     [
         ("plain.txt", "one\ntwo\n"),
         ("windows.txt", "\ufeffone\r\n\r\ntwo"),
-        ("records.JSONL", '\ufeff{"prompt": "one"}\r\n\r\n{"prompt_token_ids": [116, 119, 111]}\r\n'),
+        (
+            "records.JSONL",
+            '\ufeff{"prompt": "one"}\r\n\r\n{"prompt_token_ids": [116, 119, 111]}\r\n',
+        ),
     ],
 )
 def test_an_input_file_as_users_save_it(tiny, tmp_path, name, content):

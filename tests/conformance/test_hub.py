@@ -82,7 +82,9 @@ def test_tokenizing_and_dummy_weights_download_no_weights(hub, real_model, tmp_p
 
 
 def test_one_of_several_gguf_files_is_named_by_its_type(hub, tmp_path):
-    models = {t: write_llama(tmp_path / f"model-{t.name}.gguf", [t]) for t in (Type.Q8_0, Type.Q4_0)}
+    models = {
+        t: write_llama(tmp_path / f"model-{t.name}.gguf", [t]) for t in (Type.Q8_0, Type.Q4_0)
+    }
     hub.publish(tmp_path)
     assert "model-Q4_0.gguf, model-Q8_0.gguf" in refusal("inspect", "-m", NAME)
     assert_matches(f"{NAME}:q4_0", models[Type.Q4_0])

@@ -28,7 +28,9 @@ CONFIGS = {
     "linear": rope(rope_type="linear", factor=4.0),
     "llama3": rope(**LLAMA3, **SHORTER),
     "yarn": rope(**YARN),
-    "yarn with settings": rope(**YARN, beta_fast=8, beta_slow=2, truncate=False, attention_factor=1.3),
+    "yarn with settings": rope(
+        **YARN, beta_fast=8, beta_slow=2, truncate=False, attention_factor=1.3
+    ),
     "one head a group": {"num_key_value_heads": 6},
     "one group": {"num_key_value_heads": 1},
     "head size of its own": {"head_dim": 20},

@@ -23,10 +23,33 @@ LLAMA3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-BITS = [" ", "  ", "\n", "\r\n", "\t", "\u00a0", "\u3000", "the", "The", "'S", "12345", "。", "驿站"]
+BITS = [
+    " ",
+    "  ",
+    "\n",
+    "\r\n",
+    "\t",
+    "\u00a0",
+    "\u3000",
+    "the",
+    "The",
+    "'S",
+    "12345",
+    "。",
+    "驿站",
+]
 BITS += ["🦩", "é", "e\u0301", "\ufeff", "\0", "</s>", "<s>", "<|im_end|>", "!?", "▁", "ab", "cd"]
 SALAD = ["".join(random.Random(n).choices(BITS, k=1 + n % 12)) for n in range(300)]
-TEXTS = [*SAMPLES.values(), *SALAD, "", "</s>Hello", "</s> Hello", "abcd", "résumé", "re\u0301sume\u0301"]
+TEXTS = [
+    *SAMPLES.values(),
+    *SALAD,
+    "",
+    "</s>Hello",
+    "</s> Hello",
+    "abcd",
+    "résumé",
+    "re\u0301sume\u0301",
+]
 LONG_RUNS = ["\n" * 200_000, " " * 200_000, "a" * 200_000]
 
 
@@ -82,7 +105,12 @@ def like_llama2(legacy):
         marking = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
         tokenizer.normalizer = normalizers.Sequence(marking)
     tokenizer.decoder = decoders.Sequence(
-        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
+        [
+            decoders.Replace("▁", " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1),
+        ]
     )
     return tokenizer
 
@@ -167,7 +195,9 @@ def test_the_real_tokenizer_on_long_documents(real_model, assert_encodes, refere
 @pytest.mark.parametrize("name", ["falcon", "gpt-2", "llama-spm"])
 def test_gguf_vocabularies_give_the_published_ids(assert_encodes, reference_data, name):
     model = reference_data / f"data/vocab/ggml-vocab-{name}.gguf"
-    texts = model.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    texts = (
+        model.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    )
     lines = model.with_suffix(".gguf.out").read_text().splitlines()
     published = {text: list(map(int, ids.split())) for text, ids in zip(texts, lines, strict=True)}
     assert_encodes(model, published.get, texts, "--no-special")

@@ -135,7 +135,8 @@ class Simulation {
   }
 
   void check(RequestId id, int choice, const Completion& reply) {
-    const auto& [prompt, sampling] = requests_[id];
+    const std::vector<TokenId>& prompt = requests_[id].prompt;
+    const SamplingParams& sampling = requests_[id].sampling;
     std::vector<TokenId> tokens = prompt;
     for (const TokenId token : reply.token_ids) {
       ASSERT_EQ(token, token_after(tokens));

@@ -32,6 +32,6 @@ class OnEachPath : public ::testing::TestWithParam<std::string> {
 
 }  // namespace chaski::testing
 
-#define CHASKI_SUITE_ON_EACH_PATH(Suite)       \
-  using Suite = ::chaski::testing::OnEachPath; \
-  INSTANTIATE_TEST_SUITE_P(Path, Suite, Suite::paths(), Suite::label)
+#define CHASKI_ON_EACH_PATH(Suite)                                            \
+  INSTANTIATE_TEST_SUITE_P(Path, Suite, chaski::testing::OnEachPath::paths(), \
+                           chaski::testing::OnEachPath::label)

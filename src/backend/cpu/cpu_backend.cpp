@@ -160,11 +160,8 @@ class CpuBackend final : public Backend {
       multiplier_->multiply({rows_of(in), first, count}, packed(head), Multiplier::Write::Replace,
                             *logits_);
       pool_.for_each(count, [&](int row, int thread) {
-        const Step::Output& output = step_->outputs[first + row];
-        result[first + row] = samplers_[thread].run(
-            output,
-            std::span(step_->adjustments).subspan(output.first_adjustment, output.adjustments),
-            logits_->row(row));
+        result[first + row] =
+            samplers_[thread].run(*step_, step_->outputs[first + row], logits_->row(row));
       });
     }
   }

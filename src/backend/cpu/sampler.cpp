@@ -21,8 +21,13 @@ int bucket_of(float weight) {
   return static_cast<int>(std::bit_cast<std::uint32_t>(weight) >> kBucketShift);
 }
 
-void adjust(std::span<const Step::Adjustment> adjustments, float* logits) {
-  for (const auto& [token, bias, repetition, penalty] : adjustments) {
+void adjust(const Step& step, const Step::Output& output, std::span<float> logits) {
+  for (std::size_t token = 0; output.first_mask_word >= 0 && token < logits.size(); ++token) {
+    if ((step.masks[output.first_mask_word + token / 32] >> token % 32 & 1) == 0)
+      logits[token] = -Limits::infinity();
+  }
+  for (const auto& [token, bias, repetition, penalty] :
+       std::span(step.adjustments).subspan(output.first_adjustment, output.adjustments)) {
     const float biased = logits[token] + bias;
     const float penalised = (biased > 0 ? biased / repetition : biased * repetition) - penalty;
     logits[token] = std::min(penalised, Limits::max());
@@ -64,19 +69,19 @@ int Sampler::padded_size() const {
   return round_up(vocabulary_, kBandRows);
 }
 
-OutputResult Sampler::run(const Step::Output& output, std::span<const Step::Adjustment> adjustments,
-                          float* logits) {
+OutputResult Sampler::run(const Step& step, const Step::Output& output, float* logits) {
   std::fill(logits + vocabulary_, logits + padded_size(), -Limits::infinity());
   const float peak = kernels_->largest(logits, padded_size());
   if (!std::isfinite(peak)) return {.failed = true};
   weights_.resize(padded_size());
 
   OutputResult result{.score = {.token = output.token}};
-  if (output.token == Step::Output::kSample && adjustments.empty()) {
+  if (output.token == Step::Output::kSample && output.adjustments == 0 &&
+      output.first_mask_word < 0) {
     result.score.token = choose(output, logits, peak);
   } else if (output.token == Step::Output::kSample) {
     adjusted_.assign(logits, logits + padded_size());
-    adjust(adjustments, adjusted_.data());
+    adjust(step, output, std::span(adjusted_).first(vocabulary_));
     result.score.token =
         choose(output, adjusted_.data(), kernels_->largest(adjusted_.data(), padded_size()));
   }
@@ -127,7 +132,8 @@ float Sampler::cutoff(float floor, double goal, const Measure& measure) {
   }
   std::ranges::sort(undecided_, std::greater());
   for (const float weight : undecided_) {
-    if ((goal -= measure(weight)) <= 0) return weight;
+    goal -= measure(weight);
+    if (goal <= 0) return weight;
   }
   return undecided_.empty() ? floor : undecided_.back();
 }

@@ -16,8 +16,7 @@ class Sampler {
   static std::size_t bytes_for(int vocabulary) { return 3 * sizeof(float) * vocabulary; }
 
   /// `logits` has room for whole bands, and is changed.
-  OutputResult run(const Step::Output& output, std::span<const Step::Adjustment> adjustments,
-                   float* logits);
+  OutputResult run(const Step& step, const Step::Output& output, float* logits);
 
  private:
   int padded_size() const;

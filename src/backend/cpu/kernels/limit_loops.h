@@ -24,9 +24,9 @@ double repeat(int rounds, float* sink, const Add& add) {
   Ints sums[kFloatSums];
   CHASKI_UNROLL for (int i = 0; i < kFloatSums; ++i) sums[i] = splat(as<std::int32_t>(*sink) + i);
   for (int round = 0; round < rounds; ++round) {
-    CHASKI_UNROLL for (int i = 0; i < kFloatSums; ++i) {
-      sums[i] = add(sums[i]);
-      pin(sums[i]);
+    CHASKI_UNROLL for (Ints& sum : sums) {
+      sum = add(sum);
+      pin(sum);
     }
   }
   CHASKI_UNROLL for (int i = 1; i < kFloatSums; ++i) sums[0] ^= sums[i];

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace chaski::cli {
+
+/// A line of standard input, with editing and history on a terminal. Nothing at the end of input.
+std::optional<std::string> read_line(const char* prompt);
+
+}  // namespace chaski::cli

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "server/http.h"
+#include "server/options.h"
+
+namespace chaski::server {
+
+class HttpHandler {
+ public:
+  virtual ~HttpHandler() = default;
+
+  /// Threads call these at once. Neither `answer` nor what it returns may throw, and `request`
+  /// outlives both.
+  virtual Answer answer(const HttpRequest& request) const = 0;
+  virtual HttpResponse refuse(const HttpRequest& request, const std::exception& error) const = 0;
+};
+
+/// One thread serves every socket, and a few more do what may take long.
+class HttpServer {
+ public:
+  /// Takes the port at once, but turns connections away until `run`.
+  explicit HttpServer(const ServerOptions& options);
+  ~HttpServer();
+
+  /// Such as "127.0.0.1" or "[::1]".
+  std::string host() const;
+  int port() const;
+
+  /// Serves until SIGTERM or SIGINT, and then until the requests under way are answered.
+  void run(const HttpHandler& handler, const std::function<void()>& on_listening,
+           const std::function<void()>& on_draining);
+
+  /// Ends `run` at once, from any thread.
+  void abort();
+
+ private:
+  struct Parts;
+
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace chaski::server

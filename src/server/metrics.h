@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/stopwatch.h"
+#include "chaski/engine.h"
+
+namespace chaski::server {
+
+/// When things happened to a request, in seconds since it arrived.
+struct RequestRecord {
+  struct Reply {
+    double scheduled = 0, first_token = 0, last_token = 0;
+    int tokens = 0;
+  };
+
+  RequestRecord(const Request& request, Stopwatch arrival);
+
+  Stopwatch since_arrival;
+  double submitted;
+  int prompt_tokens;
+  std::optional<int> max_tokens;
+  std::vector<Reply> replies;
+  int unfinished;
+};
+
+class Histogram {
+ public:
+  explicit Histogram(std::span<const double> bounds)
+      : bounds_(bounds), counts_(bounds.size() + 1) {}
+
+  void add(double value);
+  std::string text(std::string_view name, std::string_view labels) const;
+
+ private:
+  std::span<const double> bounds_;
+  std::vector<std::uint64_t> counts_;
+  double sum_ = 0;
+};
+
+/// What the server has done, under vLLM's names.
+class Metrics {
+ public:
+  Metrics();
+
+  void count_step(const EngineStats& after);
+  void count_event(const Event& event, RequestRecord& record);
+
+  /// In Prometheus's text format.
+  std::string text(std::string_view model_name, const EngineInfo& info) const;
+
+  EngineStats engine;
+
+ private:
+  enum class Spread;
+
+  void add(Spread spread, double value);
+
+  std::uint64_t prompt_tokens_ = 0;
+  std::uint64_t generation_tokens_ = 0;
+  std::array<std::uint64_t, 4> finished_{};  ///< by FinishReason
+  std::vector<Histogram> histograms_;
+};
+
+}  // namespace chaski::server

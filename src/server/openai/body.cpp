@@ -1,0 +1,62 @@
+#include "server/openai/body.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "server/refusal.h"
+
+namespace chaski::server::openai {
+namespace {
+
+constexpr std::size_t kMostWarnings = 100;
+
+}  // namespace
+
+Body::Body(const ServedModel& model, const HttpRequest& request)
+    : text_(request.body),
+      json_(parse_json(text_, "the body")),
+      fields_(Fields::of_request(json_)) {
+  if (const auto name = find<std::string>("model"); name && !name->empty()) {
+    check_model_name(model, *name);
+  }
+}
+
+const Json& Body::raw(const std::string& key) {
+  static const Json absent;
+  seen_.insert(key);
+  return json_.contains(key) ? json_.at(key) : absent;
+}
+
+std::optional<Fields> Body::child(const std::string& key) {
+  seen_.insert(key);
+  return fields_.child(key);
+}
+
+void Body::allow_only(const std::string& key, const Json& harmless) {
+  const Json& value = raw(key);
+  if (value.is_null() || value == harmless) return;
+  fail_field(key, "is not supported{}", harmless.is_null() ? "" : ", except as " + harmless.dump());
+}
+
+void Body::warn_of_unknown() const {
+  static std::mutex mutex;
+  static std::set<std::string> warned;
+  for (const std::string& key : fields_.keys()) {
+    if (seen_.contains(key) || !fields_.has(key)) continue;
+    const std::string name = json_text(key.substr(0, 60));
+    const std::lock_guard lock(mutex);
+    if (warned.size() < kMostWarnings && warned.insert(name).second) {
+      log_warning("a request has the unknown field {}, which changes nothing", name);
+    }
+  }
+}
+
+void check_model_name(const ServedModel& model, const std::string& name) {
+  if (std::ranges::count(model.options.served_model_name, name) > 0) return;
+  throw Refusal(404, fmt::format("the model \"{:.200}\" does not exist; this server has \"{}\"",
+                                 name, model.name()));
+}
+
+}  // namespace chaski::server::openai

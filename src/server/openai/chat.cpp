@@ -1,0 +1,118 @@
+#include "base/error.h"
+#include "server/openai/conversation.h"
+#include "server/openai/generation.h"
+#include "server/openai/request_fields.h"
+#include "server/openai/routes.h"
+#include "text/python_strings.h"
+#include "text/reply_parser.h"
+
+namespace chaski::server::openai {
+namespace {
+
+constexpr int kCallIdSize = 9;  // the only size that Mistral's templates take back
+
+class Chat final : public Generation {
+ public:
+  Chat(const ServedModel& model, Body& body, const text::ReplySyntax& syntax, std::string echo)
+      : Generation(model, body, {"chatcmpl-", "chat.completion", "chat.completion.chunk"}),
+        syntax_(syntax),
+        echo_(std::move(echo)),
+        has_scores_(body.get("logprobs", false)),
+        calls_only_one_(!body.get("parallel_tool_calls", true)) {}
+
+ private:
+  struct Reply {
+    text::ReplyParser parser;
+    int calls = 0;
+  };
+
+  bool write_choice(const Piece& piece, Json& choice) override {
+    const Completion& added = piece.added;
+    Reply& reply =
+        replies_.try_emplace(piece.index, Reply{text::ReplyParser(syntax_)}).first->second;
+    text::ReplyParts parts = reply.parser.push(added.text, added.finish_reason.has_value());
+    if (piece.is_first) parts.content.insert(0, echo_);
+
+    Json& message = choice[streams() ? "delta" : "message"] = Json::object();
+    if (!streams())
+      message = {{"role", "assistant"}, {"content", parts.calls.empty() ? Json("") : Json()}};
+    if (!parts.content.empty()) message["content"] = parts.content;
+    if (!parts.reasoning.empty())
+      message["reasoning"] = message["reasoning_content"] = parts.reasoning;
+    for (const auto& [name, arguments] : parts.calls) {
+      if (calls_only_one_ && reply.calls > 0) break;
+      Json& call = message["tool_calls"].emplace_back(
+          Json{{"id", random_name(kCallIdSize)},
+               {"type", "function"},
+               {"function", {{"name", name}, {"arguments", arguments}}}});
+      if (streams()) call["index"] = reply.calls;
+      ++reply.calls;
+    }
+    if (reply.calls > 0 && added.finish_reason == FinishReason::Stop)
+      choice["finish_reason"] = "tool_calls";
+    if (has_scores_) choice["logprobs"] = scores().for_chat(added.scores);
+    return !message.empty();
+  }
+
+  Json& prompt_holder(Json& response, Json& /*choice*/) const override { return response; }
+
+  Json opening(int index) const override {
+    return {{"index", index},
+            {"delta", {{"role", "assistant"}, {"content", ""}}},
+            {"logprobs", nullptr},
+            {"finish_reason", nullptr}};
+  }
+
+  const text::ReplySyntax syntax_;
+  const std::string echo_;
+  const bool has_scores_;
+  const bool calls_only_one_;
+  std::map<int, Reply> replies_;
+};
+
+text::ReplySyntax syntax_for(const ServedModel& model, const RenderedChat& chat) {
+  const std::string& calls = model.options.tool_call_parser;
+  const bool reasoning = model.options.reasoning_parser != "none";
+  return {.reasoning = reasoning,
+          .starts_reasoning = reasoning && text::strip_right(chat.text).ends_with("<think>"),
+          .hermes_calls = chat.may_call_tools && calls != "llama3_json",
+          .llama_calls = chat.may_call_tools && calls != "hermes"};
+}
+
+bool tags_are_special(const text::Tokenizer& tokenizer, const text::ReplySyntax& syntax) {
+  const auto is_special = [&](const char* tag) {
+    return tokenizer.is_special(tokenizer.find(tag).value_or(-1));
+  };
+  return (syntax.reasoning && is_special("</think>")) ||
+         (syntax.hermes_calls && is_special("<tool_call>"));
+}
+
+}  // namespace
+
+Answer chat_completions(const ServedModel& model, const HttpRequest& http) {
+  Body body(model, http);
+  Request request = read_request(model, body);
+  SamplingParams& sampling = request.sampling;
+  const bool has_newer_name =
+      body.raw("max_tokens").is_null() || !body.raw("max_completion_tokens").is_null();
+  const std::string length_field = has_newer_name ? "max_completion_tokens" : "max_tokens";
+  sampling.max_tokens = body.find<int>(length_field);
+  if (sampling.max_tokens.value_or(1) < 1)
+    fail_field(length_field, "should be at least 1, not {}", *sampling.max_tokens);
+  const int listed = read_score_count(model, body, "top_logprobs").value_or(0);
+  if (body.get("logprobs", false)) sampling.logprobs = listed;
+  if (listed > 0 && !sampling.logprobs) fail_field("top_logprobs", "needs \"logprobs\": true");
+
+  const RenderedChat chat = render_chat(model, body);
+  request.prompt = read_prompt(model, body, "messages", chat.text, false);
+  model.check_fits(request, "messages", length_field);
+  const text::ReplySyntax syntax = syntax_for(model, chat);
+  if (tags_are_special(model.tokenizer, syntax)) sampling.skip_special_tokens = false;
+
+  auto generation =
+      std::make_shared<Chat>(model, body, syntax, body.get("echo", false) ? chat.continued : "");
+  body.warn_of_unknown();
+  return Generation::start(std::move(generation), {std::move(request)});
+}
+
+}  // namespace chaski::server::openai

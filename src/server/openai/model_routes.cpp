@@ -1,0 +1,86 @@
+#include "base/error.h"
+#include "engine/request_check.h"
+#include "model/model.h"
+#include "server/openai/conversation.h"
+#include "server/openai/routes.h"
+#include "server/refusal.h"
+
+// The routes that do not run the model.
+namespace chaski::server::openai {
+
+Answer models(const ServedModel& model, const HttpRequest& request) {
+  const auto card = [&](const std::string& name) {
+    return Json{{"id", name},
+                {"object", "model"},
+                {"created", model.created},
+                {"owned_by", "chaski"},
+                {"root", model.name()},
+                {"parent", nullptr},
+                {"max_model_len", model.engine.info().max_model_len}};
+  };
+  constexpr std::string_view kOneModel = "/v1/models/";
+  if (request.path.starts_with(kOneModel)) {
+    const std::string name = request.path.substr(kOneModel.size());
+    check_model_name(model, name);
+    return {json_response(card(name))};
+  }
+  Json cards;
+  for (const std::string& name : model.options.served_model_name) cards.push_back(card(name));
+  return {json_response({{"object", "list"}, {"data", cards}})};
+}
+
+Answer tokenize(const ServedModel& model, const HttpRequest& request) {
+  Body body(model, request);
+  const std::optional<std::string> prompt = body.find<std::string>("prompt");
+  if (!prompt && body.raw("messages").is_null()) fail_field("prompt", "or messages is needed");
+  const std::vector<TokenId> tokens =
+      model.tokenizer.encode(prompt ? *prompt : render_chat(model, body).text,
+                             {.add_special = body.get("add_special_tokens", prompt.has_value())});
+  Json spellings;
+  if (body.get("return_token_strs", false)) {
+    spellings = Json::array();
+    for (const TokenId token : tokens) spellings.push_back(model.tokenizer.spelling(token));
+  }
+  body.warn_of_unknown();
+  return {json_response({{"count", tokens.size()},
+                         {"max_model_len", model.engine.info().max_model_len},
+                         {"tokens", tokens},
+                         {"token_strs", spellings}})};
+}
+
+Answer detokenize(const ServedModel& model, const HttpRequest& request) {
+  Body body(model, request);
+  const auto tokens = body.find<std::vector<int>>("tokens");
+  if (!tokens) fail_field("tokens", "is missing");
+  engine::check_tokens("tokens", *tokens,
+                       std::max(model.engine.model().spec.vocabulary, model.tokenizer.size()));
+  body.warn_of_unknown();
+  return {json_response({{"prompt", model.tokenizer.decode(*tokens, false)}})};
+}
+
+Answer tokenizer_info(const ServedModel& model, const HttpRequest& /*request*/) {
+  Json info = {{"bos_token", nullptr},
+               {"eos_token", nullptr},
+               {"pad_token", nullptr},
+               {"chat_template", model.chat.source},
+               {"model_max_length", model.engine.info().max_model_len}};
+  for (const auto& [key, token] : model.chat.special_tokens) info[key] = token;
+  return {json_response(info)};
+}
+
+Json error_body(const std::exception& error) {
+  const int status = status_of(error);
+  const std::map<int, const char*> types = {{401, "AuthenticationError"},
+                                            {404, "NotFoundError"},
+                                            {429, "RateLimitError"},
+                                            {500, "InternalServerError"},
+                                            {501, "NotImplementedError"}};
+  const auto* in_field = dynamic_cast<const FieldError*>(&error);
+  return {{"error",
+           {{"message", error.what()},
+            {"type", types.contains(status) ? types.at(status) : "BadRequestError"},
+            {"param", in_field != nullptr ? Json(in_field->field()) : Json()},
+            {"code", status}}}};
+}
+
+}  // namespace chaski::server::openai

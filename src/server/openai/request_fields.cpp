@@ -1,0 +1,111 @@
+#include "server/openai/request_fields.h"
+
+#include <charconv>
+
+#include "base/error.h"
+
+namespace chaski::server::openai {
+namespace {
+
+void refuse_missing_features(Body& body, int choices) {
+  for (const char* key :
+       {"guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs",
+        "structural_tag", "prompt_embeds", "logits_processors", "lora_request", "audio",
+        "prediction", "web_search_options", "functions", "function_call"}) {
+    body.allow_only(key);
+  }
+  body.allow_only("response_format", {{"type", "text"}});
+  body.allow_only("modalities", Json::array({"text"}));
+  body.allow_only("suffix", "");
+  body.allow_only("use_beam_search", false);
+  body.allow_only("length_penalty", 1);
+  body.allow_only("store", false);
+  if (body.get("best_of", 1) != 1) body.allow_only("best_of", choices);
+  // These say who is asking, or only concern slow Python tokenizers.
+  for (const char* key : {"user", "metadata", "safety_identifier", "spaces_between_special_tokens"})
+    body.raw(key);
+}
+
+std::map<TokenId, float> read_logit_bias(Body& body) {
+  std::map<TokenId, float> biases;
+  const std::optional<Fields> given = body.child("logit_bias");
+  for (const std::string& key : given ? given->keys() : std::vector<std::string>()) {
+    TokenId token = 0;
+    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), token);
+    if (error != std::errc() || *end != '\0')
+      fail_field("logit_bias", "keys should be token ids, not \"{:.40}\"", key);
+    const double bias = given->get(key, 0.0);
+    if (std::abs(bias) > 100)
+      fail_field("logit_bias", "values should be between -100 and 100, not {}", bias);
+    biases[token] = static_cast<float>(bias);
+  }
+  return biases;
+}
+
+}  // namespace
+
+Request read_request(const ServedModel& model, Body& body) {
+  Request request{.sampling = model.engine.default_sampling(),
+                  .priority = body.get("priority", 0),
+                  .cache_salt = body.get<std::string>("cache_salt", "")};
+  SamplingParams& sampling = request.sampling;
+  const auto read = [&]<typename T>(const char* key, T& target) {
+    using Sent = std::conditional_t<std::is_same_v<T, float>, double, T>;
+    target = static_cast<T>(body.get<Sent>(key, target));
+  };
+  read("n", sampling.n);
+  read("min_tokens", sampling.min_tokens);
+  read("temperature", sampling.temperature);
+  read("top_k", sampling.top_k);
+  read("top_p", sampling.top_p);
+  read("min_p", sampling.min_p);
+  read("repetition_penalty", sampling.repetition_penalty);
+  read("presence_penalty", sampling.presence_penalty);
+  read("frequency_penalty", sampling.frequency_penalty);
+  read("stop", sampling.stop);
+  read("stop_token_ids", sampling.stop_token_ids);
+  read("bad_words", sampling.bad_words);
+  read("allowed_token_ids", sampling.allowed_token_ids);
+  read("ignore_eos", sampling.ignore_eos);
+  read("include_stop_str_in_output", sampling.include_stop_str_in_output);
+  read("skip_special_tokens", sampling.skip_special_tokens);
+  if (body.raw("allowed_token_ids") == Json::array()) fail_field("allowed_token_ids", "is empty");
+  std::erase(sampling.stop, "");
+  sampling.seed = body.find<std::int64_t>("seed");
+  sampling.logit_bias = read_logit_bias(body);
+  sampling.prompt_logprobs = read_score_count(model, body, "prompt_logprobs");
+  refuse_missing_features(body, sampling.n);
+  return request;
+}
+
+std::optional<int> read_score_count(const ServedModel& model, Body& body, const std::string& key) {
+  const std::optional<int> count = body.find<int>(key);
+  if (count && (*count < 0 || *count > model.options.max_logprobs)) {
+    fail_field(key, "should be between 0 and {} (--max-logprobs), not {}",
+               model.options.max_logprobs, *count);
+  }
+  return count;
+}
+
+std::vector<TokenId> read_prompt(const ServedModel& model, Body& body, const std::string& field,
+                                 const Json& prompt, bool usually_adds_special) {
+  const bool add_special = body.get("add_special_tokens", usually_adds_special);
+  std::optional<int> kept = body.find<int>("truncate_prompt_tokens");
+  if (kept == -1) kept = model.engine.info().max_model_len - std::max(1, body.get("max_tokens", 1));
+  if (kept && *kept < 1)
+    fail_field("truncate_prompt_tokens", "should leave at least one token, not {}", *kept);
+
+  std::vector<TokenId> tokens;
+  if (!prompt.is_string()) {
+    const Json named = {{field, prompt}};
+    tokens = Fields::of_request(named).require<std::vector<int>>(field);
+  } else if (const auto& text = prompt.get_ref<const std::string&>(); kept) {
+    tokens = model.tokenizer.encode(text, {.add_special = add_special});
+  } else {
+    tokens = model.encode_prompt(field, text, add_special);
+  }
+  if (kept && *kept < std::ssize(tokens)) tokens.erase(tokens.begin(), tokens.end() - *kept);
+  return tokens;
+}
+
+}  // namespace chaski::server::openai

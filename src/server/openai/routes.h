@@ -1,0 +1,20 @@
+#pragma once
+
+#include <exception>
+
+#include "server/http.h"
+#include "server/served_model.h"
+
+namespace chaski::server::openai {
+
+Answer completions(const ServedModel& model, const HttpRequest& request);
+Answer chat_completions(const ServedModel& model, const HttpRequest& request);
+
+Answer models(const ServedModel& model, const HttpRequest& request);
+Answer tokenize(const ServedModel& model, const HttpRequest& request);
+Answer detokenize(const ServedModel& model, const HttpRequest& request);
+Answer tokenizer_info(const ServedModel& model, const HttpRequest& request);
+
+Json error_body(const std::exception& error);
+
+}  // namespace chaski::server::openai

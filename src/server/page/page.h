@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string_view>
+
+#include "server/http.h"
+
+namespace chaski::server {
+
+/// "/" or one of the files under "/page/", which are built into the program.
+HttpResponse page_file(std::string_view path);
+
+}  // namespace chaski::server

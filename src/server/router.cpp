@@ -1,0 +1,163 @@
+#include "server/router.h"
+
+#include <algorithm>
+#include <array>
+
+#include <nlohmann/json.hpp>
+
+#include "base/log.h"
+#include "chaski/version.h"
+#include "server/openai/routes.h"
+#include "server/page/page.h"
+#include "server/refusal.h"
+#include "server/triton/routes.h"
+
+namespace chaski::server {
+namespace {
+
+struct Route {
+  std::string_view method;
+  std::string_view path;  ///< one that ends in "*" is a prefix
+  Answer (*answer)(const ServedModel&, const HttpRequest&);
+  bool needs_key = true;
+};
+
+Answer nothing(const ServedModel& /*model*/, const HttpRequest& /*request*/) {
+  return {};
+}
+
+Answer version(const ServedModel& /*model*/, const HttpRequest& /*request*/) {
+  return {json_response({{"version", kVersion}})};
+}
+
+Answer metrics(const ServedModel& model, const HttpRequest& /*request*/) {
+  return {{200,
+           {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}},
+           model.thread.metrics().text(model.name(), model.engine.info())}};
+}
+
+Answer page(const ServedModel& /*model*/, const HttpRequest& request) {
+  return {page_file(request.path)};
+}
+
+Answer reset_prefix_cache(const ServedModel& model, const HttpRequest& /*request*/) {
+  model.thread.reset_prefix_cache();
+  return {};
+}
+
+Answer adapters(const ServedModel& /*model*/, const HttpRequest& /*request*/) {
+  throw Refusal(501, "LoRA adapters are not supported");
+}
+
+constexpr auto kRoutes = std::to_array<Route>({
+    {"POST", "/v1/completions", openai::completions},
+    {"POST", "/v1/chat/completions", openai::chat_completions},
+    {"GET", "/v1/models", openai::models},
+    {"GET", "/v1/models/*", openai::models},
+    {"POST", "/tokenize", openai::tokenize},
+    {"POST", "/detokenize", openai::detokenize},
+    {"GET", "/tokenizer_info", openai::tokenizer_info},
+    {"POST", "/reset_prefix_cache", reset_prefix_cache},
+    {"POST", "/v1/load_lora_adapter", adapters},
+    {"POST", "/v1/unload_lora_adapter", adapters},
+    {"GET", "/version", version},
+    {"GET", "/health", nothing, false},
+    {"GET", "/ping", nothing, false},
+    {"POST", "/ping", nothing, false},
+    {"GET", "/v2/health/live", nothing, false},
+    {"GET", "/v2/health/ready", nothing, false},
+    {"GET", "/metrics", metrics, false},
+    {"GET", "/", page, false},
+    {"GET", "/page/*", page, false},
+});
+
+bool is_tritons(const HttpRequest& request) {
+  return request.path == "/v2" || request.path.starts_with("/v2/");
+}
+
+const Route* find_route(const HttpRequest& request) {
+  const Route* found = nullptr;
+  for (const Route& route : kRoutes) {
+    const bool is_prefix = route.path.ends_with('*');
+    if (is_prefix ? !request.path.starts_with(route.path.substr(0, route.path.size() - 1))
+                  : request.path != route.path)
+      continue;
+    if (found == nullptr || route.method == request.method) found = &route;
+  }
+  return found;
+}
+
+Json error_body(bool is_tritons, const std::exception& error) {
+  if (status_of(error) == 500) log_warning("a request failed: {}", error.what());
+  return is_tritons ? Json{{"error", error.what()}} : openai::error_body(error);
+}
+
+}  // namespace
+
+Answer Router::answer(const HttpRequest& request) const {
+  Answer answer;
+  try {
+    answer = route(request);
+  } catch (const std::exception& error) {
+    return {refuse(request, error)};
+  }
+  allow_origin(request, answer.response);
+  if (!answer.ticket) return answer;
+
+  const bool streams = answer.ticket->mailbox().streams();
+  answer.proceed = [this, &request, streams,
+                    proceed = std::move(answer.proceed)](HttpResponse& response) {
+    try {
+      const bool is_whole = proceed(response);
+      if (!streams) allow_origin(request, response);
+      return is_whole;
+    } catch (const std::exception& error) {
+      if (!streams) response = refuse(request, error);
+      if (streams) response.body += stream_event(error_body(is_tritons(request), error));
+      return true;
+    }
+  };
+  return answer;
+}
+
+HttpResponse Router::refuse(const HttpRequest& request, const std::exception& error) const {
+  const int status = status_of(error);
+  HttpResponse response = json_response(error_body(is_tritons(request), error),
+                                        status == 429 && is_tritons(request) ? 503 : status);
+  if (status == 401) response.headers["WWW-Authenticate"] = "Bearer";
+  if (status == 429) response.headers["Retry-After"] = "1";
+  allow_origin(request, response);
+  return response;
+}
+
+Answer Router::route(const HttpRequest& request) const {
+  if (request.method == "OPTIONS") return {};
+  const Route* route = find_route(request);
+  if ((route == nullptr || route->needs_key) && !model_.admits(request.header("authorization"))) {
+    throw Refusal(401, "this server needs its API key, as \"Authorization: Bearer KEY\"");
+  }
+  if (const std::string coding = request.header("content-encoding");
+      !coding.empty() && coding != "identity") {
+    throw Refusal(415, "compressed bodies are not supported; leave out Content-Encoding");
+  }
+  if (route == nullptr && is_tritons(request)) return triton::answer(triton_, request);
+  if (route == nullptr) throw Refusal(404, fmt::format("there is no route {:.200}", request.path));
+  require_method(request, route->method);
+  return route->answer(model_, request);
+}
+
+void Router::allow_origin(const HttpRequest& request, HttpResponse& response) const {
+  const std::vector<std::string>& allowed = model_.options.allowed_origins;
+  if (allowed.empty()) return;
+  response.headers["Vary"] = "Origin";
+  const std::string origin = request.header("origin");
+  if (origin.empty() || std::ranges::count(allowed, origin) + std::ranges::count(allowed, "*") == 0)
+    return;
+  response.headers["Access-Control-Allow-Origin"] = origin;
+  if (request.method != "OPTIONS") return;
+  response.headers["Access-Control-Allow-Methods"] = "GET, POST";
+  response.headers["Access-Control-Allow-Headers"] =
+      request.header("access-control-request-headers");
+}
+
+}  // namespace chaski::server

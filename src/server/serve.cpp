@@ -1,0 +1,76 @@
+#include "server/serve.h"
+
+#include <algorithm>
+#include <ctime>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/module.h"
+#include "model/model.h"
+#include "server/grpc/grpc_server.h"
+#include "server/router.h"
+#include "server/triton/model_set.h"
+
+namespace chaski::server {
+namespace {
+
+void check(const ServerOptions& options) {
+  constexpr int kHighestPort = 65535;
+  constexpr int kDay = 86400;
+  check_flag("--port", options.port, 0, kHighestPort);
+  check_flag("--grpc-port", options.grpc_port, 0, kHighestPort);
+  check_flag("--max-logprobs", options.max_logprobs, 0, 1 << 20);
+  check_flag("--max-queued-requests", options.max_queued_requests, 1, 1 << 20);
+  check_flag("--timeout-keep-alive", options.timeout_keep_alive, 1, kDay);
+  check_flag("--shutdown-timeout", options.shutdown_timeout, 0, kDay);
+  check_choice("--tool-call-parser", options.tool_call_parser, {"auto", "hermes", "llama3_json"});
+  check_choice("--reasoning-parser", options.reasoning_parser,
+               {"auto", "none", "deepseek_r1", "qwen3"});
+  if (options.grpc_port && !options.grpc) fail("give --grpc-port or --no-grpc, not both");
+}
+
+/// Null if it is not wanted, or was not asked for and cannot start.
+std::unique_ptr<GrpcServer> start_grpc(const ServerOptions& options, const HttpServer& http,
+                                       triton::Service& service) {
+  if (!options.grpc) return nullptr;
+  try {
+    const int port = options.grpc_port.value_or(options.port == 0 ? 0 : kDefaultGrpcPort);
+    if (port == http.port()) fail("port {} is HTTP's; change --grpc-port", port);
+    const auto start = reinterpret_cast<StartGrpc>(find_in_module("grpc", "chaski_start_grpc"));
+    return std::unique_ptr<GrpcServer>(start(service, http.host(), port));
+  } catch (const Error& error) {
+    if (options.grpc_port) throw;
+    log_warning("serving without gRPC: {}", error.what());
+    return nullptr;
+  }
+}
+
+}  // namespace
+
+void serve(ServerOptions options, const EngineOptions& engine_options) {
+  check(options);
+  if (options.served_model_name.empty()) options.served_model_name = {engine_options.model};
+  HttpServer http(options);
+  model::Model opened = model::open_model(engine_options);
+  text::ChatTemplate chat = opened.chat_template(options.chat_template);
+
+  Engine engine(std::move(opened), engine_options);
+  EngineThread thread(engine, options.max_queued_requests, [&] { http.abort(); });
+  const ServedModel model{options,         engine,
+                          thread,          engine.model().require_tokenizer(),
+                          std::move(chat), std::time(nullptr)};
+  triton::ModelSet triton_models(model);
+  const std::unique_ptr<GrpcServer> grpc = start_grpc(options, http, triton_models);
+
+  const auto announce = [&] {
+    const std::string also = grpc ? fmt::format(", and gRPC on port {}", grpc->port()) : "";
+    write_log_line("", fmt::format("serving {} at http://{}:{}{}", model.name(), http.host(),
+                                   http.port(), also));
+  };
+  http.run(Router(model, triton_models), announce, [&] {
+    if (grpc) grpc->drain(options.shutdown_timeout);
+  });
+  thread.rethrow_failure();
+}
+
+}  // namespace chaski::server

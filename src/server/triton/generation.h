@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "server/served_model.h"
+#include "server/triton/inputs.h"
+
+namespace chaski::server::triton {
+
+/// A request to one of the models that generate.
+class Generation final : public Inference {
+ public:
+  Generation(const ServedModel& model, const InferRequest& request, const Inputs& inputs);
+
+  std::shared_ptr<Ticket> ticket() const override { return ticket_; }
+  void on_ready(const std::function<void()>& wake) override { ticket_->mailbox().on_ready(wake); }
+  std::vector<InferResponse> take() override;
+
+ private:
+  struct Row {
+    std::vector<TokenId> prompt;
+    std::string text;
+    std::vector<float> logits;  ///< of the prompt, until they are sent
+    bool has_all_logits = false;
+  };
+
+  bool wants(std::string_view output) const;
+  void ask_for_scores(Request& request) const;
+  /// Keeps the prompt's logits, and takes the end token off the reply.
+  void absorb(Event& event);
+  InferResponse respond(std::span<const Event> events);
+  Tensor output(const std::string& name, std::span<const Event> events);
+
+  const ServedModel& model_;
+  const bool takes_text_;
+  const bool streams_;
+  const bool repeats_prompt_;
+  std::vector<std::string> outputs_;
+  std::vector<Row> rows_;
+  int choices_;
+  TokenId padding_;
+  std::vector<float> total_logprobs_;  ///< for each reply
+  std::shared_ptr<Ticket> ticket_;
+};
+
+}  // namespace chaski::server::triton

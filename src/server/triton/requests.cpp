@@ -1,0 +1,98 @@
+#include "server/triton/requests.h"
+
+#include "base/error.h"
+#include "engine/request_check.h"
+#include "server/triton/words.h"
+
+namespace chaski::server::triton {
+namespace {
+
+/// What the two kinds of model call the engine's fields.
+struct Names {
+  const char *prompt, *max_tokens, *top_k, *top_p, *logit_bias;
+};
+constexpr Names kTextNames = {"text_input", "max_tokens", "top_k", "top_p",
+                              "embedding_bias_weights"};
+constexpr Names kTokenNames = {"input_ids", "request_output_len", "runtime_top_k", "runtime_top_p",
+                               "embedding_bias"};
+
+SamplingParams read_sampling(const Inputs& inputs, const Names& names, int row) {
+  if (inputs.integer("beam_width", row).value_or(1) != 1) {
+    fail_field("beam_width", "should be 1: beam search is not supported");
+  }
+  const int length = *inputs.integer(names.max_tokens, row);
+  if (length < 1) fail_field(names.max_tokens, "should be at least 1, not {}", length);
+  const int top_k = inputs.integer(names.top_k, row).value_or(0);
+  const float top_p = inputs.number(names.top_p, row).value_or(0);
+  return {.n = inputs.integer("num_return_sequences", 0).value_or(1),
+          .max_tokens = length,
+          .min_tokens = std::min(inputs.integer("min_length", row).value_or(1), length),
+          .temperature = inputs.number("temperature", row).value_or(1),
+          .top_k = top_k == 0 && top_p == 0 ? 1 : top_k,
+          .top_p = top_p == 0 ? 1 : top_p,
+          .seed = inputs.seed("random_seed", row),
+          .repetition_penalty = inputs.number("repetition_penalty", row).value_or(1),
+          .presence_penalty = inputs.number("presence_penalty", row).value_or(0),
+          .frequency_penalty = inputs.number("frequency_penalty", row).value_or(0),
+          .include_stop_str_in_output = true};
+}
+
+void read_text(const ServedModel& model, const Inputs& inputs, int row, Request& request) {
+  request.prompt = model.encode_prompt("text_input", inputs.texts("text_input", row)[0], true);
+  request.sampling.stop = words_in(inputs, "stop_words", "max_tokens", row);
+  request.sampling.bad_words = words_in(inputs, "bad_words", "max_tokens", row);
+  request.sampling.logit_bias =
+      bias_in(model, inputs, "embedding_bias_words", "embedding_bias_weights", row);
+}
+
+void read_tokens(const Inputs& inputs, int row, Request& request) {
+  request.prompt = inputs.integers("input_ids", row);
+  const int sent = static_cast<int>(request.prompt.size());
+  const int length = inputs.integer("input_lengths", row).value_or(sent);
+  if (length < 0 || length > sent)
+    fail_field("input_lengths", "is {}, but input_ids has {} tokens", length, sent);
+  request.prompt.resize(length);
+  request.sampling.stop_sequences = inputs.word_list("stop_words_list", row);
+  request.sampling.bad_sequences = inputs.word_list("bad_words_list", row);
+  const std::vector<float> bias = inputs.numbers("embedding_bias", row);
+  for (TokenId token = 0; token < std::ssize(bias); ++token) {
+    if (bias[token] != 0) request.sampling.logit_bias[token] = bias[token];
+    if (request.sampling.logit_bias.size() > engine::kMostListedTokens) break;
+  }
+}
+
+/// Runs the engine's checks, and names the field as Triton does.
+void check(const ServedModel& model, const Request& request, const Names& names) {
+  model.check_fits(request, names.prompt, names.max_tokens);
+  try {
+    model.engine.check(request);
+  } catch (const FieldError& error) {
+    const std::map<std::string, const char*> renamed = {{"prompt", names.prompt},
+                                                        {"top_k", names.top_k},
+                                                        {"top_p", names.top_p},
+                                                        {"logit_bias", names.logit_bias},
+                                                        {"n", "num_return_sequences"},
+                                                        {"min_tokens", "min_length"},
+                                                        {"stop_token_ids", "end_id"},
+                                                        {"stop_sequences", "stop_words_list"},
+                                                        {"bad_sequences", "bad_words_list"}};
+    if (!renamed.contains(error.field())) throw;
+    throw FieldError(renamed.at(error.field()), error.problem());
+  }
+}
+
+}  // namespace
+
+Request read_request(const ServedModel& model, const Inputs& inputs, bool takes_text, int row) {
+  const Names& names = takes_text ? kTextNames : kTokenNames;
+  Request request{.sampling = read_sampling(inputs, names, row)};
+  takes_text ? read_text(model, inputs, row, request) : read_tokens(inputs, row, request);
+  // With no end_id, tensorrt_llm runs past the end token and the ensemble does not.
+  const std::optional<int> end = inputs.integer("end_id", row);
+  request.sampling.ignore_eos = end || !takes_text;
+  if (end.value_or(-1) != -1) request.sampling.stop_token_ids = {*end};
+  check(model, request, names);
+  return request;
+}
+
+}  // namespace chaski::server::triton

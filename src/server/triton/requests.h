@@ -1,0 +1,11 @@
+#pragma once
+
+#include "server/served_model.h"
+#include "server/triton/inputs.h"
+
+namespace chaski::server::triton {
+
+/// One row of the inputs of `tensorrt_llm`, or of a model that `takes_text`.
+Request read_request(const ServedModel& model, const Inputs& inputs, bool takes_text, int row);
+
+}  // namespace chaski::server::triton
