@@ -44,7 +44,16 @@ async def watch_health(port: int, waits: list[float]) -> None:
 
 async def measure(port: int, args: argparse.Namespace) -> None:
     sizes = f"--num-prompts={args.streams} --input-len={args.prompt} --output-len={args.reply}"
-    bench = [args.chaski, "bench", "-q", "-m", args.model, "--json", "--random-prompt", *sizes.split()]
+    bench = [
+        args.chaski,
+        "bench",
+        "-q",
+        "-m",
+        args.model,
+        "--json",
+        "--random-prompt",
+        *sizes.split(),
+    ]
     prompts = [random.Random(n).choices(range(256), k=args.prompt) for n in range(args.streams)]
     ratios = []
     waits: list[float] = []
@@ -61,7 +70,9 @@ async def measure(port: int, args: argparse.Namespace) -> None:
     if args.check:
         alone = [await stream(port, prompt, args.reply) for prompt in prompts]
         same = sum(a == b for a, b in zip(alone, texts, strict=True))
-        print(f"{same} of {args.streams} streams, {len(set(texts))} distinct, are what they are alone")
+        print(
+            f"{same} of {args.streams} streams, {len(set(texts))} distinct, are what they are alone"
+        )
 
 
 def main() -> None:
@@ -78,7 +89,9 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     flags = ["-q", "--port=0", "--no-grpc", "--no-enable-prefix-caching"]
-    with subprocess.Popen([args.chaski, "serve", args.model, *flags], stderr=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(
+        [args.chaski, "serve", args.model, *flags], stderr=subprocess.PIPE, text=True
+    ) as server:
         try:
             for line in server.stderr or ():
                 if found := re.search(r"http://.*:(\d+)", line):

@@ -58,9 +58,12 @@ void ReplyPrinter::print_json() {
   if (!reply.finish_reason) return;
   const Request& request = requests_[current_ / choices_];
   const SamplingParams& sampling = request.sampling;
-  Object line = {{"index", current_ / choices_}, {"choice", current_ % choices_},
-                 {"prompt_token_ids", request.prompt},   {"token_ids", reply.token_ids},
-                 {"text", reply.text},           {"finish_reason", name_of(*reply.finish_reason)}};
+  Object line = {{"index", current_ / choices_},
+                 {"choice", current_ % choices_},
+                 {"prompt_token_ids", request.prompt},
+                 {"token_ids", reply.token_ids},
+                 {"text", reply.text},
+                 {"finish_reason", name_of(*reply.finish_reason)}};
   if (sampling.logprobs) {
     const Completion& first = replies_[current_ - current_ % choices_];
     line["token_logprobs"] = logprobs_of(reply.scores);

@@ -21,7 +21,9 @@ SCRIPTS = {
     "[markup]": [MARKUP],
     "[loop]": ["and on "],
 }
-TEMPLATE = "{{ bos_token }}{{ tools | tojson if tools }}{{ messages | map(attribute='content') | join }}"
+TEMPLATE = (
+    "{{ bos_token }}{{ tools | tojson if tools }}{{ messages | map(attribute='content') | join }}"
+)
 
 
 def byte_spellings():
@@ -42,7 +44,13 @@ def write_scripted_model(folder, **more_sizes):
 
     size = len(vocabulary)
     sizes = {"vocab_size": size, "hidden_size": size, "head_dim": 16, "num_attention_heads": 1}
-    model = tiny_llama(**sizes, **more_sizes, num_key_value_heads=1, max_position_embeddings=1 << 20, eos_token_id=EOS)
+    model = tiny_llama(
+        **sizes,
+        **more_sizes,
+        num_key_value_heads=1,
+        max_position_embeddings=1 << 20,
+        eos_token_id=EOS,
+    )
     with torch.no_grad():
         for weight in model.parameters():
             weight.fill_(1 if weight.ndim == 1 else 0)
@@ -54,7 +62,9 @@ def write_scripted_model(folder, **more_sizes):
     tokenizer = Tokenizer(models.BPE(vocabulary, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", BOS)])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "<s> $A", special_tokens=[("<s>", BOS)]
+    )
     tokenizer.add_special_tokens(["<s>", "</s>"])
     tokenizer.add_tokens(list(SCRIPTS))
     tokenizer.save(str(folder / "tokenizer.json"))

@@ -23,7 +23,9 @@ class Server:
             log += line
         self.port = int(found[1])
         self.address, self.grpc_address = (f"127.0.0.1:{port}" for port in found.groups())
-        self.client = openai.OpenAI(base_url=f"http://{self.address}/v1", api_key="x", max_retries=0)
+        self.client = openai.OpenAI(
+            base_url=f"http://{self.address}/v1", api_key="x", max_retries=0
+        )
 
     def __enter__(self):
         return self
@@ -59,7 +61,9 @@ class Server:
         """A socket on which a request has been sent and nothing read."""
         data = json.dumps(body)
         client = socket.create_connection(("127.0.0.1", self.port), timeout=120)
-        client.sendall(f"POST {path} HTTP/1.1\r\nContent-Length: {len(data)}\r\n\r\n{data}".encode())
+        client.sendall(
+            f"POST {path} HTTP/1.1\r\nContent-Length: {len(data)}\r\n\r\n{data}".encode()
+        )
         return client
 
     def metric(self, name, **labels):

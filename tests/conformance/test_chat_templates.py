@@ -10,14 +10,23 @@ from transformers import AutoTokenizer
 PARAMETERS = {
     "type": "object",
     "properties": {
-        "place": {"type": "string", "description": "A town, like \"Cuzco\" or 北京 <b>", "enum": []},
+        "place": {"type": "string", "description": 'A town, like "Cuzco" or 北京 <b>', "enum": []},
         "days": {"type": "number", "description": " How many ", "default": 1.5, "maximum": 1e20},
         "hours": {"type": "array", "description": "When", "items": {"type": "integer"}},
     },
     "required": ["place"],
 }
-TOOLS = [{"type": "function", "function": {"name": "weather", "description": "Forecast", "parameters": PARAMETERS}}]
-CALL = {"id": "abcdefghi", "type": "function", "function": {"name": "weather", "arguments": {"place": "Lima", "days": 2}}}
+TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": "weather", "description": "Forecast", "parameters": PARAMETERS},
+    }
+]
+CALL = {
+    "id": "abcdefghi",
+    "type": "function",
+    "function": {"name": "weather", "arguments": {"place": "Lima", "days": 2}},
+}
 SYSTEM = {"role": "system", "content": " Be brief.\n"}
 ASKED = {"role": "user", "content": "\u3000Is it raining in 北京? "}
 ANSWERED = {"role": "assistant", "content": "<think>\nHmm.\n</think>\n\nNo."}
@@ -73,13 +82,27 @@ def assert_renders_alike(scripted, scripted_model):
 
     def check(template, messages, variables=None, **fields):
         """Returns whether it renders at all."""
-        body = {"chat_template": template, "messages": messages, "chat_template_kwargs": variables, **fields}
+        body = {
+            "chat_template": template,
+            "messages": messages,
+            "chat_template_kwargs": variables,
+            **fields,
+        }
         try:
-            expected = tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False, **fields, **variables or {})
+            expected = tokenizer.apply_chat_template(
+                messages, chat_template=template, tokenize=False, **fields, **variables or {}
+            )
         except Exception:
-            assert "chat_template: line" in scripted.post("/tokenize", 400, **body)["error"]["message"]
+            assert (
+                "chat_template: line" in scripted.post("/tokenize", 400, **body)["error"]["message"]
+            )
             return False
-        assert scripted.post("/detokenize", tokens=scripted.post("/tokenize", **body)["tokens"])["prompt"] == expected
+        assert (
+            scripted.post("/detokenize", tokens=scripted.post("/tokenize", **body)["tokens"])[
+                "prompt"
+            ]
+            == expected
+        )
         return True
 
     return check
@@ -89,9 +112,21 @@ def test_published_templates(assert_renders_alike, reference_data):
     paths = sorted(reference_data.glob("data/chat-templates/*.jinja"))
     assert paths
     for path in paths:
-        cases = itertools.product(CONVERSATIONS, ([], [SYSTEM]), (None, TOOLS), (True, False), ({}, {"enable_thinking": False}))
+        cases = itertools.product(
+            CONVERSATIONS,
+            ([], [SYSTEM]),
+            (None, TOOLS),
+            (True, False),
+            ({}, {"enable_thinking": False}),
+        )
         rendered = [
-            assert_renders_alike(path.read_text(), system + messages, variables, tools=tools, add_generation_prompt=prompting)
+            assert_renders_alike(
+                path.read_text(),
+                system + messages,
+                variables,
+                tools=tools,
+                add_generation_prompt=prompting,
+            )
             for messages, system, tools, prompting, variables in cases
         ]
         assert any(rendered), path.name
@@ -104,22 +139,31 @@ def test_the_language(assert_renders_alike, snippet):
 
 
 def test_the_real_models_template(real, real_model):
-    expected = AutoTokenizer.from_pretrained(real_model).apply_chat_template([ASKED], add_generation_prompt=True)
+    expected = AutoTokenizer.from_pretrained(real_model).apply_chat_template(
+        [ASKED], add_generation_prompt=True
+    )
     assert real.post("/tokenize", messages=[ASKED])["tokens"] == expected["input_ids"]
 
 
 def test_a_template_file_as_windows_saves_it(scripted_model, tmp_path):
-    (tmp_path / "t.jinja").write_bytes("\ufeff{% for m in messages %}\r\n{{ m.content }}{% endfor %}\r\n".encode())
+    (tmp_path / "t.jinja").write_bytes(
+        "\ufeff{% for m in messages %}\r\n{{ m.content }}{% endfor %}\r\n".encode()
+    )
     flags = ("--chat", "--chat-template", tmp_path / "t.jinja", "--system", "a", "-p", "[count]")
     assert len(run_json("generate", "-m", scripted_model, *flags)[0]["prompt_token_ids"]) == 2
-    assert "chatml" in refusal("generate", "-m", scripted_model, "--chat", "--chat-template", "absent", "-p", "a")
+    assert "chatml" in refusal(
+        "generate", "-m", scripted_model, "--chat", "--chat-template", "absent", "-p", "a"
+    )
 
 
 def test_named_templates_in_the_config(scripted_model, tmp_path):
     (tmp_path / "tokenizer.json").write_bytes((scripted_model / "tokenizer.json").read_bytes())
     named = [{"name": "rag", "template": "a"}, {"name": "default", "template": "[markup][loop]"}]
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": named}))
-    assert run("generate", "-m", scripted_model, "--tokenizer", tmp_path, "--chat", "-p", "a", "-n", 1) == "and on \n"
+    assert (
+        run("generate", "-m", scripted_model, "--tokenizer", tmp_path, "--chat", "-p", "a", "-n", 1)
+        == "and on \n"
+    )
 
 
 def test_chat_remembers_until_it_is_reset(real_model):

@@ -36,7 +36,12 @@ def test_a_client_that_hangs_up_frees_its_blocks(one_at_a_time, moment, stream):
     server = one_at_a_time
     aborted = server.metric("request_success_total", finished_reason="abort")
     prompt = "a" * 10**6 if moment == "prefill" else "[loop]"
-    with server.send(COMPLETIONS, prompt=prompt, max_tokens=10**4 if moment == "prefill" else 10**6, stream=stream):
+    with server.send(
+        COMPLETIONS,
+        prompt=prompt,
+        max_tokens=10**4 if moment == "prefill" else 10**6,
+        stream=stream,
+    ):
         server.await_metric("num_requests_running", 1)
         assert server.request("GET", "/health").status == 200
         if moment == "queued":
@@ -44,7 +49,9 @@ def test_a_client_that_hangs_up_frees_its_blocks(one_at_a_time, moment, stream):
                 server.await_metric("num_requests_waiting", 1)
             server.await_metric("num_requests_waiting", 0)
         assert server.metric("kv_cache_usage_perc") > 0
-    server.await_metric("request_success_total", aborted + 1 + (moment == "queued"), finished_reason="abort")
+    server.await_metric(
+        "request_success_total", aborted + 1 + (moment == "queued"), finished_reason="abort"
+    )
     assert server.metric("kv_cache_usage_perc") == 0
 
 
@@ -56,8 +63,15 @@ def test_the_queue_has_an_order_and_an_end(one_at_a_time):
             server.await_metric("num_requests_waiting", 1)
             with server.send(COMPLETIONS, prompt="[count]", priority=1) as urgent:
                 server.await_metric("num_requests_waiting", 2)
-                assert server.post(COMPLETIONS, 429, prompt="a")["error"]["type"] == "RateLimitError"
-                assert "queue" in server.post("/v2/models/ensemble/generate", 503, text_input="a", max_tokens=1)["error"]
+                assert (
+                    server.post(COMPLETIONS, 429, prompt="a")["error"]["type"] == "RateLimitError"
+                )
+                assert (
+                    "queue"
+                    in server.post(
+                        "/v2/models/ensemble/generate", 503, text_input="a", max_tokens=1
+                    )["error"]
+                )
                 first.close()
                 assert b"one two three" in urgent.recv(4096)
     server.await_metric("num_requests_running", 0)
@@ -66,7 +80,12 @@ def test_the_queue_has_an_order_and_an_end(one_at_a_time):
 def test_a_client_that_stops_reading_holds_nobody_back_and_is_dropped(scripted_model):
     with Server(scripted_model, "--timeout-keep-alive", 1) as server:
         with server.send(COMPLETIONS, **ENDLESS, n=16, logprobs=20, stream=True):
-            assert server.post(COMPLETIONS, prompt="[loop]", max_tokens=2000)["usage"]["completion_tokens"] == 2000
+            assert (
+                server.post(COMPLETIONS, prompt="[loop]", max_tokens=2000)["usage"][
+                    "completion_tokens"
+                ]
+                == 2000
+            )
             server.await_metric("request_success_total", 16, finished_reason="abort")
         assert exchange(server, "GET /health HTTP/1.1\r\n") == ""
 
@@ -76,7 +95,9 @@ def test_a_prompt_that_the_cache_cannot_hold_is_refused_at_once(scripted_model):
         message = server.post(COMPLETIONS, 400, prompt=[5] * 600)["error"]["message"]
         assert "600" in message
         assert "512" in message
-        assert server.post(COMPLETIONS, prompt="[count]", max_tokens=1)["choices"][0]["text"] == "one"
+        assert (
+            server.post(COMPLETIONS, prompt="[count]", max_tokens=1)["choices"][0]["text"] == "one"
+        )
 
 
 @pytest.mark.parametrize(
@@ -106,17 +127,25 @@ def test_http_itself(scripted):
     body = '{"prompt": "[count]", "max_tokens": 2, "stream": true}'
     post = f"POST {COMPLETIONS} HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}"
     pipelined = exchange(scripted, post * 2 + "HEAD /version HTTP/1.1\r\nConnection: close\r\n\r\n")
-    assert (pipelined.count("200 OK"), pipelined.count("[DONE]"), pipelined.count("version")) == (3, 2, 0)
+    assert (pipelined.count("200 OK"), pipelined.count("[DONE]"), pipelined.count("version")) == (
+        3,
+        2,
+        0,
+    )
     assert exchange(scripted, post.replace("1.1", "1.0")).endswith("data: [DONE]\n\n")
     assert exchange(scripted, "nonsense\r\n\r\n").startswith("HTTP/1.1 400")
-    assert exchange(scripted, f"GET / HTTP/1.1\r\nA: {'a' * 40000}\r\n\r\n").startswith("HTTP/1.1 431")
+    assert exchange(scripted, f"GET / HTTP/1.1\r\nA: {'a' * 40000}\r\n\r\n").startswith(
+        "HTTP/1.1 431"
+    )
 
 
 def test_the_key_guards_both_protocols(scripted_model):
     with Server(scripted_model, "--api-key", "secret") as server:
         for path in ("/v1/models", "/v2/models/ensemble", "/tokenizer_info"):
             keys = ("", "Bearer secre", "Bearer secretsecret", "Bearer secret")
-            assert [server.request("GET", path, None, {"Authorization": key}).status for key in keys] == [401] * 3 + [200]
+            assert [
+                server.request("GET", path, None, {"Authorization": key}).status for key in keys
+            ] == [401] * 3 + [200]
         assert server.request("GET", "/health").status == 200
         with tritonclient.grpc.InferenceServerClient(server.grpc_address) as client:
             with pytest.raises(InferenceServerException, match="UNAUTHENTICATED"):
@@ -148,7 +177,10 @@ def test_sigterm_lets_requests_finish(scripted_model):
 
 
 def test_draining_has_a_deadline(scripted_model):
-    with Server(scripted_model, "--shutdown-timeout", 0) as server, server.send(COMPLETIONS, **ENDLESS):
+    with (
+        Server(scripted_model, "--shutdown-timeout", 0) as server,
+        server.send(COMPLETIONS, **ENDLESS),
+    ):
         server.await_metric("num_requests_running", 1)
         server.process.send_signal(signal.SIGTERM)
         assert server.process.wait(60) == 0
@@ -156,7 +188,9 @@ def test_draining_has_a_deadline(scripted_model):
 
 def test_a_port_in_use_is_refused(scripted, scripted_model):
     assert "--port" in refusal("serve", scripted_model, "--port", scripted.port)
-    assert "--grpc-port" in refusal("serve", scripted_model, "--port", 0, "--grpc-port", scripted.port)
+    assert "--grpc-port" in refusal(
+        "serve", scripted_model, "--port", 0, "--grpc-port", scripted.port
+    )
 
 
 def test_metrics_count_what_was_served(scripted_model):

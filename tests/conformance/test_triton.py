@@ -22,14 +22,20 @@ class Client:
     def __init__(self, server, transport):
         self.transport = transport
         self.api = tritonclient.grpc if transport == "grpc" else tritonclient.http
-        self.own = self.api.InferenceServerClient(server.grpc_address if transport == "grpc" else server.address)
+        self.own = self.api.InferenceServerClient(
+            server.grpc_address if transport == "grpc" else server.address
+        )
         self.as_json = {"as_json": True} if transport == "grpc" else {}
 
     def inputs(self, **values):
         options = {"binary_data": False} if self.transport == "json" else {}
         tensors = []
         for name, value in values.items():
-            array = value if isinstance(value, np.ndarray) else np.array([[value]], DTYPES.get(type(value)))
+            array = (
+                value
+                if isinstance(value, np.ndarray)
+                else np.array([[value]], DTYPES.get(type(value)))
+            )
             tensors.append(self.api.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)))
             tensors[-1].set_data_from_numpy(array, **options)
         return tensors
@@ -67,7 +73,13 @@ def sample_client_inputs(server, text, length, streaming, integer=np.uint32):
     """What the back end's inflight_batcher_llm_client.py sends."""
     ids = np.array([server.post("/tokenize", prompt=text)["tokens"]], np.int32)
     sizes = {"request_output_len": integer(length), "beam_width": integer(1)}
-    return {"input_ids": ids, "input_lengths": ids.size, **sizes, "temperature": 1.0, "streaming": streaming}
+    return {
+        "input_ids": ids,
+        "input_lengths": ids.size,
+        **sizes,
+        "temperature": 1.0,
+        "streaming": streaming,
+    }
 
 
 def test_the_documented_curl_command(real):
@@ -88,7 +100,10 @@ def test_health_and_metadata(client):
     assert [model["name"] for model in (index["models"] if as_json else index)] == MODELS
     for name in MODELS:
         assert own.is_model_ready(name, "1")
-        metadata, config = own.get_model_metadata(name, **as_json), own.get_model_config(name, **as_json)
+        metadata, config = (
+            own.get_model_metadata(name, **as_json),
+            own.get_model_config(name, **as_json),
+        )
         first = config.get("config", config)["input"][0]
         assert list(map(int, metadata["inputs"][0]["shape"])) == [-1, *map(int, first["dims"])]
         assert first["data_type"] in ("TYPE_STRING", "TYPE_INT32")
@@ -100,33 +115,53 @@ def test_health_and_metadata(client):
 @pytest.mark.parametrize("model", MODELS[:2])
 def test_text_in_and_out(client, model):
     def text(**values):
-        return texts(client.infer(model, ["text_output"], **{"text_input": "[count]", "max_tokens": 20} | values))
+        return texts(
+            client.infer(
+                model, ["text_output"], **{"text_input": "[count]", "max_tokens": 20} | values
+            )
+        )
 
     assert text() == ["[count]" + COUNTING]
     assert text(exclude_input_in_output=True, max_tokens=np.uint32(2)) == ["one two"]
     assert text(stop_words=np.array([["zzz", "port"]], object)) == ["[count]one two three report"]
     assert text(stop_words="zzz,two", max_tokens=np.uint32(9)) == ["[count]one two"]
     both = np.array([["[markup][glutton]"], ["[loop]"]], object)
-    assert text(text_input=both, max_tokens=6, exclude_input_in_output=True) == ["饕餮🦩", "and on " * 6]
-    assert text(embedding_bias_words="x", embedding_bias_weights=99.0, max_tokens=2) == ["[count]xx"]
+    assert text(text_input=both, max_tokens=6, exclude_input_in_output=True) == [
+        "饕餮🦩",
+        "and on " * 6,
+    ]
+    assert text(embedding_bias_words="x", embedding_bias_weights=99.0, max_tokens=2) == [
+        "[count]xx"
+    ]
 
 
 def test_the_three_steps_by_hand(client):
     prepared = client.infer(
-        "preprocessing", QUERY="a[count]", REQUEST_OUTPUT_LEN=20, BAD_WORDS_DICT="",
+        "preprocessing",
+        QUERY="a[count]",
+        REQUEST_OUTPUT_LEN=20,
+        BAD_WORDS_DICT="",
         STOP_WORDS_DICT=np.array([["xyz", "ab"]], object),
     ).as_numpy
     assert prepared("INPUT_ID")[0, 0] == BOS
     assert prepared("BAD_WORDS_IDS").tolist() == [[[0], [-1]]]
     assert prepared("STOP_WORDS_IDS")[0, 1].tolist() == [3, 5, -1, -1, -1]
     generated = client.infer(
-        "tensorrt_llm", input_ids=prepared("INPUT_ID"), input_lengths=prepared("REQUEST_INPUT_LEN"),
-        request_output_len=prepared("REQUEST_OUTPUT_LEN"), end_id=prepared("OUT_END_ID"),
-        bad_words_list=prepared("BAD_WORDS_IDS"), stop_words_list=prepared("STOP_WORDS_IDS"),
+        "tensorrt_llm",
+        input_ids=prepared("INPUT_ID"),
+        input_lengths=prepared("REQUEST_INPUT_LEN"),
+        request_output_len=prepared("REQUEST_OUTPUT_LEN"),
+        end_id=prepared("OUT_END_ID"),
+        bad_words_list=prepared("BAD_WORDS_IDS"),
+        stop_words_list=prepared("STOP_WORDS_IDS"),
         embedding_bias=prepared("EMBEDDING_BIAS"),
     ).as_numpy
     assert generated("sequence_length").tolist() == [[10]]
-    result = client.infer("postprocessing", TOKENS_BATCH=generated("output_ids"), SEQUENCE_LENGTH=generated("sequence_length"))
+    result = client.infer(
+        "postprocessing",
+        TOKENS_BATCH=generated("output_ids"),
+        SEQUENCE_LENGTH=generated("sequence_length"),
+    )
     assert texts(result, "OUTPUT") == ["a[count]" + COUNTING]
 
 
@@ -144,9 +179,17 @@ def test_word_lists_of_tokens(client, scripted):
 
 
 def test_scores_and_logits(real, real_model):
-    (expected,) = run_json("generate", "-m", real_model, "-p", "One two three", "-n", 4, "--logprobs")
-    flags = dict.fromkeys(["return_log_probs", "return_context_logits", "return_generation_logits"], True)
-    result = Client(real, "grpc").infer("ensemble", text_input="One two three", max_tokens=4, **flags).as_numpy
+    (expected,) = run_json(
+        "generate", "-m", real_model, "-p", "One two three", "-n", 4, "--logprobs"
+    )
+    flags = dict.fromkeys(
+        ["return_log_probs", "return_context_logits", "return_generation_logits"], True
+    )
+    result = (
+        Client(real, "grpc")
+        .infer("ensemble", text_input="One two three", max_tokens=4, **flags)
+        .as_numpy
+    )
     assert result("output_log_probs")[0, 0].tolist() == expected["token_logprobs"]
     assert result("cum_log_probs")[0, 0] == pytest.approx(sum(expected["token_logprobs"]), abs=1e-4)
     assert result("context_logits").shape == (1, 3, 49152)
@@ -156,17 +199,25 @@ def test_scores_and_logits(real, real_model):
 
 def test_generate_honours_bad_words_and_seeds(real):
     def text(**fields):
-        return real.post(GENERATE, text_input="The capital of France is", max_tokens=8, **fields)["text_output"]
+        return real.post(GENERATE, text_input="The capital of France is", max_tokens=8, **fields)[
+            "text_output"
+        ]
 
     assert "Paris" in text(temperature=0.0, top_p=1.0, accumulate_tokens=True)
     assert "Paris" not in text(parameters={"bad_words": ["Paris"]})
-    assert text(top_k=50, random_seed=1) == text(top_k=50, random_seed=1) != text(top_k=50, random_seed=2)
+    assert (
+        text(top_k=50, random_seed=1)
+        == text(top_k=50, random_seed=1)
+        != text(top_k=50, random_seed=2)
+    )
     assert len(set(text(top_k=50, num_return_sequences=3))) == 3
 
 
 def test_generate_stream(scripted):
     def pieces(**fields):
-        events = scripted.events(GENERATE + "_stream", text_input="[glutton]", max_tokens=9, id="7", **fields)
+        events = scripted.events(
+            GENERATE + "_stream", text_input="[glutton]", max_tokens=9, id="7", **fields
+        )
         assert {event["id"] for event in events} == {"7"}
         return [event["text_output"] for event in events if event["text_output"]]
 
@@ -176,8 +227,17 @@ def test_generate_stream(scripted):
 
 @pytest.mark.parametrize(
     "fields",
-    [{"max_tokens": 0}, {"max_tokens": "9"}, {"max_tokens": None}, {"top_p": 7}, {"beam_width": 2},
-     {"stream": True}, {"lora_task_id": 1}, {"end_id": 99999}, {"temperature": [1, 2]}],
+    [
+        {"max_tokens": 0},
+        {"max_tokens": "9"},
+        {"max_tokens": None},
+        {"top_p": 7},
+        {"beam_width": 2},
+        {"stream": True},
+        {"lora_task_id": 1},
+        {"end_id": 99999},
+        {"temperature": [1, 2]},
+    ],
     ids=str,
 )
 def test_generate_names_a_bad_field(scripted, fields):
@@ -186,7 +246,10 @@ def test_generate_names_a_bad_field(scripted, fields):
 
 
 def test_infer_names_a_bad_tensor(client):
-    for values, named in (({"max_tokens": 1.5}, "max_tokens"), ({"max_tokens": 1, "colour": 1}, "colour")):
+    for values, named in (
+        ({"max_tokens": 1.5}, "max_tokens"),
+        ({"max_tokens": 1, "colour": 1}, "colour"),
+    ):
         with pytest.raises(InferenceServerException, match=named):
             client.infer("ensemble", text_input="a", **values)
 
@@ -203,9 +266,13 @@ def test_infer_names_a_bad_tensor(client):
     ],
 )
 def test_a_tensor_that_contradicts_itself(scripted, change, binary):
-    head = json.dumps({"inputs": [{"name": "TOKENS_BATCH", "datatype": "INT32", "shape": [1, 1]} | change]})
+    head = json.dumps(
+        {"inputs": [{"name": "TOKENS_BATCH", "datatype": "INT32", "shape": [1, 1]} | change]}
+    )
     headers = {"Inference-Header-Content-Length": len(head)}
-    response = scripted.request("POST", "/v2/models/postprocessing/infer", head.encode() + binary, headers)
+    response = scripted.request(
+        "POST", "/v2/models/postprocessing/infer", head.encode() + binary, headers
+    )
     assert response.status == 400
     assert "TOKENS_BATCH" in json.loads(response.text)["error"]
 
@@ -214,15 +281,23 @@ def test_a_tensor_that_contradicts_itself(scripted, change, binary):
 def test_the_sample_client_with_and_without_streaming(grpc, scripted, integer):
     inputs = sample_client_inputs(scripted, "[count]", 5, False, integer)
     whole = grpc.infer("tensorrt_llm", **inputs).as_numpy("output_ids")[0, 0].tolist()
-    assert scripted.post("/detokenize", tokens=whole)["prompt"] == "<s>[count]one two three report.\n"
+    assert (
+        scripted.post("/detokenize", tokens=whole)["prompt"] == "<s>[count]one two three report.\n"
+    )
 
     results = grpc.stream()
     wanted = [tritonclient.grpc.InferRequestedOutput("output_ids")]
-    grpc.own.async_stream_infer("tensorrt_llm", grpc.inputs(**inputs | {"streaming": True}), outputs=wanted, request_id="1")
+    grpc.own.async_stream_infer(
+        "tensorrt_llm", grpc.inputs(**inputs | {"streaming": True}), outputs=wanted, request_id="1"
+    )
     grpc.own.stop_stream()
-    assert [result.as_numpy("output_ids")[0, 0].tolist() for result in results.queue] == [[t] for t in whole[2:]]
+    assert [result.as_numpy("output_ids")[0, 0].tolist() for result in results.queue] == [
+        [t] for t in whole[2:]
+    ]
     responses = [result.get_response() for result in results.queue]
-    assert [r.parameters["triton_final_response"].bool_param for r in responses] == [False] * 4 + [True]
+    assert [r.parameters["triton_final_response"].bool_param for r in responses] == [False] * 4 + [
+        True
+    ]
     assert {(r.id, len(r.outputs)) for r in responses} == {("1", 1)}
 
 
@@ -236,7 +311,12 @@ def test_the_sample_client_ends_a_request(grpc, scripted, streaming, way):
     def send(tensors):
         if streaming:
             return grpc.own.async_stream_infer("tensorrt_llm", tensors, request_id="1")
-        return grpc.own.async_infer("tensorrt_llm", tensors, lambda result, error: results.put(error or result), request_id="1")
+        return grpc.own.async_infer(
+            "tensorrt_llm",
+            tensors,
+            lambda result, error: results.put(error or result),
+            request_id="1",
+        )
 
     call = send(inputs)
     scripted.await_metric("num_requests_running", 1)

@@ -28,8 +28,12 @@ TEST(Jinja, NamesWhatItDoesNotSupport) {
 }
 
 TEST(Jinja, CannotRunWithoutBound) {
-  EXPECT_THAT(rendering("{% set r = range(9999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}"), refuses_with("steps"));
-  EXPECT_THAT(rendering("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"), refuses_with("too deep"));
+  EXPECT_THAT(
+      rendering(
+          "{% set r = range(9999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}"),
+      refuses_with("steps"));
+  EXPECT_THAT(rendering("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"),
+              refuses_with("too deep"));
   EXPECT_THAT(rendering("{{ range(10 ** 9) }}"), refuses_with("range"));
   for (const char* opening : {"(", "[", "not ", "-", "1 + ", "x if y else "}) {
     EXPECT_THAT(rendering("{{ " + repeated(opening, 50'000) + "1 }}"), refuses_with("too deep"));
@@ -39,7 +43,8 @@ TEST(Jinja, CannotRunWithoutBound) {
 
 TEST(Jinja, CannotAllocateWithoutBound) {
   const auto growing = [](const std::string& start, const std::string& next) {
-    return rendering("{% set n = namespace(x=" + start + ") %}{% for i in range(999) %}{% set n.x = " + next + " %}{% endfor %}");
+    return rendering("{% set n = namespace(x=" + start +
+                     ") %}{% for i in range(999) %}{% set n.x = " + next + " %}{% endfor %}");
   };
   EXPECT_THAT(rendering("{{ 'a' * 10 ** 12 }}"), refuses_with("grows past"));
   EXPECT_THAT(growing("'ab'", "n.x + n.x"), refuses_with("grows past"));
@@ -60,10 +65,15 @@ std::string in_format(const std::string& name) {
 }
 
 TEST(ChatFormats, AreThePublishedOnes) {
-  EXPECT_EQ(in_format("llama2"), "<s>[INST] <<SYS>>\nS\n<</SYS>>\n\nU [/INST] A </s><s>[INST] V [/INST]");
+  EXPECT_EQ(in_format("llama2"),
+            "<s>[INST] <<SYS>>\nS\n<</SYS>>\n\nU [/INST] A </s><s>[INST] V [/INST]");
   EXPECT_EQ(in_format("mistral"), "<s>[INST] S\n\nU [/INST] A</s>[INST] V [/INST]");
-  EXPECT_THAT(in_format("chatml"), ::testing::EndsWith("A<|im_end|>\n<|im_start|>user\nV<|im_end|>\n<|im_start|>assistant\n"));
-  EXPECT_THAT(in_format("llama3"), ::testing::StartsWith("<|begin_of_text|><|start_header_id|>system<|end_header_id|>\n\nS<|eot_id|>"));
+  EXPECT_THAT(
+      in_format("chatml"),
+      ::testing::EndsWith("A<|im_end|>\n<|im_start|>user\nV<|im_end|>\n<|im_start|>assistant\n"));
+  EXPECT_THAT(in_format("llama3"),
+              ::testing::StartsWith(
+                  "<|begin_of_text|><|start_header_id|>system<|end_header_id|>\n\nS<|eot_id|>"));
 }
 
 TEST(ChatFormats, AreChosenByTheVocabulary) {
@@ -92,19 +102,26 @@ ReplyParts parts_of(std::string_view reply, const ReplySyntax& syntax = {true, f
 
 TEST(ReplyParser, SplitsReasoningContentAndCalls) {
   const ReplyParts parts = parts_of(
-      "<think>\na < b\n</think>\n\nSo.\n<tool_call>\n{\"name\": \"f\", \"arguments\": {\"z\":\"</tool_call>\",\"a\":1}}\n</tool_call>\n<tool_call>{\"name\": \"g\"}");
+      "<think>\na < b\n</think>\n\nSo.\n<tool_call>\n{\"name\": \"f\", \"arguments\": "
+      "{\"z\":\"</tool_call>\",\"a\":1}}\n</tool_call>\n<tool_call>{\"name\": \"g\"}");
   EXPECT_EQ(parts.reasoning, "a < b");
   EXPECT_EQ(parts.content, "So.");
-  EXPECT_THAT(parts.calls, ElementsAre(ToolCall{"f", R"({"z": "</tool_call>", "a": 1})"}, ToolCall{"g", "{}"}));
+  EXPECT_THAT(parts.calls,
+              ElementsAre(ToolCall{"f", R"({"z": "</tool_call>", "a": 1})"}, ToolCall{"g", "{}"}));
 }
 
 TEST(ReplyParser, ReadsLlamasCalls) {
-  EXPECT_THAT(parts_of(R"(<|python_tag|>{"name": "f", "parameters": {"a": ";"}}; {"name": "g", "parameters": {}})").calls,
-              ElementsAre(ToolCall{"f", R"({"a": ";"})"}, ToolCall{"g", "{}"}));
+  EXPECT_THAT(
+      parts_of(
+          R"(<|python_tag|>{"name": "f", "parameters": {"a": ";"}}; {"name": "g", "parameters": {}})")
+          .calls,
+      ElementsAre(ToolCall{"f", R"({"a": ";"})"}, ToolCall{"g", "{}"}));
 }
 
 TEST(ReplyParser, LeavesEverythingElseAsItWas) {
-  for (const char* reply : {" <thin", "a <think>b</think> ", R"( {"name": "Ana"})", "a \n<tool_call>oops</tool_call> b", "<tool_call>{\"name\": ", "<<tool"}) {
+  for (const char* reply :
+       {" <thin", "a <think>b</think> ", R"( {"name": "Ana"})", "a \n<tool_call>oops</tool_call> b",
+        "<tool_call>{\"name\": ", "<<tool"}) {
     EXPECT_EQ(parts_of(reply).content, reply);
   }
 }

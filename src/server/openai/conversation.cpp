@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "text/jinja/spelling.h"
 
 namespace chaski::server::openai {
@@ -131,10 +133,11 @@ RenderedChat render_chat(const ServedModel& model, Body& body) {
   }
   const bool has_tools = conversation.tools.is_true();
   if (has_tools && chat.tool_source.empty() && chat.source.find("tools") == std::string::npos) {
-    fail_field(
-        "tools",
-        "would never reach the model: {} has no place for them; serve with another --chat-template",
-        chat.name);
+    static std::once_flag warned;
+    std::call_once(warned, [&] {
+      log_warning("a request has tools, which {} does not show to the model; see --chat-template",
+                  chat.name);
+    });
   }
   return {chat.render(conversation), has_tools && body.raw("tool_choice") != "none",
           conversation.add_generation_prompt
