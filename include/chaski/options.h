@@ -15,6 +15,8 @@ struct ModelOptions {
   std::string load_format = "auto";  ///< "dummy" draws random weights
   std::string quantization;
   std::string dtype = "auto";
+  std::string kv_cache_dtype = "auto";
+  std::string quantization_param_path;
 };
 
 /// How to run it. Each field is the command-line flag of that name.

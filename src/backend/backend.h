@@ -63,12 +63,17 @@ class Backend {
   virtual void begin(const Step& step) = 0;
   virtual void embed(const Matrix& table, Activations& out) = 0;
   virtual void norm(const Activations& in, const NormWeights& weights, Activations& out) = 0;
+  /// Adds the normalised rows to `residual`.
+  virtual void add_norm(const Activations& in, const NormWeights& weights,
+                        Activations& residual) = 0;
   virtual void linear(const Activations& in, const Matrix& weights, Activations& out) = 0;
   /// Adds the product to `residual`.
   virtual void add_linear(const Activations& in, const Matrix& weights, Activations& residual) = 0;
-  /// silu(gate in) × (up in)
-  virtual void gated_linear(const Activations& in, const Matrix& gate, const Matrix& up,
-                            Activations& out) = 0;
+  /// activation(gate in) × (up in), or activation(up in) if `gate` is null.
+  virtual void activated_linear(const Activations& in, const Matrix* gate, const Matrix& up,
+                                Activations& out) = 0;
+  /// Normalises each head of the queries and keys by itself.
+  virtual void norm_heads(const NormWeights& query, const NormWeights& key, Activations& qkv) = 0;
   /// Turns queries and keys by their positions, and writes keys and values to the cache.
   virtual void rope_and_cache(int layer, Activations& qkv) = 0;
   virtual void attend(int layer, const Activations& qkv, Activations& out) = 0;
@@ -77,6 +82,10 @@ class Backend {
   /// Makes the logits and does what the step's outputs ask.
   virtual void sample(const Activations& in, const Matrix& head) = 0;
   virtual void end() = 0;
+
+  // For calibration: the step's rows, one after another, to and from the host. These wait.
+  virtual void read(const Activations& in, std::span<float> values) = 0;
+  virtual void write(std::span<const float> values, Activations& out) = 0;
 
   /// Waits for the oldest step whose result has not been taken.
   virtual StepResult take_result() = 0;

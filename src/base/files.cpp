@@ -17,10 +17,33 @@ std::string read_file(const std::filesystem::path& path) {
 }
 
 void write_file(const std::filesystem::path& path, std::string_view bytes) {
-  std::ofstream file(path, std::ios::binary);
-  file << bytes;
+  OutputFile file(path);
+  file.write(bytes);
   file.close();
-  if (!file) fail("cannot write {}: {}", path.string(), last_system_error());
+}
+
+OutputFile::OutputFile(std::filesystem::path path)
+    : path_(std::move(path)), stream_(path_, std::ios::binary) {
+  check();
+}
+
+void OutputFile::write(std::string_view bytes) {
+  stream_ << bytes;
+  check();
+}
+
+void OutputFile::seek(std::uint64_t offset) {
+  stream_.seekp(static_cast<std::streamoff>(offset));
+  check();
+}
+
+void OutputFile::close() {
+  stream_.close();
+  check();
+}
+
+void OutputFile::check() const {
+  if (!stream_) fail("cannot write {}: {}", path_.string(), last_system_error());
 }
 
 }  // namespace chaski

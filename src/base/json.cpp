@@ -125,6 +125,16 @@ Fields Fields::of_request(const Json& object, const std::string& prefix) {
   return fields;
 }
 
+bool Fields::mentions(std::string_view key) const {
+  return object_->contains(std::string(key));
+}
+
+bool Fields::is_set(std::string_view key) const {
+  const Json* found = value(key);
+  return found != nullptr && !found->empty() && *found != false && *found != 0 &&
+         *found != Json("");
+}
+
 std::vector<std::string> Fields::keys() const {
   std::vector<std::string> names;
   for (const auto& item : object_->items()) names.push_back(item.key());

@@ -33,6 +33,10 @@ class Fields {
 
   const std::string& source() const { return source_; }
   bool has(std::string_view key) const { return value(key) != nullptr; }
+  /// Whether the key is there, even with null for a value.
+  bool mentions(std::string_view key) const;
+  /// Whether its value is something other than false, zero or empty.
+  bool is_set(std::string_view key) const;
   std::vector<std::string> keys() const;
   std::optional<Fields> child(std::string_view key) const;
 

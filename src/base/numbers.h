@@ -20,6 +20,13 @@ struct BFloat16 {
   std::uint16_t bits;
 };
 
+/// E4M3, which has no infinity. Its NaN is never written, and reads as 480.
+struct Float8 {
+  static constexpr float kLargest = 448;
+
+  std::uint8_t bits;
+};
+
 enum class FloatType { F32, F16, BF16 };
 
 constexpr int size_of(FloatType type) {
@@ -74,7 +81,18 @@ constexpr float to_float(Half value) {
   return std::bit_cast<float>(sign | rest) * 0x1p112F;
 }
 
-/// Rounds to nearest, ties to even. Half saturates at ±65504 rather than becoming infinite.
+constexpr float to_float(Float8 value) {
+  const std::uint32_t rest = value.bits & 0x7F;
+  const float magnitude = rest < 8 ? static_cast<float>(rest) * 0x1p-9F
+                                   : std::bit_cast<float>((rest << 20) + (120 << 23));
+  return value.bits < 0x80 ? magnitude : -magnitude;
+}
+
+constexpr float to_float(std::int8_t value) {
+  return value;
+}
+
+/// Rounds to nearest, ties to even. Half and Float8 saturate rather than becoming infinite.
 template <typename T>
 constexpr T from_float(float value);
 
@@ -100,6 +118,17 @@ constexpr Half from_float<Half>(float value) {
   if (rest < 0x38800000) rounded = std::bit_cast<std::uint32_t>(std::bit_cast<float>(rest) + 0.5F);
   if (rest > 0x477FE000) rounded = rest > 0x7F800000 ? 0x7E00 : 0x7BFF;
   return {static_cast<std::uint16_t>(sign | (rounded & 0x7FFF))};
+}
+
+template <>
+constexpr Float8 from_float<Float8>(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  const std::uint32_t rest = bits & 0x7FFFFFFF;
+  std::uint32_t rounded = (rest - (120 << 23) + 0x7FFFF + (rest >> 20 & 1)) >> 20;
+  if (rest < 121 << 23)
+    rounded = std::bit_cast<std::uint32_t>(std::bit_cast<float>(rest) + 0x1p14F);
+  if (rest > std::bit_cast<std::uint32_t>(Float8::kLargest)) rounded = 0x7E;
+  return {static_cast<std::uint8_t>((bits >> 24 & 0x80) | (rounded & 0x7F))};
 }
 
 }  // namespace chaski

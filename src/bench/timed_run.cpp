@@ -28,7 +28,7 @@ struct Work {
 void time_round(Engine& engine, const std::vector<Request>& requests, Progress& progress,
                 TimedRun& run) {
   const model::Model& model = engine.model();
-  const model::Footprint cost = footprint_of(model.spec, model.weights, model.dtype);
+  const model::Footprint cost = footprint_of(model.spec, model.weights, model.cache_type);
   const Stopwatch clock;
   std::map<RequestId, std::size_t> first_reply;
   for (const Request& request : requests) {

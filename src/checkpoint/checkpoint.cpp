@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "checkpoint/gguf.h"
 #include "checkpoint/layout.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/shards.h"
 
 namespace chaski::checkpoint {
 namespace {
@@ -25,24 +25,40 @@ std::shared_ptr<const Json> read_object(const fs::path& path) {
   return std::make_shared<const Json>(std::move(object));
 }
 
-Checkpoint open_hugging_face(const fs::path& folder, Need need) {
+Checkpoint open_folder(const fs::path& folder, Need need) {
   const FileNames names = list_folder(folder);
-  if (need != Need::Tokenizer && !contains(names, kConfigName)) {
-    fail("{} has no {}; give a GGUF file or a folder with {} and safetensors", folder.string(),
-         kConfigName, kConfigName);
+  const bool is_meta = has_meta_layout(names);
+  const std::string_view config = is_meta ? kMetaConfigName : kConfigName;
+  if (need != Need::Tokenizer && !contains(names, config)) {
+    fail("{} has no {}; give a GGUF file, or a folder with the weights and {} or {}",
+         folder.string(), kConfigName, kConfigName, kMetaConfigName);
   }
   const auto read_if_present = [&](std::string_view name) {
     return contains(names, name) ? read_object(folder / name) : empty_object();
   };
-  Checkpoint checkpoint{.convention = Convention::HuggingFace,
+  Checkpoint checkpoint{.convention = is_meta ? Convention::Meta : Convention::HuggingFace,
                         .path = folder,
-                        .config_path = folder / kConfigName,
-                        .config = read_if_present(kConfigName),
+                        .config_path = folder / config,
+                        .config = read_if_present(config),
                         .generation_config = read_if_present(kGenerationConfigName)};
-  if (need == Need::Weights) {
-    checkpoint.tensors = read_safetensors(folder / choose_safetensors(names, folder.string()));
+  for (const std::string_view name : kQuantizerConfigNames) {
+    if (!contains(names, name) || checkpoint.quantizer_config) continue;
+    checkpoint.quantizer_config_path = folder / name;
+    checkpoint.quantizer_config = read_object(folder / name);
   }
+  if (need != Need::Weights) return checkpoint;
+
+  const FileNames files = choose_weights(names, folder.string());
+  checkpoint.container = is_pytorch(files.front()) ? "pt" : "safetensors";
+  checkpoint.tensors = read_weights(folder / files.front());
+  for (const std::string& file : std::span(files).subspan(1))
+    checkpoint.later_ranks.push_back(read_weights(folder / file));
   return checkpoint;
+}
+
+bool stands_for_its_folder(const fs::path& file) {
+  const std::string name = file.filename();
+  return name == kConfigName || name == kMetaConfigName || has_safetensors_or_pytorch({name});
 }
 
 GgufFile read_gguf_part(const FileNames& parts, int index, Need need) {
@@ -70,6 +86,7 @@ Checkpoint open_gguf(const fs::path& any_part, Need need) {
                         .config_path = parts.front(),
                         .config = std::move(first.metadata),
                         .generation_config = empty_object(),
+                        .container = "gguf",
                         .tensors = std::move(first.tensors)};
   if (need != Need::Weights || parts.size() == 1) return checkpoint;
 
@@ -93,14 +110,12 @@ Checkpoint open(const fs::path& path, Need need) {
   const bool is_folder = fs::is_directory(path, error);
   if (error) fail("cannot read {}: {}", path.string(), error.message());
   if (!is_folder) {
-    const bool stands_for_folder =
-        path.filename() == kConfigName || path.extension() == ".safetensors";
-    if (!stands_for_folder) return open_gguf(path, need);
-    return open_hugging_face(path.has_parent_path() ? path.parent_path() : ".", need);
+    if (!stands_for_its_folder(path)) return open_gguf(path, need);
+    return open_folder(path.has_parent_path() ? path.parent_path() : ".", need);
   }
 
   const FileNames names = list_folder(path);
-  if (!holds_only_gguf(names)) return open_hugging_face(path, need);
+  if (!holds_only_gguf(names)) return open_folder(path, need);
   const FileNames models = gguf_models(names);
   if (models.size() > 1) {
     fail("{} holds several GGUF models; give the path of one: {}", path.string(),

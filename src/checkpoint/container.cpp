@@ -1,6 +1,7 @@
 #include "checkpoint/container.h"
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include <fmt/ranges.h>
@@ -17,6 +18,31 @@ constexpr std::string_view kLfsPointerStart = "version https://git-lfs.";
 constexpr std::int64_t kMaxElements = std::int64_t{1} << 48;
 
 }  // namespace
+
+std::optional<BlockSize> element_of(std::string_view type) {
+  constexpr auto kElementBytes = std::to_array<std::pair<std::string_view, std::uint64_t>>({
+      {"BOOL", 1},
+      {"U8", 1},
+      {"I8", 1},
+      {"F8_E4M3", 1},
+      {"F8_E5M2", 1},
+      {"F8_E8M0", 1},
+      {"U16", 2},
+      {"I16", 2},
+      {"F16", 2},
+      {"BF16", 2},
+      {"U32", 4},
+      {"I32", 4},
+      {"F32", 4},
+      {"U64", 8},
+      {"I64", 8},
+      {"F64", 8},
+  });
+  for (const auto& [name, bytes] : kElementBytes) {
+    if (name == type) return BlockSize{1, bytes};
+  }
+  return std::nullopt;
+}
 
 std::shared_ptr<const MappedFile> map_checkpoint_file(const std::filesystem::path& path) {
   auto file = std::make_shared<const MappedFile>(path);

@@ -13,13 +13,14 @@
 // The checks that every container's reader makes.
 namespace chaski::checkpoint {
 
-using Tensors = decltype(Checkpoint::tensors);
-
 /// A row of a tensor is a run of such blocks.
 struct BlockSize {
   std::uint64_t elements;
   std::uint64_t bytes;
 };
+
+/// Of a type that safetensors names.
+std::optional<BlockSize> element_of(std::string_view type);
 
 /// Refuses an empty file and a Git LFS pointer.
 std::shared_ptr<const MappedFile> map_checkpoint_file(const std::filesystem::path& path);

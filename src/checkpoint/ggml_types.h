@@ -8,6 +8,25 @@
 
 namespace chaski::checkpoint {
 
+inline constexpr std::string_view kGgufMagic = "GGUF";
+inline constexpr int kGgufAlignment = 32;  ///< of tensors, unless the file says otherwise
+
+enum class GgufValueType : std::uint32_t {
+  U8,
+  I8,
+  U16,
+  I16,
+  U32,
+  I32,
+  F32,
+  Bool,
+  String,
+  Array,
+  U64,
+  I64,
+  F64
+};
+
 /// A tensor type of GGUF, whether or not chaski can run it.
 struct GgmlType {
   std::uint32_t id;

@@ -13,8 +13,8 @@
 namespace chaski::checkpoint {
 namespace {
 
-constexpr std::string_view kMagic = "GGUF";
-constexpr int kDefaultAlignment = 32;
+using ValueType = GgufValueType;
+
 constexpr std::uint32_t kMaxDimensions = 4;
 constexpr int kMaxArrayDepth = 8;
 
@@ -22,22 +22,6 @@ constexpr int kMaxArrayDepth = 8;
 // The largest vocabularies come to about a million values and 15 MiB.
 constexpr std::uint64_t kMaxValues = std::uint64_t{1} << 23;
 constexpr std::uint64_t kMaxHeaderBytes = std::uint64_t{1} << 28;
-
-enum class ValueType : std::uint32_t {
-  U8,
-  I8,
-  U16,
-  I16,
-  U32,
-  I32,
-  F32,
-  Bool,
-  String,
-  Array,
-  U64,
-  I64,
-  F64
-};
 
 std::string as_utf8(std::string_view bytes) {
   const std::string quoted = Json(bytes).dump(-1, ' ', false, Json::error_handler_t::replace);
@@ -82,11 +66,11 @@ class HeaderReader {
 
 void check_signature(HeaderReader& reader) {
   const std::string path = reader.file().path().string();
-  if (!kMagic.starts_with(text_of(reader.file().bytes()).substr(0, kMagic.size()))) {
+  if (!kGgufMagic.starts_with(text_of(reader.file().bytes()).substr(0, kGgufMagic.size()))) {
     fail("{} is not a GGUF file; give a GGUF file or a folder with config.json and safetensors",
          path);
   }
-  reader.bytes(kMagic.size());
+  reader.bytes(kGgufMagic.size());
   const auto version = reader.number<std::uint32_t>();
   if (version == 0x02000000 || version == 0x03000000) {
     fail("{} is a big-endian GGUF file; use a little-endian one", path);
@@ -181,7 +165,7 @@ TensorEntry read_tensor_entry(HeaderReader& reader, const std::shared_ptr<const 
 
 std::uint64_t alignment_of(const MappedFile& file, const Json& metadata) {
   const int alignment =
-      Fields(metadata, file.path().string()).get("general.alignment", kDefaultAlignment);
+      Fields(metadata, file.path().string()).get("general.alignment", kGgufAlignment);
   if (alignment <= 0 || !std::has_single_bit(static_cast<unsigned>(alignment))) {
     fail_damaged(file, fmt::format("general.alignment is {}, not a power of two", alignment));
   }

@@ -10,7 +10,7 @@
 namespace chaski::checkpoint {
 namespace {
 
-constexpr std::string_view kIndexEnding = ".safetensors.index.json";
+constexpr std::string_view kIndexEnding = ".index.json";
 
 // macOS leaves a "._" twin beside each file that it copies.
 bool is_hidden(const std::string& name) {
@@ -26,16 +26,37 @@ FileNames top_level_files(const FileNames& names, std::string_view ending) {
   return found;
 }
 
-[[noreturn]] void fail_no_weights(const FileNames& names, std::string_view place) {
-  for (const std::string& name : names) {
-    const bool pickled = name.starts_with("pytorch_model") && name.ends_with(".bin");
-    if (pickled || name.ends_with(".pth")) {
-      fail("{} has only PyTorch weights ({}); use a safetensors or GGUF copy of the model", place,
-           name);
-    }
+// Trainers leave other pickles beside the weights, such as training_args.bin.
+FileNames pytorch_files(const FileNames& names) {
+  FileNames found = top_level_files(names, ".bin");
+  std::erase_if(found, [](const std::string& name) {
+    return !name.starts_with("pytorch_model") && !name.starts_with("gptq_model");
+  });
+  return found;
+}
+
+FileNames meta_ranks(const FileNames& names) {
+  FileNames found = top_level_files(names, ".pth");
+  std::erase_if(found, [](const std::string& name) { return !name.starts_with("consolidated"); });
+  std::ranges::sort(found);
+  return found;
+}
+
+/// `files` are all of one container, in which a whole model is usually called `usual`.
+std::string index_or_only_file(const FileNames& names, const FileNames& files,
+                               const std::string& usual, std::string_view place) {
+  for (const std::string& name : {usual + std::string(kIndexEnding), usual}) {
+    if (contains(names, name)) return name;
   }
-  fail("{} has no weights: it needs model.safetensors, model{} or a .gguf file", place,
-       kIndexEnding);
+  const FileNames indexes =
+      top_level_files(names, usual.substr(usual.rfind('.')).append(kIndexEnding));
+  if (indexes.size() == 1) return indexes.front();
+  const std::optional<PartName> shard = PartName::parse(files.front());
+  if (files.size() > 1 || (shard && shard->count > 1)) {
+    fail("{} has {} but no {}{} to say which files make up the model; add the index", place,
+         fmt::join(files, ", "), usual, kIndexEnding);
+  }
+  return files.front();
 }
 
 }  // namespace
@@ -62,29 +83,52 @@ bool stays_inside(std::string_view name) {
   });
 }
 
-bool is_safetensors_index(std::string_view name) {
+bool is_index(std::string_view name) {
   return name.ends_with(kIndexEnding);
 }
 
-bool holds_only_gguf(const FileNames& names) {
-  return top_level_files(names, ".safetensors").empty() && !gguf_models(names).empty();
+bool is_pytorch(std::string_view name) {
+  return name.ends_with(".bin") || name.ends_with(".pth") || name.ends_with(".bin.index.json");
 }
 
-std::string choose_safetensors(const FileNames& names, std::string_view place) {
-  for (const char* usual : {"model.safetensors.index.json", "model.safetensors"}) {
-    if (contains(names, usual)) return usual;
-  }
-  const FileNames indexes = top_level_files(names, kIndexEnding);
-  if (indexes.size() == 1) return indexes.front();
+bool has_safetensors_or_pytorch(const FileNames& names) {
+  return !top_level_files(names, ".safetensors").empty() || !pytorch_files(names).empty() ||
+         !meta_ranks(names).empty();
+}
 
-  const FileNames files = top_level_files(names, ".safetensors");
-  if (files.empty()) fail_no_weights(names, place);
-  const std::optional<PartName> shard = PartName::parse(files.front());
-  if (files.size() > 1 || (shard && shard->count > 1)) {
-    fail("{} has {} but no model{} to say which files make up the model; add the index", place,
-         fmt::join(files, ", "), kIndexEnding);
+bool holds_only_gguf(const FileNames& names) {
+  return !has_safetensors_or_pytorch(names) && !gguf_models(names).empty();
+}
+
+bool has_meta_layout(const FileNames& names) {
+  const bool has_converted_weights =
+      !top_level_files(names, ".safetensors").empty() || !pytorch_files(names).empty();
+  return contains(names, kMetaConfigName) &&
+         (!contains(names, kConfigName) || (!has_converted_weights && !meta_ranks(names).empty()));
+}
+
+FileNames choose_weights(const FileNames& names, std::string_view place) {
+  if (FileNames ranks = meta_ranks(names); has_meta_layout(names) && !ranks.empty()) {
+    for (std::size_t rank = 0; ranks.size() > 1 && rank < ranks.size(); ++rank) {
+      const std::string expected = fmt::format("consolidated.{:02}.pth", rank);
+      if (ranks[rank] != expected) fail("{} lacks {}; download or copy it", place, expected);
+    }
+    return ranks;
   }
-  return files.front();
+  for (const auto& [files, usual] :
+       {std::pair(top_level_files(names, ".safetensors"), std::string("model.safetensors")),
+        {pytorch_files(names), "pytorch_model.bin"}}) {
+    if (!files.empty()) return {index_or_only_file(names, files, usual, place)};
+  }
+  // Its shards are missing or in other folders, which reading it will tell.
+  for (const std::string& index : top_level_files(names, kIndexEnding)) {
+    if (is_pytorch(index) || index.ends_with(".safetensors.index.json")) return {index};
+  }
+  fail(
+      "{} has no weights: it needs model.safetensors, pytorch_model.bin, the index of their "
+      "shards, a .gguf file, or "
+      "consolidated.00.pth with {}",
+      place, kMetaConfigName);
 }
 
 FileNames gguf_models(const FileNames& names) {

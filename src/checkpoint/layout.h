@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -14,6 +15,13 @@ using FileNames = std::vector<std::string>;
 
 constexpr std::string_view kConfigName = "config.json";
 constexpr std::string_view kGenerationConfigName = "generation_config.json";
+constexpr std::string_view kMetaConfigName = "params.json";
+constexpr auto kQuantizerConfigNames = std::to_array<std::string_view>(
+    {"quantize_config.json", "quant_config.json", "hf_quant_config.json"});
+constexpr auto kTokenizerFileNames = std::to_array<std::string_view>(
+    {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "tokenizer_config.json",
+     "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
+     "additional_chat_templates/tool_use.jinja"});
 
 /// The folder's own entries, sorted.
 FileNames list_folder(const std::filesystem::path& folder);
@@ -23,13 +31,21 @@ bool contains(const FileNames& names, std::string_view name);
 /// Whether `name`, joined to a folder, names something inside it.
 bool stays_inside(std::string_view name);
 
-bool is_safetensors_index(std::string_view name);
+bool is_index(std::string_view name);
 
-/// Whether the model is to be read from GGUF: there is some, and no safetensors.
+/// Whether `torch.save` wrote the file, or the shards of the index.
+bool is_pytorch(std::string_view name);
+
+bool has_safetensors_or_pytorch(const FileNames& names);
+
+/// Whether the model is to be read from GGUF: there is some, and no other weights.
 bool holds_only_gguf(const FileNames& names);
 
-/// The safetensors index or, without one, the single weights file. `place` is named in errors.
-std::string choose_safetensors(const FileNames& names, std::string_view place);
+bool has_meta_layout(const FileNames& names);
+
+/// An index or a single file, or each rank's file in Meta's layout. Safetensors win over PyTorch.
+/// `place` is named in errors.
+FileNames choose_weights(const FileNames& names, std::string_view place);
 
 /// The first or only file of each GGUF language model, sorted.
 FileNames gguf_models(const FileNames& names);

@@ -11,17 +11,12 @@
 #include "base/strings.h"
 #include "checkpoint/http.h"
 #include "checkpoint/hub.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/shards.h"
 
 namespace chaski::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr auto kSmallFiles = std::to_array<std::string_view>(
-    {kConfigName, kGenerationConfigName, "tokenizer.json", "tokenizer.model",
-     "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
-     "additional_chat_templates/tool_use.jinja"});
 
 /// "owner/name", or "owner/name:Q4_K_M" for one of a repository's GGUF files.
 struct HubName {
@@ -71,15 +66,19 @@ fs::path download(HubRepository& hub, const FileNames& names, const HubName& nam
     return hub.fetch(need == Need::Weights ? gguf_parts(first) : FileNames{first}) / first;
   }
   FileNames small;
-  for (const std::string_view file : kSmallFiles) {
-    if (contains(names, file)) small.emplace_back(file);
+  for (const std::string& file : names) {
+    if (file == kConfigName || file == kGenerationConfigName || file == kMetaConfigName ||
+        std::ranges::count(kQuantizerConfigNames, file) > 0 ||
+        std::ranges::count(kTokenizerFileNames, file) > 0) {
+      small.push_back(file);
+    }
   }
   if (small.empty()) fail("{} has no config, tokenizer or GGUF file", name.repository);
   fs::path folder = hub.fetch(small);
   if (need != Need::Weights) return folder;
-  const std::string weights = choose_safetensors(names, name.repository);
-  hub.fetch({weights});
-  if (is_safetensors_index(weights)) hub.fetch(indexed_shards(folder / weights));
+  const FileNames weights = choose_weights(names, name.repository);
+  hub.fetch(weights);
+  if (is_index(weights.front())) hub.fetch(indexed_shards(folder / weights.front()));
   return folder;
 }
 
@@ -95,8 +94,7 @@ fs::path find_in_cache(const HubRepository& hub, const HubName& name, Need need,
   if (!gguf_models(names).empty() && wants_gguf(names, name)) {
     return *folder / choose_gguf(names, name);
   }
-  const bool has_weights = std::ranges::any_of(
-      names, [](const std::string& file) { return file.ends_with(".safetensors"); });
+  const bool has_weights = has_safetensors_or_pytorch(names);
   if (names.empty() || !name.variant.empty() || (need == Need::Weights && !has_weights)) {
     fail("{} is no file or folder here, and is not whole in the cache; {}", name.repository,
          why_offline);

@@ -3,9 +3,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "checkpoint/container.h"
 #include "checkpoint/layout.h"
 #include "text/readers.h"
+#include "text/text_file.h"
 
 namespace chaski::checkpoint {
 namespace {
@@ -13,13 +15,14 @@ namespace {
 namespace fs = std::filesystem;
 
 bool is_tokenizer_file(const fs::path& path) {
-  const bool is_json = path.extension() == ".json" && path.filename() != kConfigName;
+  const bool is_json = path.extension() == ".json" && path.filename() != kConfigName &&
+                       path.filename() != kMetaConfigName;
   return (is_json || path.extension() == ".model") && fs::is_regular_file(path);
 }
 
 /// tokenizer.json wins over tokenizer.model, as in transformers.
 std::optional<fs::path> tokenizer_file_in(const fs::path& folder) {
-  for (const char* name : {"tokenizer.json", "tokenizer.model"}) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
     if (fs::exists(folder / name)) return folder / name;
   }
   return std::nullopt;
@@ -33,6 +36,38 @@ Json read_if_present(const fs::path& path) {
   return fs::exists(path) ? read_mapped_json(path) : Json::object();
 }
 
+/// The tokenizer's class or else the model's type, in lower case.
+std::string family_of(const Fields& config, const Fields& model) {
+  std::string family =
+      to_lower(config.get("tokenizer_class", model.get<std::string>("model_type", "")));
+  if (!family.starts_with("chatglm")) return family;
+  // ChatGLM2 and 3 have the same files, and only their names tell them apart.
+  const std::string names = to_lower(config.get<std::string>("name_or_path", "") +
+                                     model.get<std::string>("_name_or_path", ""));
+  return names.find("chatglm2") != std::string::npos ? "chatglm2" : "chatglm3";
+}
+
+text::Tokenizer::Definition read_definition(const fs::path& file, const Fields& config,
+                                            const std::string& family) {
+  if (file.filename() == "vocab.json") {
+    return text::read_vocabulary_and_merges(Fields(read_mapped_json(file), file),
+                                            text::read_text_file(file.parent_path() / "merges.txt"),
+                                            family);
+  }
+  if (file.extension() != ".model") return text::read_tokenizer_json(read_mapped_json(file), file);
+
+  const auto mapped = map_checkpoint_file(file);
+  const bool is_tiktoken = text::is_tiktoken(text_of(mapped->bytes()));
+  text::Tokenizer::Definition definition =
+      is_tiktoken ? text::read_tiktoken(text::read_text_file(file), file)
+                  : text::read_sentencepiece_model(text_of(mapped->bytes()),
+                                                   config.get("legacy", true), file);
+  if (is_tiktoken && !config.has("added_tokens_decoder"))
+    text::add_unlisted_tokens("llama3", definition);
+  if (!is_tiktoken && family.starts_with("chatglm")) text::add_unlisted_tokens(family, definition);
+  return definition;
+}
+
 text::Tokenizer load_with_side_files(const fs::path& file) {
   const fs::path folder = file.parent_path();
   const std::string config_path = folder / "tokenizer_config.json";
@@ -40,18 +75,19 @@ text::Tokenizer load_with_side_files(const fs::path& file) {
   const std::string added_path = folder / "added_tokens.json";
   const Json config = read_if_present(config_path);
 
-  const bool sentencepiece = file.extension() == ".model";
-  text::Tokenizer::Definition definition =
-      sentencepiece
-          ? text::read_sentencepiece_model(text_of(map_checkpoint_file(file)->bytes()),
-                                           Fields(config, config_path).get("legacy", true), file)
-          : text::read_tokenizer_json(read_mapped_json(file), file);
+  const Fields fields(config, config_path);
+  const std::string family =
+      family_of(fields, Fields(read_if_present(folder / kConfigName), folder / kConfigName));
+  text::Tokenizer::Definition definition = read_definition(file, fields, family);
   // The older files count only where the config does not list the added tokens itself.
-  if (!Fields(config, config_path).has("added_tokens_decoder")) {
+  if (!fields.has("added_tokens_decoder")) {
     text::apply_added_tokens(Fields(read_if_present(added_path), added_path), definition);
     text::apply_tokenizer_config(read_if_present(special_path), special_path, false, definition);
   }
-  text::apply_tokenizer_config(config, config_path, sentencepiece, definition);
+  text::apply_tokenizer_config(config, config_path,
+                               file.extension() == ".model" || file.filename() == "vocab.json",
+                               definition);
+  text::apply_family_rules(family, definition);
   return text::Tokenizer(std::move(definition));
 }
 
@@ -67,7 +103,10 @@ std::optional<text::Tokenizer> find_tokenizer(const Checkpoint& checkpoint) {
     if (!text::has_gguf_vocabulary(checkpoint.fields())) return std::nullopt;
     return text::Tokenizer(text::read_gguf_vocabulary(*checkpoint.config, checkpoint.path));
   }
-  const std::optional<fs::path> file = tokenizer_file_in(checkpoint.path);
+  std::optional<fs::path> file = tokenizer_file_in(checkpoint.path);
+  // Meta's downloads of Llama 1 and 2 keep one tokenizer beside the folders of all sizes.
+  if (!file && checkpoint.convention == Convention::Meta)
+    file = tokenizer_file_in(checkpoint.path / "..");
   if (!file) return std::nullopt;
   return load_with_side_files(*file);
 }
@@ -75,8 +114,10 @@ std::optional<text::Tokenizer> find_tokenizer(const Checkpoint& checkpoint) {
 text::Tokenizer load_tokenizer(const fs::path& path) {
   std::optional<text::Tokenizer> tokenizer = find_tokenizer(path);
   if (!tokenizer) {
-    fail("{} has no tokenizer: it needs tokenizer.json, tokenizer.model or a GGUF vocabulary",
-         path.string());
+    fail(
+        "{} has no tokenizer: it needs tokenizer.json, tokenizer.model, vocab.json or a GGUF "
+        "vocabulary",
+        path.string());
   }
   return std::move(*tokenizer);
 }

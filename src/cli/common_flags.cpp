@@ -34,10 +34,13 @@ void declare_source(Flags& flags, ModelOptions& options) {
 void declare_model(Flags& flags, ModelOptions& options) {
   declare_source(flags, options);
   flags.value("--load-format", options.load_format,
-              "auto, safetensors, gguf, or dummy for random weights");
+              "auto, safetensors, pt, gguf, or dummy for random weights");
   flags.value("--quantization", options.quantization,
-              "The format of dummy weights, such as Q4_K_M");
+              "Round floats to w8a16, w4a16 or fp8; for dummy weights, also such as Q4_K_M");
   flags.value("--dtype", options.dtype, "auto, float16, bfloat16, or float32 to round nothing");
+  flags.value("--kv-cache-dtype", options.kv_cache_dtype, "int8, fp8, or auto to follow --dtype");
+  flags.value("--quantization-param-path", options.quantization_param_path,
+              "vLLM's file of fixed scales for that cache");
 }
 
 void declare_chat_template(Flags& flags, std::string& choice) {
@@ -80,7 +83,6 @@ void EngineFlags::declare(Flags& flags) {
 
   flags.heading("For vLLM's command lines");
   flags.value("--tensor-parallel-size", tensor_parallel_size_, "Only 1");
-  flags.value("--kv-cache-dtype", kv_cache_dtype_, "Only auto, which follows --dtype");
   flags.toggle("--enforce-eager", enforce_eager_, "The CPU always runs eagerly");
   flags.toggle("--trust-remote-code", trust_remote_code_, "No checkpoint's code ever runs");
 }
@@ -89,9 +91,6 @@ EngineOptions EngineFlags::settle() const {
   set_quiet(quiet_);
   if (tensor_parallel_size_ != 1)
     fail("this build runs on one device; use --tensor-parallel-size 1");
-  if (kv_cache_dtype_ != "auto") {
-    fail("--kv-cache-dtype {} is not available; the cache's type follows --dtype", kv_cache_dtype_);
-  }
   if (enforce_eager_) log_note("--enforce-eager changes nothing: the CPU captures no graphs");
   if (trust_remote_code_)
     log_note("--trust-remote-code changes nothing: no checkpoint's code runs");

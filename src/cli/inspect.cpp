@@ -33,7 +33,8 @@ Object describe_machine() {
 
 Object describe(const model::Model& model) {
   const model::ModelSpec& spec = model.spec;
-  const model::Footprint footprint = footprint_of(spec, model.weights, model.dtype);
+  const model::Footprint footprint = footprint_of(spec, model.weights, model.cache_type);
+  const int window = spec.windows.empty() ? model::kNoWindow : std::ranges::min(spec.windows);
   return {{"path", model.path.empty() ? Object() : Object(model.path.string())},
           {"architecture", spec.architecture},
           {"parameters", footprint.parameters},
@@ -45,13 +46,14 @@ Object describe(const model::Model& model) {
           {"head_size", spec.head_size},
           {"vocabulary", spec.vocabulary},
           {"context", spec.default_context()},
-          {"rope", spec.rope.description()},
+          {"positions", spec.alibi != 0 ? "ALiBi" : spec.rope.description()},
+          {"sliding_window", window == model::kNoWindow ? Object() : Object(window)},
           {"tied_embeddings", !model.weights.head},
           {"tokenizer_size", model.tokenizer ? Object(model.tokenizer->size()) : Object()},
           {"end_tokens", model.end_tokens},
           {"weight_bytes", footprint.weight_bytes},
           {"bytes_by_format", footprint.bytes_by_format},
-          {"kv_cache_dtype", name_of(model.dtype)},
+          {"kv_cache_dtype", name_of(model.cache_type)},
           {"kv_bytes_per_token", footprint.kv_bytes_per_token},
           {"kv_bytes_per_context", footprint.kv_bytes_per_token * spec.default_context()}};
 }

@@ -5,44 +5,25 @@
 namespace chaski::decoder {
 
 Decoder::Decoder(const model::Model& model, backend::Backend& device)
-    : device_(device),
-      hidden_(device.allocate(model.spec.hidden)),
-      normed_(device.allocate(model.spec.hidden)),
-      qkv_(device.allocate(model.spec.qkv_width())),
-      attended_(device.allocate(model.spec.query_width())),
-      expanded_(device.allocate(model.spec.feed_forward)) {
+    : device_(device), buffers_(model.spec, device) {
   const model::ModelWeights& weights = model.weights;
-  Progress progress("loading", footprint_of(model.spec, weights, model.dtype).weight_bytes);
-  const auto load = [&](const model::Linear& linear) { return device.load(linear, progress); };
-
-  embedding_ = load(weights.embedding);
+  Progress progress("loading", footprint_of(model.spec, weights, model.cache_type).weight_bytes);
+  embedding_ = device.load(weights.embedding, progress);
+  embedding_norm_ = load_norm(weights.embedding_norm, device);
   for (const model::LayerWeights& layer : weights.layers) {
-    layers_.push_back({device.load(layer.attention_norm), load(layer.qkv),
-                       load(layer.attention_output), device.load(layer.mlp_norm), load(layer.gate),
-                       load(layer.up), load(layer.down)});
+    layers_.emplace_back(model.spec, layer, std::ssize(layers_), device, progress);
   }
   final_norm_ = device.load(weights.final_norm);
-  if (weights.head) head_ = load(*weights.head);
+  if (weights.head) head_ = device.load(*weights.head, progress);
 }
 
 void Decoder::run(const backend::Step& step) {
   device_.begin(step);
-  device_.embed(*embedding_, *hidden_);
-  for (int index = 0; const Layer& layer : layers_) {
-    device_.norm(*hidden_, *layer.attention_norm, *normed_);
-    device_.linear(*normed_, *layer.qkv, *qkv_);
-    device_.rope_and_cache(index, *qkv_);
-    device_.attend(index, *qkv_, *attended_);
-    // Once the last keys and values are cached, only the rows that make logits matter.
-    if (++index == std::ssize(layers_)) device_.keep_output_rows(*hidden_, *attended_);
-    device_.add_linear(*attended_, *layer.attention_output, *hidden_);
-
-    device_.norm(*hidden_, *layer.mlp_norm, *normed_);
-    device_.gated_linear(*normed_, *layer.gate, *layer.up, *expanded_);
-    device_.add_linear(*expanded_, *layer.down, *hidden_);
-  }
-  device_.norm(*hidden_, *final_norm_, *normed_);
-  device_.sample(*normed_, head_ ? *head_ : *embedding_);
+  device_.embed(*embedding_, *buffers_.hidden);
+  if (embedding_norm_) device_.norm(*buffers_.hidden, *embedding_norm_, *buffers_.hidden);
+  for (const Layer& layer : layers_) layer.run(buffers_, &layer == &layers_.back());
+  device_.norm(*buffers_.hidden, *final_norm_, *buffers_.normed);
+  device_.sample(*buffers_.normed, head_ ? *head_ : *embedding_);
   device_.end();
 }
 

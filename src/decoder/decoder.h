@@ -1,9 +1,8 @@
 #pragma once
 
-#include <memory>
 #include <vector>
 
-#include "backend/backend.h"
+#include "decoder/layer.h"
 
 namespace chaski::decoder {
 
@@ -17,27 +16,13 @@ class Decoder {
   void run(const backend::Step& step);
 
  private:
-  using Matrix = std::unique_ptr<backend::Matrix>;
-  using Norm = std::unique_ptr<backend::NormWeights>;
-  using Activations = std::unique_ptr<backend::Activations>;
-
-  struct Layer {
-    Norm attention_norm;
-    Matrix qkv, attention_output;
-    Norm mlp_norm;
-    Matrix gate, up, down;
-  };
-
   backend::Backend& device_;
+  Buffers buffers_;
   Matrix embedding_;
+  Norm embedding_norm_;
   std::vector<Layer> layers_;
   Norm final_norm_;
   Matrix head_;  ///< null when the embedding serves
-
-  Activations hidden_, normed_;  // [row][hidden]
-  Activations qkv_;              // [row][(heads + 2 × kv_heads) × head_size]
-  Activations attended_;         // [row][heads × head_size]
-  Activations expanded_;         // [row][feed_forward]
 };
 
 }  // namespace chaski::decoder

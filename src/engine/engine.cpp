@@ -27,7 +27,7 @@ engine::MemoryPlan reserve_memory(const model::Model& model, const EngineOptions
                                   const backend::StepLimits& limits, backend::Backend& device) {
   const engine::MemoryNeeds needs{
       .available = device.available_memory(),
-      .weights = footprint_of(model.spec, model.weights, model.dtype).weight_bytes,
+      .weights = footprint_of(model.spec, model.weights, model.cache_type).weight_bytes,
       .working = device.working_bytes(limits),
       .cache_per_token = device.cache_bytes_per_token()};
   const engine::MemoryPlan plan = plan_memory(model.spec, needs, options);

@@ -1,16 +1,36 @@
 #include "model/footprint.h"
 
 namespace chaski::model {
+namespace {
 
-Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights, FloatType cache_type) {
+std::uint64_t norm_values(const ModelWeights& weights) {
+  std::uint64_t values = 0;
+  const auto add = [&](const std::optional<Norm>& norm) {
+    values += norm ? norm->scale.size() + norm->bias.size() : 0;
+  };
+  add(weights.embedding_norm);
+  add(weights.final_norm);
+  for (const LayerWeights& layer : weights.layers) {
+    add(layer.attention_norm);
+    for (const auto* norm : {&layer.query_norm, &layer.key_norm, &layer.attention_output_norm,
+                             &layer.mlp_norm, &layer.mlp_output_norm})
+      add(*norm);
+  }
+  return values;
+}
+
+}  // namespace
+
+Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights, CacheType cache_type) {
   const std::uint64_t layers = spec.layers;
   const Linear& head = weights.head ? *weights.head : weights.embedding;
-  Footprint footprint{.kv_bytes_per_token = layers * 2 * spec.kv_width() * size_of(cache_type),
-                      .attention_operations = layers * 4 * spec.query_width()};
-  std::uint64_t vector_values = (2 * layers + 1) * spec.hidden;
+  Footprint footprint{
+      .kv_bytes_per_token = layers * 2 * spec.kv_heads * cache_bytes(cache_type, spec.head_size),
+      .attention_operations = layers * 4 * spec.query_width()};
+  std::uint64_t vector_values = norm_values(weights);
   const auto is_for_outputs = [&, &last = weights.layers.back()](const Linear* linear) {
-    return linear == &head || linear == &last.attention_output || linear == &last.gate ||
-           linear == &last.up || linear == &last.down;
+    return linear == &head || linear == &last.attention_output ||
+           (last.gate && linear == &*last.gate) || linear == &last.up || linear == &last.down;
   };
 
   for_each_linear(weights, [&](const Linear& linear) {
@@ -18,7 +38,8 @@ Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights, Float
     for (const quant::Rows& segment : linear.segments) {
       const std::uint64_t rows = segment->rows();
       const std::uint64_t count = rows * segment->columns();
-      const std::uint64_t bytes = rows * packed_row_bytes(segment->encoding(), segment->columns());
+      const std::uint64_t bytes =
+          rows * packed_row_bytes(segment->encoding(), segment->shape().stored_columns());
       footprint.parameters += count;
       footprint.weight_bytes += bytes;
       footprint.bytes_by_format[segment->shape().format] += bytes;

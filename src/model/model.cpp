@@ -6,13 +6,13 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/strings.h"
 #include "checkpoint/chat.h"
 #include "checkpoint/locate.h"
 #include "checkpoint/vocabulary.h"
 #include "model/architecture.h"
 #include "model/built_in_shapes.h"
-#include "model/random_weights.h"
+#include "model/cache_scales.h"
+#include "model/choose_weights.h"
 
 namespace chaski::model {
 namespace {
@@ -21,19 +21,9 @@ using checkpoint::Checkpoint;
 using checkpoint::Need;
 
 bool wants_random_weights(const ModelOptions& options) {
-  const std::string& format = options.load_format;
-  if (format != "auto" && format != "dummy" && format != "safetensors" && format != "gguf") {
-    fail("--load-format {} is not known; use auto, safetensors, gguf or dummy", format);
-  }
-  return format == "dummy";
-}
-
-std::optional<FloatType> requested_dtype(const ModelOptions& options) {
-  const std::optional<FloatType> type = float_type_named(options.dtype);
-  if (!type && options.dtype != "auto") {
-    fail("--dtype {} is not known; use auto, float32, float16 or bfloat16", options.dtype);
-  }
-  return type;
+  check_choice("--load-format", options.load_format,
+               {"auto", "safetensors", "pt", "gguf", "dummy"});
+  return options.load_format == "dummy";
 }
 
 std::optional<ModelSpec> shape_for(const ModelOptions& options) {
@@ -47,28 +37,6 @@ std::optional<ModelSpec> shape_for(const ModelOptions& options) {
          fmt::join(built_in_shape_names(), ", "));
   }
   return shape;
-}
-
-Checkpoint open_checkpoint(const ModelOptions& options) {
-  const checkpoint::HubOptions hub{options.revision, options.offline};
-  const Need need = wants_random_weights(options) ? Need::Config : Need::Weights;
-  std::filesystem::path path = checkpoint::locate(options.model, Need::Config, hub);
-  Checkpoint checkpoint = checkpoint::open(path, Need::Config);
-  const bool is_gguf = checkpoint.convention == checkpoint::Convention::Gguf;
-
-  // What the config rules out is refused before the weights are downloaded.
-  architecture_of(checkpoint);
-  if (options.load_format == (is_gguf ? "safetensors" : "gguf")) {
-    fail("{} is not in the format that --load-format names; leave the flag out", options.model);
-  }
-  if (const auto scheme = checkpoint.fields().child("quantization_config");
-      scheme && need == Need::Weights) {
-    fail("{} is quantised with \"{:.40}\", which chaski cannot run; use a float or GGUF copy",
-         options.model, scheme->get<std::string>("quant_method", "an unnamed method"));
-  }
-  // Part of a GGUF model's shape is told only by its list of tensors.
-  if (need == Need::Config && !is_gguf) return checkpoint;
-  return checkpoint::open(checkpoint::locate(options.model, Need::Weights, hub), Need::Weights);
 }
 
 void read_default_sampling(const Checkpoint& checkpoint, Model& model) {
@@ -86,36 +54,14 @@ void read_default_sampling(const Checkpoint& checkpoint, Model& model) {
   sampling.repetition_penalty = number("repetition_penalty", sampling.repetition_penalty);
 }
 
-void use_stored_weights(const Checkpoint& checkpoint, const ModelOptions& options, Model& model) {
-  TensorFinder tensors(checkpoint);
-  model.weights = architecture_of(checkpoint).find_weights(model.spec, tensors);
-  tensors.warn_of_unused();
-
-  const quant::WeightRows::Shape& typical = model.weights.layers[0].up.segments[0]->shape();
-  const std::string claimed = to_lower(options.quantization);
-  if (!claimed.empty() && claimed != "none" && !(tensors.is_gguf() && claimed == "gguf") &&
-      !claimed.starts_with(to_lower(typical.format))) {
-    fail("{} holds {} weights, not {}; leave out --quantization", options.model, typical.format,
-         options.quantization);
+void add_end_tokens(const text::Tokenizer& tokenizer, Model& model) {
+  std::vector candidates = {tokenizer.eos()};
+  for (const std::string_view marker : architecture_of(model.spec).end_markers)
+    candidates.push_back(tokenizer.find(marker));
+  for (const std::optional<TokenId> token : candidates) {
+    if (token && std::ranges::count(model.end_tokens, token) == 0)
+      model.end_tokens.push_back(*token);
   }
-  const auto* stored_type = std::get_if<FloatType>(&typical.encoding);
-  model.dtype = requested_dtype(options).value_or(stored_type ? *stored_type : FloatType::F16);
-  if (model.dtype == FloatType::F32) return;
-  // 16-bit weights stay as they are: the other 16-bit type would only lose digits or range.
-  for_each_linear(model.weights, [&](Linear& linear) {
-    for (quant::Rows& segment : linear.segments) {
-      if (segment->encoding() == quant::Encoding(FloatType::F32)) {
-        segment = quant::converted(segment, model.dtype);
-      }
-    }
-  });
-}
-
-void use_random_weights(const ModelOptions& options, Model& model) {
-  model.dtype = requested_dtype(options).value_or(model.spec.declared_type);
-  const bool is_float = options.quantization.empty() || to_lower(options.quantization) == "none";
-  model.weights = random_weights(
-      model.spec, is_float ? quant::format_of(model.dtype).name : options.quantization);
 }
 
 /// Empty for a built-in shape.
@@ -148,9 +94,31 @@ text::ChatTemplate Model::chat_template(const std::string& choice) const {
   return own;
 }
 
+Checkpoint open_checkpoint(const ModelOptions& options) {
+  const checkpoint::HubOptions hub{options.revision, options.offline};
+  const bool is_dummy = wants_random_weights(options);
+  const std::filesystem::path path = checkpoint::locate(options.model, Need::Config, hub);
+  Checkpoint checkpoint = checkpoint::open(path, Need::Config);
+
+  // What the config rules out is refused before the weights are downloaded.
+  architecture_of(checkpoint);
+  if (path != options.model) read_scheme(checkpoint);
+  // For the others, part of the shape is told only by the list of tensors.
+  if (is_dummy && checkpoint.convention == checkpoint::Convention::HuggingFace) return checkpoint;
+
+  checkpoint = checkpoint::open(
+      path == options.model ? path : checkpoint::locate(options.model, Need::Weights, hub),
+      Need::Weights);
+  if (!is_dummy && options.load_format != "auto" && options.load_format != checkpoint.container) {
+    fail("{} is read as {}, not in the format that --load-format names; leave the flag out",
+         options.model, checkpoint.container);
+  }
+  return checkpoint;
+}
+
 Model open_model(const ModelOptions& options) {
   if (options.model.empty()) fail("name a model with -m: a folder, a GGUF file or a hub name");
-  requested_dtype(options);
+  check_type_names(options);
   Model model;
   std::optional<text::Tokenizer> tokenizer;
   if (!options.tokenizer.empty()) {
@@ -160,28 +128,31 @@ Model open_model(const ModelOptions& options) {
 
   if (const std::optional<ModelSpec> shape = shape_for(options)) {
     model.spec = *shape;
+    use_random_weights(options, "", model);
   } else {
     const Checkpoint checkpoint = open_checkpoint(options);
     model.path = checkpoint.path;
-    model.spec = architecture_of(checkpoint).read_spec(checkpoint);
-    check(model.spec, checkpoint.config_path.string());
+    model.spec = read_spec(checkpoint);
     model.end_tokens = checkpoint.end_tokens();
     read_default_sampling(checkpoint, model);
-    if (!wants_random_weights(options)) use_stored_weights(checkpoint, options, model);
+    if (wants_random_weights(options)) {
+      const std::optional<Scheme> scheme = read_scheme(checkpoint);
+      use_random_weights(options, scheme ? scheme->names.back() : "", model);
+    } else {
+      use_stored_weights(checkpoint, options, model);
+    }
     if (!tokenizer) {
       model.tokenizer_path = checkpoint.path;
       tokenizer = checkpoint::find_tokenizer(checkpoint);
     }
   }
-  if (wants_random_weights(options)) {
-    use_random_weights(options, model);
-    if (!tokenizer) tokenizer = text::Tokenizer::of_bytes();
+  if (!options.quantization_param_path.empty()) {
+    model.weights.cache_scales =
+        read_cache_scales(options.quantization_param_path, model.spec, model.cache_type);
   }
 
-  if (tokenizer && tokenizer->eos() &&
-      std::ranges::count(model.end_tokens, tokenizer->eos()) == 0) {
-    model.end_tokens.push_back(*tokenizer->eos());
-  }
+  if (!tokenizer && wants_random_weights(options)) tokenizer = text::Tokenizer::of_bytes();
+  if (tokenizer) add_end_tokens(*tokenizer, model);
   std::erase_if(model.end_tokens, [&](TokenId token) { return token >= model.spec.vocabulary; });
   if (tokenizer) model.tokenizer = std::make_shared<text::Tokenizer>(std::move(*tokenizer));
   return model;

@@ -11,6 +11,10 @@
 #include "model/weights.h"
 #include "text/tokenizer.h"
 
+namespace chaski::checkpoint {
+struct Checkpoint;
+}
+
 namespace chaski::text {
 struct ChatTemplate;
 }
@@ -22,8 +26,8 @@ struct Model {
   std::filesystem::path path;  ///< empty for a built-in shape
   ModelSpec spec;
   ModelWeights weights;
-  /// The type of the KV cache. F32 also forbids rounding activations.
-  FloatType dtype = FloatType::F16;
+  FloatType dtype = FloatType::F16;  ///< F32 forbids rounding activations
+  CacheType cache_type = CacheType::F16;
   std::shared_ptr<const text::Tokenizer> tokenizer;  ///< null if the model has none
   std::filesystem::path tokenizer_path;
   std::vector<TokenId> end_tokens;
@@ -38,6 +42,9 @@ struct Model {
 
 /// Downloads the model if it must.
 Model open_model(const ModelOptions& options);
+
+/// Its files alone.
+checkpoint::Checkpoint open_checkpoint(const ModelOptions& options);
 
 /// Reads, and downloads, only the tokenizer's files.
 text::Tokenizer open_tokenizer(const ModelOptions& options);

@@ -2,27 +2,32 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "model/tensor_finder.h"
+#include "model/linear.h"
+#include "model/recipes.h"
 
 namespace chaski::model {
 namespace {
 
-enum class Role { Head, Value, Down, Other };
+using Role = MatrixPlace::Role;
 
-/// llama.cpp's mixture, which spends more bits where they count most.
-std::string_view q4_k_m_format(Role role, int layer, int layers) {
-  const bool sensitive =
-      layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
-  return role == Role::Head || (role != Role::Other && sensitive) ? "Q6_K" : "Q4_K";
-}
-
-const quant::Format& format_in(std::string_view recipe, Role role, int layer, int layers) {
-  const std::string wanted = to_lower(recipe);
-  if (wanted == "q4_k_m") return *quant::find_format(q4_k_m_format(role, layer, layers));
-  for (const quant::Format& format : quant::formats()) {
-    if (to_lower(format.name) == wanted) return format;
+quant::Format format_at(std::string_view recipe, const MatrixPlace& place,
+                        FloatType declared_type) {
+  if (const quant::Format* format = gguf_format_at(recipe, place)) return *format;
+  const std::string name = to_lower(recipe);
+  std::optional<quant::Format> format =
+      load_time_format(name == "gptq" || name == "awq" ? "w4a16" : name, place.columns);
+  if (!format)
+    fail("--quantization {} is not known; use w8a16, w4a16, fp8, gptq, awq, Q4_K_M, {}", recipe,
+         quant::format_names());
+  if (place.role == Role::Embedding || place.role == Role::Head)
+    return quant::format_of(declared_type);
+  if (name == "gptq") format->name = "GPTQ4";
+  if (name == "awq") {
+    auto& tile = std::get<quant::TileFormat>(format->encoding);
+    tile.has_offset = tile.zero_points = true;
+    format->name = "AWQ";
   }
-  fail("--quantization {} is not known; use Q4_K_M, {}", recipe, quant::format_names());
+  return *format;
 }
 
 }  // namespace
@@ -31,29 +36,41 @@ ModelWeights random_weights(const ModelSpec& spec, std::string_view recipe) {
   std::uint64_t matrices = 0;
   int layer = 0;
   const auto linear = [&](Role role, int rows, int columns, bool has_bias = false) {
-    const quant::Format& format = format_in(recipe, role, layer, spec.layers);
+    const quant::Format format =
+        format_at(recipe, {role, columns, layer, spec.layers}, spec.declared_type);
     return Linear{{quant::random_rows(rows, columns, format, ++matrices << 32)},
                   std::vector<float>(has_bias ? rows : 0, 0.01F)};
   };
-  const Norm norm{std::vector<float>(spec.hidden, 1)};
+  const auto norm_if = [&](bool exists, int size) {
+    return exists ? std::optional(Norm{std::vector<float>(size, 1),
+                                       std::vector<float>(spec.layer_norm ? size : 0)})
+                  : std::nullopt;
+  };
 
   using enum Role;
   ModelWeights weights{
-      .embedding = linear(spec.tied_embeddings ? Head : Other, spec.vocabulary, spec.hidden),
-      .final_norm = norm};
+      .embedding = linear(spec.tied_embeddings ? Head : Embedding, spec.vocabulary, spec.hidden),
+      .embedding_norm = norm_if(spec.embedding_norm, spec.hidden),
+      .final_norm = *norm_if(true, spec.hidden)};
   if (!spec.tied_embeddings) weights.head = linear(Head, spec.vocabulary, spec.hidden);
   for (; layer < spec.layers; ++layer) {
     weights.layers.push_back(
-        {.attention_norm = norm,
+        {.attention_norm = weights.final_norm,
          .qkv = stack({linear(Other, spec.query_width(), spec.hidden, spec.qkv_bias),
                        linear(Other, spec.kv_width(), spec.hidden, spec.qkv_bias),
                        linear(Value, spec.kv_width(), spec.hidden, spec.qkv_bias)}),
+         .query_norm = norm_if(spec.head_norms, spec.head_size),
+         .key_norm = norm_if(spec.head_norms, spec.head_size),
          .attention_output =
              linear(Other, spec.hidden, spec.query_width(), spec.attention_output_bias),
-         .mlp_norm = norm,
-         .gate = linear(Other, spec.feed_forward, spec.hidden, spec.mlp_bias),
+         .attention_output_norm = norm_if(spec.branch_norms, spec.hidden),
+         .mlp_norm = norm_if(!spec.shared_norm, spec.hidden),
+         .gate = spec.is_gated()
+                     ? std::optional(linear(Other, spec.feed_forward, spec.hidden, spec.mlp_bias))
+                     : std::nullopt,
          .up = linear(Other, spec.feed_forward, spec.hidden, spec.mlp_bias),
-         .down = linear(Down, spec.hidden, spec.feed_forward, spec.mlp_bias)});
+         .down = linear(Down, spec.hidden, spec.feed_forward, spec.mlp_bias),
+         .mlp_output_norm = norm_if(spec.branch_norms, spec.hidden)});
   }
   return weights;
 }

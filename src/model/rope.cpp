@@ -105,7 +105,7 @@ std::string Rope::description() const {
                      kScalingNames[static_cast<int>(scaling)], factor);
 }
 
-Rope read_rope(const Fields& config, int head_size, int context) {
+Rope read_rope(const Fields& config, int head_size, int context, double usual_turned_share) {
   std::optional<Fields> nested = config.child("rope_scaling");
   if (!nested) nested = config.child("rope_parameters");
   const auto inner_or_outer = [&](std::string_view key, double usual) {
@@ -113,12 +113,16 @@ Rope read_rope(const Fields& config, int head_size, int context) {
         config.child("rope_parameters").value_or(config).get(key, config.get(key, usual));
     return nested.value_or(config).get(key, outer);
   };
-  const double turned_share = std::clamp(inner_or_outer("partial_rotary_factor", 1), 0.0, 2.0);
+  const double turned_share =
+      std::clamp(inner_or_outer("partial_rotary_factor", usual_turned_share), 0.0, 2.0);
   Rope rope{.theta = inner_or_outer("rope_theta", 10000),
             .dimensions = static_cast<int>(head_size * turned_share),
             .original_context = context};
   if (!nested) return checked(rope, head_size, config);
 
+  for (const char* key : {"mrope_section", "full_attention", "sliding_attention"}) {
+    if (nested->has(key)) fail("{}: \"{}\" is not supported", nested->source(), key);
+  }
   if (nested->has("factor") && !nested->has("rope_type")) nested->require<std::string>("type");
   rope.scaling =
       scaling_named(nested->get("rope_type", nested->get<std::string>("type", "default")), *nested);

@@ -31,7 +31,7 @@ struct Rope {
 };
 
 /// From config.json, in any of the ways that transformers has written it.
-Rope read_rope(const Fields& config, int head_size, int context);
+Rope read_rope(const Fields& config, int head_size, int context, double usual_turned_share = 1);
 
 /// From the GGUF keys that start with `prefix`, such as "llama.".
 Rope read_gguf_rope(const Fields& metadata, const std::string& prefix, int head_size, int context);

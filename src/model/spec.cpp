@@ -1,6 +1,8 @@
 #include "model/spec.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "base/error.h"
 
@@ -17,6 +19,21 @@ int scaled_context(const ModelSpec& spec) {
 }
 
 }  // namespace
+
+void ModelSpec::use_alibi(float strength) {
+  alibi = strength;
+  rope = {.original_context = declared_context};
+}
+
+std::vector<float> ModelSpec::alibi_slopes() const {
+  std::vector<float> slopes(alibi == 0 ? 0 : heads);
+  const auto whole = static_cast<int>(std::bit_floor(slopes.size()));
+  for (int head = 0; head < std::ssize(slopes); ++head) {
+    const double steps = head < whole ? head + 1 : head - whole + 0.5;
+    slopes[head] = alibi * static_cast<float>(std::exp2(-8 * steps / whole));
+  }
+  return slopes;
+}
 
 int ModelSpec::default_context() const {
   return rope.scaling == Rope::Scaling::Linear ? declared_context : longest_context();

@@ -1,14 +1,18 @@
 #pragma once
 
+#include <limits>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/numbers.h"
+#include "model/kinds.h"
 #include "model/rope.h"
 
 namespace chaski::model {
 
 inline constexpr int kMaxHeadSize = 1024;
+inline constexpr int kNoWindow = std::numeric_limits<int>::max() / 2;
 
 /// All that the forward pass knows of a model. Architectures differ by these fields alone.
 struct ModelSpec {
@@ -29,9 +33,27 @@ struct ModelSpec {
   bool mlp_bias = false;
   FloatType declared_type = FloatType::F16;
 
+  Activation activation = Activation::Silu;
+  bool layer_norm = false;  ///< norms subtract the mean and have a bias; otherwise RMSNorm
+  bool embedding_norm = false;
+  bool head_norms = false;      ///< on each head of the queries and keys, before RoPE
+  bool branch_norms = false;    ///< on what attention and the MLP add to the residual
+  bool parallel_block = false;  ///< attention and the MLP both start from the layer's input
+  bool shared_norm = false;     ///< and from one norm of it
+  float alibi = 0;              ///< multiplies ALiBi's slopes; 0 for none
+  std::vector<int> windows;     ///< how many positions each layer sees; empty if all see all
+
   int query_width() const { return heads * head_size; }
   int kv_width() const { return kv_heads * head_size; }
   int qkv_width() const { return query_width() + 2 * kv_width(); }
+
+  bool is_gated() const { return activation == Activation::Silu; }
+  int window_of(int layer) const { return windows.empty() ? kNoWindow : windows[layer]; }
+
+  /// Replaces RoPE.
+  void use_alibi(float strength = 1);
+  /// One for each head, or none.
+  std::vector<float> alibi_slopes() const;
 
   /// The context to use unless the user sets one.
   int default_context() const;

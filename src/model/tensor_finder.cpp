@@ -6,52 +6,46 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "model/schemes/stored_module.h"
+#include "model/stored_rows.h"
 
 namespace chaski::model {
 namespace {
 
-class StoredRows final : public quant::WeightRows {
- public:
-  StoredRows(int rows, int columns, const quant::Format& format, checkpoint::Tensor tensor)
-      : WeightRows({rows, columns, format.encoding, std::string(format.name)}),
-        format_(format),
-        tensor_(std::move(tensor)),
-        row_bytes_(tensor_.bytes.size() / rows) {}
-
-  void read_tile(int row, int index, quant::Tile& tile) const override {
-    const int per_tile = quant::kTileWidth / format_.block_weights;
-    const int first = index * per_tile;
-    const int count = std::min(per_tile, columns() / format_.block_weights - first);
-    const auto* blocks = reinterpret_cast<const std::uint8_t*>(&tensor_.bytes[row * row_bytes_]);
-    for (int i = 0; i < count; ++i) {
-      format_.decode_block(blocks + (first + i) * format_.block_bytes, i, tile);
-    }
+bool changes_nothing(const std::string& name, const checkpoint::Tensor& tensor) {
+  // Activations are never rounded with a fixed scale, and RoPE's tables are computed.
+  for (const char* ending :
+       {".inv_freq", "rope.freqs", ".cos_cached", ".sin_cached", ".input_scale",
+        ".input_zero_point", ".q_scale", ".prob_scale", "._extra_state"}) {
+    if (name.ends_with(ending)) return true;
   }
-
-  void read_floats(int row, std::byte* values) const override {
-    std::memcpy(values, &tensor_.bytes[row * row_bytes_], row_bytes_);
-  }
-
-  void release(int first, int count) const override {
-    tensor_.file->release(tensor_.bytes.subspan(first * row_bytes_, count * row_bytes_));
-  }
-
- private:
-  const quant::Format& format_;
-  checkpoint::Tensor tensor_;
-  std::size_t row_bytes_;
-};
+  // GPTQ gives every module a bias, and compressed-tensors every scale a zero point.
+  return (name.ends_with(".bias") || name.ends_with("_zero_point")) &&
+         std::ranges::all_of(tensor.bytes, [](std::byte byte) { return byte == std::byte{0}; });
+}
 
 }  // namespace
 
 Linear TensorFinder::linear(const std::string& module, int rows, int columns, bool has_bias) {
-  Linear linear{{rows_of(module + ".weight", {rows, columns})}};
-  if (has_bias) linear.bias = vector(module + ".bias", rows);
-  return linear;
+  quant::Rows& matrix = matrices_[module];
+  StoredModule stored(checkpoint_, module, rows, columns, found_);
+  if (!matrix && stored.is_quantized()) {
+    if (!scheme_) stored.refuse("no config names its quantisation");
+    matrix = scheme_->read(stored);
+  }
+  if (!matrix) matrix = rows_of(module + ".weight", {rows, columns});
+  return {{matrix}, has_bias ? vector(module + ".bias", rows) : std::vector<float>()};
 }
 
-Norm TensorFinder::norm(const std::string& module, int size) {
-  return {vector(module + ".weight", size)};
+quant::Rows TensorFinder::table(const std::string& module, int rows, int columns) {
+  const StoredModule stored(checkpoint_, module, rows, columns, found_);
+  if (stored.is_quantized()) stored.refuse("only GGUF's embeddings may be quantised");
+  return rows_of(module + ".weight", {rows, columns});
+}
+
+Norm TensorFinder::norm(const std::string& module, int size, bool has_bias) {
+  return {vector(module + ".weight", size),
+          has_bias ? vector(module + ".bias", size) : std::vector<float>()};
 }
 
 std::vector<float> TensorFinder::vector(const std::string& tensor, int size) {
@@ -62,10 +56,25 @@ std::vector<float> TensorFinder::vector(const std::string& tensor, int size) {
   return values;
 }
 
-void TensorFinder::warn_of_unused() const {
+float TensorFinder::scalar(const std::string& tensor) {
+  const std::size_t dot = tensor.rfind('.');
+  StoredModule stored(checkpoint_, tensor.substr(0, dot), 1, 1, found_);
+  return stored.take_floats(tensor.substr(dot + 1), 1, 1).number(0, 0);
+}
+
+void TensorFinder::check_leftovers(const std::vector<std::string>& layers) const {
   std::vector<std::string> unused;
   for (const auto& [name, tensor] : checkpoint_.tensors) {
-    if (!found_.contains(name) && !name.ends_with(".inv_freq")) unused.push_back(name);
+    if (found_.contains(name) || changes_nothing(name, tensor)) continue;
+    for (const std::string& layer : layers) {
+      if (!name.starts_with(layer)) continue;
+      fail(
+          "{}: the config gives no use to the tensor {} ({} {}), and ignoring it would change the "
+          "results; check "
+          "that the config and the weights are of one model",
+          checkpoint_.path.string(), name, tensor.type, tensor.shape);
+    }
+    unused.push_back(name);
   }
   if (unused.empty()) return;
   log_warning("{} has {} tensors that its config gives no use, such as {}",
@@ -73,8 +82,30 @@ void TensorFinder::warn_of_unused() const {
 }
 
 quant::Rows TensorFinder::rows_of(const std::string& name, const std::vector<std::int64_t>& shape) {
-  const auto entry = checkpoint_.tensors.find(name);
-  if (entry == checkpoint_.tensors.end()) {
+  found_.insert(name);
+  const auto first = checkpoint_.tensors.find(name);
+  const std::int64_t ranks = 1 + std::ssize(checkpoint_.later_ranks);
+  if (ranks == 1 || shape.size() == 1 || first == checkpoint_.tensors.end() ||
+      first->second.shape.size() != 2) {
+    return piece_of(checkpoint_.tensors, name, shape);
+  }
+  // The axis of the cut differs by matrix and by generation, and the piece's shape tells it.
+  const int axis = first->second.shape[0] == shape[0] ? 1 : 0;
+  if (shape[axis] % ranks != 0)
+    fail("{}: {} files cannot share {} evenly; check that none is missing",
+         checkpoint_.path.string(), ranks, name);
+  std::vector<std::int64_t> piece = shape;
+  piece[axis] /= ranks;
+  std::vector pieces = {piece_of(checkpoint_.tensors, name, piece)};
+  for (const checkpoint::Tensors& rank : checkpoint_.later_ranks)
+    pieces.push_back(piece_of(rank, name, piece));
+  return quant::joined_rows(pieces, axis == 1);
+}
+
+quant::Rows TensorFinder::piece_of(const checkpoint::Tensors& rank, const std::string& name,
+                                   const std::vector<std::int64_t>& shape) const {
+  const auto entry = rank.find(name);
+  if (entry == rank.end()) {
     fail("{} lacks the tensor {}; check that the config and the weights are of one model",
          checkpoint_.path.string(), name);
   }
@@ -87,30 +118,11 @@ quant::Rows TensorFinder::rows_of(const std::string& name, const std::vector<std
   }
   if (tensor.shape != shape) {
     fail(
-        "{}: the tensor {} has the shape {}, but the config implies {}; check that they are of "
-        "one model",
+        "{}: the tensor {} has the shape {}, but the config implies {}; check that they are of one "
+        "model, and that no file is missing",
         tensor.file->path().string(), name, tensor.shape, shape);
   }
-  found_.insert(name);
-  return std::make_shared<StoredRows>(shape.size() == 1 ? 1 : shape[0], shape.back(), *format,
-                                      tensor);
-}
-
-Linear stack(const std::vector<Linear>& parts) {
-  Linear whole;
-  for (const Linear& part : parts) {
-    whole.segments.insert(whole.segments.end(), part.segments.begin(), part.segments.end());
-    whole.bias.insert(whole.bias.end(), part.bias.begin(), part.bias.end());
-  }
-  return whole;
-}
-
-Linear pairs_to_halves(const Linear& linear, int head_size, int rotated) {
-  Linear result{{quant::pairs_to_halves(linear.segments.at(0), head_size, rotated)}, linear.bias};
-  for (int row = 0; row < std::ssize(linear.bias); ++row) {
-    result.bias[row] = linear.bias[quant::paired_row(row, head_size, rotated)];
-  }
-  return result;
+  return stored_rows(tensor, *format);
 }
 
 }  // namespace chaski::model

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
+#include "model/schemes/scheme.h"
 #include "model/weights.h"
 
 namespace chaski::model {
@@ -13,33 +15,39 @@ namespace chaski::model {
 class TensorFinder {
  public:
   /// `checkpoint` must outlive this, but not what it finds.
-  explicit TensorFinder(const checkpoint::Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
+  explicit TensorFinder(const checkpoint::Checkpoint& checkpoint)
+      : checkpoint_(checkpoint), scheme_(read_scheme(checkpoint)) {}
 
-  bool is_gguf() const { return checkpoint_.convention == checkpoint::Convention::Gguf; }
+  const std::optional<Scheme>& scheme() const { return scheme_; }
   bool has(std::string_view tensor) const { return checkpoint_.tensors.contains(tensor); }
 
-  /// `module` is a name without ".weight" or ".bias".
+  // `module` is a name without ".weight" or ".bias".
   Linear linear(const std::string& module, int rows, int columns, bool has_bias = false);
-  Norm norm(const std::string& module, int size);
+  /// A matrix whose rows are looked up, so that no scheme applies.
+  quant::Rows table(const std::string& module, int rows, int columns);
+  Norm norm(const std::string& module, int size, bool has_bias);
   std::vector<float> vector(const std::string& tensor, int size);
+  float scalar(const std::string& tensor);
+
+  /// What `linear` has found for a module, and will give again. It may be replaced.
+  quant::Rows& matrix(const std::string& module) { return matrices_.at(module); }
 
   /// Passes over a tensor that the model does not need.
   void skip(const std::string& tensor) { found_.insert(tensor); }
 
-  /// A tensor left over usually means that the config describes another model.
-  void warn_of_unused() const;
+  /// Refuses a tensor left over in one of `layers`, which are the starts of names, because the
+  /// model would be another without it. It warns of any other.
+  void check_leftovers(const std::vector<std::string>& layers) const;
 
  private:
   quant::Rows rows_of(const std::string& name, const std::vector<std::int64_t>& shape);
+  quant::Rows piece_of(const checkpoint::Tensors& rank, const std::string& name,
+                       const std::vector<std::int64_t>& shape) const;
 
   const checkpoint::Checkpoint& checkpoint_;
+  std::optional<Scheme> scheme_;
   std::set<std::string> found_;
+  std::map<std::string, quant::Rows> matrices_;
 };
-
-/// One product from several that share an input.
-Linear stack(const std::vector<Linear>& parts);
-
-/// See quant::pairs_to_halves.
-Linear pairs_to_halves(const Linear& linear, int head_size, int rotated);
 
 }  // namespace chaski::model

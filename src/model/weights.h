@@ -16,33 +16,47 @@ struct Linear {
 
 struct Norm {
   std::vector<float> scale;
+  std::vector<float> bias;  ///< empty for RMSNorm
 };
 
 struct LayerWeights {
   Norm attention_norm;
   Linear qkv;  ///< all of Q, then K, then V
+  std::optional<Norm> query_norm, key_norm;
   Linear attention_output;
-  Norm mlp_norm;
-  Linear gate, up, down;
+  std::optional<Norm> attention_output_norm;
+  std::optional<Norm> mlp_norm;  ///< absent when attention's serves
+  std::optional<Linear> gate;
+  Linear up, down;
+  std::optional<Norm> mlp_output_norm;
+};
+
+/// What one step of a layer's 8-bit keys and values is worth. With 0, each token gets its own.
+struct CacheScales {
+  float key = 0;
+  float value = 0;
 };
 
 struct ModelWeights {
   Linear embedding;
+  std::optional<Norm> embedding_norm;
   std::vector<LayerWeights> layers;
   Norm final_norm;
   std::optional<Linear> head;  ///< absent when the embedding serves
   std::vector<float> rope_divisors;
+  std::vector<CacheScales> cache_scales;  ///< empty, or one for each layer
 };
+
+/// Calls `visit` with each Linear of a LayerWeights.
+void for_each_in_layer(auto& layer, const auto& visit) {
+  for (auto* linear : {&layer.qkv, &layer.attention_output, &layer.up, &layer.down}) visit(*linear);
+  if (layer.gate) visit(*layer.gate);
+}
 
 /// Calls `visit` with each Linear of a ModelWeights.
 void for_each_linear(auto& weights, const auto& visit) {
   visit(weights.embedding);
-  for (auto& layer : weights.layers) {
-    for (auto* linear :
-         {&layer.qkv, &layer.attention_output, &layer.gate, &layer.up, &layer.down}) {
-      visit(*linear);
-    }
-  }
+  for (auto& layer : weights.layers) for_each_in_layer(layer, visit);
   if (weights.head) visit(*weights.head);
 }
 

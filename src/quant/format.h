@@ -26,6 +26,8 @@ struct Format {
   Encoding encoding;
   /// Decodes one block into the tile's `index`-th place of that size. Null for floats.
   void (*decode_block)(const std::uint8_t* block, int index, Tile& tile) = nullptr;
+  /// Null unless chaski writes this format.
+  void (*encode_block)(const float* weights, std::uint8_t* block) = nullptr;
 };
 
 std::span<const Format> formats();

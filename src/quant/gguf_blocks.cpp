@@ -29,32 +29,46 @@ void unpack_six_bit_factors(const std::uint8_t* bytes, Tile& tile) {
   }
 }
 
+/// 16 nibble pairs after a word of 32 fifth bits.
+void read_five_bit_codes(const std::uint8_t* bytes, std::uint8_t* codes) {
+  const auto high = load_unaligned<std::uint32_t>(bytes);
+  split_nibbles<16>(bytes + 4, codes);
+  for (int i = 0; i < 32; ++i) codes[i] |= (high >> i & 1) << 4;
+}
+
+/// Each 32 bytes hold four runs of 32 codes.
+void read_two_bit_codes(const std::uint8_t* __restrict bytes, std::uint8_t* __restrict codes) {
+  for (int run = 0; run < 8; ++run) {
+    for (int i = 0; i < 32; ++i) codes[32 * run + i] = bytes[run / 4 * 32 + i] >> run % 4 * 2 & 3;
+  }
+}
+
 }  // namespace
 
 // scale, 32 signed bytes
 void decode_q8_0(const std::uint8_t* block, int index, Tile& tile) {
-  tile.scales.coarse[index] = load_unaligned<Half>(block);
+  tile.scales.coarse[index] = half_at(block);
   const auto values = load_unaligned<std::array<std::uint8_t, 32>>(block + 2);
   for (int i = 0; i < 32; ++i) tile.codes[32 * index + i] = values[i] ^ 0x80;
 }
 
 // scale, 32 nibbles
 void decode_q4_0(const std::uint8_t* block, int index, Tile& tile) {
-  tile.scales.coarse[index] = load_unaligned<Half>(block);
+  tile.scales.coarse[index] = half_at(block);
   split_nibbles<16>(block + 2, &tile.codes[32 * index]);
 }
 
 // scale, minimum, 32 nibbles
 void decode_q4_1(const std::uint8_t* block, int index, Tile& tile) {
-  tile.scales.coarse[index] = load_unaligned<Half>(block);
-  tile.offsets.coarse[index].bits = load_unaligned<std::uint16_t>(block + 2) ^ 0x8000;
+  tile.scales.coarse[index] = half_at(block);
+  tile.offsets.coarse[index] = -half_at(block + 2);
   split_nibbles<16>(block + 4, &tile.codes[32 * index]);
 }
 
 // scale, offset, 16 six-bit factors, 256 nibbles
 void decode_q4_k(const std::uint8_t* block, int /*index*/, Tile& tile) {
-  tile.scales.coarse[0] = load_unaligned<Half>(block);
-  tile.offsets.coarse[0] = load_unaligned<Half>(block + 2);
+  tile.scales.coarse[0] = half_at(block);
+  tile.offsets.coarse[0] = half_at(block + 2);
   unpack_six_bit_factors(block + 4, tile);
   for (int i = 0; i < 4; ++i) split_nibbles<32>(block + 16 + 32 * i, &tile.codes[64 * i]);
 }
@@ -67,7 +81,63 @@ void decode_q6_k(const std::uint8_t* block, int /*index*/, Tile& tile) {
     for (int i = 0; i < 4; ++i) add_high_bits<2>(block + 128 + 32 * half, 2 * i, codes + 32 * i);
   }
   tile.scales.fine = load_unaligned<decltype(tile.scales.fine)>(block + 192);
-  tile.scales.coarse[0] = load_unaligned<Half>(block + 208);
+  tile.scales.coarse[0] = half_at(block + 208);
+}
+
+// scale, 32 high bits, 32 nibbles
+void decode_q5_0(const std::uint8_t* block, int index, Tile& tile) {
+  tile.scales.coarse[index] = half_at(block);
+  read_five_bit_codes(block + 2, &tile.codes[32 * index]);
+}
+
+// scale, minimum, 32 high bits, 32 nibbles
+void decode_q5_1(const std::uint8_t* block, int index, Tile& tile) {
+  tile.scales.coarse[index] = half_at(block);
+  tile.offsets.coarse[index] = -half_at(block + 2);
+  read_five_bit_codes(block + 4, &tile.codes[32 * index]);
+}
+
+// 16 nibble pairs of a scale and an offset, 256 codes, scale, offset
+void decode_q2_k(const std::uint8_t* block, int /*index*/, Tile& tile) {
+  for (int i = 0; i < 16; ++i) {
+    tile.scales.fine[i] = block[i] & 15;
+    tile.offsets.fine[i] = block[i] >> 4;
+  }
+  read_two_bit_codes(block + 16, tile.codes.data());
+  tile.scales.coarse[0] = half_at(block + 80);
+  tile.offsets.coarse[0] = half_at(block + 82);
+}
+
+// 256 high bits, 256 low pairs of bits, 16 six-bit scales, scale
+void decode_q3_k(const std::uint8_t* block, int /*index*/, Tile& tile) {
+  read_two_bit_codes(block + 32, tile.codes.data());
+  for (int run = 0; run < 8; ++run) {
+    for (int i = 0; i < 32; ++i) tile.codes[32 * run + i] |= (block[i] >> run & 1) << 2;
+  }
+  for (int i = 0; i < 16; ++i) {
+    tile.scales.fine[i] =
+        ((block[96 + i % 8] >> i / 8 * 4 & 15) | (block[104 + i % 4] >> i / 4 * 2 & 3) << 4) - 32;
+  }
+  tile.scales.coarse[0] = half_at(block + 108);
+}
+
+// scale, offset, 16 six-bit factors, 256 high bits, 256 nibbles
+void decode_q5_k(const std::uint8_t* block, int /*index*/, Tile& tile) {
+  tile.scales.coarse[0] = half_at(block);
+  tile.offsets.coarse[0] = half_at(block + 2);
+  unpack_six_bit_factors(block + 4, tile);
+  for (int i = 0; i < 4; ++i) split_nibbles<32>(block + 48 + 32 * i, &tile.codes[64 * i]);
+  for (int run = 0; run < 8; ++run) add_high_bits<1>(block + 16, run, &tile.codes[32 * run]);
+}
+
+// scale, 8 scales' high pairs of bits and then their nibbles, 256 nibbles
+void decode_iq4_xs(const std::uint8_t* block, int /*index*/, Tile& tile) {
+  tile.scales.coarse[0] = half_at(block);
+  for (int i = 0; i < 8; ++i) {
+    tile.scales.fine[i] =
+        ((block[4 + i / 2] >> i % 2 * 4 & 15) | (block[2 + i / 4] >> i % 4 * 2 & 3) << 4) - 32;
+    split_nibbles<16>(block + 8 + 16 * i, &tile.codes[32 * i]);
+  }
 }
 
 }  // namespace chaski::quant

@@ -23,9 +23,13 @@ class RandomRows final : public WeightRows {
       store_unaligned(&tile.codes[i], random_bits(key, i) & 0x0101010101010101U * top_code);
     }
 
-    const auto lowest = static_cast<float>(format.level(0) - format.zero);
-    const auto highest = static_cast<float>(format.level(top_code) - format.zero);
-    const float step = kRange / (highest - lowest);
+    float lowest = 0;
+    float highest = 0;
+    for (int code = 0; code <= top_code; ++code) {
+      lowest = std::min(lowest, static_cast<float>(format.level(code) - format.zero));
+      highest = std::max(highest, static_cast<float>(format.level(code) - format.zero));
+    }
+    const float step = kRange / (format.fp8 ? Float8::kLargest : highest - lowest);
     for (int group = 0; group < format.groups(); ++group) {
       const std::uint64_t bits = random_bits(key, kTileWidth + group);
       // Both signs occur, so that the levels' mean does not add up along a row.
@@ -33,20 +37,20 @@ class RandomRows final : public WeightRows {
           (kTypicalFineScale - 8 + static_cast<int>(bits % 17)) * (bits >> 63 ? -1 : 1);
       const float coarse = step / kTypicalFineScale * (format.two_level ? 1 : fine);
       tile.scales.fine[group] = tile.offsets.fine[group] = static_cast<std::int8_t>(fine);
-      tile.scales.coarse[group] = from_float<Half>(coarse);
-      tile.offsets.coarse[group] = from_float<Half>(coarse * (lowest + highest) / 2);
+      if (format.zero_points) tile.offsets.fine[group] = static_cast<std::int8_t>(bits % 3 - 1);
+      tile.scales.coarse[group] = to_float(from_float<Half>(coarse));
+      tile.offsets.coarse[group] = to_float(from_float<Half>(coarse * (lowest + highest) / 2));
     }
   }
 
-  void read_floats(int row, std::byte* values) const override {
+  void read_floats(int row, int first, int count, std::byte* values) const override {
     const std::uint64_t key = random_bits(key_, row);
     with_float_type(std::get<FloatType>(encoding()), [&]<typename T>(T) {
-      for (int i = 0; i < columns(); i += 4) {
-        const auto draws = std::bit_cast<std::array<std::int16_t, 4>>(random_bits(key, i));
-        for (int j = 0; j < std::min(4, columns() - i); ++j) {
-          const float weight = static_cast<float>(draws[j]) * (kRange / 65536);
-          store_unaligned(values + (i + j) * sizeof(T), from_float<T>(weight));
-        }
+      std::uint64_t draws = random_bits(key, first / 4);
+      for (int i = first; i < first + count; ++i, values += sizeof(T)) {
+        if (i % 4 == 0) draws = random_bits(key, i / 4);
+        const auto draw = static_cast<std::int16_t>(draws >> i % 4 * 16);
+        store_unaligned(values, from_float<T>(static_cast<float>(draw) * (kRange / 65536)));
       }
     });
   }

@@ -22,7 +22,7 @@ inline constexpr int kMaxGroups = kTileWidth / kSmallestGroup;
 /// with one scale and one offset for each group of weights.
 struct TileFormat {
   int code_bits = 8;  ///< 2 to 6, or 8
-  int group = 32;     ///< 16 or 32
+  int group = 32;     ///< a power of two, from 16 to a whole tile
   int zero = 0;
   bool has_offset = false;
   /// A group's scale is a small integer times the tile's scale, and its offset likewise. Flattened,
@@ -30,24 +30,30 @@ struct TileFormat {
   bool two_level = false;
   /// The level of each code of up to 4 bits. Without a table, a code is its own level.
   std::optional<std::array<std::uint8_t, 16>> table;
+  bool zero_points = false;  ///< a group's offset is a small integer times its own scale
+  bool wide = false;         ///< coarse factors need float32; otherwise float16 holds them exactly
+  bool fp8 = false;          ///< a code is a Float8, whose value is its level
 
   int level(int code) const { return table ? (*table)[code] : code; }
   int groups() const { return kTileWidth / group; }
 
-  /// Bytes that a tile's scales take when packed; its offsets take the same again.
-  int scale_bytes() const { return two_level ? 2 + groups() : 2 * groups(); }
+  // Bytes that a tile's factors take when packed.
+  int coarse_bytes() const { return wide ? 4 : 2; }
+  int scale_bytes() const {
+    return two_level ? coarse_bytes() + groups() : coarse_bytes() * groups();
+  }
+  int offset_bytes() const { return !has_offset ? 0 : zero_points ? groups() : scale_bytes(); }
 
   bool operator==(const TileFormat&) const = default;
 };
 
 /// The scales of a tile, or its offsets.
 struct Factors {
-  std::array<Half, kMaxGroups> coarse;       ///< flat: one a group; two-level: only the first
-  std::array<std::int8_t, kMaxGroups> fine;  ///< two-level only: one a group
+  std::array<float, kMaxGroups> coarse;      ///< flat: one a group; two-level: only the first
+  std::array<std::int8_t, kMaxGroups> fine;  ///< two-level, and zero points: one a group
 
   float of_group(const TileFormat& format, int group) const {
-    if (!format.two_level) return to_float(coarse[group]);
-    return to_float(coarse[0]) * static_cast<float>(fine[group]);
+    return format.two_level ? coarse[0] * static_cast<float>(fine[group]) : coarse[group];
   }
 };
 

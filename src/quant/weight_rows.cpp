@@ -1,94 +1,129 @@
 #include "quant/weight_rows.h"
 
 #include <algorithm>
-#include <vector>
+
+#include "base/error.h"
 
 namespace chaski::quant {
 namespace {
 
-class ConvertedRows final : public WeightRows {
+class ComputedRows final : public WeightRows {
  public:
-  ConvertedRows(Rows source, FloatType type)
-      : WeightRows({source->rows(), source->columns(), type, std::string(format_of(type).name)}),
-        source_(std::move(source)) {}
+  ComputedRows(Shape shape, Compute compute, std::vector<Rows> sources)
+      : WeightRows(std::move(shape)), compute_(std::move(compute)), sources_(std::move(sources)) {}
 
-  void read_tile(int row, int index, Tile& tile) const override {
-    source_->read_tile(row, index, tile);
-  }
-
-  void read_floats(int row, std::byte* values) const override {
-    std::vector<float> exact(columns());
-    dequantize_row(*source_, row, exact);
+  void read_floats(int row, int first, int count, std::byte* values) const override {
+    std::vector<float> exact(count);
+    compute_(row, first, exact);
     with_float_type(std::get<FloatType>(encoding()), [&]<typename T>(T) {
-      for (std::size_t i = 0; i < exact.size(); ++i) {
+      for (int i = 0; i < count; ++i)
         store_unaligned(values + i * sizeof(T), from_float<T>(exact[i]));
-      }
     });
   }
 
-  void release(int first, int count) const override { source_->release(first, count); }
+  void release(int /*first*/, int /*count*/) const override {
+    for (const Rows& source : sources_) source->release(0, source->rows());
+  }
 
  private:
-  Rows source_;
+  Compute compute_;
+  std::vector<Rows> sources_;
 };
 
-class HalvedRows final : public WeightRows {
+class PickedRows final : public WeightRows {
  public:
-  HalvedRows(Rows source, int head_size, int rotated)
-      : WeightRows(source->shape()),
-        source_(std::move(source)),
-        head_size_(head_size),
-        rotated_(rotated) {}
+  PickedRows(Shape shape, Rows source, std::vector<int> rows)
+      : WeightRows(std::move(shape)), source_(std::move(source)), rows_(std::move(rows)) {}
 
   void read_tile(int row, int index, Tile& tile) const override {
-    source_->read_tile(source_row(row), index, tile);
+    source_->read_tile(rows_[row], index, tile);
   }
 
-  void read_floats(int row, std::byte* values) const override {
-    source_->read_floats(source_row(row), values);
+  void read_floats(int row, int first, int count, std::byte* values) const override {
+    source_->read_floats(rows_[row], first, count, values);
   }
 
-  void release(int first, int count) const override { source_->release(first, count); }
+  void release(int first, int count) const override {
+    const auto [lowest, highest] = std::ranges::minmax(std::span(rows_).subspan(first, count));
+    source_->release(lowest, highest - lowest + 1);
+  }
 
  private:
-  int source_row(int row) const { return paired_row(row, head_size_, rotated_); }
-
   Rows source_;
-  int head_size_;
-  int rotated_;
+  std::vector<int> rows_;
 };
 
 }  // namespace
 
+void WeightRows::read_tile(int /*row*/, int /*index*/, Tile& /*tile*/) const {
+  ensure(false, "only tiles are read as tiles");
+}
+
+void WeightRows::read_floats(int /*row*/, int /*first*/, int /*count*/,
+                             std::byte* /*values*/) const {
+  ensure(false, "only floats are read as floats");
+}
+
+void read_exact(const WeightRows& source, int row, int first, std::span<float> weights) {
+  with_float_type(std::get<FloatType>(source.encoding()), [&]<typename T>(T) {
+    std::vector<T> stored(weights.size());
+    source.read_floats(row, first, std::ssize(weights),
+                       reinterpret_cast<std::byte*>(stored.data()));
+    std::ranges::transform(stored, weights.begin(), [](T value) { return to_float(value); });
+  });
+}
+
 void dequantize_row(const WeightRows& source, int row, std::span<float> weights) {
-  if (const auto* type = std::get_if<FloatType>(&source.encoding())) {
-    with_float_type(*type, [&]<typename T>(T) {
-      std::vector<T> stored(source.columns());
-      source.read_floats(row, reinterpret_cast<std::byte*>(stored.data()));
-      std::ranges::transform(stored, weights.begin(), [](T value) { return to_float(value); });
-    });
-    return;
-  }
+  if (source.is_float()) return read_exact(source, row, 0, weights.first(source.columns()));
+  const WeightRows::Shape& shape = source.shape();
   Tile tile{};
-  for (int column = 0; column < source.columns(); column += kTileWidth) {
-    source.read_tile(row, column / kTileWidth, tile);
-    dequantize(std::get<TileFormat>(source.encoding()), tile,
-               weights.subspan(column, std::min(kTileWidth, source.columns() - column)));
+  std::array<float, kTileWidth> values;
+  for (int first = 0; first < shape.stored_columns(); first += kTileWidth) {
+    const int count = std::min(kTileWidth, shape.stored_columns() - first);
+    source.read_tile(row, first / kTileWidth, tile);
+    dequantize(std::get<TileFormat>(shape.encoding), tile, std::span(values).first(count));
+    for (int i = 0; i < count; ++i) {
+      const int column = shape.order ? (*shape.order)[first + i] : first + i;
+      if (column != kPadding) weights[column] = values[i];
+    }
   }
 }
 
-Rows converted(Rows source, FloatType type) {
-  return std::make_shared<ConvertedRows>(std::move(source), type);
+Rows computed_rows(int rows, int columns, FloatType type, Compute compute,
+                   std::vector<Rows> sources) {
+  return std::make_shared<ComputedRows>(
+      WeightRows::Shape{rows, columns, type, std::string(format_of(type).name)}, std::move(compute),
+      std::move(sources));
 }
 
-int paired_row(int row, int head_size, int rotated) {
-  const int in_head = row % head_size;
-  const int half = rotated / 2;
-  return in_head >= rotated ? row : row - in_head + in_head % half * 2 + in_head / half;
+Rows converted(const Rows& source, FloatType type) {
+  const auto read = [source](int row, int first, std::span<float> weights) {
+    read_exact(*source, row, first, weights);
+  };
+  return computed_rows(source->rows(), source->columns(), type, read, {source});
 }
 
-Rows pairs_to_halves(Rows source, int head_size, int rotated) {
-  return std::make_shared<HalvedRows>(std::move(source), head_size, rotated);
+Rows picked_rows(Rows source, std::vector<int> rows) {
+  WeightRows::Shape shape = source->shape();
+  shape.rows = static_cast<int>(rows.size());
+  return std::make_shared<PickedRows>(std::move(shape), std::move(source), std::move(rows));
+}
+
+Rows joined_rows(const std::vector<Rows>& parts, bool side_by_side) {
+  const int rows = parts[0]->rows();
+  const int columns = parts[0]->columns();
+  const auto read = [parts, rows, columns](int row, int first, std::span<float> weights) {
+    while (!weights.empty()) {
+      const int count = std::min<int>(std::ssize(weights), columns - first % columns);
+      read_exact(*parts[row / rows + first / columns], row % rows, first % columns,
+                 weights.first(count));
+      weights = weights.subspan(count);
+      first += count;
+    }
+  };
+  const int count = static_cast<int>(parts.size());
+  return computed_rows(side_by_side ? rows : rows * count, side_by_side ? columns * count : columns,
+                       std::get<FloatType>(parts[0]->encoding()), read, parts);
 }
 
 }  // namespace chaski::quant

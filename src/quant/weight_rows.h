@@ -1,13 +1,23 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "quant/format.h"
 
 namespace chaski::quant {
+
+/// For each stored column, the input that it multiplies, or kPadding.
+using ColumnOrder = std::shared_ptr<const std::vector<int>>;
+inline constexpr int kPadding = -1;
+
+constexpr std::int64_t most_stored_columns(std::int64_t columns) {
+  return 2 * columns + kTileWidth;
+}
 
 /// A matrix in one encoding, read a row at a time from wherever it is kept. A row makes one output.
 /// It holds no weights itself, and threads may share it.
@@ -18,6 +28,9 @@ class WeightRows {
     int columns;
     Encoding encoding;
     std::string format;  ///< for people
+    ColumnOrder order;   ///< null if tiles hold the columns as they come
+
+    int stored_columns() const { return order ? static_cast<int>(order->size()) : columns; }
   };
 
   explicit WeightRows(Shape shape) : shape_(std::move(shape)) {}
@@ -27,12 +40,13 @@ class WeightRows {
   int rows() const { return shape_.rows; }
   int columns() const { return shape_.columns; }
   const Encoding& encoding() const { return shape_.encoding; }
+  bool is_float() const { return std::holds_alternative<FloatType>(encoding()); }
 
   /// For a TileFormat. What lies past the row's end is left as it was.
-  virtual void read_tile(int row, int index, Tile& tile) const = 0;
+  virtual void read_tile(int row, int index, Tile& tile) const;
 
-  /// For a FloatType: the whole row, in that type.
-  virtual void read_floats(int row, std::byte* values) const = 0;
+  /// For a FloatType: some of a row, in that type.
+  virtual void read_floats(int row, int first, int count, std::byte* values) const;
 
   /// Says that these rows will not be read again soon.
   virtual void release(int /*first*/, int /*count*/) const {}
@@ -46,14 +60,29 @@ using Rows = std::shared_ptr<const WeightRows>;
 /// One row of any encoding, as float.
 void dequantize_row(const WeightRows& source, int row, std::span<float> weights);
 
+/// Part of a row of floats, from the column `first` on.
+void read_exact(const WeightRows& source, int row, int first, std::span<float> weights);
+
+/// Floats that `compute(row, first, weights)` gives, rounded to `type`. `source`, if any, is
+/// released with them.
+using Compute = std::function<void(int row, int first, std::span<float> weights)>;
+Rows computed_rows(int rows, int columns, FloatType type, Compute compute,
+                   std::vector<Rows> sources = {});
+
 /// The float matrix `source`, rounded to `type`.
-Rows converted(Rows source, FloatType type);
+Rows converted(const Rows& source, FloatType type);
 
-/// Reorders each head's rows so that RoPE turns (j, j + d/2) where it turned (2j, 2j + 1).
-Rows pairs_to_halves(Rows source, int head_size, int rotated);
+/// These rows of `source`, in this order.
+Rows picked_rows(Rows source, std::vector<int> rows);
 
-/// The row of the source that `pairs_to_halves` puts at `row`.
-int paired_row(int row, int head_size, int rotated);
+/// Float matrices, one below the other or side by side.
+Rows joined_rows(const std::vector<Rows>& parts, bool side_by_side);
+
+/// The float matrix `source`, rounded to nearest in a flat format with no offsets.
+Rows rounded_rows(Rows source, const TileFormat& format, std::string name);
+
+/// Returns the scale.
+float round_to_fp8(std::span<const float> weights, std::uint8_t* codes);
 
 /// Weights with a deviation near 0.02, which depend only on `key`.
 Rows random_rows(int rows, int columns, const Format& format, std::uint64_t key);

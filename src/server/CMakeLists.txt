@@ -1,4 +1,3 @@
-find_package(Boost 1.81 REQUIRED CONFIG)
 
 set(page_files "")
 foreach(name index.html style.css chat.js plots.js)

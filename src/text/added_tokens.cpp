@@ -53,6 +53,7 @@ std::vector<AddedTokenFinder::Part> AddedTokenFinder::split(std::string_view tex
     const AddedToken* token = may_match ? longest_prefix_of(text.substr(begin)) : nullptr;
     end += token != nullptr ? token->content.size() : 1;
     if (token == nullptr || (token->special && !parse_special)) continue;
+    if (!text.substr(0, begin).ends_with(token->only_after)) continue;
     if (token->single_word && (starts_with_word(last_character(text.substr(0, begin))) ||
                                starts_with_word(text.substr(end)))) {
       continue;

@@ -18,6 +18,7 @@ struct AddedToken {
   bool single_word = false;  ///< not when a letter or digit touches it
   bool lstrip = false;       ///< swallows the white space before it
   bool rstrip = false;       ///< and after it
+  std::string only_after;    ///< unless the text before it ends with this, it is ordinary text
 };
 
 /// Finds added tokens: the leftmost first, and of those that start together, the longest.

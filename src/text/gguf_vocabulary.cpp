@@ -1,48 +1,20 @@
-#include <algorithm>
-
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "text/readers.h"
+#include "text/splittings.h"
 
 namespace chaski::text {
 namespace {
 
-constexpr std::string_view kLlama3Pattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
-    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kQwen2Pattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
-    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kThreeDigits = "[0-9][0-9][0-9]";
-
-/// GGUF gives a pre-tokenizer's name, and not what it does.
-struct NamedSplitting {
-  std::vector<std::string_view> names;
-  std::vector<std::string_view> patterns;
-  bool like_llama3 = false;  ///< adds BOS, and takes a word whole if it is a token
-};
-
 const NamedSplitting& splitting_of(const Fields& metadata) {
-  static const std::vector<NamedSplitting> known = {
-      {{"llama-bpe", "llama3", "llama-v3", "falcon3"}, {kLlama3Pattern}, true},
-      {{"glm4", "chatglm-bpe", "dbrx", "smaug-bpe"}, {kLlama3Pattern}},
-      {{"qwen2", "deepseek-r1-qwen", "stablelm2"}, {kQwen2Pattern}},
-      {{"gpt-2", "phi-2", "mpt", "olmo"}, {kGpt2Pattern}},
-      {{"starcoder", "refact", "command-r", "smollm"}, {R"(\p{N})", kGpt2Pattern}},
-      {{"falcon"}, {R"([\p{P}\$\+<=>\^~\|`]+)", kGpt2Pattern, kThreeDigits}},
-      {{"bloom"}, {R"( ?[^(\s|.,!?…。，、।۔،)]+)"}},
-      {{"default"}, {R"([\p{P}\$\+<=>\^~\|]+)", kGpt2Pattern, R"(\p{N}+)", kThreeDigits}},
-  };
   const std::string name = metadata.get<std::string>("tokenizer.ggml.pre", "default");
   if (!metadata.has("tokenizer.ggml.pre")) {
     log_warning("{} does not name its pre-tokenizer, so its ids may differ from the original's",
                 metadata.source());
   }
-  for (const NamedSplitting& splitting : known) {
-    if (std::ranges::count(splitting.names, name) > 0) return splitting;
-  }
+  if (const NamedSplitting* splitting = find_splitting(name)) return *splitting;
   fail("{}: the pre-tokenizer \"{:.60}\" is not known; give the original model with --tokenizer",
        metadata.source(), name);
 }
@@ -64,10 +36,7 @@ void read_tokens(const Json& metadata, const Fields& fields, Tokenizer::Definiti
 /// Returns whether BOS is added when the file does not say.
 bool use_byte_level_bpe(const Fields& fields, Tokenizer::Definition& definition) {
   const NamedSplitting& splitting = splitting_of(fields);
-  for (const std::string_view pattern : splitting.patterns) {
-    definition.pre_tokenizer.steps.emplace_back(Split{Pattern::regex(pattern)});
-  }
-  definition.pre_tokenizer.steps.emplace_back(ToByteLevel{});
+  definition.pre_tokenizer = splitting.pre_tokenizer();
   const auto merges = fields.require<std::vector<std::string>>("tokenizer.ggml.merges");
   definition.bpe = {.merges = MergeTable(merges.size()), .ignore_merges = splitting.like_llama3};
   for (const std::string& merge : merges) definition.bpe.merges->add(merge, definition.vocabulary);
@@ -111,6 +80,7 @@ Tokenizer::Definition read_gguf_vocabulary(const Json& metadata, const std::stri
   if (definition.eos && fields.get("tokenizer.ggml.add_eos_token", false)) {
     definition.suffix = {*definition.eos};
   }
+  apply_family_rules(fields.get<std::string>("general.architecture", ""), definition);
   return definition;
 }
 

@@ -34,6 +34,15 @@ void MergeTable::add(std::string_view pair, const Vocabulary& vocabulary) {
   add(pair.substr(0, space), pair.substr(space + 1), vocabulary);
 }
 
+std::vector<std::pair<TokenId, TokenId>> MergeTable::pairs() const {
+  std::vector<std::pair<TokenId, TokenId>> by_rank(count_, {-1, -1});
+  for (const Slot& slot : slots_) {
+    if (slot.left >= 0) by_rank[slot.merge.rank] = {slot.left, slot.right};
+  }
+  std::erase(by_rank, std::pair(-1, -1));  // of merges that were listed twice
+  return by_rank;
+}
+
 std::size_t MergeTable::slot_for(TokenId left, TokenId right) const {
   const std::size_t mask = slots_.size() - 1;
   for (std::size_t place = random_bits(left, right) & mask;; place = (place + 1) & mask) {

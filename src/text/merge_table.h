@@ -32,6 +32,9 @@ class MergeTable {
 
   Merge find(TokenId left, TokenId right) const { return slots_[slot_for(left, right)].merge; }
 
+  /// The two parts of each merge, by rank.
+  std::vector<std::pair<TokenId, TokenId>> pairs() const;
+
  private:
   struct Slot {
     TokenId left = -1;

@@ -15,6 +15,22 @@ Tokenizer::Definition read_tokenizer_json(const Json& root, const std::string& s
 Tokenizer::Definition read_sentencepiece_model(std::string_view bytes, bool legacy,
                                                const std::string& source);
 
+/// Llama 3's and GLM-4's tokenizer.model: a token in base64 and its rank on each line.
+bool is_tiktoken(std::string_view bytes);
+Tokenizer::Definition read_tiktoken(std::string_view bytes, const std::string& source);
+
+/// vocab.json and the text of merges.txt. `family` is as for `apply_family_rules`.
+Tokenizer::Definition read_vocabulary_and_merges(const Fields& ids, std::string_view merges,
+                                                 std::string_view family);
+
+/// Adds the special tokens that a family's Python code adds, and that no file lists. `family` is
+/// "llama3", "chatglm2" or "chatglm3".
+void add_unlisted_tokens(std::string_view family, Tokenizer::Definition& definition);
+
+/// Does what a family's Python code does with its tokens. `family` is a model's type, or the class
+/// of its tokenizer, in lower case.
+void apply_family_rules(std::string_view family, Tokenizer::Definition& definition);
+
 /// Whether GGUF metadata holds a vocabulary.
 bool has_gguf_vocabulary(const Fields& metadata);
 Tokenizer::Definition read_gguf_vocabulary(const Json& metadata, const std::string& source);

@@ -113,8 +113,16 @@ bool Tokenizer::strips_leading_space() const {
   return parts_->definition.decoder.strips_leading_space;
 }
 
+const Tokenizer::Definition& Tokenizer::definition() const {
+  return parts_->definition;
+}
+
 int Tokenizer::size() const {
   return parts_->definition.vocabulary.size();
+}
+
+const std::vector<TokenId>& Tokenizer::start_tokens() const {
+  return parts_->definition.prefix;
 }
 
 std::optional<TokenId> Tokenizer::bos() const {

@@ -47,8 +47,12 @@ class Tokenizer {
 
   /// One more than the largest id.
   int size() const;
+  /// What `add_special` puts before a text.
+  const std::vector<TokenId>& start_tokens() const;
   std::optional<TokenId> bos() const;
   std::optional<TokenId> eos() const;
+
+  const Definition& definition() const;
 
  private:
   struct Parts;

@@ -9,10 +9,18 @@
 namespace chaski::backend::cpu {
 namespace {
 
+using model::CacheType;
+
 constexpr int kTokens = 150;
 
 model::ModelSpec spec_with(int heads, int kv_heads, int head_size) {
   return {.layers = 1, .heads = heads, .kv_heads = kv_heads, .head_size = head_size};
+}
+
+model::ModelSpec with_window_and_alibi(model::ModelSpec spec, int window) {
+  spec.windows = {window};
+  spec.use_alibi();
+  return spec;
 }
 
 float qkv_value(int position, int column) {
@@ -20,7 +28,7 @@ float qkv_value(int position, int column) {
 }
 
 /// Feeds one sequence in chunks, through blocks that are in reverse order.
-std::vector<float> attend(const Kernels& kernels, const model::ModelSpec& spec, FloatType type,
+std::vector<float> attend(const Kernels& kernels, const model::ModelSpec& spec, CacheType type,
                           int chunk, int block_size) {
   ThreadPool pool(2);
   std::vector<int> blocks(divide_up(kTokens, block_size));
@@ -49,13 +57,14 @@ std::vector<float> attend(const Kernels& kernels, const model::ModelSpec& spec, 
 std::vector<double> plain_attention(const model::ModelSpec& spec, int position, int head) {
   const int key = spec.query_width() + head / (spec.heads / spec.kv_heads) * spec.head_size;
   std::vector<double> output(spec.head_size);
+  const double slope = spec.alibi == 0 ? 0 : spec.alibi_slopes()[head];
   double total = 0;
-  for (int seen = 0; seen <= position; ++seen) {
+  for (int seen = std::max(0, position - spec.window_of(0) + 1); seen <= position; ++seen) {
     double score = 0;
     for (int i = 0; i < spec.head_size; ++i) {
       score += qkv_value(position, head * spec.head_size + i) * qkv_value(seen, key + i);
     }
-    const double weight = std::exp(score / std::sqrt(spec.head_size));
+    const double weight = std::exp(score / std::sqrt(spec.head_size) + slope * (seen - position));
     total += weight;
     for (int i = 0; i < spec.head_size; ++i) {
       output[i] += weight * qkv_value(seen, key + spec.kv_width() + i);
@@ -69,9 +78,11 @@ using Attention = testing::OnEachPath;
 CHASKI_ON_EACH_PATH(Attention);
 
 TEST_P(Attention, MatchesThePlainDefinition) {
-  using enum FloatType;
-  for (const auto& spec : {spec_with(4, 2, 64), spec_with(3, 3, 10), spec_with(7, 1, 100)}) {
-    for (const auto& [type, error] : {std::pair(F32, 1e-5), {F16, 3e-3}, {BF16, 2e-2}}) {
+  using enum CacheType;
+  for (const auto& spec : {spec_with(4, 2, 64), spec_with(3, 3, 10), spec_with(7, 1, 100),
+                           with_window_and_alibi(spec_with(6, 2, 20), 37)}) {
+    for (const auto& [type, error] :
+         {std::pair(F32, 1e-5), {F16, 3e-3}, {BF16, 2e-2}, {Int8, 2e-2}, {Fp8, 0.12}}) {
       const std::vector<float> got = attend(kernels(), spec, type, 100, 16);
       for (const int position : {0, 1, 63, 64, 99, 100, 149}) {
         for (int head = 0; head < spec.heads; ++head) {
@@ -86,8 +97,10 @@ TEST_P(Attention, MatchesThePlainDefinition) {
 }
 
 TEST_P(Attention, HasTheSameBitsForAnyChunksAndBlocks) {
-  for (const auto& spec : {spec_with(4, 2, 64), spec_with(3, 3, 10)}) {
-    for (const FloatType type : {FloatType::F32, FloatType::F16, FloatType::BF16}) {
+  for (const auto& spec :
+       {spec_with(4, 2, 64), spec_with(3, 3, 10), with_window_and_alibi(spec_with(6, 2, 20), 37)}) {
+    for (const CacheType type :
+         {CacheType::F32, CacheType::F16, CacheType::BF16, CacheType::Int8, CacheType::Fp8}) {
       const std::vector<float> whole = attend(kernels(), spec, type, kTokens, 16);
       for (const auto& [chunk, block_size] :
            {std::pair(1, 16), {7, 1}, {64, 5}, {33, 128}, {1, 3}}) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/random.h"
+#include "quant/grouped_rows.h"
 #include "support/kernel_paths.h"
 
 namespace chaski::backend::cpu {
@@ -28,6 +29,19 @@ std::vector<quant::Format> all_formats() {
         formats.push_back({"table", 0, 0, TileFormat{bits, group, 128, false, true, table}});
       }
     }
+    for (const int group : {16, 128, 256}) {
+      formats.push_back({"zero points", 0, 0,
+                         TileFormat{.code_bits = bits,
+                                    .group = group,
+                                    .zero = 1 << (bits - 1),
+                                    .has_offset = true,
+                                    .zero_points = true,
+                                    .wide = bits % 2 == 0}});
+    }
+  }
+  for (const int group : {16, 64, 256}) {
+    formats.push_back({"FP8", 0, 0, TileFormat{.group = group, .wide = group != 64, .fp8 = true}});
+    formats.push_back({"symmetric", 0, 0, TileFormat{.code_bits = 4, .group = group, .zero = 8}});
   }
   return formats;
 }
@@ -129,11 +143,10 @@ TEST_P(Products, DoNotSaturateOnTheLargestCodesAndInputs) {
     using WeightRows::WeightRows;
     void read_tile(int row, int /*index*/, quant::Tile& tile) const override {
       tile.codes.fill(row % 2 == 0 ? 0 : (1 << std::get<TileFormat>(encoding()).code_bits) - 1);
-      tile.scales.coarse.fill(from_float<Half>(1));
+      tile.scales.coarse.fill(1);
       tile.scales.fine.fill(row % 4 < 2 ? 127 : -128);
       tile.offsets = {};
     }
-    void read_floats(int /*row*/, std::byte* /*values*/) const override {}
   };
   FloatRows inputs(2, kColumns);
   std::fill_n(inputs.row(0), kColumns, 1.0F);
@@ -160,6 +173,45 @@ TEST_P(Products, StackSegmentsOfDifferentFormatsAndAddTheBias) {
   }
   const std::vector<float> got = Product(kernels(), stacked, FloatType::F16).of(inputs, 0, 1);
   for (std::size_t row = 0; row < got.size(); ++row) EXPECT_NEAR(got[row], expected[row], 1e-3);
+}
+
+TEST_P(Products, FollowGroupsInAnyOrderAndOfAnySize) {
+  const FloatRows inputs = random_inputs(30, kColumns);
+  model::Linear stacked;
+  std::vector<std::vector<float>> apart;
+  for (const int groups : {3, 7, 7}) {
+    std::vector<int> group_of_column(kColumns);
+    for (int column = 0; column < kColumns; ++column)
+      group_of_column[column] = random_bits(groups, column) % groups;
+    const auto code = [](int row, int column) {
+      return static_cast<int>(random_bits(row, column) % 16);
+    };
+    const auto scale = [](int row, int group) {
+      return 0.01F * static_cast<float>(1 + (row + group) % 5);
+    };
+    const quant::Rows source =
+        quant::grouped_rows({.rows = kRows,
+                             .bits = 4,
+                             .group_of_column = group_of_column,
+                             .read_codes =
+                                 [=](int row, std::span<const int> columns, std::uint8_t* out) {
+                                   for (const int column : columns) *out++ = code(row, column);
+                                 },
+                             .scale = scale,
+                             .zero_point = code,
+                             .release = [] {}});
+    for (int column = 0; const float weight : exact_row(*source, 9)) {
+      const int group = group_of_column[column];
+      EXPECT_NEAR(weight, scale(9, group) * (code(9, column++) - code(9, group)), 1e-6);
+    }
+    apart.push_back(Product(kernels(), {{source}}, FloatType::F16).of(inputs, 0, 30));
+    expect_product(apart.back(), *source, inputs, 1.0 / 254);
+    stacked.segments.push_back(source);
+  }
+  const std::vector<float> together =
+      Product(kernels(), stacked, FloatType::F16, 2).of(inputs, 0, 30);
+  for (std::size_t i = 0; i < together.size(); ++i)
+    ASSERT_EQ(together[i], apart[i / kRows % 3][i / kRows / 3 * kRows + i % kRows]);
 }
 
 TEST_P(Products, PassOnANaN) {

@@ -8,12 +8,13 @@ namespace chaski {
 namespace {
 
 template <typename T>
-void expect_nearest_even(std::uint16_t largest) {
-  for (std::uint16_t bits = 0; bits < largest; ++bits) {
+void expect_nearest_even(decltype(T::bits) largest) {
+  using Bits = decltype(T::bits);
+  for (Bits bits = 0; bits < largest; ++bits) {
     const float low = to_float(T{bits});
-    const float middle = low + (to_float(T{static_cast<std::uint16_t>(bits + 1)}) - low) / 2;
+    const float middle = low + (to_float(T{static_cast<Bits>(bits + 1)}) - low) / 2;
     ASSERT_EQ(from_float<T>(low).bits, bits);
-    ASSERT_EQ(from_float<T>(-low).bits, bits | 0x8000);
+    ASSERT_EQ(from_float<T>(-low).bits, bits | 0x80 << 8 * (sizeof(T) - 1));
     ASSERT_EQ(from_float<T>(std::nextafter(middle, 0.0F)).bits, bits);
     ASSERT_EQ(from_float<T>(middle).bits, bits + bits % 2);
     ASSERT_EQ(from_float<T>(std::nextafter(middle, INFINITY)).bits, bits + 1);
@@ -23,6 +24,12 @@ void expect_nearest_even(std::uint16_t largest) {
 TEST(Numbers, EveryValueRoundsToNearestEven) {
   expect_nearest_even<Half>(0x7BFF);
   expect_nearest_even<BFloat16>(0x7F7F);
+}
+
+TEST(Numbers, Float8RoundsToNearestEvenAndSaturates) {
+  expect_nearest_even<Float8>(0x7E);
+  EXPECT_EQ(to_float(Float8{0x01}), 0x1p-9F);
+  EXPECT_EQ(to_float(from_float<Float8>(-1e9F)), -448.0F);
 }
 
 TEST(Numbers, HalfHasItsStandardValues) {

@@ -75,7 +75,7 @@ TEST_F(Safetensors, LesserNeedsAskForFewerFiles) {
   EXPECT_THAT(load(Need::Config).tensors, IsEmpty());
   EXPECT_THAT(loading(), refuses_with("no weights", "model.safetensors"));
   folder.write("pytorch_model.bin", "PK");
-  EXPECT_THAT(loading(), refuses_with("PyTorch", "pytorch_model.bin"));
+  EXPECT_THAT(loading(), refuses_with("incomplete", "pytorch_model.bin"));
 
   std::filesystem::remove(folder.path() / "config.json");
   EXPECT_THAT(load(Need::Tokenizer).fields().keys(), IsEmpty());

@@ -1,9 +1,10 @@
+import json
 import os
 from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
-from program import REAL_MODEL
+from program import REAL_MODEL, run
 from scripted_model import write_scripted_model
 from serving import Server
 
@@ -38,3 +39,17 @@ def scripted(scripted_model):
 def real(real_model):
     with Server(real_model, "--max-model-len", 2048, "--gpu-memory-utilization", 0.3) as server:
         yield server
+
+
+@pytest.fixture
+def assert_encodes(tmp_path_factory):
+    def check(model, reference, texts, *flags):
+        folder = tmp_path_factory.mktemp("texts")
+        for index, text in enumerate(texts):
+            (folder / str(index)).write_bytes(text.encode())
+        files = [f"--file={folder / str(index)}" for index in range(len(texts))]
+        lines = run("tokenize", "-m", model, *files, *flags).splitlines()
+        for text, line in zip(texts, lines, strict=True):
+            assert json.loads(line) == reference(text), repr(text[:80])
+
+    return check

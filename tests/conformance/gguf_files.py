@@ -13,8 +13,20 @@ FACTORS = {
     Type.Q8_0: {0: 1},
     Type.Q4_0: {0: 1},
     Type.Q4_1: {0: 1, 2: -7.5},
+    Type.Q5_0: {0: 1},
+    Type.Q5_1: {0: 1, 2: -15.5},
+    Type.Q2_K: {80: 1, 82: 1.5},
+    Type.Q3_K: {108: 1},
     Type.Q4_K: {0: 1, 2: 7.5},
+    Type.Q5_K: {0: 1, 2: 15.5},
     Type.Q6_K: {208: 1},
+    Type.IQ2_XXS: {0: 1},
+    Type.IQ2_XS: {0: 1},
+    Type.IQ2_S: {0: 1},
+    Type.IQ3_XXS: {0: 1},
+    Type.IQ3_S: {0: 1},
+    Type.IQ4_NL: {0: 1},
+    Type.IQ4_XS: {0: 1},
 }
 TYPES = [Type.F32, Type.F16, Type.BF16, *FACTORS]
 

@@ -2,6 +2,7 @@ import itertools
 import json
 import os
 import pty
+from pathlib import Path
 
 import pytest
 from program import PROGRAM, refusal, run, run_json
@@ -41,39 +42,12 @@ CONVERSATIONS = [
     [ASKED, CALLED | {"tool_calls": [CALL, CALL]}, RESULT, RESULT, ANSWERED, ASKED],
 ]
 
-SNIPPETS = r"""
-{{ 1 + 2 * 3 - 7 // 2 }} {{ -7 % 3 }} {{ 2 ** 10 }} {{ 1 / 4 }} {{ 4 / 2 }} {{ 1e-7 }} {{ -2.5 | abs }}
-{{ 'a' ~ 1 ~ none ~ true }} {{ 'ab' * 2 }} {{ [1] + [2, 'it\'s'] }} {{ (1,) }} {{ {'a': {'b': ()}} }}
-{{ 1 < 2 < 3 }} {{ 1 == 1.0 }} {{ 'b' not in 'abc' }} {{ [1, 2] <= [1, 3] }} {{ 0 or 'x' }} {{ '' and 1 }}
-{{ '驿站路'[1] }} {{ '驿站路'[::-1] }} {{ [1, 2, 3, 4][1:-1] }} {{ [1, 2][5] }}|{{ 'é\u00e9\x41\q' | length }}
-{{ " a b ".strip().title() }} {{ "they're x-ray".title() }} {{ "they're x-ray" | title }} {{ 'éA'.capitalize() }}
-{{ ' a  b '.split() }} {{ 'a,b,c'.split(',', 1) }} {{ 'a,b,c'.rsplit(',', 1) }} {{ 'xxaxx'.lstrip('x') }}
-{{ 'aXbX'.replace('X', '--', 1) }} {{ 'ab'.startswith(('x', 'a')) }} {{ '驿ab'.find('b') }} {{ 'a{}c'.format(1) }}
-{{ 'a\nb\n'.splitlines() }} {{ '-'.join('abc') }} {{ 'aaa'.count('a') }} {{ 'a\n\nb' | indent(2, true) }}
-{% for k, v in {'b': 1, 'a': 2} | dictsort %}{{ k }}{{ v }}{{ loop.cycle('x', 'y') }}{{ loop.revindex }}{% endfor %}
-{% for i in range(9) if i is odd %}{% if i == 3 %}{% continue %}{% elif i > 5 %}{% break %}{% endif %}{{ i }}{% endfor %}
-{% for i in [] %}a{% else %}empty{% endfor %} {{ range(5, 0, -2) | list }} {{ absent | default('d') }} {{ '' | d('e', true) }}
-{% set x = 1 %}{% for i in [1, 2] %}{% set x = x + i %}{{ x }}{% endfor %}{{ x }}{% set a, b = 1, 2 %}{{ b }}
-{% set ns = namespace(n=0) %}{% for m in messages %}{% set ns.n = ns.n + 1 %}{% endfor %}{{ ns.n }}
-{% macro f(n, s='!') %}{{ n }}{{ f(n - 1, s=s) if n else s }}{% endmacro %}{{ f(3) | upper }}
-{% set t | trim %} a {{ 1 }} {% endset %}[{{ t }}]{% filter upper %}b{% endfilter %}{% raw %}{{ c }}{% endraw %}
-{{ messages | selectattr('role', 'eq', 'user') | map(attribute='content') | map('trim') | join('|') }}
-{{ [3, 1, 2, 1] | unique | sort(reverse=true) }} {{ ['b', 'A'] | min }} {{ [1, 2] | sum }} {{ [0, 1] | select | list }}
-{{ [1, 2] | first }} {{ 'ab' | last }} {{ [1, 2] | reverse | list }} {{ '12' | int + 1 }} {{ 'x' | int }} {{ 2 | float }}
-{{ tools | tojson(indent=2, sort_keys=true) }} {{ '🦩\x01' | tojson(ensure_ascii=true) }} {{ tools | tojson(separators=(',', ':')) }}
-{{ tools[0].function.get('x', 1) }} {{ tools.0['type'] }} {{ dict(a=1).keys() | list }} {{ '<&>' | e }}
-{{ none is none }} {{ 1 is number }} {{ true is integer }} {{ 'a' is sequence }} {{ 6 is divisibleby 3 }} {{ x is not defined }}
-a⏎  {% if true %}⏎ b ⏎  {%+ endif +%}⏎  {# c #}⏎d {{- ' e ' -}} f⏎  {{ 1 }}⏎{% generation %}g{% endgeneration %}⏎
-{{ strftime_now('%Y') | length }} {{ bos_token }}
-{{ absent.field }}
-{{ 'a' + 1 }}
-{{ 1 / 0 }}
-{{ messages.append(1) }}
-{% for x in none %}{% endfor %}
-{% if true %}
-{{ 'a }}
-{{ raise_exception('no') }}
-""".strip().splitlines()
+# Each line is a template, in which ⏎ stands for CRLF.
+SNIPPETS = [
+    (line.replace("⏎", "\r\n"), path.stem == "rendered")
+    for path in sorted(Path(__file__).parent.glob("templates/*.jinja"))
+    for line in path.read_text().splitlines()
+]
 
 
 @pytest.fixture(scope="module")
@@ -132,10 +106,9 @@ def test_published_templates(assert_renders_alike, reference_data):
         assert any(rendered), path.name
 
 
-@pytest.mark.parametrize("snippet", SNIPPETS, ids=lambda text: text[:30])
-def test_the_language(assert_renders_alike, snippet):
-    renders = assert_renders_alike(snippet.replace("⏎", "\r\n"), [SYSTEM, ASKED], tools=TOOLS)
-    assert renders == (SNIPPETS.index(snippet) < len(SNIPPETS) - 8)
+@pytest.mark.parametrize(("snippet", "renders"), SNIPPETS, ids=lambda value: str(value)[:30])
+def test_the_language(assert_renders_alike, snippet, renders):
+    assert assert_renders_alike(snippet, [SYSTEM, ASKED], tools=TOOLS) == renders
 
 
 def test_the_real_models_template(real, real_model):

@@ -20,7 +20,10 @@ def test_a_split_file_of_mixed_types(tmp_path):
 def test_rows_that_end_inside_a_tile(tmp_path):
     path = tmp_path / "model.gguf"
     sizes = {"hidden_size": 96, "intermediate_size": 288}
-    assert_matches(path, write_llama(path, [Type.Q8_0, Type.Q4_0, Type.Q4_1], config=sizes))
+    assert_matches(
+        path,
+        write_llama(path, [Type.Q8_0, Type.Q4_0, Type.Q4_1, Type.Q5_1, Type.IQ4_NL], config=sizes),
+    )
 
 
 def test_llama3_scaling_as_a_tensor_of_divisors(tmp_path):

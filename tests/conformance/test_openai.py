@@ -201,7 +201,8 @@ def test_vllms_fields(scripted):
 
 
 def test_null_is_the_same_as_absent(scripted):
-    names = "temperature stop seed max_tokens tools tool_choice n logprobs stream_options response_format"
+    names = "temperature stop seed max_tokens n logprobs"
+    names += " tools tool_choice stream_options response_format"
     choice = scripted.post(
         "/v1/chat/completions", messages=user("[think]"), **dict.fromkeys(names.split())
     )

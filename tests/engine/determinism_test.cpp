@@ -8,9 +8,27 @@ namespace {
 using testing::random_tokens;
 
 struct Weights {
-  const char* recipe;
-  FloatType dtype;
+  std::string recipe;
+  FloatType dtype = FloatType::F16;
+  std::optional<model::CacheType> cache_type;
 };
+
+std::vector<Weights> every_format_and_cache() {
+  std::vector<Weights> all = {{"F32", FloatType::F32},
+                              {"BF16", FloatType::BF16},
+                              {"F16"},
+                              {"Q4_K_M"},
+                              {"w8a16"},
+                              {"gptq"},
+                              {"awq"},
+                              {"fp8"},
+                              {"F16", FloatType::F16, model::CacheType::Int8},
+                              {"F16", FloatType::F16, model::CacheType::Fp8}};
+  for (const quant::Format& format : quant::formats()) {
+    if (format.decode_block != nullptr) all.push_back({std::string(format.name)});
+  }
+  return all;
+}
 
 /// Each test compares whole rows of logits with those that a request gets alone on one thread.
 class SameLogits : public ::testing::TestWithParam<Weights> {
@@ -31,7 +49,9 @@ class SameLogits : public ::testing::TestWithParam<Weights> {
   }
 
   static Engine engine_with(const EngineOptions& options) {
-    return {testing::tiny_model(GetParam().recipe, GetParam().dtype), options};
+    model::Model model = testing::tiny_model(GetParam().recipe, GetParam().dtype);
+    model.cache_type = GetParam().cache_type.value_or(model.cache_type);
+    return {std::move(model), options};
   }
 
   EngineStats expect_same(Engine& engine) const {
@@ -86,13 +106,13 @@ TEST_P(SameLogits, AfterPreemption) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Weights, SameLogits,
-                         ::testing::Values(Weights{"F32", FloatType::F32},
-                                           Weights{"F16", FloatType::F16},
-                                           Weights{"BF16", FloatType::BF16},
-                                           Weights{"Q8_0", FloatType::F16},
-                                           Weights{"Q4_K_M", FloatType::F16}),
-                         [](const auto& named) { return named.param.recipe; });
+INSTANTIATE_TEST_SUITE_P(Weights, SameLogits, ::testing::ValuesIn(every_format_and_cache()),
+                         [](const auto& named) {
+                           const Weights& weights = named.param;
+                           return weights.cache_type
+                                      ? std::string(name_of(*weights.cache_type)) + "_cache"
+                                      : weights.recipe;
+                         });
 
 }  // namespace
 }  // namespace chaski

@@ -130,7 +130,7 @@ TEST(Engine, SumsPastTheRangeOfFloat16StayFinite) {
     model::Model model = tiny_model(recipe, FloatType::F16);
     for (model::LayerWeights& layer : model.weights.layers) {
       layer.attention_norm.scale.assign(model.spec.hidden, 1e6);
-      layer.mlp_norm.scale.assign(model.spec.hidden, 1e5);
+      layer.mlp_norm->scale.assign(model.spec.hidden, 1e5);
     }
     Engine engine(model, {.threads = 1});
     const Completion reply = reply_to(engine, {{1, 2, 3}, {.max_tokens = 4, .logprobs = 0}});
@@ -151,9 +151,8 @@ TEST(Engine, LogitsThatAreNotNumbersFailTheRequest) {
 TEST(Engine, ARequestThatFailsLeavesNothingBadInItsBlocks) {
   struct WithNaN final : quant::WeightRows {
     explicit WithNaN(quant::Rows rows) : WeightRows(rows->shape()), source(std::move(rows)) {}
-    void read_tile(int /*row*/, int /*index*/, quant::Tile& /*tile*/) const override {}
-    void read_floats(int row, std::byte* values) const override {
-      source->read_floats(row, values);
+    void read_floats(int row, int first, int count, std::byte* values) const override {
+      source->read_floats(row, first, count, values);
       if (row == 299) store_unaligned(values, from_float<Half>(NAN));
     }
     quant::Rows source;

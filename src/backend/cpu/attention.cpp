@@ -37,6 +37,7 @@ PagedAttention::PagedAttention(const Kernels& kernels, ThreadPool& pool,
       pool_(pool),
       spec_(spec),
       frequencies_(std::move(frequencies)),
+      slopes_(spec.alibi_slopes()),
       cache_(std::move(cache)),
       block_size_(limits.block_size),
       turns_(limits.rows, spec.head_size),
@@ -98,21 +99,22 @@ void PagedAttention::attend(int layer, const FloatRows& qkv, FloatRows& out) {
     const Piece& piece = pieces_[index % pieces];
     const int row = piece.chunk->first_row + piece.first;
     const int column = head * group * spec_.head_size;
-    kernels_.attend({.queries = qkv.row(row) + column,
-                     .query_stride = qkv.stride(),
-                     .outputs = out.row(row) + column,
-                     .output_stride = out.stride(),
-                     .tokens = piece.tokens,
-                     .heads = group,
-                     .head_size = spec_.head_size,
-                     .first_position = piece.chunk->position + piece.first,
-                     .scale = 1 / std::sqrt(static_cast<float>(spec_.head_size)),
-                     .cache_type = cache_.type(),
-                     .keys = cache_.keys(layer, head),
-                     .values = cache_.values(layer, head),
-                     .blocks = &step_->blocks[piece.chunk->first_block],
-                     .block_size = block_size_,
-                     .scratch = scratch_.row(thread)});
+    AttentionTask task{.queries = qkv.row(row) + column,
+                       .query_stride = qkv.stride(),
+                       .outputs = out.row(row) + column,
+                       .output_stride = out.stride(),
+                       .tokens = piece.tokens,
+                       .heads = group,
+                       .head_size = spec_.head_size,
+                       .first_position = piece.chunk->position + piece.first,
+                       .scale = 1 / std::sqrt(static_cast<float>(spec_.head_size)),
+                       .sliding_window = spec_.window_of(layer),
+                       .slopes = slopes_.empty() ? nullptr : &slopes_[head * group],
+                       .blocks = &step_->blocks[piece.chunk->first_block],
+                       .block_size = block_size_,
+                       .scratch = scratch_.row(thread)};
+    cache_.locate(layer, head, task);
+    kernels_.attend(task);
   });
 }
 

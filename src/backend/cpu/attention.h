@@ -35,6 +35,7 @@ class PagedAttention {
   ThreadPool& pool_;
   const model::ModelSpec& spec_;
   std::vector<float> frequencies_;
+  std::vector<float> slopes_;
   KvCache cache_;
   int block_size_;
   FloatRows turns_;  ///< each row's cosines, then its sines

@@ -20,7 +20,8 @@ constexpr int kLogitRows = 64;
 constexpr int kMostThreads = 1024;
 
 struct PaddedNorm final : NormWeights {
-  std::vector<float> scale;
+  int size;
+  std::vector<float> scale, bias;
 };
 
 const FloatRows& rows_of(const Activations& activations) {
@@ -40,6 +41,8 @@ class CpuBackend final : public Backend {
   CpuBackend(const model::Model& model, const Kernels& kernels, int threads)
       : spec_(model.spec),
         dtype_(model.dtype),
+        cache_type_(model.cache_type),
+        cache_scales_(model.weights.cache_scales),
         frequencies_(spec_.rope.frequencies(model.weights.rope_divisors)),
         typical_encoding_(model.weights.layers[0].up.segments[0]->encoding()),
         kernels_(kernels),
@@ -68,7 +71,7 @@ class CpuBackend final : public Backend {
   }
 
   std::uint64_t cache_bytes_per_token() const override {
-    return KvCache::bytes_per_slot(spec_, dtype_);
+    return KvCache::bytes_per_slot(spec_, cache_type_);
   }
 
   DeviceLimits measure_limits() override {
@@ -80,7 +83,8 @@ class CpuBackend final : public Backend {
     most_rows_ = limits.rows;
     multiplier_.emplace(kernels_, pool_, dtype_, limits.rows, widest_input());
     attention_.emplace(kernels_, pool_, spec_, frequencies_,
-                       KvCache(spec_, dtype_, std::size_t{1} * cache_blocks * limits.block_size),
+                       KvCache(spec_, cache_type_,
+                               std::size_t{1} * cache_blocks * limits.block_size, cache_scales_),
                        limits);
     logits_.emplace(kLogitRows, spec_.vocabulary);
   }
@@ -95,8 +99,11 @@ class CpuBackend final : public Backend {
 
   std::unique_ptr<NormWeights> load(const model::Norm& norm) override {
     auto weights = std::make_unique<PaddedNorm>();
+    weights->size = static_cast<int>(norm.scale.size());
     weights->scale = norm.scale;
-    weights->scale.resize(round_up<std::size_t>(norm.scale.size(), kBandRows));
+    weights->bias = norm.bias;
+    weights->scale.resize(round_up(weights->size, kBandRows));
+    if (!norm.bias.empty()) weights->bias.resize(weights->scale.size());
     return weights;
   }
 
@@ -117,8 +124,22 @@ class CpuBackend final : public Backend {
 
   void norm(const Activations& in, const NormWeights& weights, Activations& out) override {
     pool_.for_each(rows_, [&](int row, int /*thread*/) {
-      kernels_.rms_norm(rows_of(in).row(row), static_cast<const PaddedNorm&>(weights).scale.data(),
-                        rows_of(in).columns(), spec_.norm_epsilon, rows_of(out).row(row));
+      normalize(rows_of(in).row(row), weights, rows_of(out).row(row));
+    });
+  }
+
+  void add_norm(const Activations& in, const NormWeights& weights, Activations& residual) override {
+    pool_.for_each(rows_, [&](int row, int /*thread*/) {
+      normalize(rows_of(in).row(row), weights, rows_of(residual).row(row), true);
+    });
+  }
+
+  void norm_heads(const NormWeights& query, const NormWeights& key, Activations& qkv) override {
+    pool_.for_each(rows_, [&](int row, int /*thread*/) {
+      for (int head = 0; head < spec_.heads + spec_.kv_heads; ++head) {
+        float* values = rows_of(qkv).row(row) + head * spec_.head_size;
+        normalize(values, head < spec_.heads ? query : key, values);
+      }
     });
   }
 
@@ -130,9 +151,10 @@ class CpuBackend final : public Backend {
     multiplier_->multiply(all_of(in), packed(weights), Multiplier::Write::Add, rows_of(residual));
   }
 
-  void gated_linear(const Activations& in, const Matrix& gate, const Matrix& up,
-                    Activations& out) override {
-    multiplier_->multiply_gated(all_of(in), packed(gate), packed(up), rows_of(out));
+  void activated_linear(const Activations& in, const Matrix* gate, const Matrix& up,
+                        Activations& out) override {
+    multiplier_->multiply_activated(all_of(in), static_cast<const PackedMatrix*>(gate), packed(up),
+                                    spec_.activation, rows_of(out));
   }
 
   void rope_and_cache(int layer, Activations& qkv) override {
@@ -164,11 +186,22 @@ class CpuBackend final : public Backend {
             samplers_[thread].run(*step_, step_->outputs[first + row], logits_->row(row));
       });
     }
+    last_tokens_.clear();
+    for (const OutputResult& output : result) last_tokens_.push_back(output.score.token);
   }
 
-  void end() override {
-    last_tokens_.clear();
-    for (const OutputResult& output : results_.back()) last_tokens_.push_back(output.score.token);
+  void end() override { step_ = nullptr; }
+
+  void read(const Activations& in, std::span<float> values) override {
+    const int columns = rows_of(in).columns();
+    for (int row = 0; row < rows_; ++row)
+      std::copy_n(rows_of(in).row(row), columns, &values[std::size_t{1} * row * columns]);
+  }
+
+  void write(std::span<const float> values, Activations& out) override {
+    const int columns = rows_of(out).columns();
+    for (int row = 0; row < rows_; ++row)
+      std::copy_n(&values[std::size_t{1} * row * columns], columns, rows_of(out).row(row));
   }
 
   StepResult take_result() override {
@@ -178,6 +211,12 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  void normalize(const float* in, const NormWeights& weights, float* out, bool adds = false) const {
+    const auto& norm = static_cast<const PaddedNorm&>(weights);
+    kernels_.normalize({in, out, norm.size, norm.scale.data(),
+                        norm.bias.empty() ? nullptr : norm.bias.data(), spec_.norm_epsilon, adds});
+  }
+
   int widest_input() const {
     return std::max({spec_.hidden, spec_.query_width(), spec_.feed_forward});
   }
@@ -186,6 +225,8 @@ class CpuBackend final : public Backend {
 
   const model::ModelSpec spec_;
   const FloatType dtype_;
+  const model::CacheType cache_type_;
+  const std::vector<model::CacheScales> cache_scales_;
   const std::vector<float> frequencies_;
   const quant::Encoding typical_encoding_;
   const Kernels& kernels_;

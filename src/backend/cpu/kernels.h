@@ -7,6 +7,7 @@
 
 #include "backend/cpu/layout.h"
 #include "base/numbers.h"
+#include "model/kinds.h"
 
 namespace chaski::backend::cpu {
 
@@ -43,14 +44,29 @@ struct AttentionTask {
   int head_size;
   int first_position;
   float scale;
+  int sliding_window;   ///< how many tokens each one sees, itself included
+  const float* slopes;  ///< ALiBi's, one for each head, or null
 
-  FloatType cache_type;
+  model::CacheType cache_type;
   const std::byte* keys;
   const std::byte* values;
+  const float* key_scales;  ///< one for each slot, in a cache of 8 bits
+  const float* value_scales;
   const int* blocks;
   int block_size;
 
   float* scratch;  ///< attention_scratch_floats()
+};
+
+/// `out` may be `in`. What follows its `count` values stays as it is.
+struct NormTask {
+  const float* in;
+  float* out;
+  int count;
+  const float* scale;
+  const float* bias;  ///< null for an RMS norm, which does not take the mean off either
+  float epsilon;
+  bool adds = false;
 };
 
 constexpr int padded_head_size(int head_size) {
@@ -74,9 +90,10 @@ struct Kernels {
   void (*multiply)(const SpanProduct& product);
   void (*attend)(const AttentionTask& task);
 
-  void (*rms_norm)(const float* in, const float* scale, int count, float epsilon, float* out);
-  /// values = silu(gates) × values
-  void (*apply_gates)(const float* gates, int count, float* values);
+  void (*normalize)(const NormTask& task);
+  /// out = activation(in) × factors, which may be null
+  void (*activate)(model::Activation activation, const float* in, const float* factors, int count,
+                   float* out);
   /// NaN if any value is.
   float (*largest)(const float* values, int count);
   /// Writes exp((value − shift) × scale), and returns their sum.

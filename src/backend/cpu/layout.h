@@ -16,8 +16,8 @@
 //   bfloat16    a word for each two columns, side by side in a row's four bytes
 //   tiles       the scales; the offsets; then `code_bits` words for each block of 32 columns
 //
-// Scales are [group][row] in float16 or, with two levels, [row] in float16 and [group][row] in
-// int8.
+// Factors are [group][row] in their coarse type or, with two levels, [row] in that type and
+// [group][row] in int8. Zero points are [group][row] in int8.
 namespace chaski::backend::cpu {
 
 inline constexpr int kBandRows = 64;
@@ -48,7 +48,12 @@ constexpr Plane high_plane(int code_bits) {
 
 /// Bytes before the codes in a span of tiles.
 inline int factor_bytes(const quant::TileFormat& format) {
-  return kBandRows * format.scale_bytes() * (format.has_offset ? 2 : 1);
+  return kBandRows * (format.scale_bytes() + format.offset_bytes());
+}
+
+/// Columns whose products are summed as integers: a group, or a block of a larger one.
+inline int summed_columns(const quant::TileFormat& format) {
+  return format.group < kBlockColumns ? format.group : kBlockColumns;
 }
 
 /// How a product's input is stored: as [span][token], each a whole span wide.

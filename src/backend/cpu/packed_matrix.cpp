@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/units.h"
 
 namespace chaski::backend::cpu {
@@ -13,19 +14,22 @@ using quant::TileFormat;
 // The source of so many bytes is in memory beside its packed copy.
 constexpr std::size_t kBytesPerRelease = 16 << 20;
 
-/// Calls `visit(value, offset)` for each factor of one row's tile and its place in the span.
+/// Calls `visit(value, offset, stored)` for each factor of one row's tile, its place in the span,
+/// and a zero of the type that it has there.
 template <typename TileOrConst, typename Visit>
 void for_each_factor(const TileFormat& format, TileOrConst& tile, int row, const Visit& visit) {
-  const int groups = format.groups();
+  int start = 0;
   for (int kind = 0; kind < (format.has_offset ? 2 : 1); ++kind) {
     auto& factors = kind == 0 ? tile.scales : tile.offsets;
-    const int start = kind * kBandRows * format.scale_bytes();
-    for (int group = 0; group < (format.two_level ? 1 : groups); ++group) {
-      visit(factors.coarse[group], start + 2 * (group * kBandRows + row));
+    const bool only_fine = kind == 1 && format.zero_points;
+    const int coarse = only_fine ? 0 : format.two_level ? 1 : format.groups();
+    for (int group = 0; group < coarse; ++group, start += format.coarse_bytes() * kBandRows) {
+      if (format.wide) visit(factors.coarse[group], start + 4 * row, float{});
+      if (!format.wide) visit(factors.coarse[group], start + 2 * row, Half{});
     }
-    for (int group = 0; format.two_level && group < groups; ++group) {
-      visit(factors.fine[group], start + (2 + group) * kBandRows + row);
-    }
+    const int fine = only_fine || format.two_level ? format.groups() : 0;
+    for (int group = 0; group < fine; ++group, start += kBandRows)
+      visit(factors.fine[group], start + row, std::int8_t{});
   }
 }
 
@@ -51,16 +55,22 @@ void pack_codes(const std::uint8_t* codes, int blocks, std::byte* words) {
 void pack_tile(const TileFormat& format, const Tile& tile, int blocks, int row, std::byte* span) {
   constexpr std::array kPackers = {pack_codes<2>, pack_codes<3>, pack_codes<4>,
                                    pack_codes<5>, pack_codes<6>, pack_codes<8>};
-  for_each_factor(format, tile, row,
-                  [&](const auto& value, int offset) { store_unaligned(span + offset, value); });
+  for_each_factor(format, tile, row, [&]<typename Stored>(auto value, int offset, Stored) {
+    if constexpr (std::is_same_v<Stored, Half>) {
+      store_unaligned(span + offset, from_float<Half>(value));
+    } else {
+      store_unaligned(span + offset, value);
+    }
+  });
   kPackers[std::min(format.code_bits, 7) - 2](tile.codes.data(), blocks,
                                               span + factor_bytes(format) + 4 * row);
 }
 
 void unpack_tile(const TileFormat& format, const std::byte* span, int blocks, int row, Tile& tile) {
-  for_each_factor(format, tile, row, [&]<typename T>(T& value, int offset) {
-    value = load_unaligned<T>(span + offset);
-  });
+  for_each_factor(format, tile, row,
+                  [&]<typename T, typename Stored>(T& value, int offset, Stored) {
+                    value = static_cast<T>(to_float(load_unaligned<Stored>(span + offset)));
+                  });
   for (int index = 0; index < blocks * kQuadsPerBlock; ++index) {
     const int quad = index % kQuadsPerBlock;
     const std::byte* words = span + factor_bytes(format) + 4 * row +
@@ -82,11 +92,12 @@ int blocks_in_span(int columns, int first) {
 void pack_tiles(const quant::WeightRows& source, int first_row, const PackedMatrix::Band& band) {
   const auto& format = std::get<TileFormat>(source.encoding());
   const std::size_t span_size = band_bytes(source.encoding(), kSpanColumns);
+  const int columns = source.shape().stored_columns();
   Tile tile{};
-  for (int span = 0; span * kSpanColumns < source.columns(); ++span) {
+  for (int span = 0; span * kSpanColumns < columns; ++span) {
     for (int row = 0; row < band.rows; ++row) {
       source.read_tile(first_row + row, span, tile);
-      pack_tile(format, tile, blocks_in_span(source.columns(), span * kSpanColumns), row,
+      pack_tile(format, tile, blocks_in_span(columns, span * kSpanColumns), row,
                 band.bytes + span * span_size);
     }
   }
@@ -101,7 +112,7 @@ void pack_floats(const quant::WeightRows& source, int first_row, const PackedMat
   std::vector<Unit> rows(kRowsTogether * stride);
   for (int first = 0; first < band.rows; first += kRowsTogether) {
     for (int row = 0; row < std::min(kRowsTogether, band.rows - first); ++row) {
-      source.read_floats(first_row + first + row,
+      source.read_floats(first_row + first + row, 0, source.columns(),
                          reinterpret_cast<std::byte*>(&rows[row * stride]));
     }
     Unit* out = reinterpret_cast<Unit*>(band.bytes) + first;
@@ -123,11 +134,13 @@ void pack_band(const quant::WeightRows& source, int first_row, const PackedMatri
 }  // namespace
 
 PackedMatrix::PackedMatrix(const model::Linear& linear, ThreadPool& pool, Progress& progress)
-    : columns_(linear.segments.front()->columns()), bias_(linear.bias) {
+    : bias_(linear.bias) {
   std::size_t total = 0;
   for (const quant::Rows& segment : linear.segments) {
-    encodings_.push_back(segment->encoding());
-    total += divide_up(segment->rows(), kBandRows) * band_bytes(segment->encoding(), columns_);
+    quant::WeightRows::Shape& shape = segments_.emplace_back(segment->shape());
+    if (shape.order && segments_[0].order && *shape.order == *segments_[0].order)
+      shape.order = segments_[0].order;
+    total += divide_up(shape.rows, kBandRows) * band_bytes(shape.encoding, shape.stored_columns());
   }
   pages_ = Pages(total, Pages::Size::Huge);
 
@@ -135,14 +148,14 @@ PackedMatrix::PackedMatrix(const model::Linear& linear, ThreadPool& pool, Progre
   int rows_before = 0;
   for (std::size_t index = 0; index < linear.segments.size(); ++index) {
     const quant::WeightRows& source = *linear.segments[index];
-    const std::size_t size = band_bytes(source.encoding(), columns_);
+    const std::size_t size = band_bytes(source.encoding(), source.shape().stored_columns());
     const int batch_rows = kBandRows * std::max<int>(kBytesPerRelease / size, pool.size());
     for (int first = 0; first < source.rows(); first += batch_rows) {
       const int rows = std::min(batch_rows, source.rows() - first);
       const std::size_t first_band = bands_.size();
       for (int row = first; row < first + rows; row += kBandRows, next += size) {
-        bands_.push_back({&encodings_[index], next, rows_before + row,
-                          std::min(kBandRows, source.rows() - row)});
+        bands_.push_back(
+            {&segments_[index], next, rows_before + row, std::min(kBandRows, source.rows() - row)});
       }
       pool.for_each(divide_up(rows, kBandRows), [&](int band, int /*thread*/) {
         pack_band(source, first + band * kBandRows, bands_[first_band + band]);
@@ -156,22 +169,25 @@ PackedMatrix::PackedMatrix(const model::Linear& linear, ThreadPool& pool, Progre
 
 void PackedMatrix::read_row(int row, float* weights) const {
   const Band& band = *std::prev(std::ranges::upper_bound(bands_, row, {}, &Band::first_row));
+  const quant::Encoding& encoding = band.segment->encoding;
+  ensure(!band.segment->order, "an embedding has its columns in order");
   row -= band.first_row;
-  if (const auto* type = std::get_if<FloatType>(band.encoding)) {
+  if (const auto* type = std::get_if<FloatType>(&encoding)) {
     return with_float_type(*type, [&]<typename T>(T) {
       constexpr int kTogether = std::is_same_v<T, BFloat16> ? 2 : 1;
       const auto* values = reinterpret_cast<const T*>(band.bytes) + row * kTogether;
-      for (int i = 0; i < columns_; ++i) {
+      for (int i = 0; i < columns(); ++i) {
         weights[i] = to_float(values[(i - i % kTogether) * kBandRows + i % kTogether]);
       }
     });
   }
-  const auto& format = std::get<TileFormat>(*band.encoding);
+  const auto& format = std::get<TileFormat>(encoding);
   Tile tile{};
-  for (int first = 0; first < columns_; first += kSpanColumns) {
-    unpack_tile(format, band.bytes + band_bytes(*band.encoding, first),
-                blocks_in_span(columns_, first), row, tile);
-    dequantize(format, tile, {weights + first, weights + std::min(first + kSpanColumns, columns_)});
+  for (int first = 0; first < columns(); first += kSpanColumns) {
+    unpack_tile(format, band.bytes + band_bytes(encoding, first), blocks_in_span(columns(), first),
+                row, tile);
+    dequantize(format, tile,
+               {weights + first, weights + std::min(first + kSpanColumns, columns())});
   }
 }
 

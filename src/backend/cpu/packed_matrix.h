@@ -15,7 +15,7 @@ class PackedMatrix final : public Matrix {
  public:
   /// Up to kBandRows rows of one segment.
   struct Band {
-    const quant::Encoding* encoding;
+    const quant::WeightRows::Shape* segment;
     std::byte* bytes;
     int first_row;
     int rows;
@@ -24,16 +24,16 @@ class PackedMatrix final : public Matrix {
   /// Releases the source's pages as it goes.
   PackedMatrix(const model::Linear& linear, ThreadPool& pool, Progress& progress);
 
-  int columns() const { return columns_; }
-  const std::vector<quant::Encoding>& encodings() const { return encodings_; }
+  int columns() const { return segments_[0].columns; }
+  /// Those whose column orders are equal share one.
+  const std::vector<quant::WeightRows::Shape>& segments() const { return segments_; }
   const std::vector<Band>& bands() const { return bands_; }
   const std::vector<float>& bias() const { return bias_; }
 
   void read_row(int row, float* weights) const;
 
  private:
-  int columns_;
-  std::vector<quant::Encoding> encodings_;  ///< one for each segment
+  std::vector<quant::WeightRows::Shape> segments_;
   std::vector<Band> bands_;
   std::vector<float> bias_;
   Pages pages_;

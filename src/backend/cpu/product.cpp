@@ -28,9 +28,17 @@ std::size_t input_bytes_for(int rows, int columns) {
 }
 
 bool sums_fit_16_bits(const quant::TileFormat& format) {
-  if (format.table || format.code_bits == 8) return false;
-  const int farthest = std::max(format.zero, (1 << format.code_bits) - 1 - format.zero);
-  return farthest * 127 * format.group / 2 <= std::numeric_limits<std::int16_t>::max();
+  if (format.code_bits == 8 || format.zero == 128) return false;
+  int farthest = 0;
+  for (int code = 0; code < 1 << format.code_bits; ++code) {
+    farthest = std::max(farthest, std::abs(format.level(code) - format.zero));
+  }
+  return farthest * 127 * summed_columns(format) / 2 <= std::numeric_limits<std::int16_t>::max();
+}
+
+void gather(const float* row, const std::vector<int>& order, float* out) {
+  for (const int column : order) *out++ = column == quant::kPadding ? 0 : row[column];
+  std::fill_n(out, -order.size() % kBlockColumns, 0.0F);
 }
 
 void start_sums(const std::vector<float>& bias, const PackedMatrix::Band& band, int tokens,
@@ -59,7 +67,8 @@ InputFormat input_format_for(const quant::Encoding& encoding, const Kernels& ker
                              FloatType dtype) {
   if (dtype == FloatType::F32) return {};
   if (const auto* tile = std::get_if<quant::TileFormat>(&encoding)) {
-    return {Type::Int8, tile->group, tile->zero, sums_fit_16_bits(*tile)};
+    if (tile->fp8) return {};
+    return {Type::Int8, summed_columns(*tile), tile->zero, sums_fit_16_bits(*tile)};
   }
   const bool native = kernels.multiplies_bfloat16 && encoding == quant::Encoding(FloatType::BF16);
   return {native ? Type::BFloat16 : Type::Float32};
@@ -70,8 +79,9 @@ Multiplier::Multiplier(const Kernels& kernels, ThreadPool& pool, FloatType dtype
     : kernels_(kernels),
       pool_(pool),
       dtype_(dtype),
-      input_bytes_(input_bytes_for(most_rows, most_columns)),
-      thread_pages_(pool.size() * kThreadBytes, Pages::Size::Huge) {}
+      input_bytes_(input_bytes_for(most_rows, quant::most_stored_columns(most_columns))),
+      thread_pages_(pool.size() * kThreadBytes, Pages::Size::Huge),
+      reordered_(pool.size(), quant::most_stored_columns(most_columns)) {}
 
 std::size_t Multiplier::bytes_for(int threads, int most_rows, int most_columns) {
   return threads * kThreadBytes + kMostInputFormats * input_bytes_for(most_rows, most_columns);
@@ -84,33 +94,45 @@ void Multiplier::multiply(const Input& input, const PackedMatrix& weights, Write
   });
 }
 
-void Multiplier::multiply_gated(const Input& input, const PackedMatrix& gate,
-                                const PackedMatrix& up, FloatRows& out) {
-  for_each_band(input, {&gate, &up}, [&](int band, const Piece& piece, float* gates) {
-    float* values = gates + piece.tokens * kBandRows;
-    kernels_.apply_gates(gates, piece.tokens * kBandRows, values);
-    write_sums(values, up.bands()[band], piece.first_token, piece.tokens, Write::Replace, out);
-  });
+void Multiplier::multiply_activated(const Input& input, const PackedMatrix* gate,
+                                    const PackedMatrix& up, model::Activation activation,
+                                    FloatRows& out) {
+  const auto finish = [&](int band, const Piece& piece, float* sums) {
+    const int count = piece.tokens * kBandRows;
+    kernels_.activate(activation, sums, gate != nullptr ? sums + count : nullptr, count, sums);
+    write_sums(sums, up.bands()[band], piece.first_token, piece.tokens, Write::Replace, out);
+  };
+  gate != nullptr ? for_each_band(input, {gate, &up}, finish) : for_each_band(input, {&up}, finish);
+}
+
+const Multiplier::Prepared* Multiplier::prepared_for(
+    const quant::WeightRows::Shape& segment) const {
+  const InputFormat format = input_format_for(segment.encoding, kernels_, dtype_);
+  for (const Prepared& prepared : prepared_) {
+    if (prepared.format == format && prepared.order == segment.order.get()) return &prepared;
+  }
+  return nullptr;
 }
 
 void Multiplier::prepare(const Input& input, Matrices matrices) {
   prepared_.clear();
   for (const PackedMatrix* matrix : matrices) {
-    for (const quant::Encoding& encoding : matrix->encodings()) {
-      const InputFormat format = input_format_for(encoding, kernels_, dtype_);
-      if (std::ranges::count(prepared_, format, &Prepared::format) > 0) continue;
-      if (prepared_.size() == input_pages_.size()) {
+    for (const quant::WeightRows::Shape& segment : matrix->segments()) {
+      if (prepared_for(segment) != nullptr) continue;
+      if (prepared_.size() == input_pages_.size())
         input_pages_.emplace_back(input_bytes_, Pages::Size::Huge);
-      }
-      prepared_.push_back({format, input_pages_[prepared_.size()].data(),
+      const InputFormat format = input_format_for(segment.encoding, kernels_, dtype_);
+      prepared_.push_back({format, segment.order.get(), input_pages_[prepared_.size()].data(),
                            std::size_t{1} * input.count * span_bytes(format.type)});
     }
   }
-  pool_.for_each(input.count, [&](int token, int /*thread*/) {
-    for (const Prepared& prepared : prepared_) {
-      kernels_.prepare_input(
-          prepared.format, input.rows.row(input.first + token), input.rows.columns(),
-          prepared.spans + token * span_bytes(prepared.format.type), prepared.span_stride);
+  pool_.for_each(input.count, [&](int token, int thread) {
+    const float* row = input.rows.row(input.first + token);
+    for (const auto& [format, order, spans, span_stride] : prepared_) {
+      if (order != nullptr) gather(row, *order, reordered_.row(thread));
+      kernels_.prepare_input(format, order != nullptr ? reordered_.row(thread) : row,
+                             order != nullptr ? std::ssize(*order) : input.rows.columns(),
+                             spans + token * span_bytes(format.type), span_stride);
     }
   });
 }
@@ -145,6 +167,7 @@ float* Multiplier::multiply_piece(Matrices matrices, const Piece& piece, int thr
   struct Cursor {
     SpanProduct next;
     std::size_t weight_stride, input_stride;
+    int columns;
   };
   std::byte* own = thread_pages_.data() + thread * kThreadBytes;
   std::array<Cursor, kMostPieceBands> cursors;
@@ -152,13 +175,13 @@ float* Multiplier::multiply_piece(Matrices matrices, const Piece& piece, int thr
   for (int index = piece.first_band; index < piece.first_band + piece.bands; ++index) {
     for (const PackedMatrix* matrix : matrices) {
       const PackedMatrix::Band& band = matrix->bands()[index];
-      const Prepared& input = *std::ranges::find(
-          prepared_, input_format_for(*band.encoding, kernels_, dtype_), &Prepared::format);
-      const auto* type = std::get_if<FloatType>(band.encoding);
+      const quant::Encoding& encoding = band.segment->encoding;
+      const Prepared& input = *prepared_for(*band.segment);
+      const auto* type = std::get_if<FloatType>(&encoding);
       float* sums = reinterpret_cast<float*>(own) + count * piece.tokens * kBandRows;
       start_sums(matrix->bias(), band, piece.tokens, sums);
       cursors[count++] = {
-          {.tile = std::get_if<quant::TileFormat>(band.encoding),
+          {.tile = std::get_if<quant::TileFormat>(&encoding),
            .float_type = type != nullptr ? *type : FloatType::F32,
            .weights = band.bytes,
            .input_format = input.format,
@@ -166,17 +189,20 @@ float* Multiplier::multiply_piece(Matrices matrices, const Piece& piece, int thr
            .tokens = piece.tokens,
            .sums = sums,
            .scratch = own + kSumBytes},
-          band_bytes(*band.encoding, kSpanColumns),
-          input.span_stride};
+          band_bytes(encoding, kSpanColumns),
+          input.span_stride,
+          round_up(band.segment->stored_columns(), kBlockColumns)};
     }
   }
 
-  const int columns = round_up((*matrices.begin())->columns(), kBlockColumns);
-  const int spans = divide_up(columns, kSpanColumns);
+  const int spans =
+      divide_up(std::ranges::max(std::span(cursors).first(count), {}, &Cursor::columns).columns,
+                kSpanColumns);
   const bool streams = piece.tokens <= kMostStreamingTokens;
   for (int turn = 0; turn < spans * count; ++turn) {
     const int span = streams ? turn % spans : turn / count;
-    auto& [next, weight_stride, input_stride] = cursors[streams ? turn / spans : turn % count];
+    auto& [next, weight_stride, input_stride, columns] =
+        cursors[streams ? turn / spans : turn % count];
     SpanProduct product = next;
     next.weights += weight_stride;
     next.inputs += input_stride;
@@ -186,7 +212,7 @@ float* Multiplier::multiply_piece(Matrices matrices, const Piece& piece, int thr
     product.ahead = {
         piece.tokens <= kMostDirectTokens ? product.weights + kStreamingDistance : following,
         weight_stride};
-    kernels_.multiply(product);
+    if (product.columns > 0) kernels_.multiply(product);
   }
   return reinterpret_cast<float*>(own);
 }

@@ -31,12 +31,14 @@ class Multiplier {
   static std::size_t bytes_for(int threads, int most_rows, int most_columns);
 
   void multiply(const Input& input, const PackedMatrix& weights, Write write, FloatRows& out);
-  void multiply_gated(const Input& input, const PackedMatrix& gate, const PackedMatrix& up,
-                      FloatRows& out);
+  /// activation(gate) × up, or activation(up) if `gate` is null.
+  void multiply_activated(const Input& input, const PackedMatrix* gate, const PackedMatrix& up,
+                          model::Activation activation, FloatRows& out);
 
  private:
   struct Prepared {
     InputFormat format;
+    const std::vector<int>* order;
     std::byte* spans;
     std::size_t span_stride;
   };
@@ -51,6 +53,7 @@ class Multiplier {
   using Matrices = std::initializer_list<const PackedMatrix*>;
 
   void prepare(const Input& input, Matrices matrices);
+  const Prepared* prepared_for(const quant::WeightRows::Shape& segment) const;
   /// Calls `finish(band, piece, sums)` with sums as [matrix][token][kBandRows].
   template <typename Finish>
   void for_each_band(const Input& input, Matrices matrices, const Finish& finish);
@@ -64,6 +67,7 @@ class Multiplier {
   std::vector<Pages> input_pages_;
   std::vector<Prepared> prepared_;  ///< the current input, once for each format that is needed
   Pages thread_pages_;
+  FloatRows reordered_;  ///< a row for each thread
 };
 
 }  // namespace chaski::backend::cpu

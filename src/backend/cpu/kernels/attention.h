@@ -23,7 +23,9 @@ class Attention {
 
   void run() {
     start_rows();
-    for (int first = 0; first < end_; first += kWindowSlots) {
+    const int oldest = task_.first_position + 1 - task_.sliding_window;
+    for (int first = oldest > 0 ? oldest / kWindowSlots * kWindowSlots : 0; first < end_;
+         first += kWindowSlots) {
       const int slots = end_ - first < kWindowSlots ? end_ - first : kWindowSlots;
       // Tokens before the window see none of it.
       const int row =
@@ -48,6 +50,8 @@ class Attention {
   }
 
  private:
+  static constexpr bool kHasScales = sizeof(Element) == 1;
+
   std::size_t slot_of(int position) const {
     const std::size_t block = task_.blocks[position / task_.block_size];
     return block * task_.block_size + position % task_.block_size;
@@ -96,8 +100,9 @@ class Attention {
     if (!blocks_hold_runs()) {
       for (int slot = 0; slot < slots; ++slot) {
         const Element* key = keys_of(slot_of(first + slot));
+        const float factor = kHasScales ? task_.key_scales[slot_of(first + slot)] : 1;
         for (int i = 0; i < task_.head_size; ++i) {
-          window_[i * kWindowSlots + slot] = to_float(key[i * kRunSlots]);
+          window_[i * kWindowSlots + slot] = to_float(key[i * kRunSlots]) * factor;
         }
       }
       return;
@@ -109,7 +114,9 @@ class Attention {
       for (int i = 0; i < task_.head_size; ++i) {
         __builtin_prefetch(values + i * kRunSlots);
         CHASKI_UNROLL for (int lane = 0; lane < kRunSlots; lane += kLanes) {
-          store(window_ + i * kWindowSlots + slot + lane, load_floats(keys + i * kRunSlots + lane));
+          Floats key = load_floats(keys + i * kRunSlots + lane);
+          if constexpr (kHasScales) key *= load_floats(task_.key_scales + run + lane);
+          store(window_ + i * kWindowSlots + slot + lane, key);
         }
       }
     }
@@ -119,7 +126,8 @@ class Attention {
   void read_values(int first, int slots) {
     const int together = blocks_hold_runs() ? kRunSlots : 1;
     for (int slot = 0; slot < slots; slot += together) {
-      const Element* values = values_of(slot_of(first + slot));
+      const std::size_t run = slot_of(first + slot);
+      const Element* values = values_of(run);
       const int later = first + slot + kWindowSlots;
       const Element* next_keys = later < end_ && together > 1 ? keys_of(slot_of(later)) : values;
       for (int i = 0; i < together * width_; i += kRunSlots) {
@@ -127,6 +135,9 @@ class Attention {
         CHASKI_UNROLL for (int lane = 0; lane < kRunSlots; lane += kLanes) {
           store(window_ + slot * width_ + i + lane, load_floats(values + i + lane));
         }
+      }
+      for (int i = 0; kHasScales && i < together; ++i) {
+        scale(window_ + (slot + i) * width_, task_.value_scales[run + i]);
       }
     }
   }
@@ -139,9 +150,17 @@ class Attention {
     Floats masked[kVectors];
     Floats peaks = splat(peaks_[row]);
     CHASKI_UNROLL for (int v = 0; v < kVectors; ++v) {
-      masked[v] = lane_numbers() < visible - v * kLanes ? load_floats(scores + v * kLanes)
-                                                        : splat(-kInfinity);
+      const Ints age = visible - 1 - v * kLanes - lane_numbers();
+      Floats score = load_floats(scores + v * kLanes);
+      if (task_.slopes != nullptr) score -= task_.slopes[row % task_.heads] * to_floats(age);
+      masked[v] = as<Bits>(age) < static_cast<std::uint32_t>(task_.sliding_window)
+                      ? score
+                      : splat(-kInfinity);
       peaks = larger(peaks, masked[v]);
+    }
+    if (visible - task_.sliding_window >= kWindowSlots) {
+      std::memset(scores, 0, sizeof(float) * kWindowSlots);
+      return;
     }
     const float peak = largest_lane(peaks);
     if (peak != peaks_[row]) {
@@ -172,7 +191,7 @@ class Attention {
 };
 
 inline void attend(const AttentionTask& task) {
-  with_float_type(task.cache_type,
+  with_cache_type(task.cache_type,
                   [&]<typename Element>(Element) { Attention<Element>(task).run(); });
 }
 

@@ -165,7 +165,7 @@ inline void dequantize(const SpanProduct& span, float* out) {
   factors.read(format, span.weights);
   with_levels(format, span.weights, [&](auto levels) {
     for (int column = 0; column < span.columns; column += 4) {
-      const int group = column / format.group;
+      const int group = column / summed_columns(format);
       for (int row = 0; row < kBandRows; row += kLanes) {
         const Ints quad = levels.at(column / kBlockColumns, column % kBlockColumns / 4, row);
         const Floats scale = load_floats(&factors.scales[group][row]);
@@ -179,6 +179,25 @@ inline void dequantize(const SpanProduct& span, float* out) {
     }
   });
 }
+
+/// A span of FP8 tiles, widened and scaled in registers.
+struct Fp8Weights {
+  static constexpr int kStep = 4;
+  using Input = float;
+
+  const std::byte* words;
+  const SpanFactors* factors;
+  int group_shift;
+
+  CHASKI_INLINE Floats at(int column, int part, int output) const {
+    const auto quads = load<Bits>(words + column * (kWordBytes / 4) + 4 * output);
+    return from_fp8(quads << 8 * (3 - part)) *
+           load_floats(&factors->scales[column >> group_shift][output]);
+  }
+  CHASKI_INLINE static Floats add(Floats sum, Floats weights, float input) {
+    return multiply_add(weights, splat(input), sum);
+  }
+};
 
 /// Any weights times float32 inputs.
 inline void multiply_float32(const SpanProduct& product) {
@@ -196,7 +215,15 @@ inline void multiply_float32(const SpanProduct& product) {
     widen(weights, product.columns, widened);
     multiply_widened(widened);
   };
-  if (product.tile != nullptr) {
+  if (product.tile != nullptr && product.tile->fp8) {
+    SpanFactors factors;
+    factors.read(*product.tile, product.weights);
+    const Fp8Weights weights{product.weights + factor_bytes(*product.tile), &factors,
+                             __builtin_ctz(summed_columns(*product.tile))};
+    if (tokens == 1) return multiply_float_rows<1>(weights, tile, kBandRows, prefetcher);
+    widen(weights, product.columns, widened);
+    multiply_widened(widened);
+  } else if (product.tile != nullptr) {
     dequantize(product, widened);
     multiply_widened(widened);
   } else if (product.float_type == FloatType::F32) {

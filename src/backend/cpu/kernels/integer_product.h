@@ -125,7 +125,7 @@ void multiply_tokens(const SpanProduct& product, const SpanLevels levels,
                      const SpanFactors& factors, int first, Prefetcher& prefetcher) {
   const IntegerTile tile{&factors, reinterpret_cast<const Int8Span*>(product.inputs) + first,
                          product.sums + first * kBandRows, product.blocks()};
-  const bool whole_blocks = product.tile->group == kBlockColumns;
+  const bool whole_blocks = product.tile->group >= kBlockColumns;
   if (whole_blocks) {
     multiply_tile<Dot, Tokens, kQuadsPerBlock>(levels, tile, prefetcher);
   } else {

@@ -8,25 +8,55 @@
 namespace chaski::backend::cpu {
 namespace {
 
-inline void rms_norm(const float* in, const float* scale, int count, float epsilon, float* out) {
-  Floats squares[2] = {};
-  for (int i = 0; i < count; i += 2 * kLanes) {
-    CHASKI_UNROLL for (int half = 0; half < 2; ++half) {
-      const Floats values = load_floats(in + i + half * kLanes);
-      squares[half] = multiply_add(values, values, squares[half]);
-    }
+/// Zero past the first `count`.
+CHASKI_INLINE Floats load_first(const float* values, int count) {
+  return lane_numbers() < count ? load_floats(values) : Floats{};
+}
+
+inline void normalize(const NormTask& task) {
+  const auto count = static_cast<float>(task.count);
+  Floats total = {};
+  for (int i = 0; task.bias != nullptr && i < task.count; i += kLanes)
+    total += load_first(task.in + i, task.count - i);
+  const float mean = sum_of_lanes(total) / count;
+
+  Floats squares = {};
+  for (int i = 0; i < task.count; i += kLanes) {
+    const Floats values =
+        lane_numbers() < task.count - i ? load_floats(task.in + i) - mean : Floats{};
+    squares = multiply_add(values, values, squares);
   }
-  const float mean = sum_of_lanes(squares[0] + squares[1]) / static_cast<float>(count);
-  const float factor = 1 / __builtin_sqrtf(mean + epsilon);
-  for (int i = 0; i < count; i += kLanes) {
-    store(out + i, load_floats(in + i) * factor * load_floats(scale + i));
+  const float factor = 1 / __builtin_sqrtf(sum_of_lanes(squares) / count + task.epsilon);
+  for (int i = 0; i < task.count; i += kLanes) {
+    Floats values = (load_floats(task.in + i) - mean) * factor * load_floats(task.scale + i);
+    if (task.bias != nullptr) values += load_floats(task.bias + i);
+    if (task.adds) values += load_floats(task.out + i);
+    store(task.out + i, lane_numbers() < task.count - i ? values : load_floats(task.out + i));
   }
 }
 
-inline void apply_gates(const float* gates, int count, float* values) {
+/// The normal distribution's cumulative function, by Abramowitz and Stegun's formula 7.1.26.
+CHASKI_INLINE Floats normal_share(Floats x) {
+  const Floats z = larger(x, -x) * 0.70710678F;
+  const Floats t = 1 / multiply_add(z, splat(0.3275911F), splat(1.0F));
+  Floats series = splat(1.061405429F);
+  CHASKI_UNROLL for (const float term :
+                     {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+    series = multiply_add(series, t, splat(term));
+  }
+  const Floats tail = 0.5F * series * t * exponential(-z * z);
+  return x < 0 ? tail : 1 - tail;
+}
+
+inline void activate(model::Activation activation, const float* in, const float* factors, int count,
+                     float* out) {
   for (int i = 0; i < count; i += kLanes) {
-    const Floats gate = load_floats(gates + i);
-    store(values + i, gate / (1 + exponential(-gate)) * load_floats(values + i));
+    const Floats x = load_floats(in + i);
+    const Floats power =
+        activation == model::Activation::Silu ? x : 1.5957691F * (x + 0.044715F * x * x * x);
+    const Floats y =
+        activation == model::Activation::Gelu ? x * normal_share(x) : x / (1 + exponential(-power));
+    store(out + i, factors != nullptr ? y * load_floats(factors + i) : y);
   }
 }
 

@@ -54,38 +54,61 @@ CHASKI_INLINE void with_levels(const quant::TileFormat& format, const std::byte*
   }
 }
 
-/// A span's scales and offsets, as floats.
+/// A span's scales and offsets as floats, for each run of summed columns.
 struct alignas(kCacheLine) SpanFactors {
-  float scales[quant::kMaxGroups][kBandRows];
-  float negated_offsets[quant::kMaxGroups][kBandRows];
+  using Table = float[quant::kMaxGroups][kBandRows];
+
+  Table scales;
+  Table negated_offsets;
 
   void read(const quant::TileFormat& format, const std::byte* span) {
+    const std::byte* offsets = span + kBandRows * format.scale_bytes();
     expand(format, span, 1, scales);
-    if (format.has_offset) {
-      expand(format, span + kBandRows * format.scale_bytes(), -1, negated_offsets);
+    if (format.zero_points) {
+      for (int group = 0; group < format.groups(); ++group, offsets += kBandRows) {
+        CHASKI_UNROLL for (int row = 0; row < kBandRows; row += kLanes) {
+          store(&negated_offsets[group][row],
+                -load_floats(&scales[group][row]) * to_floats(load_int8s(offsets + row)));
+        }
+      }
+    } else if (format.has_offset) {
+      expand(format, offsets, -1, negated_offsets);
     }
+    if (format.group <= kBlockColumns) return;
+    repeat(format.group / kBlockColumns, scales);
+    if (format.has_offset) repeat(format.group / kBlockColumns, negated_offsets);
   }
 
  private:
   CHASKI_INLINE static void expand(const quant::TileFormat& format, const std::byte* packed,
-                                   float sign, float (*out)[kBandRows]) {
+                                   float sign, Table& out) {
     const int groups = format.groups();
+    const bool wide = format.wide;
+    const auto coarse_at = [&](int index) __attribute__((always_inline)) {
+      return (wide ? load<Floats>(packed + 4 * index) : load_halves(packed + 2 * index)) * sign;
+    };
     if (!format.two_level) {
-      for (int group = 0; group < groups; ++group, packed += 2 * kBandRows) {
+      for (int group = 0; group < groups; ++group) {
         CHASKI_UNROLL for (int row = 0; row < kBandRows; row += kLanes) {
-          store(&out[group][row], load_halves(packed + 2 * row) * sign);
+          store(&out[group][row], coarse_at(group * kBandRows + row));
         }
       }
       return;
     }
     Floats coarse[kBandVectors];
-    CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
-      coarse[v] = load_halves(packed + 2 * v * kLanes) * sign;
-    }
-    const std::byte* fine = packed + 2 * kBandRows;
+    CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) coarse[v] = coarse_at(v * kLanes);
+    const std::byte* fine = packed + format.coarse_bytes() * kBandRows;
     for (int group = 0; group < groups; ++group, fine += kBandRows) {
       CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
         store(&out[group][v * kLanes], coarse[v] * to_floats(load_int8s(fine + v * kLanes)));
+      }
+    }
+  }
+
+  static void repeat(int times, Table& table) {
+    for (int block = kSpanColumns / kBlockColumns - 1; block > 0; --block) {
+      CHASKI_UNROLL for (int row = 0; row < kBandRows; row += kLanes) {
+        store(&table[block][row], load_floats(&table[block / times][row]));
       }
     }
   }

@@ -109,6 +109,23 @@ CHASKI_INLINE Floats load_floats(const BFloat16* source) {
   return as<Floats>(as<Bits>(load_uint16s(source)) << 16);
 }
 
+/// Each lane's top byte is a Float8. No step makes a subnormal float, which some processors are
+/// slow at.
+CHASKI_INLINE Floats from_fp8(Bits bytes) {
+  const Bits rest = bytes >> 4 & 0x7F << 20;
+  const Floats small = as<Floats>(rest + (121 << 23)) - 0x1p-6F;
+  const Floats magnitude = as<Ints>(rest) < 8 << 20 ? small : as<Floats>(rest + (120 << 23));
+  return as<Floats>(as<Bits>(magnitude) | (bytes & 0x80000000));
+}
+
+CHASKI_INLINE Floats load_floats(const Float8* source) {
+  return from_fp8(as<Bits>(load_int8s(source)) << 24);
+}
+
+CHASKI_INLINE Floats load_floats(const std::int8_t* source) {
+  return to_floats(load_int8s(source));
+}
+
 CHASKI_INLINE void store_floats(float* target, Floats values) {
   store(target, values);
 }

@@ -1,0 +1,104 @@
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/common_flags.h"
+#include "cli/output.h"
+#include "eval/quality.h"
+
+namespace chaski::cli {
+namespace {
+
+std::string json_of(const eval::Quality& quality) {
+  nlohmann::ordered_json facts;
+  const auto add = [&](const std::string& name, const eval::Estimate& estimate) {
+    facts[name] = estimate.value;
+    facts[name + "_error"] = estimate.error;
+  };
+  add("perplexity", quality.perplexity);
+  if (const auto& comparison = quality.comparison) {
+    add("reference_perplexity", comparison->reference_perplexity);
+    add("kl", comparison->kl);
+    facts.update({{"kl_median", comparison->median_kl},
+                  {"kl_p99", comparison->p99_kl},
+                  {"kl_max", comparison->max_kl}});
+    add("top1_agreement", comparison->top1_agreement);
+  }
+  facts.update({{"tokens", quality.scored_tokens},
+                {"windows", quality.windows},
+                {"window_tokens", quality.window}});
+  return facts.dump() + "\n";
+}
+
+std::string table_of(const eval::Quality& quality) {
+  std::string table =
+      fmt::format("tokens scored     {}, in {} windows of {}\nperplexity        {:.4f} ± {:.4f}\n",
+                  quality.scored_tokens, quality.windows, quality.window, quality.perplexity.value,
+                  quality.perplexity.error);
+  if (!quality.comparison) return table;
+  const auto& [reference, kl, median, p99, most, agreement] = *quality.comparison;
+  table +=
+      fmt::format("the reference's   {:.4f} ± {:.4f}; the model's is {:+.2f}%\n", reference.value,
+                  reference.error, 100 * (quality.perplexity.value / reference.value - 1));
+  table +=
+      fmt::format("KL divergence     {:.6f} ± {:.6f}; median {:.6f}, 99% {:.6f}, largest {:.6f}\n",
+                  kl.value, kl.error, median, p99, most);
+  return table + fmt::format("top-1 agreement   {:.2f}% ± {:.2f}\n", 100 * agreement.value,
+                             100 * agreement.error);
+}
+
+class Eval final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags.positional("measure", measure_, "perplexity, or kl to compare with a reference");
+    flags.heading("Text");
+    flags.value("-f,--file,--input-file", text_.file,
+                "The text, read in windows of -c tokens; default: 512");
+    flags.value("--chunks", text_.chunks, "Stop after this many windows");
+    flags.toggle("--second-half", text_.second_half,
+                 "Score only each window's second half, as llama.cpp does");
+    flags.value("--reference", reference_, "For kl; default: the model without its rounding flags");
+    flags.toggle("--json", json_, "Print one JSON object");
+    engine_.declare(flags);
+  }
+
+  void run() override {
+    const EngineOptions options = engine_.settle();
+    if (measure_ != "perplexity" && measure_ != "kl")
+      fail("say what to measure: chaski eval perplexity, or chaski eval kl");
+    if (measure_ != "kl" && !reference_.empty()) fail("--reference is for chaski eval kl");
+    const eval::Quality quality = eval::measure_quality(
+        text_, options, measure_ == "kl" ? std::optional(reference_for(options)) : std::nullopt);
+    print(json_ ? json_of(quality) : table_of(quality));
+  }
+
+ private:
+  ModelOptions reference_for(const ModelOptions& options) const {
+    if (!reference_.empty())
+      return {.model = reference_, .offline = options.offline, .dtype = options.dtype};
+    if (options.quantization.empty() && options.kv_cache_dtype == "auto") {
+      fail(
+          "name what to compare with: --reference, or else --quantization or --kv-cache-dtype to "
+          "compare the model with itself");
+    }
+    return {.model = options.model,
+            .revision = options.revision,
+            .offline = options.offline,
+            .load_format = options.load_format,
+            .dtype = options.dtype};
+  }
+
+  std::string measure_;
+  eval::TextOptions text_;
+  std::string reference_;
+  bool json_ = false;
+  EngineFlags engine_{{.enable_prefix_caching = false}};
+};
+
+}  // namespace
+
+std::unique_ptr<Command> eval_command() {
+  return std::make_unique<Eval>();
+}
+
+}  // namespace chaski::cli

@@ -1,0 +1,125 @@
+#include "convert/calibration.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "text/text_file.h"
+
+namespace chaski::convert {
+namespace {
+
+constexpr int kUsualSamples = 128;
+constexpr int kUsualLength = 512;
+constexpr int kBlockSize = 16;
+
+/// Spread evenly over the text, and each started as a text would be.
+std::vector<std::vector<TokenId>> choose_samples(const Job& job) {
+  const ConvertOptions& options = job.options;
+  const text::Tokenizer& tokenizer = job.model.require_tokenizer();
+  const std::vector<TokenId> tokens =
+      tokenizer.encode(text::read_text_file(options.calibration_file),
+                       {.add_special = false, .parse_special = false});
+  const int context = job.model.spec.default_context();
+  check_flag("--calibration-length", options.calibration_length, 2, context);
+  const std::size_t length = std::min<std::size_t>(
+      options.calibration_length.value_or(std::min(kUsualLength, context)), tokens.size());
+  if (length < 2) fail("{} has no text to calibrate on", options.calibration_file);
+  if (const TokenId highest = std::ranges::max(tokens); highest >= job.model.spec.vocabulary) {
+    fail("the tokenizer gives the id {}, but the model has only {} tokens", highest,
+         job.model.spec.vocabulary);
+  }
+
+  const std::size_t wanted = options.calibration_samples.value_or(kUsualSamples);
+  std::vector<std::vector<TokenId>> samples(std::min(wanted, tokens.size() / length));
+  if (samples.size() < wanted)
+    log_warning("{} has text for only {} of {} samples", options.calibration_file, samples.size(),
+                wanted);
+  for (std::size_t index = 0; index < samples.size(); ++index) {
+    const TokenId* start = &tokens[index * tokens.size() / samples.size()];
+    samples[index] = tokenizer.start_tokens();
+    samples[index].insert(samples[index].end(), start, start + length);
+    samples[index].resize(length);
+  }
+  return samples;
+}
+
+void check_memory(const model::ModelSpec& spec, std::uint64_t tokens, std::uint64_t available) {
+  const std::uint64_t hidden = spec.hidden;
+  const std::uint64_t wide = spec.feed_forward;
+  // The samples, the Hessians with one factor, and a layer with its working copy.
+  const std::uint64_t needed =
+      sizeof(float) * (tokens * hidden + 2 * wide * wide + 7 * hidden * hidden + 4 * wide * hidden);
+  if (needed > available) {
+    fail("GPTQ needs about {} here, but {} is available; lower --calibration-samples",
+         format_bytes(needed), format_bytes(available));
+  }
+}
+
+}  // namespace
+
+Calibration::Calibration(const Job& job) : spec_(job.model.spec) {
+  const std::vector<std::vector<TokenId>> texts = choose_samples(job);
+  const int length = std::ssize(texts[0]);
+  device_ = backend::open_backend(job.model, {.threads = job.pool.size()});
+  check_memory(spec_, texts.size() * length, device_->available_memory());
+  step_ = {.chunks = {{0, length, 0, 0}},
+           .blocks = std::vector<int>(divide_up(length, kBlockSize))};
+  std::iota(step_.blocks.begin(), step_.blocks.end(), 0);
+  device_->reserve({length, kBlockSize}, std::ssize(step_.blocks));
+  buffers_.emplace(spec_, *device_);
+
+  Progress progress("loading", 0);
+  const decoder::Matrix embedding = device_->load(job.model.weights.embedding, progress);
+  const decoder::Norm norm = decoder::load_norm(job.model.weights.embedding_norm, *device_);
+  for (const std::vector<TokenId>& tokens : texts) {
+    step_.tokens = tokens;
+    device_->begin(step_);
+    device_->embed(*embedding, *buffers_->hidden);
+    if (norm) device_->norm(*buffers_->hidden, *norm, *buffers_->hidden);
+    device_->read(*buffers_->hidden, samples_.emplace_back(tokens.size() * spec_.hidden));
+    device_->end();
+  }
+}
+
+std::vector<Hessian> Calibration::measure(const model::LayerWeights& weights, int index,
+                                          Algebra& algebra) {
+  Progress progress("loading", 0);
+  const decoder::Layer layer(spec_, weights, index, *device_, progress);
+  std::vector<Hessian> hessians;
+  for (const int size : {spec_.hidden, spec_.query_width(), spec_.hidden, spec_.feed_forward})
+    hessians.emplace_back(size);
+  std::vector<float> inputs;
+  const auto add_inputs = [&](decoder::Product product, const backend::Activations& activations) {
+    Hessian& hessian = hessians[static_cast<int>(product)];
+    const int columns = hessian.view().columns;
+    inputs.resize(std::size_t{1} * sample_length() * columns);
+    device_->read(activations, inputs);
+    hessian.add({inputs.data(), sample_length(), columns, columns}, algebra);
+  };
+  for (const std::vector<float>& sample : samples_) {
+    run(layer, sample, add_inputs);
+    device_->end();
+  }
+  return hessians;
+}
+
+void Calibration::pass_through(const model::LayerWeights& weights, int index) {
+  Progress progress("loading", 0);
+  const decoder::Layer layer(spec_, weights, index, *device_, progress);
+  for (std::vector<float>& sample : samples_) {
+    run(layer, sample, {});
+    device_->read(*buffers_->hidden, sample);
+    device_->end();
+  }
+}
+
+void Calibration::run(const decoder::Layer& layer, const std::vector<float>& sample,
+                      const decoder::Tap& tap) {
+  device_->begin(step_);
+  device_->write(sample, *buffers_->hidden);
+  layer.run(*buffers_, false, tap);
+}
+
+}  // namespace chaski::convert

@@ -1,0 +1,94 @@
+#include "convert/folder_writer.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "checkpoint/layout.h"
+#include "model/architecture.h"
+#include "model/find_weights.h"
+#include "model/stored_rows.h"
+
+namespace chaski::convert {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::size_t header_room(const checkpoint::Checkpoint& checkpoint) {
+  constexpr int kMostPartsOfAModule = 4;
+  std::size_t room = 0;
+  for (const auto& [name, tensor] : checkpoint.tensors)
+    room += kMostPartsOfAModule * checkpoint::SafetensorsWriter::room_for(name);
+  return room;
+}
+
+void copy_if_present(const fs::path& from, const fs::path& to) {
+  if (!fs::is_regular_file(from)) return;
+  fs::create_directories(to.parent_path());
+  write_file(to, read_file(from));
+}
+
+}  // namespace
+
+FolderWriter::FolderWriter(const Job& job, fs::path folder)
+    : job_(job),
+      folder_(std::move(folder)),
+      names_(names_in(job.checkpoint, job.model.spec)),
+      source_(job.checkpoint),
+      file_(folder_ / "model.safetensors", header_room(job.checkpoint)) {
+  if (job.model.tokenizer && !fs::is_directory(job.model.tokenizer_path))
+    fail("--tokenizer should be a folder here, whose files are copied");
+  find_weights(job.model.spec, names_, source_);
+}
+
+std::array<std::vector<std::string>, 4> FolderWriter::modules_of(int layer) const {
+  std::array<std::vector<std::string>, 4> modules = {{{names_.query, names_.key, names_.value},
+                                                      {names_.attention_output},
+                                                      {names_.up},
+                                                      {names_.down}}};
+  if (!names_.qkv.empty()) modules[0] = {names_.qkv};
+  if (job_.model.spec.is_gated()) modules[2].push_back(names_.gate);
+  if (!names_.gate_up.empty()) modules[2] = {names_.gate_up};
+  for (auto& group : modules) {
+    for (std::string& module : group) module.insert(0, names_.layer(layer));
+  }
+  return modules;
+}
+
+void FolderWriter::finish(const Json& quantization_config) {
+  for (const auto& [name, tensor] : job_.checkpoint.tensors) {
+    if (!replaced_.contains(name) && !name.ends_with(".inv_freq")) copy_tensor(name, tensor);
+  }
+  file_.finish();
+
+  Json config = *job_.checkpoint.config;
+  config["quantization_config"] = quantization_config;
+  write_file(folder_ / checkpoint::kConfigName, config.dump(2) + "\n");
+  copy_if_present(job_.checkpoint.path / checkpoint::kGenerationConfigName,
+                  folder_ / checkpoint::kGenerationConfigName);
+  for (const std::string_view name : checkpoint::kTokenizerFileNames)
+    copy_if_present(job_.model.tokenizer_path / name, folder_ / name);
+  // Other engines need the code that the configs name.
+  for (const std::string& name : checkpoint::list_folder(job_.checkpoint.path)) {
+    if (name.ends_with(".py")) copy_if_present(job_.checkpoint.path / name, folder_ / name);
+  }
+}
+
+void FolderWriter::copy_tensor(const std::string& name, const checkpoint::Tensor& tensor) {
+  const quant::Format* format = quant::find_format(tensor.type);
+  if (tensor.shape.size() > 2 || (!tensor.strides.empty() && format == nullptr))
+    fail("the tensor {} has a layout that chaski cannot copy", name);
+  file_.start(name, tensor.type, tensor.shape);
+  if (tensor.strides.empty()) {
+    file_.append(tensor.bytes);
+  } else {
+    const quant::Rows rows = model::stored_rows(tensor, *format);
+    std::vector<std::byte> bytes(std::size_t{1} * rows->columns() * format->block_bytes);
+    for (int row = 0; row < rows->rows(); ++row) {
+      rows->read_floats(row, 0, rows->columns(), bytes.data());
+      file_.append(bytes);
+    }
+  }
+  tensor.file->release(tensor.bytes);
+}
+
+}  // namespace chaski::convert

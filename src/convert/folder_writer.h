@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <set>
+
+#include "checkpoint/safetensors_writer.h"
+#include "convert/writers.h"
+#include "model/tensor_finder.h"
+#include "model/tensor_names.h"
+
+namespace chaski::convert {
+
+/// Writes a Hugging Face folder like the source, with other tensors for the layers' matrices.
+class FolderWriter {
+ public:
+  FolderWriter(const Job& job, std::filesystem::path folder);
+
+  const model::TensorNames& names() const { return names_; }
+  model::TensorFinder& source() { return source_; }
+
+  /// A layer's modules, for each decoder::Product.
+  std::array<std::vector<std::string>, 4> modules_of(int layer) const;
+
+  /// Takes the place of the module's "weight".
+  template <typename T>
+  void add(const std::string& module, std::string_view part, std::string_view type,
+           std::vector<std::int64_t> shape, const std::vector<T>& values) {
+    replaced_.insert(module + ".weight");
+    file_.start(module + "." + std::string(part), type, std::move(shape));
+    file_.append(std::as_bytes(std::span(values)));
+  }
+
+  /// Copies all other tensors and the tokenizer's files, and writes the config.
+  void finish(const Json& quantization_config);
+
+ private:
+  void copy_tensor(const std::string& name, const checkpoint::Tensor& tensor);
+
+  const Job& job_;
+  std::filesystem::path folder_;
+  model::TensorNames names_;
+  model::TensorFinder source_;
+  checkpoint::SafetensorsWriter file_;
+  std::set<std::string> replaced_;
+};
+
+}  // namespace chaski::convert

@@ -1,0 +1,87 @@
+#include "convert/gguf_keys.h"
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace chaski::convert {
+namespace {
+
+using model::ModelSpec;
+using model::Rope;
+
+bool needs_divisors(const Rope& rope) {
+  return rope.scaling == Rope::Scaling::Llama3 || rope.scaling == Rope::Scaling::Dynamic;
+}
+
+void check_expressible(const ModelSpec& spec, const model::GgufForm& form) {
+  const auto unsaid = [](const ModelSpec& of) {
+    return std::tuple(of.activation, of.layer_norm, of.embedding_norm, of.head_norms,
+                      of.branch_norms, of.parallel_block, of.alibi);
+  };
+  ModelSpec implied{.layers = spec.layers};
+  form.imply(implied);
+  if (unsaid(implied) != unsaid(spec)) {
+    fail(
+        "GGUF cannot hold this model: its norms, block or ALiBi are not those that llama.cpp "
+        "assumes for {}",
+        form.name);
+  }
+  const Rope& rope = spec.rope;
+  const bool is_usual_yarn = rope.truncate && rope.beta_fast == 32 && rope.beta_slow == 1 &&
+                             std::abs(rope.amplitude - 1 - 0.1 * std::log(rope.factor)) < 1e-6;
+  if ((needs_divisors(rope) && form.name != "llama") ||
+      (rope.scaling == Rope::Scaling::Yarn && !is_usual_yarn)) {
+    fail("GGUF cannot hold this model's settings for {}", rope.description());
+  }
+}
+
+/// llama.cpp runs these architectures without a window, which is right only up to its size.
+int context_of(const ModelSpec& spec) {
+  const int window = spec.windows.empty() ? model::kNoWindow : std::ranges::min(spec.windows);
+  if (window < spec.default_context())
+    log_warning("GGUF has no sliding window here, so the context is cut to the window's {} tokens",
+                window);
+  return std::min(window, spec.default_context());
+}
+
+}  // namespace
+
+void add_shape_keys(const ModelSpec& spec, const model::GgufForm& form,
+                    checkpoint::GgufMetadata& metadata) {
+  check_expressible(spec, form);
+  const auto add = [&](std::string_view key, checkpoint::GgufValue value) {
+    metadata.emplace_back(fmt::format("{}.{}", form.name, key), std::move(value));
+  };
+  add("vocab_size", spec.vocabulary);
+  add("context_length", context_of(spec));
+  add("embedding_length", spec.hidden);
+  add("block_count", spec.layers);
+  add("feed_forward_length", spec.feed_forward);
+  add("attention.head_count", spec.heads);
+  add("attention.head_count_kv", spec.kv_heads);
+  add("attention.key_length", spec.head_size);
+  add("attention.value_length", spec.head_size);
+  add(spec.layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon",
+      spec.norm_epsilon);
+  if (spec.alibi != 0) return;
+
+  const Rope& rope = spec.rope;
+  add("rope.dimension_count", rope.dimensions);
+  add("rope.freq_base", static_cast<float>(rope.theta));
+  if (rope.scaling == Rope::Scaling::None || needs_divisors(rope)) return;
+  add("rope.scaling.type", std::string(rope.scaling == Rope::Scaling::Yarn ? "yarn" : "linear"));
+  add("rope.scaling.factor", static_cast<float>(rope.factor));
+  add("rope.scaling.original_context_length", rope.original_context);
+}
+
+std::vector<float> rope_divisors_of(const model::Model& model) {
+  const Rope& rope = model.spec.rope;
+  if (!needs_divisors(rope)) return model.weights.rope_divisors;
+  return Rope{.theta = rope.theta, .dimensions = rope.dimensions}.frequencies(rope.frequencies());
+}
+
+}  // namespace chaski::convert

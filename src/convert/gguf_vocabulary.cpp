@@ -1,0 +1,162 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "checkpoint/chat.h"
+#include "convert/gguf_keys.h"
+#include "text/byte_spelling.h"
+#include "text/readers.h"
+#include "text/splittings.h"
+
+namespace chaski::convert {
+namespace {
+
+using Definition = text::Tokenizer::Definition;
+using Pair = std::pair<TokenId, TokenId>;
+using text::PieceKind;
+
+// Each published splitting cuts this in its own way.
+constexpr std::string_view kProbe =
+    "We'LL don't pay  $1234567.89 (a+b=c), `x`!?\n\n\t 12 it's\r\n ...end   ";
+
+std::vector<std::string> words_of_probe(const text::PreTokenizer& splitting) {
+  std::vector<std::string> words;
+  splitting.for_each_word(kProbe, true, [&](std::string_view word) { words.emplace_back(word); });
+  return words;
+}
+
+std::string splitting_name(const Definition& definition) {
+  const std::vector<std::string> words = words_of_probe(definition.pre_tokenizer);
+  std::string name;
+  for (const text::NamedSplitting& splitting : text::named_splittings()) {
+    const bool is_better = name.empty() || splitting.like_llama3 == definition.bpe.ignore_merges;
+    if (is_better && words_of_probe(splitting.pre_tokenizer()) == words)
+      name = splitting.names.front();
+  }
+  if (name.empty())
+    fail("GGUF has no name for the way in which {} cuts text into words",
+         definition.vocabulary.source());
+  return name;
+}
+
+/// Where merging goes by scores, every way to spell a token from two others is a merge.
+std::vector<Pair> merges_of(const Definition& definition) {
+  if (definition.bpe.merges) return definition.bpe.merges->pairs();
+  const text::Vocabulary& vocabulary = definition.vocabulary;
+  std::vector<std::pair<float, Pair>> costed;
+  for (TokenId token = 0; token < vocabulary.size(); ++token) {
+    const std::string_view spelling = vocabulary[token].spelling;
+    for (std::size_t cut = 1; vocabulary[token].mergeable && cut < spelling.size(); ++cut) {
+      const auto left = vocabulary.find_mergeable(spelling.substr(0, cut));
+      const auto right = vocabulary.find_mergeable(spelling.substr(cut));
+      if (left && right) costed.push_back({-vocabulary[token].score, {*left, *right}});
+    }
+  }
+  std::ranges::sort(costed);
+  std::vector<Pair> merges(costed.size());
+  std::ranges::transform(costed, merges.begin(), [](const auto& entry) { return entry.second; });
+  return merges;
+}
+
+/// Where merging goes by a list, a token scores by the first merge that makes it.
+std::vector<float> scores_of(const Definition& definition, int size) {
+  const text::Vocabulary& vocabulary = definition.vocabulary;
+  std::vector<float> scores(size, -1e9F);
+  if (!definition.bpe.merges) {
+    for (TokenId token = 0; token < std::min(size, vocabulary.size()); ++token)
+      scores[token] = vocabulary[token].score;
+    return scores;
+  }
+  for (const auto& [left, right] : definition.bpe.merges->pairs()) {
+    const text::Merge merge = definition.bpe.merges->find(left, right);
+    if (merge.result < size)
+      scores[merge.result] = std::max(scores[merge.result], -static_cast<float>(merge.rank));
+  }
+  return scores;
+}
+
+PieceKind kind_of(const Definition& definition, TokenId token) {
+  const text::Vocabulary::Entry& entry = definition.vocabulary[token];
+  if (token == definition.bpe.unknown) return PieceKind::Unknown;
+  if (definition.added.contains(token))
+    return entry.special ? PieceKind::Control : PieceKind::UserDefined;
+  if (definition.decoder.byte_tokens && text::byte_in_token(entry.spelling)) return PieceKind::Byte;
+  return entry.mergeable ? PieceKind::Normal : PieceKind::Unused;
+}
+
+void add_tokens(const Definition& definition, int size, checkpoint::GgufMetadata& metadata) {
+  std::vector<std::string> spellings(size);
+  std::vector<int> kinds(size);
+  for (TokenId token = 0; token < size; ++token) {
+    const bool exists =
+        definition.vocabulary.contains(token) && !definition.vocabulary[token].spelling.empty();
+    spellings[token] =
+        exists ? definition.vocabulary[token].spelling : fmt::format("[PAD{}]", token);
+    kinds[token] = static_cast<int>(exists ? kind_of(definition, token) : PieceKind::Unused);
+  }
+  metadata.emplace_back("tokenizer.ggml.tokens", std::move(spellings));
+  metadata.emplace_back("tokenizer.ggml.token_type", std::move(kinds));
+}
+
+void add_merging(const Definition& definition, int size, checkpoint::GgufMetadata& metadata) {
+  const bool is_byte_level = definition.decoder.byte_level;
+  metadata.emplace_back("tokenizer.ggml.model", std::string(is_byte_level ? "gpt2" : "llama"));
+  metadata.emplace_back("tokenizer.ggml.pre",
+                        is_byte_level ? splitting_name(definition) : "default");
+  if (!is_byte_level) {
+    metadata.emplace_back("tokenizer.ggml.scores", scores_of(definition, size));
+    metadata.emplace_back("tokenizer.ggml.add_space_prefix",
+                          definition.decoder.strips_leading_space);
+    return;
+  }
+  const text::Vocabulary& vocabulary = definition.vocabulary;
+  std::vector<std::string> merges;
+  for (const auto& [left, right] : merges_of(definition))
+    merges.push_back(vocabulary[left].spelling + " " + vocabulary[right].spelling);
+  metadata.emplace_back("tokenizer.ggml.merges", std::move(merges));
+}
+
+void add_special_ids(const model::Model& model, const Definition& definition,
+                     checkpoint::GgufMetadata& metadata) {
+  const auto add = [&](std::string_view name, std::optional<TokenId> token) {
+    if (token && *token < model.spec.vocabulary)
+      metadata.emplace_back(fmt::format("tokenizer.ggml.{}_token_id", name), *token);
+  };
+  std::vector<TokenId> ends = model.end_tokens;
+  std::ranges::stable_partition(ends, [&](TokenId token) { return token == definition.eos; });
+  for (std::size_t index = 0; const char* name : {"eos", "eot", "eom"}) {
+    if (index < ends.size()) add(name, ends[index++]);
+  }
+  add("bos", definition.prefix.size() == 1 ? definition.prefix[0] : definition.bos);
+  add("unknown", definition.bpe.unknown);
+  metadata.emplace_back("tokenizer.ggml.add_bos_token", definition.prefix.size() == 1);
+  metadata.emplace_back("tokenizer.ggml.add_eos_token", !definition.suffix.empty());
+}
+
+}  // namespace
+
+void add_vocabulary_keys(const model::Model& model, checkpoint::GgufMetadata& metadata) {
+  if (!model.tokenizer) {
+    log_warning(
+        "the model has no tokenizer, so the file will take only token ids; see --tokenizer");
+    metadata.emplace_back("tokenizer.ggml.model", std::string("none"));
+    return;
+  }
+  const Definition& definition = model.tokenizer->definition();
+  if (definition.vocabulary.size() > model.spec.vocabulary) {
+    fail("the tokenizer has {} tokens, but the model only {}", definition.vocabulary.size(),
+         model.spec.vocabulary);
+  }
+  add_merging(definition, model.spec.vocabulary, metadata);
+  add_tokens(definition, model.spec.vocabulary, metadata);
+  add_special_ids(model, definition, metadata);
+  const text::ChatTemplate chat = checkpoint::find_chat_template(
+      model.tokenizer_path, *model.tokenizer, model.spec.architecture);
+  // Without one, Mistral would pass for Llama 2.
+  if (!chat.is_built_in || model.spec.architecture == "mistral")
+    metadata.emplace_back("tokenizer.chat_template", chat.source);
+  if (!chat.tool_source.empty())
+    metadata.emplace_back("tokenizer.chat_template.tool_use", chat.tool_source);
+}
+
+}  // namespace chaski::convert

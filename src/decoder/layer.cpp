@@ -1,0 +1,61 @@
+#include "decoder/layer.h"
+
+namespace chaski::decoder {
+
+Buffers::Buffers(const model::ModelSpec& spec, backend::Backend& device)
+    : hidden(device.allocate(spec.hidden)),
+      normed(device.allocate(spec.hidden)),
+      qkv(device.allocate(spec.qkv_width())),
+      attended(device.allocate(spec.query_width())),
+      expanded(device.allocate(spec.feed_forward)) {}
+
+Norm load_norm(const std::optional<model::Norm>& norm, backend::Backend& device) {
+  return norm ? device.load(*norm) : nullptr;
+}
+
+Layer::Layer(const model::ModelSpec& spec, const model::LayerWeights& weights, int index,
+             backend::Backend& device, Progress& progress)
+    : device_(device),
+      index_(index),
+      is_parallel_(spec.parallel_block),
+      attention_norm_(device.load(weights.attention_norm)),
+      query_norm_(load_norm(weights.query_norm, device)),
+      key_norm_(load_norm(weights.key_norm, device)),
+      attention_output_norm_(load_norm(weights.attention_output_norm, device)),
+      mlp_norm_(device.load(weights.mlp_norm.value_or(weights.attention_norm))),
+      mlp_output_norm_(load_norm(weights.mlp_output_norm, device)),
+      qkv_(device.load(weights.qkv, progress)),
+      attention_output_(device.load(weights.attention_output, progress)),
+      gate_(weights.gate ? device.load(*weights.gate, progress) : nullptr),
+      up_(device.load(weights.up, progress)),
+      down_(device.load(weights.down, progress)) {}
+
+void Layer::run(Buffers& buffers, bool is_last, const Tap& tap) const {
+  auto& [hidden, normed, qkv, attended, expanded] = buffers;
+  device_.norm(*hidden, *attention_norm_, *normed);
+  if (tap) tap(Product::Qkv, *normed);
+  device_.linear(*normed, *qkv_, *qkv);
+  if (query_norm_) device_.norm_heads(*query_norm_, *key_norm_, *qkv);
+  device_.rope_and_cache(index_, *qkv);
+  device_.attend(index_, *qkv, *attended);
+  if (is_last) device_.keep_output_rows(*hidden, *attended);
+  if (tap) tap(Product::AttentionOutput, *attended);
+
+  if (is_parallel_) device_.norm(*hidden, *mlp_norm_, *normed);
+  add_branch(*attended, attention_output_, attention_output_norm_, buffers);
+  if (!is_parallel_) device_.norm(*hidden, *mlp_norm_, *normed);
+
+  if (tap) tap(Product::Up, *normed);
+  device_.activated_linear(*normed, gate_.get(), *up_, *expanded);
+  if (tap) tap(Product::Down, *expanded);
+  add_branch(*expanded, down_, mlp_output_norm_, buffers);
+}
+
+void Layer::add_branch(const backend::Activations& in, const Matrix& weights, const Norm& norm,
+                       Buffers& buffers) const {
+  if (!norm) return device_.add_linear(in, *weights, *buffers.hidden);
+  device_.linear(in, *weights, *buffers.normed);
+  device_.add_norm(*buffers.normed, *norm, *buffers.hidden);
+}
+
+}  // namespace chaski::decoder

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "backend/backend.h"
+
+namespace chaski::decoder {
+
+using Matrix = std::unique_ptr<backend::Matrix>;
+using Norm = std::unique_ptr<backend::NormWeights>;
+
+/// What passes between the operations of a step.
+struct Buffers {
+  using Activations = std::unique_ptr<backend::Activations>;
+
+  Buffers(const model::ModelSpec& spec, backend::Backend& device);
+
+  Activations hidden, normed;  // [row][hidden]
+  Activations qkv;             // [row][(heads + 2 × kv_heads) × head_size]
+  Activations attended;        // [row][heads × head_size]
+  Activations expanded;        // [row][feed_forward]
+};
+
+/// Shows calibration the input of each product, in the order of this list.
+enum class Product { Qkv, AttentionOutput, Up, Down };
+using Tap = std::function<void(Product, const backend::Activations&)>;
+
+/// Null for a norm that the model does not have.
+Norm load_norm(const std::optional<model::Norm>& norm, backend::Backend& device);
+
+class Layer {
+ public:
+  /// `index` is its place in the KV cache. `device` must outlive this.
+  Layer(const model::ModelSpec& spec, const model::LayerWeights& weights, int index,
+        backend::Backend& device, Progress& progress);
+
+  /// Updates `hidden`. The last layer keeps only the rows that make logits.
+  void run(Buffers& buffers, bool is_last, const Tap& tap = {}) const;
+
+ private:
+  void add_branch(const backend::Activations& in, const Matrix& weights, const Norm& norm,
+                  Buffers& buffers) const;
+
+  backend::Backend& device_;
+  int index_;
+  bool is_parallel_;
+  Norm attention_norm_, query_norm_, key_norm_, attention_output_norm_, mlp_norm_, mlp_output_norm_;
+  Matrix qkv_, attention_output_, gate_, up_, down_;
+};
+
+}  // namespace chaski::decoder

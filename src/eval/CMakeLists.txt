@@ -1,0 +1,1 @@
+chaski_library(eval SOURCES quality.cpp windows.cpp USES engine)

@@ -1,0 +1,50 @@
+#include "model/architectures/families.h"
+
+namespace chaski::model {
+namespace {
+
+void imply_bloom(ModelSpec& spec) {
+  spec.activation = Activation::TanhGelu;
+  spec.layer_norm = spec.embedding_norm = true;
+  spec.use_alibi();
+}
+
+ModelSpec read_bloom(const Fields& config) {
+  ModelSpec spec;
+  spec.layers = read_any_size(config, {"n_layer", "num_hidden_layers"});
+  spec.hidden = read_any_size(config, {"hidden_size", "n_embed"});
+  spec.feed_forward = 4 * spec.hidden;
+  spec.heads = spec.kv_heads = read_any_size(config, {"n_head", "num_attention_heads"});
+  spec.head_size = read_size(config, "head_dim", spec.hidden / spec.heads);
+  spec.vocabulary = read_size(config, "vocab_size");
+  spec.declared_context = read_size(config, "seq_length", 2048);
+  spec.norm_epsilon = static_cast<float>(config.get("layer_norm_epsilon", 1e-5));
+  spec.tied_embeddings = config.get("tie_word_embeddings", true);
+  spec.qkv_bias = spec.attention_output_bias = spec.mlp_bias = true;
+  imply_bloom(spec);
+  return spec;
+}
+
+}  // namespace
+
+TensorNames bloom_names(const ModelSpec& /*spec*/) {
+  return {.root = "transformer.",
+          .embedding = "word_embeddings",
+          .embedding_norm = "word_embeddings_layernorm",
+          .layers = "h",
+          .final_norm = "ln_f",
+          .qkv = "self_attention.query_key_value",
+          .attention_output = "self_attention.dense",
+          .up = "mlp.dense_h_to_4h",
+          .down = "mlp.dense_4h_to_h",
+          .qkv_by_group = true};
+}
+
+Architecture bloom() {
+  return {{"bloom"},
+          read_bloom,
+          bloom_names,
+          {.name = "bloom", .fused_qkv = true, .imply = imply_bloom}};
+}
+
+}  // namespace chaski::model

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "model/architecture.h"
+
+// The file of each family, and what they share.
+namespace chaski::model {
+
+Architecture llama();
+Architecture mistral();
+Architecture qwen2();
+Architecture qwen3();
+Architecture baichuan();
+Architecture chatglm();
+Architecture glm();
+Architecture glm4();
+Architecture bloom();
+Architecture falcon();
+
+ModelSpec read_meta_spec(const checkpoint::Checkpoint& checkpoint);
+TensorNames meta_names();
+
+/// What a family's config class assumes for keys that are left out.
+struct UsualValues {
+  std::optional<int> head_size;
+  int context = 2048;
+  double norm_epsilon = 1e-6;
+  double turned_share = 1;
+};
+
+/// Reads the keys of transformers' Llama, which many families have taken over.
+ModelSpec read_llama_keys(const Fields& config, const UsualValues& usual = {});
+TensorNames llama_names(const ModelSpec& spec);
+TensorNames bloom_names(const ModelSpec& spec);
+
+/// The first of `keys` that the config has, as by `read_size`.
+int read_any_size(const Fields& config, std::initializer_list<std::string_view> keys,
+                  std::optional<int> usual = {});
+
+}  // namespace chaski::model

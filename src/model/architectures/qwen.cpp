@@ -1,0 +1,60 @@
+#include "base/error.h"
+#include "model/architectures/families.h"
+
+namespace chaski::model {
+namespace {
+
+constexpr int kUsualContext = 32768;
+
+std::vector<int> read_windows(const Fields& config, int layers) {
+  if (!config.get("use_sliding_window", false) ||
+      (config.mentions("sliding_window") && !config.has("sliding_window")))
+    return {};
+  const int window = read_size(config, "sliding_window", 4096);
+  const int first = config.get("max_window_layers", 28);
+  const auto types = config.get<std::vector<std::string>>("layer_types", {});
+  if (!types.empty() && std::ssize(types) != layers)
+    fail("{}: \"layer_types\" should have {} entries", config.source(), layers);
+  std::vector<int> windows(layers);
+  for (int layer = 0; layer < layers; ++layer) {
+    const std::string type = !types.empty()  ? types[layer]
+                             : layer < first ? "full_attention"
+                                             : "sliding_attention";
+    if (type != "full_attention" && type != "sliding_attention") {
+      fail("{}: the layer type \"{:.40}\" is not supported", config.source(), type);
+    }
+    windows[layer] = type == "full_attention" ? kNoWindow : window;
+  }
+  return windows;
+}
+
+ModelSpec read_qwen2(const Fields& config) {
+  ModelSpec spec = read_llama_keys(config, {.context = kUsualContext});
+  spec.qkv_bias = true;
+  spec.windows = read_windows(config, spec.layers);
+  return spec;
+}
+
+void imply_qwen3(ModelSpec& spec) {
+  spec.head_norms = true;
+}
+
+ModelSpec read_qwen3(const Fields& config) {
+  ModelSpec spec = read_llama_keys(config, {.head_size = 128, .context = kUsualContext});
+  spec.qkv_bias = spec.attention_output_bias = config.get("attention_bias", false);
+  spec.windows = read_windows(config, spec.layers);
+  imply_qwen3(spec);
+  return spec;
+}
+
+}  // namespace
+
+Architecture qwen2() {
+  return {{"qwen2"}, read_qwen2, llama_names, {.name = "qwen2"}};
+}
+
+Architecture qwen3() {
+  return {{"qwen3"}, read_qwen3, llama_names, {.name = "qwen3", .imply = imply_qwen3}};
+}
+
+}  // namespace chaski::model

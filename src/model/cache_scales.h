@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "model/spec.h"
+#include "model/tensor_finder.h"
+#include "model/tensor_names.h"
+
+// Fixed scales for an 8-bit KV cache.
+namespace chaski::model {
+
+/// The checkpoint's, if they were made for a cache of `type`.
+std::vector<CacheScales> find_cache_scales(const ModelSpec& spec, const TensorNames& names,
+                                           CacheType type, TensorFinder& tensors);
+
+/// vLLM's `--quantization-param-path` file. An int8 cache gets the range that it gives FP8.
+std::vector<CacheScales> read_cache_scales(const std::filesystem::path& path, const ModelSpec& spec,
+                                           CacheType type);
+
+}  // namespace chaski::model

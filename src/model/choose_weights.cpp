@@ -1,0 +1,108 @@
+#include "model/choose_weights.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "model/architecture.h"
+#include "model/cache_scales.h"
+#include "model/find_weights.h"
+#include "model/random_weights.h"
+#include "model/recipes.h"
+
+namespace chaski::model {
+namespace {
+
+bool names_no_quantization(const std::string& name) {
+  return name.empty() || to_lower(name) == "none";
+}
+
+void set_types(const ModelOptions& options, FloatType usual, Model& model) {
+  model.dtype = float_type_named(options.dtype).value_or(usual);
+  model.cache_type = cache_type_of(float_type_named(options.kv_cache_dtype).value_or(model.dtype));
+  if (options.kv_cache_dtype == "int8") model.cache_type = CacheType::Int8;
+  if (options.kv_cache_dtype.starts_with("fp8")) model.cache_type = CacheType::Fp8;
+}
+
+bool names_what_is_stored(const std::string& claimed, const checkpoint::Checkpoint& checkpoint,
+                          const TensorFinder& tensors, const Model& model) {
+  if (tensors.scheme()) return std::ranges::count(tensors.scheme()->names, claimed) > 0;
+  return (claimed == "gguf" && checkpoint.container == claimed) ||
+         claimed.starts_with(to_lower(model.weights.layers[0].up.segments[0]->shape().format));
+}
+
+void quantize_layers(const ModelOptions& options, Model& model) {
+  for (LayerWeights& layer : model.weights.layers) {
+    for_each_in_layer(layer, [&](Linear& linear) {
+      for (quant::Rows& segment : linear.segments) {
+        if (!segment->is_float())
+          fail("{} holds {} weights, not {}; leave out --quantization", options.model,
+               segment->shape().format, options.quantization);
+        const auto format = load_time_format(options.quantization, segment->columns());
+        if (!format) {
+          fail(
+              "{} holds {} weights, not {}; --quantization can round them to w8a16, w4a16 or fp8 "
+              "as they load, and chaski convert writes GPTQ and GGUF",
+              options.model, segment->shape().format, options.quantization);
+        }
+        segment = quant::rounded_rows(segment, std::get<quant::TileFormat>(format->encoding),
+                                      std::string(format->name));
+      }
+    });
+  }
+}
+
+/// 16-bit weights stay as they are: the other 16-bit type would only lose digits or range.
+void narrow_float32(Model& model) {
+  for_each_linear(model.weights, [&](Linear& linear) {
+    for (quant::Rows& segment : linear.segments) {
+      if (segment->encoding() == quant::Encoding(FloatType::F32))
+        segment = quant::converted(segment, model.dtype);
+    }
+  });
+}
+
+}  // namespace
+
+void check_type_names(const ModelOptions& options) {
+  if (!float_type_named(options.dtype) && options.dtype != "auto") {
+    fail("--dtype {} is not known; use auto, float32, float16 or bfloat16", options.dtype);
+  }
+  check_choice("--kv-cache-dtype", options.kv_cache_dtype,
+               {"auto", "int8", "fp8", "fp8_e4m3", "float16", "bfloat16", "float32"});
+}
+
+void use_stored_weights(const checkpoint::Checkpoint& checkpoint, const ModelOptions& options,
+                        Model& model) {
+  TensorFinder tensors(checkpoint);
+  const TensorNames names = names_in(checkpoint, model.spec);
+  model.weights = find_weights(model.spec, names, tensors);
+  const auto* stored_type =
+      std::get_if<FloatType>(&model.weights.layers[0].up.segments[0]->encoding());
+  // The activations of a model that was trained in bfloat16 may overflow float16.
+  const FloatType declared_type =
+      model.spec.declared_type == FloatType::BF16 ? FloatType::BF16 : FloatType::F16;
+  set_types(options, stored_type != nullptr ? *stored_type : declared_type, model);
+  model.weights.cache_scales = find_cache_scales(model.spec, names, model.cache_type, tensors);
+
+  std::vector<std::string> layers(model.spec.layers);
+  for (int index = 0; index < model.spec.layers; ++index) layers[index] = names.layer(index);
+  tensors.check_leftovers(layers);
+
+  if (!names_no_quantization(options.quantization) &&
+      !names_what_is_stored(to_lower(options.quantization), checkpoint, tensors, model)) {
+    quantize_layers(options, model);
+  }
+  if (model.dtype != FloatType::F32) narrow_float32(model);
+}
+
+void use_random_weights(const ModelOptions& options, const std::string& usual_recipe,
+                        Model& model) {
+  set_types(options, model.spec.declared_type, model);
+  model.spec.declared_type = model.dtype;
+  const std::string& recipe = options.quantization.empty() ? usual_recipe : options.quantization;
+  model.weights = random_weights(
+      model.spec, names_no_quantization(recipe) ? quant::format_of(model.dtype).name : recipe);
+}
+
+}  // namespace chaski::model

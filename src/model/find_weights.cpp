@@ -1,0 +1,116 @@
+#include "model/find_weights.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+#include "model/gguf_form.h"
+#include "model/linear.h"
+
+namespace chaski::model {
+namespace {
+
+std::array<Linear, 3> split_by_group(const ModelSpec& spec, const Linear& fused) {
+  const int queries = spec.heads / spec.kv_heads;
+  std::array<std::vector<int>, 3> rows;
+  for (int row = 0; row < spec.qkv_width(); ++row) {
+    rows[std::max(0, row / spec.head_size % (queries + 2) - queries + 1)].push_back(row);
+  }
+  return {pick(fused, rows[0]), pick(fused, rows[1]), pick(fused, rows[2])};
+}
+
+std::array<Linear, 3> find_qkv(const ModelSpec& spec, const TensorNames& names,
+                               const std::string& layer, TensorFinder& tensors) {
+  const auto find = [&](const std::string& name, int rows) {
+    return tensors.linear(layer + name, rows, spec.hidden, spec.qkv_bias);
+  };
+  const int queries = spec.query_width();
+  const int keys = spec.kv_width();
+  if (names.qkv.empty())
+    return {find(names.query, queries), find(names.key, keys), find(names.value, keys)};
+  const Linear fused = find(names.qkv, spec.qkv_width());
+  if (names.qkv_by_group) return split_by_group(spec, fused);
+  return {slice(fused, 0, queries), slice(fused, queries, keys),
+          slice(fused, queries + keys, keys)};
+}
+
+Linear with_unit_rows(const Linear& linear) {
+  const quant::Rows& source = linear.segments[0];
+  const auto compute = [source](int row, int first, std::span<float> weights) {
+    std::vector<float> whole(source->columns());
+    dequantize_row(*source, row, whole);
+    const double length = std::max(
+        std::sqrt(std::inner_product(whole.begin(), whole.end(), whole.begin(), 0.0)), 1e-12);
+    for (float& weight : weights) weight = static_cast<float>(whole[first++] / length);
+  };
+  return {
+      {quant::computed_rows(source->rows(), source->columns(), FloatType::F32, compute, {source})}};
+}
+
+}  // namespace
+
+LayerWeights find_layer(const ModelSpec& spec, const TensorNames& names, int index,
+                        TensorFinder& tensors) {
+  const std::string layer = names.layer(index);
+  const auto norm_if = [&](bool exists, const std::string& name, int size) {
+    return exists ? std::optional(tensors.norm(layer + name, size, spec.layer_norm)) : std::nullopt;
+  };
+  const auto widening = [&](const std::string& name, int rows) {
+    return tensors.linear(layer + name, rows, spec.hidden, spec.mlp_bias);
+  };
+
+  LayerWeights weights{.attention_norm = *norm_if(true, names.attention_norm, spec.hidden)};
+  auto [query, key, value] = find_qkv(spec, names, layer, tensors);
+  if (names.rope_pairs) {
+    query = pick(query, pairs_to_halves(spec, spec.query_width()));
+    key = pick(key, pairs_to_halves(spec, spec.kv_width()));
+  }
+  weights.qkv = stack({query, key, value});
+  weights.query_norm = norm_if(spec.head_norms, names.query_norm, spec.head_size);
+  weights.key_norm = norm_if(spec.head_norms, names.key_norm, spec.head_size);
+  weights.attention_output = tensors.linear(layer + names.attention_output, spec.hidden,
+                                            spec.query_width(), spec.attention_output_bias);
+  weights.attention_output_norm =
+      norm_if(spec.branch_norms, names.attention_output_norm, spec.hidden);
+
+  weights.mlp_norm = norm_if(!spec.shared_norm, names.mlp_norm, spec.hidden);
+  if (names.gate_up.empty()) {
+    if (spec.is_gated()) weights.gate = widening(names.gate, spec.feed_forward);
+    weights.up = widening(names.up, spec.feed_forward);
+  } else {
+    const Linear fused = widening(names.gate_up, 2 * spec.feed_forward);
+    weights.gate = slice(fused, 0, spec.feed_forward);
+    weights.up = slice(fused, spec.feed_forward, spec.feed_forward);
+  }
+  weights.down = tensors.linear(layer + names.down, spec.hidden, spec.feed_forward, spec.mlp_bias);
+  weights.mlp_output_norm = norm_if(spec.branch_norms, names.mlp_output_norm, spec.hidden);
+  return weights;
+}
+
+ModelWeights find_weights(const ModelSpec& spec, const TensorNames& names, TensorFinder& tensors) {
+  std::string embedding = names.root + names.embedding;
+  // Of two tied tensors, safetensors' own writer keeps the first by name.
+  if (spec.tied_embeddings && !tensors.has(embedding + ".weight") &&
+      tensors.has(names.head + ".weight"))
+    embedding = names.head;
+  ModelWeights weights{.embedding = {{tensors.table(embedding, spec.vocabulary, spec.hidden)}}};
+  if (spec.embedding_norm)
+    weights.embedding_norm =
+        tensors.norm(names.root + names.embedding_norm, spec.hidden, spec.layer_norm);
+  for (int index = 0; index < spec.layers; ++index)
+    weights.layers.push_back(find_layer(spec, names, index, tensors));
+  weights.final_norm = tensors.norm(names.root + names.final_norm, spec.hidden, spec.layer_norm);
+  if (spec.tied_embeddings) {
+    tensors.skip(names.head + ".weight");
+  } else {
+    weights.head = tensors.linear(names.head, spec.vocabulary, spec.hidden);
+    if (names.unit_head) weights.head = with_unit_rows(*weights.head);
+  }
+  if (tensors.has(kRopeDivisorsName))
+    weights.rope_divisors =
+        tensors.vector(std::string(kRopeDivisorsName), spec.rope.dimensions / 2);
+  return weights;
+}
+
+}  // namespace chaski::model

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "model/spec.h"
+#include "model/tensor_finder.h"
+#include "model/tensor_names.h"
+
+// From any checkpoint's modules to the one arrangement that the decoder runs.
+namespace chaski::model {
+
+LayerWeights find_layer(const ModelSpec& spec, const TensorNames& names, int index,
+                        TensorFinder& tensors);
+
+ModelWeights find_weights(const ModelSpec& spec, const TensorNames& names, TensorFinder& tensors);
+
+}  // namespace chaski::model

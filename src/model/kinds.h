@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "base/numbers.h"
+
+// The choices that kernels need to know of.
+namespace chaski::model {
+
+/// An MLP is gated if, and only if, it is Silu.
+enum class Activation { Silu, Gelu, TanhGelu };
+
+/// The first three are FloatType's. The others have a scale for each head of each token.
+enum class CacheType { F32, F16, BF16, Int8, Fp8 };
+
+constexpr CacheType cache_type_of(FloatType type) {
+  return static_cast<CacheType>(type);
+}
+
+constexpr bool has_scales(CacheType type) {
+  return type == CacheType::Int8 || type == CacheType::Fp8;
+}
+
+constexpr std::string_view name_of(CacheType type) {
+  if (has_scales(type)) return type == CacheType::Int8 ? "int8" : "fp8";
+  return name_of(static_cast<FloatType>(type));
+}
+
+/// Of one key or value.
+constexpr int cache_bytes(CacheType type, int head_size) {
+  return has_scales(type) ? head_size + 4 : head_size * size_of(static_cast<FloatType>(type));
+}
+
+/// Calls `visit` with a zero of the type of the cache's elements.
+template <typename Visit>
+void with_cache_type(CacheType type, const Visit& visit) {
+  if (type == CacheType::Int8) return visit(std::int8_t{});
+  if (type == CacheType::Fp8) return visit(Float8{});
+  with_float_type(static_cast<FloatType>(type), visit);
+}
+
+}  // namespace chaski::model

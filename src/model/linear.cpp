@@ -1,0 +1,45 @@
+#include "model/linear.h"
+
+#include <numeric>
+
+namespace chaski::model {
+
+Linear stack(const std::vector<Linear>& parts) {
+  Linear whole;
+  for (const Linear& part : parts) {
+    whole.segments.insert(whole.segments.end(), part.segments.begin(), part.segments.end());
+    whole.bias.insert(whole.bias.end(), part.bias.begin(), part.bias.end());
+  }
+  return whole;
+}
+
+Linear pick(const Linear& linear, const std::vector<int>& rows) {
+  Linear picked{{quant::picked_rows(linear.segments.at(0), rows)}};
+  if (linear.bias.empty()) return picked;
+  for (const int row : rows) picked.bias.push_back(linear.bias[row]);
+  return picked;
+}
+
+Linear slice(const Linear& linear, int first, int count) {
+  std::vector<int> rows(count);
+  std::iota(rows.begin(), rows.end(), first);
+  return pick(linear, rows);
+}
+
+std::vector<int> pairs_to_halves(const ModelSpec& spec, int rows) {
+  const int half = spec.rope.dimensions / 2;
+  std::vector<int> order(rows);
+  for (int row = 0; row < rows; ++row) {
+    const int own = row % spec.head_size;
+    order[row] = own < 2 * half ? row - own + 2 * (own % half) + own / half : row;
+  }
+  return order;
+}
+
+std::vector<int> halves_to_pairs(const ModelSpec& spec, int rows) {
+  std::vector<int> order(rows);
+  for (int place = 0; const int row : pairs_to_halves(spec, rows)) order[row] = place++;
+  return order;
+}
+
+}  // namespace chaski::model

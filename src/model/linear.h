@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "model/spec.h"
+#include "model/weights.h"
+
+// Ways to cut and reorder the outputs of products. None reads or copies weights.
+namespace chaski::model {
+
+/// One product from several that share an input.
+Linear stack(const std::vector<Linear>& parts);
+
+/// These rows of a product of one segment.
+Linear pick(const Linear& linear, const std::vector<int>& rows);
+Linear slice(const Linear& linear, int first, int count);
+
+/// For queries or keys whose neighbouring dimensions turn together, the rows that give `Rope`'s
+/// order; and the other way round.
+std::vector<int> pairs_to_halves(const ModelSpec& spec, int rows);
+std::vector<int> halves_to_pairs(const ModelSpec& spec, int rows);
+
+}  // namespace chaski::model

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "quant/format.h"
+
+// Which format each matrix gets under a name that `--quantization` takes, in any case.
+namespace chaski::model {
+
+/// What a mixed recipe needs to know of a matrix.
+struct MatrixPlace {
+  enum class Role { Embedding, Head, Value, Down, Other };
+
+  Role role;  ///< a tied embedding is a Head
+  int columns;
+  int layer = 0;
+  int layers = 1;
+};
+
+/// For a GGUF type or Q4_K_M; null for any other name. A type whose blocks do not divide a row
+/// gives way to the one that llama.cpp uses.
+const quant::Format* gguf_format_at(std::string_view recipe, const MatrixPlace& place);
+
+/// For w8a16, w4a16 and fp8, which apply to the layers' matrices.
+std::optional<quant::Format> load_time_format(std::string_view recipe, int columns);
+
+}  // namespace chaski::model

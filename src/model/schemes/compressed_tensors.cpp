@@ -1,0 +1,135 @@
+#include "base/error.h"
+#include "base/units.h"
+#include "model/schemes/blocks.h"
+#include "model/schemes/scheme.h"
+#include "text/pattern.h"
+
+namespace chaski::model {
+namespace {
+
+/// An entry of `config_groups`.
+struct Group {
+  std::vector<std::string> targets;
+  bool is_float;
+  int bits;
+  bool is_symmetric;
+  Block block;
+};
+
+void check_format(const Fields& settings) {
+  read_choice(settings, "format",
+              {"pack-quantized", "float-quantized", "int-quantized", "naive-quantized",
+               "mixed-precision", "dense"});
+}
+
+Group read_group(const Fields& entry) {
+  check_keys(entry, {"format", "input_activations", "output_activations", "targets", "weights"});
+  check_format(entry);
+  const Fields weights = *entry.child("weights");
+  check_keys(weights,
+             {"actorder", "block_structure", "group_size", "num_bits", "observer",
+              "observer_kwargs", "scale_dtype", "strategy", "symmetric", "type", "zp_dtype"});
+  Group group{.targets = entry.require<std::vector<std::string>>("targets"),
+              .is_float = read_choice(weights, "type", {"int", "float"}) == "float",
+              .is_symmetric = weights.get("symmetric", true)};
+  group.bits = group.is_float ? read_bits(weights, "num_bits", {8})
+                              : read_bits(weights, "num_bits", {8, 2, 3, 4, 5, 6});
+  if (group.is_float && !group.is_symmetric)
+    fail("{}: FP8 should be \"symmetric\"", weights.source());
+  const std::string strategy = read_choice(
+      weights, "strategy",
+      {weights.has("group_size") ? "group" : "tensor", "tensor", "channel", "group", "block"});
+  if (strategy == "channel") group.block = {1, kWhole};
+  if (strategy == "group") group.block = {1, read_group_size(weights, "group_size", -1)};
+  if (strategy == "block") group.block = read_block(weights, "block_structure").value_or(Block());
+  return group;
+}
+
+/// A module's own name wins over a pattern, and that over its class.
+int closeness(const std::string& target, const std::string& module) {
+  if (target == module) return 3;
+  if (!target.starts_with("re:")) return target == "Linear" || target == "FalconLinear" ? 1 : 0;
+  bool matches = false;
+  text::Pattern::regex(fmt::format(R"(\A(?:{}))", target.substr(3)),
+                       "a target of compressed-tensors")
+      .partition(module, [&](std::string_view /*part*/, bool is_match) { matches |= is_match; });
+  return matches ? 2 : 0;
+}
+
+const Group& group_of(const StoredModule& module, const std::vector<Group>& groups) {
+  const Group* best = nullptr;
+  int best_closeness = 0;
+  for (const Group& group : groups) {
+    for (const std::string& target : group.targets) {
+      const int own = closeness(target, module.name);
+      if (own > best_closeness) std::tie(best, best_closeness) = std::pair(&group, own);
+    }
+  }
+  if (best == nullptr) module.refuse("no entry of config_groups targets it");
+  return *best;
+}
+
+quant::Rows read_integers(StoredModule& module, const Group& group) {
+  const int bits = group.bits;
+  const int middle = 1 << (bits - 1);
+  quant::GroupedWeights weights{.format = fmt::format("INT{}", bits), .bits = bits};
+  const Table scales = take_block_scales(module, "weight_scale", group.block, weights);
+  const bool is_packed = module.find("weight_packed") != nullptr;
+  const Table codes =
+      is_packed ? module.take("weight_packed", "I32", module.rows, words_for(module.columns, bits))
+                : module.take("weight", "I8", module.rows, module.columns);
+  if (const checkpoint::Tensor* shape = module.find("weight_shape"))
+    module.take("weight_shape", shape->type == "I32" ? "I32" : "I64", 2, 1);
+  weights.read_codes = [=](int row, std::span<const int> columns, std::uint8_t* out) {
+    for (const int column : columns) {
+      *out++ = is_packed ? codes.along_row(row, column, bits)
+                         : (codes.at<std::int8_t>(row, column) + middle) & (2 * middle - 1);
+    }
+  };
+  if (group.is_symmetric) return assemble(std::move(weights), {codes, scales});
+
+  const checkpoint::Tensor* stored = module.find("weight_zero_point");
+  const bool has_packed_zeros = stored != nullptr && stored->type == "I32";
+  const Table zeros = module.take("weight_zero_point", has_packed_zeros ? "I32" : "I8",
+                                  has_packed_zeros ? words_for(scales.rows(), bits) : scales.rows(),
+                                  scales.columns());
+  weights.zero_point = [=, block_rows = group.block.rows](int row, int index) {
+    return has_packed_zeros ? zeros.down_column(index, row / block_rows, bits)
+                            : zeros.at<std::int8_t>(row / block_rows, index) + middle;
+  };
+  return assemble(std::move(weights), {codes, scales, zeros});
+}
+
+}  // namespace
+
+Scheme read_compressed_tensors(const Fields& settings) {
+  check_keys(settings,
+             {"config_groups", "format", "global_compression_ratio", "ignore", "kv_cache_scheme",
+              "quant_method", "quantization_status", "sparsity_config", "version"});
+  check_format(settings);
+  if (const auto sparsity = settings.child("sparsity_config"))
+    read_choice(*sparsity, "format", {"dense"});
+  std::vector<Group> groups;
+  if (const auto entries = settings.child("config_groups")) {
+    for (const std::string& key : entries->keys()) {
+      if (const auto entry = entries->child(key); entry && entry->has("weights"))
+        groups.push_back(read_group(*entry));
+    }
+  }
+  Scheme scheme{
+      {"compressed-tensors", groups.empty()       ? "none"
+                             : groups[0].is_float ? "fp8"
+                                                  : fmt::format("w{}a16", groups[0].bits)},
+      [groups](StoredModule& module) {
+        const Group& group = group_of(module, groups);
+        return group.is_float ? read_fp8_module(module, "weight_scale", group.block)
+                              : read_integers(module, group);
+      }};
+  if (const auto cache = settings.child("kv_cache_scheme");
+      cache && read_choice(*cache, "type", {"int", "float"}) == "int") {
+    scheme.cache_type = CacheType::Int8;
+  }
+  return scheme;
+}
+
+}  // namespace chaski::model

@@ -1,0 +1,76 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "model/schemes/blocks.h"
+#include "model/schemes/scheme.h"
+
+namespace chaski::model {
+namespace {
+
+Scheme fp8_scheme(std::optional<Block> block) {
+  return {{"modelopt", "fbgemm_fp8", "fp8"}, [block](StoredModule& module) {
+            const std::string_view part =
+                module.find("weight_scale_inv") != nullptr ? "weight_scale_inv" : "weight_scale";
+            const checkpoint::Tensor* scales = module.find(part);
+            const bool by_row = scales != nullptr && !scales->shape.empty() && scales->shape[0] > 1;
+            return read_fp8_module(module, part, block.value_or(Block{by_row ? 1 : kWhole}));
+          }};
+}
+
+}  // namespace
+
+std::optional<Block> read_block(const Fields& settings, std::string_view key) {
+  const auto sizes = settings.find<std::vector<int>>(key);
+  if (!sizes) return std::nullopt;
+  if (sizes->size() != 2 || std::ranges::min(*sizes) < 1 || std::ranges::max(*sizes) > kWhole) {
+    fail("{}: \"{}\" should be two sizes, such as [128, 128]", settings.source(), key);
+  }
+  return Block{(*sizes)[0], (*sizes)[1]};
+}
+
+Table take_block_scales(StoredModule& module, std::string_view part, Block block,
+                        quant::GroupedWeights& weights) {
+  Table scales = module.take_floats(part, divide_up(module.rows, block.rows),
+                                    divide_up(module.columns, block.columns));
+  weights.rows = module.rows;
+  weights.group_of_column = module.take_groups("weight_g_idx", block.columns);
+  weights.has_half_scales = scales.tensor().type == "F16";
+  weights.scale = [scales, block](int row, int group) {
+    return scales.number(row / block.rows, group);
+  };
+  return scales;
+}
+
+quant::Rows read_fp8_module(StoredModule& module, std::string_view scale_part, Block block) {
+  const Table codes = module.take("weight", "F8_E4M3", module.rows, module.columns);
+  quant::GroupedWeights weights{
+      .format = "FP8",
+      .bits = 8,
+      .fp8 = true,
+      .read_codes = [codes](int row, std::span<const int> columns, std::uint8_t* out) {
+        for (const int column : columns) *out++ = codes.at<std::uint8_t>(row, column);
+      }};
+  const Table scales = take_block_scales(module, scale_part, block, weights);
+  return assemble(std::move(weights), {codes, scales});
+}
+
+Scheme read_fp8(const Fields& settings) {
+  check_keys(settings, {"activation_scale_ub", "activation_scheme", "fmt", "ignored_layers",
+                        "kv_cache_scheme", "modules_to_not_convert", "quant_method", "scale_fmt",
+                        "weight_block_size"});
+  read_choice(settings, "fmt", {"e4m3"});
+  read_choice(settings, "activation_scheme", {"dynamic", "static"});
+  return fp8_scheme(read_block(settings, "weight_block_size"));
+}
+
+Scheme read_model_optimizer(const Fields& settings) {
+  const Fields inner = settings.child("quantization").value_or(settings);
+  check_keys(inner, {"config_groups", "exclude_modules", "ignore", "kv_cache_quant_algo",
+                     "kv_cache_scheme", "producer", "quant_algo", "quant_method"});
+  read_choice(inner, "quant_algo", {"fp8", "fp8_per_channel_per_token"});
+  read_choice(inner, "kv_cache_quant_algo", {"fp8"});
+  return fp8_scheme(std::nullopt);
+}
+
+}  // namespace chaski::model

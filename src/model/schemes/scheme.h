@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+#include "model/kinds.h"
+#include "quant/weight_rows.h"
+
+namespace chaski::model {
+
+class StoredModule;
+
+/// A way in which a Hugging Face folder spreads a quantised matrix over several tensors.
+struct Scheme {
+  /// What `--quantization` may call it. The last, such as "w4a16", stands for it in dummy weights.
+  std::vector<std::string> names;
+  std::function<quant::Rows(StoredModule& module)> read;
+  CacheType cache_type = CacheType::Fp8;  ///< that the checkpoint's scales for the cache are for
+};
+
+/// None for float and GGUF checkpoints. Refuses a method or a setting that is not known.
+std::optional<Scheme> read_scheme(const checkpoint::Checkpoint& checkpoint);
+
+Scheme read_gptq(const Fields& settings);
+Scheme read_awq(const Fields& settings);
+Scheme read_fp8(const Fields& settings);
+Scheme read_model_optimizer(const Fields& settings);
+Scheme read_compressed_tensors(const Fields& settings);
+
+/// Refuses any setting that is in use and is not among `known`.
+void check_keys(const Fields& settings, std::initializer_list<std::string_view> known);
+
+/// The setting in lower case. Refuses any but `allowed`, the first of which is the default.
+std::string read_choice(const Fields& settings, std::string_view key,
+                        std::initializer_list<std::string_view> allowed);
+
+/// Refuses any but `allowed`, the first of which is the default.
+int read_bits(const Fields& settings, std::string_view key, std::initializer_list<int> allowed);
+
+/// Where one group is a whole row, the result is larger than any row.
+int read_group_size(const Fields& settings, std::string_view key, int usual);
+
+}  // namespace chaski::model

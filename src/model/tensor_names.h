@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+
+namespace chaski::model {
+
+/// What a checkpoint calls its modules, and how it orders their rows. The defaults are Llama's in
+/// transformers.
+struct TensorNames {
+  std::string root = "model.";  ///< before all but the head; a base model leaves it out
+  std::string embedding = "embed_tokens";
+  std::string embedding_norm;
+  std::string layers = "layers";
+  std::string final_norm = "norm";
+  std::string head = "lm_head";
+
+  // Within a layer. A fused module's name is empty unless it takes the place of its parts.
+  std::string attention_norm = "input_layernorm";
+  std::string query = "self_attn.q_proj";
+  std::string key = "self_attn.k_proj";
+  std::string value = "self_attn.v_proj";
+  std::string qkv;
+  std::string query_norm = "self_attn.q_norm";
+  std::string key_norm = "self_attn.k_norm";
+  std::string attention_output = "self_attn.o_proj";
+  std::string attention_output_norm = "post_self_attn_layernorm";
+  std::string mlp_norm = "post_attention_layernorm";
+  std::string gate = "mlp.gate_proj";
+  std::string up = "mlp.up_proj";
+  std::string gate_up;
+  std::string down = "mlp.down_proj";
+  std::string mlp_output_norm = "post_mlp_layernorm";
+
+  bool qkv_by_group = false;  ///< each key and value head follows the queries that share it
+  bool rope_pairs = false;    ///< neighbouring dimensions turn together
+  bool unit_head = false;     ///< the head's rows are to be scaled to length 1
+
+  std::string layer(int index) const { return root + layers + "." + std::to_string(index) + "."; }
+};
+
+}  // namespace chaski::model

@@ -1,0 +1,114 @@
+"""llama.cpp's programs read our files, and we read theirs."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import gguf
+import numpy as np
+import pytest
+from family_tokenizers import TOKENIZERS, save_family
+from program import run, run_json
+from reference import SAMPLES
+
+pytestmark = pytest.mark.skipif(
+    not shutil.which("llama-quantize"), reason="put llama.cpp's programs on the PATH"
+)
+# llama.cpp drops a last line end.
+TEXT = "\n".join(SAMPLES.values()).rstrip()
+
+
+def llama(tool, *args):
+    result = subprocess.run(
+        [f"llama-{tool}", *map(str, args)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=600,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr[-2000:]
+    return result.stdout.decode(errors="replace"), result.stderr.decode(errors="replace")
+
+
+@pytest.fixture(scope="module")
+def text(tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "text.txt"
+    path.write_bytes(TEXT.encode())
+    return path
+
+
+def assert_same_perplexity(model, text, tolerance, *our_flags):
+    flags = ("-m", model, "-f", text, "-c", 256, "--chunks", 2)
+    log = "".join(llama("perplexity", *flags, "--no-escape", "-ctk", "f32", "-ctv", "f32"))
+    (ours,) = run_json("eval", "perplexity", *flags, "--second-half", *our_flags)
+    theirs = float(re.search(r"PPL = ([\d.]+)", log)[1])
+    assert ours["perplexity"] == pytest.approx(theirs, rel=tolerance)
+
+
+@pytest.mark.parametrize("name", TOKENIZERS)
+def test_it_runs_our_file_of_each_architecture(tmp_path, text, name):
+    save_family(name, tmp_path / "folder")
+    run("convert", "-m", tmp_path / "folder", "--quantization", "F32", "-o", tmp_path / "m.gguf")
+    assert_same_perplexity(tmp_path / "m.gguf", text, 1e-3, "--dtype", "float32")
+
+
+def test_baichuans_published_vocabulary(reference_data, text):
+    flags = ("-m", reference_data / "data/vocab/ggml-vocab-baichuan.gguf", "-f", text)
+    theirs, _ = llama("tokenize", *flags, "--ids", "--no-escape")
+    assert json.loads(run("tokenize", *flags)) == json.loads(theirs)
+
+
+@pytest.fixture(scope="module")
+def converted(real_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("converted")
+
+    def path_of(recipe):
+        path = folder / f"{recipe}.gguf"
+        if not path.exists():
+            run("convert", "-m", real_model, "--quantization", recipe, "-o", path)
+        return path
+
+    return path_of
+
+
+@pytest.mark.parametrize("recipe", ["Q8_0", "Q4_0", "Q4_K_M"])
+def test_it_writes_the_same_text_from_our_files(converted, recipe):
+    flags = ("-m", converted(recipe), "-p", "Monday, Tuesday, Wednesday,", "-n", 8)
+    theirs, _ = llama("completion", *flags, "--temp", 0, "-no-cnv", "--no-display-prompt")
+    assert run("generate", *flags).strip() == theirs.strip()
+    assert "Thursday" in theirs
+
+
+@pytest.fixture(scope="module")
+def their_q4_k_m(converted, tmp_path_factory):
+    path = tmp_path_factory.mktemp("theirs") / "model.gguf"
+    llama("quantize", converted("BF16"), path, "Q4_K_M")
+    return path
+
+
+def test_we_run_what_its_quantiser_writes(their_q4_k_m, text):
+    assert_same_perplexity(their_q4_k_m, text, 0.02)
+
+
+def test_our_q4_k_m_has_its_types_and_its_error(converted, their_q4_k_m):
+    exact, ours, theirs = (
+        {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
+        for path in (converted("BF16"), converted("Q4_K_M"), their_q4_k_m)
+    )
+    assert {n: t.tensor_type for n, t in ours.items()} == {
+        n: t.tensor_type for n, t in theirs.items()
+    }
+
+    def error(tensors, kind):
+        squares = 0
+        for name, tensor in tensors.items():
+            if tensor.tensor_type.name == kind:
+                weights = [gguf.dequantize(t.data, t.tensor_type) for t in (tensor, exact[name])]
+                squares += np.square(weights[0] - weights[1], dtype=np.float64).sum()
+        return squares**0.5
+
+    for kind in ("Q4_K", "Q6_K", "Q5_0", "Q8_0"):
+        ratio = error(ours, kind) / error(theirs, kind)
+        print(kind, "error, as a share of llama.cpp's:", ratio)
+        assert ratio < 1.02
