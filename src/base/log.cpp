@@ -1,12 +1,24 @@
 #include "base/log.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
+
+#include <nlohmann/json.hpp>
 
 namespace chaski {
 namespace {
 
 std::atomic<bool> quiet_logs = false;
+
+/// Messages quote files and requests, whose bytes must not steer the terminal.
+std::string printable(std::string_view message) {
+  using nlohmann::json;
+  std::string text =
+      json::parse(json(message).dump(-1, ' ', false, json::error_handler_t::replace));
+  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' && byte != '\n'; }, ' ');
+  return text;
+}
 
 }  // namespace
 
@@ -19,7 +31,7 @@ bool is_quiet() {
 }
 
 void write_log_line(std::string_view prefix, std::string_view message) {
-  std::fputs(fmt::format("chaski: {}{}\n", prefix, message).c_str(), stderr);
+  std::fputs(fmt::format("chaski: {}{}\n", prefix, printable(message)).c_str(), stderr);
 }
 
 }  // namespace chaski

@@ -30,7 +30,7 @@ const std::vector<NamedSplitting>& named_splittings() {
       {{"qwen2", "deepseek-r1-qwen", "stablelm2"}, {kQwen2Pattern}},
       {{"gpt-2", "phi-2", "mpt", "olmo"}, {kGpt2Pattern}},
       {{"starcoder", "refact", "command-r", "smollm"}, {R"(\p{N})", kGpt2Pattern}},
-      {{"falcon"}, {R"([\p{P}\$\+<=>\^~\|`]+)", kGpt2Pattern, kThreeDigits}},
+      {{"falcon"}, {R"([\p{P}\$\+<=>\^~\|`]+)", kGpt2Pattern, "[0-9]+", kThreeDigits}},
       {{"bloom"}, {R"( ?[^(\s|.,!?…。，、।۔،)]+)"}},
       {{"default"}, {R"([\p{P}\$\+<=>\^~\|]+)", kGpt2Pattern, R"(\p{N}+)", kThreeDigits}},
   };

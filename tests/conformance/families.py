@@ -148,7 +148,7 @@ FAMILIES = {
     "mistral": partial(like_llama, "mistral", sliding_window=None, head_dim=20),
     "qwen2": partial(like_llama, "qwen2", tie_word_embeddings=True),
     "qwen3": partial(like_llama, "qwen3", head_dim=20),
-    "baichuan 7B": baichuan,
+    "baichuan 7B": partial(baichuan, num_hidden_layers=32),
     "baichuan 13B": partial(baichuan, alibi=True, num_hidden_layers=40),
     "baichuan2": partial(baichuan, vocab_size=BAICHUAN2_VOCABULARY),
     "chatglm3": chatglm,

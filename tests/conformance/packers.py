@@ -74,6 +74,8 @@ def fill_with_codes(linear, bits, groups, *, symmetric, lowest_zero=0):
     scales = (torch.rand(shape) + 0.5) * 1.5 * linear.in_features**-0.5 / 2**bits
     scales = scales.half().float()
     zeros = torch.randint(lowest_zero, 2**bits, shape).float()
+    # Most are near the middle, or else the model would magnify every rounding.
+    zeros = zeros.where(torch.rand(shape) < 0.1, 2 ** (bits - 1) - torch.randint(2, shape))
     if symmetric:
         zeros.fill_(2 ** (bits - 1))
     codes = torch.randint(0, 2**bits, linear.weight.shape)
@@ -81,9 +83,9 @@ def fill_with_codes(linear, bits, groups, *, symmetric, lowest_zero=0):
     return scales, zeros
 
 
-def gptq_layer(linear, bits, group_size):
+def gptq_layer(linear, bits, group_size, bias=False):
     sizes = (linear.in_features, linear.out_features)
-    return AUTO_GPTQ.QuantLinear(bits, group_size, *sizes, False, weight_dtype=torch.float32)
+    return AUTO_GPTQ.QuantLinear(bits, group_size, *sizes, bias, weight_dtype=torch.float32)
 
 
 def save_gptq(model, folder, *, bits, group_size, desc_act=False, sym=False, version="gptq"):
@@ -91,7 +93,9 @@ def save_gptq(model, folder, *, bits, group_size, desc_act=False, sym=False, ver
         layer = gptq_layer(linear, bits, group_size)
         groups = layer.g_idx[torch.randperm(linear.in_features)] if desc_act else layer.g_idx
         is_first = version == "gptq"
-        scales, zeros = fill_with_codes(linear, bits, groups, symmetric=sym, lowest_zero=is_first)
+        scales, zeros = fill_with_codes(
+            linear, bits, groups, symmetric=sym, lowest_zero=int(is_first)
+        )
         # The second version lacks the first's offset of one, so shift what the packer is given.
         shifted = torch.nn.Linear(linear.in_features, linear.out_features, bias=False)
         shifted.weight.data = linear.weight.data - (0 if is_first else scales[:, groups])
@@ -109,9 +113,9 @@ def load_gptq(model, folder):
     """Puts AutoGPTQ's layers, filled from `folder`, in the place of the model's own."""
     settings = json.loads((folder / "quantize_config.json").read_text())
     for name, linear in linears_of(model).items():
-        layer = gptq_layer(linear, settings["bits"], settings["group_size"])
-        if linear.bias is not None:
-            layer.bias = torch.empty_like(linear.bias)
+        layer = gptq_layer(
+            linear, settings["bits"], settings["group_size"], linear.bias is not None
+        )
         model.set_submodule(name, layer)
     missing, unexpected = model.load_state_dict(tensors_in(folder), strict=False)
     assert unexpected == []
@@ -151,14 +155,19 @@ def save_fp8(model, folder, *, block=None):
     return save_packed(model, folder, pack, settings | {"quant_method": "fp8"})
 
 
-def load_compressed(folder):
-    """With no rounding of activations, which chaski does not do in float32."""
-    model = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, quantization_config=CompressedTensorsConfig(dequantize=True)
-    )
+def without_rounded_activations(model):
     for linear in linears_of(model).values():
         linear.quantization_enabled = False
     return model
+
+
+def load_compressed(folder):
+    config = CompressedTensorsConfig(dequantize=True)
+    return without_rounded_activations(
+        AutoModelForCausalLM.from_pretrained(
+            folder, dtype=torch.float32, quantization_config=config
+        )
+    )
 
 
 def save_compressed(model, folder, groups, ignore=()):
@@ -182,4 +191,5 @@ def save_compressed(model, folder, groups, ignore=()):
     compressor.compress_model(model)
     model.save_pretrained(folder)
     compressor.update_config(folder)
-    return load_compressed(folder)
+    compressor.decompress_model(model)
+    return without_rounded_activations(model)

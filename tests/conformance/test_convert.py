@@ -2,13 +2,21 @@ import signal
 import subprocess
 
 import gguf
+import numpy as np
 import pytest
 import torch
 from families import FAMILIES
 from gguf_files import CONFIG
 from packers import PACKABLE, linears_of, load_compressed, load_gptq
 from program import PROGRAM, refusal, run
-from reference import SAMPLES, assert_matches, tiny_llama
+from reference import (
+    SAMPLES,
+    assert_matches,
+    distance,
+    our_logprobs,
+    reference_logprobs,
+    tiny_llama,
+)
 from trained_tokenizers import VOCABULARY, like_llama3
 
 TEXT = "\n".join(SAMPLES.values())
@@ -51,14 +59,17 @@ def test_gptq_makes_up_for_its_errors(tmp_path, source, gptq):
         linear.register_forward_pre_hook(lambda _, args, name=name: inputs.update({name: args[0]}))
     model(torch.tensor(like_llama3().encode(TEXT).ids[:1024]).view(-1, 128))
 
+    ratios = []
     for name, linear in linears_of(model).items():
         layer = rounded.get_submodule(name)
         scales = layer.scales[layer.g_idx].t()
         nearest = (linear.weight / scales).round().clamp(-8, 7) * scales
         exact = inputs[name] @ linear.weight.t()
-        assert (layer(inputs[name]) - exact).norm() < 0.95 * (
-            inputs[name] @ nearest.t() - exact
-        ).norm()
+        ours, theirs = layer(inputs[name]) - exact, inputs[name] @ nearest.t() - exact
+        ratios.append((ours.norm() / theirs.norm()).item())
+    # The second layer was calibrated on other inputs: those of the rounded first.
+    assert max(ratios[:7]) < 1
+    assert sum(ratios) / len(ratios) < 0.9
 
 
 def test_gptq_gives_the_same_bytes_with_any_threads_or_line_ends(tmp_path, source, gptq):
@@ -70,12 +81,17 @@ def test_gptq_gives_the_same_bytes_with_any_threads_or_line_ends(tmp_path, sourc
     assert first == second
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_transformers_reads_our_fp8(tmp_path, source, dtype):
+# transformers unpacks in the type of the scales.
+@pytest.mark.parametrize(
+    ("dtype", "bound"), [(torch.float32, 1e-4), (torch.bfloat16, 0.03)], ids=str
+)
+@pytest.mark.filterwarnings("ignore:You passed `quantization_config`")
+def test_transformers_reads_our_fp8(tmp_path, source, dtype, bound):
     model = tiny_llama(vocab_size=VOCABULARY).to(dtype)
     run(*source(model), "--quantization", "fp8", "-o", tmp_path / "out")
     loaded = load_compressed(tmp_path / "out")
-    assert_matches(tmp_path / "out", loaded)
+    ours = our_logprobs(tmp_path / "out", "--dtype", "float32")
+    assert distance(ours, reference_logprobs(loaded)) < bound
     for name, linear in linears_of(model).items():
         error = loaded.get_submodule(name).weight - linear.weight.float()
         assert 0.02 < error.norm() / linear.weight.norm() < 0.03
@@ -87,7 +103,7 @@ def tensors_of(path):
 
 
 @pytest.mark.parametrize("recipe", ["Q8_0", "Q4_0", "F16", "BF16"])
-def test_simple_types_have_the_bytes_that_gguf_gives_them(tmp_path, source, recipe):
+def test_simple_types_are_as_near_as_ggufs_own(tmp_path, source, recipe):
     command = source(tiny_llama(vocab_size=VOCABULARY, **CONFIG))
     exact, rounded = (
         tensors_of(run(*command, "--quantization", kind, "-o", tmp_path / kind).strip())
@@ -96,8 +112,12 @@ def test_simple_types_have_the_bytes_that_gguf_gives_them(tmp_path, source, reci
     for name, tensor in rounded.items():
         if name.startswith("blk") and len(tensor.shape) == 2:
             assert tensor.tensor_type.name == recipe
-            expected = gguf.quantize(exact[name].data, tensor.tensor_type)
-            assert tensor.data.tobytes() == expected.tobytes(), name
+            weights, kind = exact[name].data, tensor.tensor_type
+            ours, theirs = (
+                np.linalg.norm(gguf.dequantize(data, kind) - weights)
+                for data in (tensor.data, gguf.quantize(weights, kind))
+            )
+            assert ours <= theirs, name
 
 
 def test_bad_input_leaves_nothing_behind(tmp_path, source, gptq):

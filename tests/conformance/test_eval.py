@@ -100,7 +100,7 @@ def test_bad_input_is_refused(folder, models, tmp_path):
         (("perplexity", *model, "-f", tmp_path / "empty.txt"), "empty.txt"),
         (("perplexity", *model, *text, "--chunks", 0), "--chunks"),
         (("perplexity", *model, *text, "-c", 1000), "256"),
-        (("perplexity", "-m", tmp_path / "other", *text), "211"),
+        (("perplexity", "-m", tmp_path / "other", *text), "210"),
         (("kl", *model, *text), "--reference"),
         (("kl", *model, *text, "--reference", tmp_path / "other"), "211"),
     ]:

@@ -106,6 +106,7 @@ def test_either_configs_end_token_ends_a_reply(saved, real_model, end):
         ({"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, "mamba"),
         (rope(rope_type="longrope", factor=2), "longrope"),
         ({"hidden_act": "relu"}, "relu"),
+        ({"hidden_act": "\x1b[2J"}, '" [2J"'),
         ({"hidden_size": 96}, "shape"),
         ({"num_hidden_layers": 3}, "model.layers.2"),
         ({"num_key_value_heads": 4}, "heads"),

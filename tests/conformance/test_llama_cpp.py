@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from family_tokenizers import TOKENIZERS, save_family
 from program import run, run_json
-from reference import SAMPLES
+from reference import SAMPLES, our_logprobs
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("llama-quantize"), reason="put llama.cpp's programs on the PATH"
@@ -38,25 +38,30 @@ def text(tmp_path_factory):
     return path
 
 
-def assert_same_perplexity(model, text, tolerance, *our_flags):
-    flags = ("-m", model, "-f", text, "-c", 256, "--chunks", 2)
+def their_perplexity(*flags):
     log = "".join(llama("perplexity", *flags, "--no-escape", "-ctk", "f32", "-ctv", "f32"))
-    (ours,) = run_json("eval", "perplexity", *flags, "--second-half", *our_flags)
-    theirs = float(re.search(r"PPL = ([\d.]+)", log)[1])
-    assert ours["perplexity"] == pytest.approx(theirs, rel=tolerance)
+    return float(re.search(r"PPL = ([\d.]+)", log)[1])
+
+
+def their_ids(*flags):
+    return json.loads(llama("tokenize", *flags, "--ids", "--no-escape", "--no-parse-special")[0])
 
 
 @pytest.mark.parametrize("name", TOKENIZERS)
 def test_it_runs_our_file_of_each_architecture(tmp_path, text, name):
     save_family(name, tmp_path / "folder")
     run("convert", "-m", tmp_path / "folder", "--quantization", "F32", "-o", tmp_path / "m.gguf")
-    assert_same_perplexity(tmp_path / "m.gguf", text, 1e-3, "--dtype", "float32")
+    flags = ("-m", tmp_path / "m.gguf", "-f", text)
+    assert json.loads(run("tokenize", *flags, "--no-special")) == their_ids(*flags, "--no-bos")
+    # From its ids, because it leaves out the two that start a GLM's text.
+    ours = our_logprobs(tmp_path / "m.gguf", "--dtype", "float32", tokens=their_ids(*flags)[:256])
+    theirs = their_perplexity(*flags, "-c", 256, "--chunks", 1)
+    assert np.exp(-ours[128:].mean()) == pytest.approx(theirs, rel=1e-3)
 
 
 def test_baichuans_published_vocabulary(reference_data, text):
     flags = ("-m", reference_data / "data/vocab/ggml-vocab-baichuan.gguf", "-f", text)
-    theirs, _ = llama("tokenize", *flags, "--ids", "--no-escape")
-    assert json.loads(run("tokenize", *flags)) == json.loads(theirs)
+    assert json.loads(run("tokenize", *flags)) == their_ids(*flags)
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +93,9 @@ def their_q4_k_m(converted, tmp_path_factory):
 
 
 def test_we_run_what_its_quantiser_writes(their_q4_k_m, text):
-    assert_same_perplexity(their_q4_k_m, text, 0.02)
+    flags = ("-m", their_q4_k_m, "-f", text, "-c", 256, "--chunks", 2)
+    (ours,) = run_json("eval", "perplexity", *flags, "--second-half")
+    assert ours["perplexity"] == pytest.approx(their_perplexity(*flags), rel=0.02)
 
 
 def test_our_q4_k_m_has_its_types_and_its_error(converted, their_q4_k_m):

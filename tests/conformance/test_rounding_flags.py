@@ -66,7 +66,7 @@ def logprobs_with_cache(model, rounding, scale_of):
             )
             return super().update(keys, values, layer, *rest, **options)
 
-    return reference_logprobs(lambda tokens: model(tokens, past_key_values=Rounded()), TOKENS)
+    return reference_logprobs(lambda tokens: model(tokens, cache=Rounded()), TOKENS)
 
 
 def assert_rounds_alike(ours, rounded, exact):
