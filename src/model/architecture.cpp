@@ -104,7 +104,10 @@ TensorNames names_in(const checkpoint::Checkpoint& checkpoint, const ModelSpec& 
   if (checkpoint.convention == Convention::Gguf) {
     GgufForm form = architecture_of(checkpoint).gguf;
     form.fused_qkv = has("blk.0.attn_qkv");
-    return gguf_names(spec, form);
+    TensorNames names = gguf_names(spec, form);
+    // llama.cpp's converter leaves such a head as it finds it.
+    names.unit_head = architecture_of(checkpoint).names(spec).unit_head;
+    return names;
   }
   TensorNames names = architecture_of(checkpoint).names(spec);
   if (has(names.embedding)) names.root.clear();

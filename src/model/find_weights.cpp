@@ -35,13 +35,28 @@ std::array<Linear, 3> find_qkv(const ModelSpec& spec, const TensorNames& names,
           slice(fused, queries + keys, keys)};
 }
 
+double length_of(const std::vector<float>& row) {
+  return std::max(std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0)), 1e-12);
+}
+
+/// A quantised head that was scaled before it was rounded can stay as small as it is.
+bool is_rounded_from_unit_rows(const quant::WeightRows& source) {
+  if (source.is_float()) return false;
+  std::vector<float> whole(source.columns());
+  for (int row = 0; row < source.rows(); row += 1 + source.rows() / 64) {
+    dequantize_row(source, row, whole);
+    if (std::abs(length_of(whole) - 1) > 0.03) return false;
+  }
+  return true;
+}
+
 Linear with_unit_rows(const Linear& linear) {
   const quant::Rows& source = linear.segments[0];
+  if (is_rounded_from_unit_rows(*source)) return linear;
   const auto compute = [source](int row, int first, std::span<float> weights) {
     std::vector<float> whole(source->columns());
     dequantize_row(*source, row, whole);
-    const double length = std::max(
-        std::sqrt(std::inner_product(whole.begin(), whole.end(), whole.begin(), 0.0)), 1e-12);
+    const double length = length_of(whole);
     for (float& weight : weights) weight = static_cast<float>(whole[first++] / length);
   };
   return {

@@ -28,8 +28,12 @@ ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufFor
           : std::ssize(metadata.require<std::vector<std::string>>("tokenizer.ggml.tokens"));
   spec.declared_context = read_size(metadata, key + "context_length");
   form.imply(spec);
-  if (spec.alibi == 0)
+  if (spec.alibi == 0) {
     spec.rope = read_gguf_rope(metadata, key, spec.head_size, spec.declared_context);
+  } else if (spec.declared_context == spec.hidden) {
+    // What llama.cpp's converter writes for a Bloom, whose config has no context.
+    spec.declared_context = 2048;
+  }
   spec.norm_epsilon = static_cast<float>(
       metadata.require<double>(key + (spec.layer_norm ? "attention.layer_norm_epsilon"
                                                       : "attention.layer_norm_rms_epsilon")));

@@ -1,7 +1,8 @@
+import gguf
 import pytest
 import torch
 from families import FAMILIES, VARIANTS, build, like_bloom
-from program import refusal, run
+from program import refusal, run, run_json
 from reference import assert_matches, distance, edit_json, our_logprobs, reference_logprobs
 from safetensors.torch import load_file, save_file
 from transformers import FalconForCausalLM
@@ -22,6 +23,23 @@ def test_a_folder_matches_transformers(tmp_path, name):
 def test_its_gguf_matches_transformers(tmp_path, name):
     model = FAMILIES[name](tmp_path / "folder")
     run("convert", "-m", tmp_path / "folder", "--quantization", "F32", "-o", tmp_path / "m.gguf")
+    assert_matches(tmp_path / "m.gguf", model)
+
+
+def test_baichuan2s_head_is_scaled_in_a_gguf_unless_it_already_is(tmp_path):
+    model = FAMILIES["baichuan2"](tmp_path, hidden_size=96)
+    for recipe in ("F32", "Q8_0"):
+        run("convert", "-m", tmp_path, "--quantization", recipe, "-o", tmp_path / f"{recipe}.gguf")
+    tensors = gguf.GGUFReader(tmp_path / "F32.gguf", "r+").tensors
+    assert tensors[-1].name == "output.weight"
+    tensors[-1].data[::2] *= 3
+    assert_matches(tmp_path / "F32.gguf", model)
+    assert run_json("inspect", "-m", tmp_path / "Q8_0.gguf")[0]["weight_bytes"] < 30 << 20
+
+
+def test_a_bloom_gguf_that_gives_its_width_as_its_context(tmp_path):
+    model = like_bloom("bloom", tmp_path, seq_length=72)
+    run("convert", "-m", tmp_path, "--quantization", "F32", "-o", tmp_path / "m.gguf")
     assert_matches(tmp_path / "m.gguf", model)
 
 
