@@ -8,7 +8,7 @@ namespace chaski::quant {
 namespace {
 
 template <std::size_t Size>
-constexpr std::array<std::uint16_t, Size> entries_in(std::string_view digits) {
+constexpr std::array<std::uint16_t, Size> entries_in(std::string_view digits) noexcept {
   std::array<std::uint16_t, Size> entries{};
   for (std::size_t i = 0; i < 4 * Size; ++i) {
     const int digit = digits[i] <= '9' ? digits[i] - '0' : digits[i] - 'a' + 10;

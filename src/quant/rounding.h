@@ -20,6 +20,7 @@ struct Grid {
 inline int nearest_int(float value, int lowest, int highest) {
   const float bounded =
       std::min(std::max(static_cast<float>(lowest), value), static_cast<float>(highest));
+  // NOLINTNEXTLINE(bugprone-incorrect-roundings): never negative, and lround does not vectorise
   return static_cast<int>(bounded - static_cast<float>(lowest) + 0.5F) + lowest;
 }
 

@@ -172,7 +172,7 @@ void HttpConnection::watch_for_hang_up() {
       asio::socket_base::wait_read, [self = shared_from_this()](error_code error) {
         if (error == asio::error::operation_aborted || !self->is_watching_) return;
         auto& socket = self->stream_.socket();
-        socket.non_blocking(true, error);
+        std::ignore = socket.non_blocking(true, error);
         self->buffer_.commit(socket.read_some(self->buffer_.prepare(4096), error));
         if (error && error != asio::error::would_block) {
           self->hang_up();

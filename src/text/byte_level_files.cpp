@@ -41,7 +41,8 @@ Tokenizer::Definition read_tiktoken(std::string_view bytes, const std::string& s
       fail("{} is damaged: a line should be a token and its rank, not {:?}", source,
            line.substr(0, 60));
     std::string token(space, '\0');
-    token.resize(base64::decode(token.data(), line.data(), space).first);
+    const std::string_view digits = line.substr(0, space);
+    token.resize(base64::decode(token.data(), digits.data(), digits.size()).first);
     Vocabulary::Entry entry{.score = static_cast<float>(-rank), .mergeable = true};
     append_byte_level(token, entry.spelling);
     definition.vocabulary.set(rank, std::move(entry));

@@ -57,7 +57,8 @@ std::vector<std::string_view> split(std::string_view text,
                                     std::optional<std::string_view> separator, std::int64_t most) {
   std::vector<std::string_view> parts;
   for (;; --most) {
-    if (!separator && (text = strip_left(text)).empty()) return parts;
+    if (!separator) text = strip_left(text);
+    if (!separator && text.empty()) return parts;
     const std::size_t end = separator ? find_in(text, *separator) : find_space(text);
     if (most == 0 || end >= text.size()) break;
     parts.push_back(text.substr(0, end));

@@ -7,8 +7,8 @@
 
 namespace chaski::server::openai {
 
-Answer completions(const ServedModel& model, const HttpRequest& request);
-Answer chat_completions(const ServedModel& model, const HttpRequest& request);
+Answer completions(const ServedModel& model, const HttpRequest& http);
+Answer chat_completions(const ServedModel& model, const HttpRequest& http);
 
 Answer models(const ServedModel& model, const HttpRequest& request);
 Answer tokenize(const ServedModel& model, const HttpRequest& request);

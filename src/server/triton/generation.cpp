@@ -127,6 +127,7 @@ Tensor Generation::output(const std::string& name, std::span<const Event> events
   };
   const auto logprobs_of = [](const Event& event) {
     std::vector<float> logprobs;
+    logprobs.reserve(event.added.scores.size());
     for (const TokenScore& score : event.added.scores) logprobs.push_back(score.logprob);
     return logprobs;
   };

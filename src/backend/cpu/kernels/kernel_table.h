@@ -42,7 +42,7 @@ void multiply(const SpanProduct& product) {
 
 /// `Narrow` is the dot product for inputs in a narrow format, and `Wide` the one for any.
 template <typename Narrow, typename Wide, typename BFloat16Dot = void>
-constexpr Kernels kernel_table(const char* name) {
+constexpr Kernels kernel_table(const char* name) noexcept {
   return {.name = name,
           .multiplies_bfloat16 = !std::is_void_v<BFloat16Dot>,
           .prepare_input = prepare_input<Narrow, Wide>,
