@@ -9,10 +9,25 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # Contraction is off so that the source alone decides where a sum is rounded.
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno)
+set(flags -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # g++ 12 raises the last two inside std::string and std::variant.
-  add_compile_options(-Wshadow=local -Wno-restrict -Wno-maybe-uninitialized)
+  list(APPEND flags -Wshadow=local -Wno-restrict -Wno-maybe-uninitialized)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+
+option(CHASKI_CUDA "Build the CUDA module if nvcc is found" ON)
+if(CHASKI_CUDA)
+  find_package(CUDAToolkit 12.3 QUIET)
+endif()
+if(CUDAToolkit_FOUND)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+  # Ada runs Ampere's code, and the driver compiles Hopper's PTX for later cards.
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The GPUs to build for")
+  enable_language(CUDA)
+  # CMake before 3.25.2 does not know that nvcc has C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 
 find_package(Threads REQUIRED)

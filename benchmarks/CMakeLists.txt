@@ -1,2 +1,7 @@
 add_executable(product_benchmark products.cpp)
 target_link_libraries(product_benchmark PRIVATE chaski_backend)
+
+# Beside the module that it opens.
+add_executable(cuda_product_benchmark cuda_products.cpp)
+target_link_libraries(cuda_product_benchmark PRIVATE chaski_backend)
+set_target_properties(cuda_product_benchmark PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

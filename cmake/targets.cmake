@@ -22,13 +22,16 @@ function(chaski_module name)
   set_property(GLOBAL APPEND PROPERTY chaski_modules chaski_${name})
 endfunction()
 
-# chaski_test(NAME SOURCES ... [LINKS target...])
-# The tests of the folder NAME as the program NAME_test.
+# chaski_test(NAME [OF folder] SOURCES ... [LINKS target...])
+# The tests of the folder NAME, or of that folder, as the program NAME_test.
 function(chaski_test name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
+  cmake_parse_arguments(ARG "" "OF" "SOURCES;LINKS" ${ARGN})
+  if(NOT ARG_OF)
+    set(ARG_OF ${name})
+  endif()
   add_executable(${name}_test ${ARG_SOURCES})
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(${name}_test PRIVATE chaski_${name} ${ARG_LINKS} GTest::gmock
+  target_link_libraries(${name}_test PRIVATE chaski_${ARG_OF} ${ARG_LINKS} GTest::gmock
                                              GTest::gtest_main)
   # Optimising the test macros takes longer than running them.
   target_compile_options(${name}_test PRIVATE -O0)

@@ -30,7 +30,7 @@ struct EngineStats {
   int running = 0;  ///< sequences; a request has one for each of its `n` replies
   int waiting = 0;
   int used_blocks = 0;
-  int last_step_tokens = 0;
+  int last_step_tokens = 0;  ///< of the last that finished
   // Since the start.
   std::uint64_t steps = 0;
   std::uint64_t preemptions = 0;
@@ -70,6 +70,8 @@ class Engine {
   /// Runs the model once, and returns what that added to each reply.
   std::vector<Event> step();
   EngineStats stats() const;
+  /// Empty unless the device has failed. From then on, every request ends with this error.
+  std::string fault() const;
 
   /// Runs requests to their end on an idle engine. Returns each one's `n` replies.
   std::vector<std::vector<Completion>> generate(std::vector<Request> requests);

@@ -25,4 +25,10 @@ class FieldError : public Error {
   std::size_t field_size_;
 };
 
+/// A fault of the GPU or its driver, after which the device cannot be trusted.
+class DeviceError : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace chaski

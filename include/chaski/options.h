@@ -25,12 +25,13 @@ struct EngineOptions : ModelOptions {
   std::string isa = "auto";
   std::optional<int> threads;
   std::optional<int> max_model_len;
-  int max_num_seqs = 256;
+  std::optional<int> max_num_seqs;
   std::optional<int> max_num_batched_tokens;
   int block_size = 16;
   std::optional<int> num_gpu_blocks_override;
   double gpu_memory_utilization = 0.9;
   bool enable_prefix_caching = true;
+  bool enforce_eager = false;
   /// Seeds the requests that bring none. Without it, they differ from run to run.
   std::optional<std::uint64_t> seed;
 };

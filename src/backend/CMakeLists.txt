@@ -25,3 +25,5 @@ chaski_library(backend
 # Their plain loops are on the path of every token, and only -O3 vectorises them.
 set_source_files_properties(cpu/attention.cpp cpu/packed_matrix.cpp cpu/product.cpp cpu/sampler.cpp
   cpu/kv_cache.cpp PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-O3;-fno-trapping-math>")
+
+add_subdirectory(cuda)

@@ -25,6 +25,15 @@ struct Activations {
   virtual ~Activations() = default;
 };
 
+/// The residual stream adds up every layer, so it needs more range and digits than the rest.
+enum class Role { Residual, Operand };
+
+/// The sizes at which a device is at its best, for the user who names none.
+struct StepAdvice {
+  int rows;
+  int sequences;
+};
+
 /// The most that a step will ask for.
 struct StepLimits {
   int rows;
@@ -45,7 +54,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string description() const = 0;
-  virtual int preferred_step_rows() const = 0;
+  virtual StepAdvice advice() const = 0;
   /// Whether the device works on while the host prepares the next step.
   virtual bool is_asynchronous() const = 0;
   virtual std::uint64_t available_memory() const = 0;
@@ -55,7 +64,7 @@ class Backend {
   virtual DeviceLimits measure_limits() = 0;
 
   virtual void reserve(const StepLimits& limits, int cache_blocks) = 0;
-  virtual std::unique_ptr<Activations> allocate(int columns) = 0;
+  virtual std::unique_ptr<Activations> allocate(int columns, Role role) = 0;
   virtual std::unique_ptr<Matrix> load(const model::Linear& linear, Progress& progress) = 0;
   virtual std::unique_ptr<NormWeights> load(const model::Norm& norm) = 0;
 
@@ -74,7 +83,8 @@ class Backend {
                                 Activations& out) = 0;
   /// Normalises each head of the queries and keys by itself.
   virtual void norm_heads(const NormWeights& query, const NormWeights& key, Activations& qkv) = 0;
-  /// Turns queries and keys by their positions, and writes keys and values to the cache.
+  /// Turns queries and keys by their positions, and writes keys and values to the cache. After it,
+  /// `qkv` is of use only to `attend`.
   virtual void rope_and_cache(int layer, Activations& qkv) = 0;
   virtual void attend(int layer, const Activations& qkv, Activations& out) = 0;
   /// Drops the rows that have no output from these two. Later operations see only the rest.
@@ -91,13 +101,15 @@ class Backend {
   virtual StepResult take_result() = 0;
 };
 
-/// A device that this build can use.
+/// A back end of this build, and its device.
 struct Device {
   std::string backend;  ///< as `--device` names it
-  int cores;
-  std::uint64_t available_memory;
+  int cores = 0;
+  std::uint64_t available_memory = 0;
   std::vector<std::string> built_paths;   ///< as `--isa` names them, slowest first
   std::vector<std::string> usable_paths;  ///< the last is the default
+  std::string name;
+  std::string problem;  ///< why it cannot be used, if so
 };
 
 std::vector<Device> list_devices();

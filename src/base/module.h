@@ -1,10 +1,14 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 
 namespace chaski {
 
-/// The address of `symbol` in libchaski_NAME.so, which is beside the program and stays loaded.
+/// libchaski_NAME.so, beside the program.
+std::filesystem::path module_path(const std::string& name);
+
+/// The address of `symbol` in that module, which stays loaded.
 void* find_in_module(const std::string& name, const char* symbol);
 
 }  // namespace chaski

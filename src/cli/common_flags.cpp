@@ -63,11 +63,12 @@ text::Conversation ChatFlags::start() const {
 void EngineFlags::declare(Flags& flags) {
   declare_model(flags, options_);
   flags.heading("Engine");
-  flags.value("--device", options_.device, "auto or cpu");
+  flags.value("--device", options_.device, "auto, cpu or cuda");
   flags.value("--isa", options_.isa, "Force a kernel path; chaski inspect lists them");
   flags.value("-t,--threads", options_.threads, "Default: the cores that may be used");
   flags.value("-c,--max-model-len,--ctx-size", options_.max_model_len,
               "The most tokens in a prompt and its reply");
+  flags.toggle("--enforce-eager", options_.enforce_eager, "Use no CUDA graphs");
   flags.value("--max-num-seqs", options_.max_num_seqs, "The most sequences that run at once");
   flags.value("--max-num-batched-tokens", options_.max_num_batched_tokens,
               "The most tokens in one step");
@@ -83,7 +84,6 @@ void EngineFlags::declare(Flags& flags) {
 
   flags.heading("For vLLM's command lines");
   flags.value("--tensor-parallel-size", tensor_parallel_size_, "Only 1");
-  flags.toggle("--enforce-eager", enforce_eager_, "The CPU always runs eagerly");
   flags.toggle("--trust-remote-code", trust_remote_code_, "No checkpoint's code ever runs");
 }
 
@@ -91,7 +91,6 @@ EngineOptions EngineFlags::settle() const {
   set_quiet(quiet_);
   if (tensor_parallel_size_ != 1)
     fail("this build runs on one device; use --tensor-parallel-size 1");
-  if (enforce_eager_) log_note("--enforce-eager changes nothing: the CPU captures no graphs");
   if (trust_remote_code_)
     log_note("--trust-remote-code changes nothing: no checkpoint's code runs");
   return options_;

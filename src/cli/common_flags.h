@@ -41,7 +41,6 @@ class EngineFlags {
  private:
   EngineOptions options_;
   int tensor_parallel_size_ = 1;
-  bool enforce_eager_ = false;
   bool trust_remote_code_ = false;
   bool quiet_ = false;
 };

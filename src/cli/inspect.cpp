@@ -17,15 +17,25 @@ namespace {
 
 using Object = nlohmann::ordered_json;
 
+Object describe(const backend::Device& device) {
+  if (!device.problem.empty()) return {{"problem", device.problem}};
+  if (device.backend == "cuda") {
+    return {{"name", device.name},
+            {"multiprocessors", device.cores},
+            {"available_bytes", device.available_memory}};
+  }
+  return {{"cores", device.cores},
+          {"available_bytes", device.available_memory},
+          {"isa", device.usable_paths.back()},
+          {"usable_isas", device.usable_paths},
+          {"built_isas", device.built_paths}};
+}
+
 Object describe_machine() {
   Object facts = {{"version", kVersion}};
   for (const backend::Device& device : backend::list_devices()) {
     facts["backends"].push_back(device.backend);
-    facts["devices"][device.backend] = {{"cores", device.cores},
-                                        {"available_bytes", device.available_memory},
-                                        {"isa", device.usable_paths.back()},
-                                        {"usable_isas", device.usable_paths},
-                                        {"built_isas", device.built_paths}};
+    facts["devices"][device.backend] = describe(device);
   }
   facts["built_in_shapes"] = model::built_in_shape_names();
   return facts;

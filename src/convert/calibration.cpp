@@ -62,7 +62,7 @@ void check_memory(const model::ModelSpec& spec, std::uint64_t tokens, std::uint6
 Calibration::Calibration(const Job& job) : spec_(job.model.spec) {
   const std::vector<std::vector<TokenId>> texts = choose_samples(job);
   const int length = std::ssize(texts[0]);
-  device_ = backend::open_backend(job.model, {.threads = job.pool.size()});
+  device_ = backend::open_backend(job.model, {.device = "cpu", .threads = job.pool.size()});
   check_memory(spec_, texts.size() * length, device_->available_memory());
   step_ = {.chunks = {{0, length, 0, 0}},
            .blocks = std::vector<int>(divide_up(length, kBlockSize))};

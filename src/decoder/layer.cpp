@@ -2,12 +2,14 @@
 
 namespace chaski::decoder {
 
+using backend::Role;
+
 Buffers::Buffers(const model::ModelSpec& spec, backend::Backend& device)
-    : hidden(device.allocate(spec.hidden)),
-      normed(device.allocate(spec.hidden)),
-      qkv(device.allocate(spec.qkv_width())),
-      attended(device.allocate(spec.query_width())),
-      expanded(device.allocate(spec.feed_forward)) {}
+    : hidden(device.allocate(spec.hidden, Role::Residual)),
+      normed(device.allocate(spec.hidden, Role::Operand)),
+      qkv(device.allocate(spec.qkv_width(), Role::Operand)),
+      attended(device.allocate(spec.query_width(), Role::Operand)),
+      expanded(device.allocate(spec.feed_forward, Role::Operand)) {}
 
 Norm load_norm(const std::optional<model::Norm>& norm, backend::Backend& device) {
   return norm ? device.load(*norm) : nullptr;

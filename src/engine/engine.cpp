@@ -1,6 +1,7 @@
 #include "chaski/engine.h"
 
 #include <algorithm>
+#include <atomic>
 #include <random>
 
 #include "base/error.h"
@@ -20,6 +21,12 @@ namespace {
 model::Model open_checked(const EngineOptions& options) {
   engine::check_sizes(options);
   return model::open_model(options);
+}
+
+EngineOptions with_advice(EngineOptions options, const backend::StepAdvice& advice) {
+  options.max_num_batched_tokens = options.max_num_batched_tokens.value_or(advice.rows);
+  options.max_num_seqs = options.max_num_seqs.value_or(advice.sequences);
+  return options;
 }
 
 /// Sizes the KV cache and reserves it.
@@ -63,23 +70,24 @@ void add_spellings(const text::Tokenizer& tokenizer, std::string_view word,
 }  // namespace
 
 struct Engine::Parts {
-  Parts(model::Model opened, const EngineOptions& options)
+  Parts(model::Model opened, const EngineOptions& asked)
       : model(std::move(opened)),
-        device(backend::open_backend(model, options)),
-        step_limits{options.max_num_batched_tokens.value_or(device->preferred_step_rows()),
-                    options.block_size},
+        device(backend::open_backend(model, asked)),
+        options(with_advice(asked, device->advice())),
+        step_limits{*options.max_num_batched_tokens, options.block_size},
         plan(reserve_memory(model, options, step_limits, *device)),
         info{device->description(), plan.usable_context, options.block_size, plan.cache_blocks,
              options.enable_prefix_caching},
         decoder(model, *device),
         scheduler(
-            {step_limits.rows, options.max_num_seqs, options.block_size, plan.cache_blocks,
+            {step_limits.rows, *options.max_num_seqs, options.block_size, plan.cache_blocks,
              options.enable_prefix_caching},
             {plan.usable_context, model.end_tokens, model.tokenizer.get(), model.spec.vocabulary}),
         seed(options.seed ? *options.seed : std::random_device()()) {}
 
   const model::Model model;
   const std::unique_ptr<backend::Backend> device;
+  const EngineOptions options;
   const backend::StepLimits step_limits;
   const engine::MemoryPlan plan;
   const EngineInfo info;
@@ -87,6 +95,18 @@ struct Engine::Parts {
   engine::Scheduler scheduler;
   const std::uint64_t seed;
   RequestId next_id = 0;
+  std::string fault;  ///< written once, before `has_failed`
+  std::atomic<bool> has_failed = false;
+
+  void advance() {
+    const int depth = device->is_asynchronous() ? 2 : 1;
+    while (scheduler.steps_in_flight() < depth) {
+      const backend::Step* step = scheduler.schedule();
+      if (step == nullptr) break;
+      decoder.run(*step);
+    }
+    if (scheduler.steps_in_flight() > 0) scheduler.commit(device->take_result());
+  }
 };
 
 Engine::Engine(const EngineOptions& options) : Engine(open_checked(options), options) {}
@@ -161,15 +181,22 @@ bool Engine::busy() const {
 }
 
 std::vector<Event> Engine::step() {
-  engine::Scheduler& scheduler = parts_->scheduler;
-  const int depth = parts_->device->is_asynchronous() ? 2 : 1;
-  while (scheduler.steps_in_flight() < depth) {
-    const backend::Step* step = scheduler.schedule();
-    if (step == nullptr) break;
-    parts_->decoder.run(*step);
+  Parts& parts = *parts_;
+  try {
+    if (!parts.has_failed) parts.advance();
+  } catch (const Error& error) {
+    // A step that stopped halfway leaves the cache in doubt, so nothing may run after it.
+    parts.fault =
+        fmt::format("the device has failed, and chaski must be restarted: {}", error.what());
+    parts.has_failed = true;
+    log_warning("{}", parts.fault);
   }
-  if (scheduler.steps_in_flight() > 0) scheduler.commit(parts_->device->take_result());
-  return scheduler.take_events();
+  if (parts.has_failed) parts.scheduler.fail_all(parts.fault);
+  return parts.scheduler.take_events();
+}
+
+std::string Engine::fault() const {
+  return parts_->has_failed ? parts_->fault : "";
 }
 
 EngineStats Engine::stats() const {

@@ -64,8 +64,8 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
         remedy);
   }
 
-  const std::uint64_t ever_needed =
-      std::uint64_t{1} * options.max_num_seqs * divide_up(context, options.block_size);
+  const std::uint64_t ever_needed = std::uint64_t{1} * options.max_num_seqs.value_or(kMostRows) *
+                                    divide_up(context, options.block_size);
   const std::uint64_t countable = kMostInt / options.block_size;
   const int blocks = options.num_gpu_blocks_override.value_or(
       static_cast<int>(std::min({room, ever_needed, countable})));

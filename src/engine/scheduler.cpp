@@ -30,15 +30,25 @@ void Scheduler::add(RequestId id, Request request) {
 }
 
 void Scheduler::cancel(RequestId id) {
-  const auto cancel_job = [&](const JobPointer& job) {
-    if (job->request != id) return;
-    Completion last;
-    job->sequence.finish(FinishReason::Cancelled, last);
+  end_jobs(id, FinishReason::Cancelled, "");
+}
+
+void Scheduler::fail_all(const std::string& error) {
+  end_jobs(std::nullopt, FinishReason::Error, error);
+  in_flight_.clear();
+}
+
+void Scheduler::end_jobs(std::optional<RequestId> id, FinishReason reason,
+                         const std::string& error) {
+  const auto end_job = [&](const JobPointer& job) {
+    if (id && job->request != *id) return;
+    Completion last{.error = error};
+    job->sequence.finish(reason, last);
     release_blocks(*job);
     report(*job, std::move(last));
   };
-  std::ranges::for_each(running_, cancel_job);
-  std::ranges::for_each(waiting_, cancel_job);
+  std::ranges::for_each(running_, end_job);
+  std::ranges::for_each(waiting_, end_job);
   drop_finished();
 }
 
@@ -64,8 +74,6 @@ const Step* Scheduler::schedule() {
   }
 
   if (batch.turns.empty()) return nullptr;
-  ++totals_.steps;
-  totals_.last_step_tokens = batch.step.rows();
   return &in_flight_.emplace_back(std::move(batch)).step;
 }
 
@@ -86,6 +94,8 @@ void Scheduler::commit(backend::StepResult result) {
     any_finished |= added.finish_reason.has_value();
     report(*job, std::move(added));
   }
+  ++totals_.steps;
+  totals_.last_step_tokens = in_flight_.front().step.rows();
   in_flight_.pop_front();
   if (any_finished) drop_finished();
 }

@@ -31,6 +31,8 @@ class Scheduler {
   /// The request has been checked and has a seed.
   void add(RequestId id, Request request);
   void cancel(RequestId id);
+  /// Also forgets the steps in flight.
+  void fail_all(const std::string& error);
   void reset_prefix_cache() { ++cache_resets_; }
 
   /// Null if nothing can run until the step in flight is committed. The step lasts until then.
@@ -84,6 +86,8 @@ class Scheduler {
   void publish_blocks(Job& job);
   void release_blocks(Job& job);
   void report(const Job& job, Completion added);
+  /// Those of one request, or all.
+  void end_jobs(std::optional<RequestId> id, FinishReason reason, const std::string& error);
   void drop_finished();
 
   SchedulerLimits limits_;

@@ -1,13 +1,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/random.h"
+#include "quant/random_floats.h"
 #include "quant/weight_rows.h"
 
 namespace chaski::quant {
 namespace {
 
-constexpr float kRange = 0.07F;  // of a uniform distribution with a deviation of 0.02
 constexpr int kTypicalFineScale = 24;
 
 class RandomRows final : public WeightRows {
@@ -29,7 +28,7 @@ class RandomRows final : public WeightRows {
       lowest = std::min(lowest, static_cast<float>(format.level(code) - format.zero));
       highest = std::max(highest, static_cast<float>(format.level(code) - format.zero));
     }
-    const float step = kRange / (format.fp8 ? Float8::kLargest : highest - lowest);
+    const float step = kRandomRange / (format.fp8 ? Float8::kLargest : highest - lowest);
     for (int group = 0; group < format.groups(); ++group) {
       const std::uint64_t bits = random_bits(key, kTileWidth + group);
       // Both signs occur, so that the levels' mean does not add up along a row.
@@ -44,16 +43,16 @@ class RandomRows final : public WeightRows {
   }
 
   void read_floats(int row, int first, int count, std::byte* values) const override {
-    const std::uint64_t key = random_bits(key_, row);
     with_float_type(std::get<FloatType>(encoding()), [&]<typename T>(T) {
-      std::uint64_t draws = random_bits(key, first / 4);
+      std::uint64_t draw = draw_for(key_, row, first);
       for (int i = first; i < first + count; ++i, values += sizeof(T)) {
-        if (i % 4 == 0) draws = random_bits(key, i / 4);
-        const auto draw = static_cast<std::int16_t>(draws >> i % 4 * 16);
-        store_unaligned(values, from_float<T>(static_cast<float>(draw) * (kRange / 65536)));
+        if (i % 4 == 0) draw = draw_for(key_, row, i);
+        store_unaligned(values, from_float<T>(weight_in(draw, i)));
       }
     });
   }
+
+  std::optional<std::uint64_t> random_key() const override { return key_; }
 
  private:
   std::uint64_t key_;

@@ -48,6 +48,9 @@ class WeightRows {
   /// For a FloatType: some of a row, in that type.
   virtual void read_floats(int row, int first, int count, std::byte* values) const;
 
+  /// Set for random weights, which a device may draw by itself.
+  virtual std::optional<std::uint64_t> random_key() const { return std::nullopt; }
+
   /// Says that these rows will not be read again soon.
   virtual void release(int /*first*/, int /*count*/) const {}
 

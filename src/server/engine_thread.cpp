@@ -8,6 +8,10 @@
 
 namespace chaski::server {
 
+void require_health(const Engine& engine) {
+  if (const std::string fault = engine.fault(); !fault.empty()) throw Refusal(503, fault);
+}
+
 EngineThread::EngineThread(Engine& engine, int most_sequences, std::function<void()> on_failure)
     : engine_(engine),
       most_sequences_(most_sequences),
@@ -27,6 +31,7 @@ EngineThread::~EngineThread() {
 }
 
 std::shared_ptr<Ticket> EngineThread::submit(std::vector<Request> requests, bool streams) {
+  require_health(engine_);
   for (const Request& request : requests) engine_.check(request);
   const int choices = requests.at(0).sampling.n;
   const std::int64_t sequences = std::ssize(requests) * choices;

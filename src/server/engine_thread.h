@@ -17,6 +17,9 @@ namespace chaski::server {
 
 class Ticket;
 
+/// Refuses with 503 once the engine's device has failed.
+void require_health(const Engine& engine);
+
 /// Steps an engine for as long as it has work. Any thread may call these functions.
 class EngineThread {
  public:

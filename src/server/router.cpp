@@ -22,10 +22,6 @@ struct Route {
   bool needs_key = true;
 };
 
-Answer nothing(const ServedModel& /*model*/, const HttpRequest& /*request*/) {
-  return {};
-}
-
 Answer version(const ServedModel& /*model*/, const HttpRequest& /*request*/) {
   return {json_response({{"version", kVersion}})};
 }
@@ -49,6 +45,11 @@ Answer adapters(const ServedModel& /*model*/, const HttpRequest& /*request*/) {
   throw Refusal(501, "LoRA adapters are not supported");
 }
 
+Answer health(const ServedModel& model, const HttpRequest& /*request*/) {
+  require_health(model.engine);
+  return {};
+}
+
 constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/v1/completions", openai::completions},
     {"POST", "/v1/chat/completions", openai::chat_completions},
@@ -61,11 +62,11 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/v1/load_lora_adapter", adapters},
     {"POST", "/v1/unload_lora_adapter", adapters},
     {"GET", "/version", version},
-    {"GET", "/health", nothing, false},
-    {"GET", "/ping", nothing, false},
-    {"POST", "/ping", nothing, false},
-    {"GET", "/v2/health/live", nothing, false},
-    {"GET", "/v2/health/ready", nothing, false},
+    {"GET", "/health", health, false},
+    {"GET", "/ping", health, false},
+    {"POST", "/ping", health, false},
+    {"GET", "/v2/health/live", health, false},
+    {"GET", "/v2/health/ready", health, false},
     {"GET", "/metrics", metrics, false},
     {"GET", "/", page, false},
     {"GET", "/page/*", page, false},

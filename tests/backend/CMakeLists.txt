@@ -4,3 +4,5 @@ chaski_test(backend SOURCES attention_test.cpp product_test.cpp sampler_test.cpp
 add_test(NAME KernelPaths.ShareNoFunction
   COMMAND ${CMAKE_NM} --defined-only $<TARGET_OBJECTS:chaski_kernels> COMMAND_EXPAND_LISTS)
 set_tests_properties(KernelPaths.ShareNoFunction PROPERTIES FAIL_REGULAR_EXPRESSION " W ")
+
+add_subdirectory(cuda)

@@ -8,6 +8,9 @@ from program import REAL_MODEL, run
 from scripted_model import write_scripted_model
 from serving import Server
 
+# The bounds here are the CPU's; benchmarks/gpu/check.py has a card's.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
 
 @pytest.fixture(scope="session")
 def real_model():

@@ -8,13 +8,14 @@ import subprocess
 import time
 
 import openai
-from program import PROGRAM
+import program
 from prometheus_client.parser import text_string_to_metric_families
 
 
 class Server:
     def __init__(self, model, *flags):
-        command = [PROGRAM, "serve", "-m", model, "--port", 0, "--served-model-name", "m", *flags]
+        command = [program.PROGRAM, "serve", "-m", model, "--port", 0, "--served-model-name", "m"]
+        command += flags
         self.process = subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True)
         log = ""
         while not (found := re.search(r"http://127.0.0.1:(\d+), and gRPC on port (\d+)", log)):

@@ -15,9 +15,8 @@ namespace chaski::backend::cpu {
 namespace {
 
 // Products are at full speed well before this, and a longer step would hold up decoding.
-constexpr int kPreferredStepRows = 512;
+constexpr StepAdvice kAdvice{.rows = 512, .sequences = 256};
 constexpr int kLogitRows = 64;
-constexpr int kMostThreads = 1024;
 
 struct PaddedNorm final : NormWeights {
   int size;
@@ -54,7 +53,7 @@ class CpuBackend final : public Backend {
                        pool_.size() == 1 ? "" : "s");
   }
 
-  int preferred_step_rows() const override { return kPreferredStepRows; }
+  StepAdvice advice() const override { return kAdvice; }
   bool is_asynchronous() const override { return false; }
   std::uint64_t available_memory() const override { return chaski::available_memory(); }
 
@@ -89,7 +88,7 @@ class CpuBackend final : public Backend {
     logits_.emplace(kLogitRows, spec_.vocabulary);
   }
 
-  std::unique_ptr<Activations> allocate(int columns) override {
+  std::unique_ptr<Activations> allocate(int columns, Role /*role*/) override {
     return std::make_unique<FloatRows>(most_rows_, columns);
   }
 
@@ -256,11 +255,8 @@ Device describe_device() {
 }
 
 std::unique_ptr<Backend> open_backend(const model::Model& model, const EngineOptions& options) {
-  const int threads = options.threads ? *options.threads : usable_cores();
-  if (threads < 1 || threads > kMostThreads) {
-    fail("--threads should be between 1 and {}, not {}", kMostThreads, threads);
-  }
-  return std::make_unique<CpuBackend>(model, choose_kernels(options.isa), threads);
+  return std::make_unique<CpuBackend>(model, choose_kernels(options.isa),
+                                      options.threads.value_or(usable_cores()));
 }
 
 }  // namespace chaski::backend::cpu

@@ -22,8 +22,10 @@ using inference::Readiness;
 constexpr int kMostCalls = 2048;
 
 grpc::StatusCode code_of(const std::exception& error) {
-  const std::map<int, grpc::StatusCode> codes = {
-      {400, grpc::INVALID_ARGUMENT}, {404, grpc::NOT_FOUND}, {429, grpc::UNAVAILABLE}};
+  const std::map<int, grpc::StatusCode> codes = {{400, grpc::INVALID_ARGUMENT},
+                                                 {404, grpc::NOT_FOUND},
+                                                 {429, grpc::UNAVAILABLE},
+                                                 {503, grpc::UNAVAILABLE}};
   return codes.contains(status_of(error)) ? codes.at(status_of(error)) : grpc::INTERNAL;
 }
 
@@ -33,7 +35,7 @@ class Methods final : public inference::GRPCInferenceService::Service {
 
   Status ServerLive(ServerContext* /*context*/, const Nothing* /*request*/,
                     Readiness* response) override {
-    response->set_ready(true);
+    response->set_ready(service_.is_healthy());
     return Status::OK;
   }
 
@@ -43,7 +45,7 @@ class Methods final : public inference::GRPCInferenceService::Service {
 
   Status ModelReady(ServerContext* context, const ModelName* model, Readiness* response) override {
     const Status status = guarded(*context, [&] { signature_of(*model); });
-    response->set_ready(status.ok());
+    response->set_ready(status.ok() && service_.is_healthy());
     return status.error_code() == grpc::NOT_FOUND ? Status::OK : status;
   }
 

@@ -16,6 +16,7 @@ class ModelSet final : public Service {
   bool admits(std::string_view authorization) const override {
     return model_.admits(authorization);
   }
+  bool is_healthy() const override { return model_.engine.fault().empty(); }
   const std::vector<Signature>& signatures() const override { return signatures_; }
   const Signature& signature(const std::string& model, const std::string& version) const override;
   std::unique_ptr<Inference> start(const InferRequest& request) override;

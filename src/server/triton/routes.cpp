@@ -70,6 +70,7 @@ Answer answer_for_model(Service& service, const HttpRequest& http,
   const Signature& signature = service.signature(request.model, request.version);
   if (action.empty() || action == "config" || action == "ready") {
     require_method(http, "GET");
+    if (action == "ready" && !service.is_healthy()) throw Refusal(503, "the device has failed");
     if (action == "ready") return {};
     return {json_response(action.empty() ? metadata_of(signature) : config_of(signature))};
   }

@@ -75,6 +75,7 @@ class Service {
   virtual ~Service() = default;
 
   virtual bool admits(std::string_view authorization) const = 0;
+  virtual bool is_healthy() const = 0;
   virtual const std::vector<Signature>& signatures() const = 0;
   /// An empty version means the only one.
   virtual const Signature& signature(const std::string& model,

@@ -1,0 +1,22 @@
+# The host's side is part of the program. Only what needs NVIDIA's toolkit is in the module.
+target_sources(chaski_backend PRIVATE attention.cpp cuda_backend.cpp device_memory.cpp launcher.cpp
+  limits.cpp loader.cpp open_gpu.cpp pieces.cpp step_records.cpp transfers.cpp tuner.cpp)
+
+set(kernels attention few_token_product finish norm rope rows sampler)
+list(TRANSFORM kernels REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/kernels/\\0.cu")
+set_property(GLOBAL PROPERTY chaski_cuda_kernels ${kernels})
+if(NOT CUDAToolkit_FOUND)
+  return()
+endif()
+
+chaski_module(cuda SOURCES nvidia/blas.cpp nvidia/nvidia_gpu.cpp
+  LINKS CUDA::cuda_driver CUDA::cudart_static CUDA::cublasLt fmt::fmt)
+# The linters read the kernels as the tests compile them for the host.
+if(NOT CMAKE_CXX_CLANG_TIDY)
+  target_sources(chaski_cuda PRIVATE ${kernels})
+  target_include_directories(chaski_cuda PRIVATE nvidia)
+  target_compile_options(chaski_cuda PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo;-Werror=all-warnings>")
+else()
+  set_target_properties(chaski_cuda PROPERTIES LINK_OPTIONS "")
+endif()

@@ -1,0 +1,277 @@
+#include "backend/cuda/cuda_backend.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "backend/cuda/attention.h"
+#include "backend/cuda/limits.h"
+#include "backend/cuda/loader.h"
+#include "base/error.h"
+#include "base/host_limits.h"
+
+namespace chaski::backend::cuda {
+namespace {
+
+// Products reach the arithmetic limit at a few thousand rows; a smaller card would take too long
+// over such a step.
+constexpr int kLargeCardMultiprocessors = 100;
+constexpr StepAdvice kLargeCard{.rows = 8192, .sequences = 1024};
+constexpr StepAdvice kSmallCard{.rows = 2048, .sequences = 256};
+constexpr int kLogitRows = 512;
+// cuBLASLt's workspace and code, the graphs, and what allocations are rounded up by.
+constexpr std::uint64_t kLibraryBytes = 512 << 20;
+
+struct DeviceNorm final : NormWeights {
+  DeviceNorm(Gpu& gpu, const model::Norm& norm, float epsilon)
+      : scale(gpu, norm.scale),
+        bias(gpu, norm.bias),
+        factors{scale.data(), bias.data(), static_cast<int>(norm.scale.size()), epsilon} {}
+
+  DeviceFloats scale, bias;
+  NormFactors factors;
+};
+
+const Rows& rows_of(const Activations& activations) {
+  return static_cast<const DeviceRows&>(activations).rows;
+}
+
+const NormFactors& factors_of(const NormWeights& weights) {
+  return static_cast<const DeviceNorm&>(weights).factors;
+}
+
+const DeviceMatrix& on_device(const Matrix& matrix) {
+  return static_cast<const DeviceMatrix&>(matrix);
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(std::unique_ptr<Gpu> gpu, const model::Model& model, const EngineOptions& options)
+      : gpu_(std::move(gpu)),
+        spec_(model.spec),
+        type_(model.dtype),
+        frequencies_(spec_.rope.frequencies(model.weights.rope_divisors)),
+        threads_(options.threads.value_or(usable_cores())),
+        launcher_(*gpu_, !options.enforce_eager),
+        transfers_(*gpu_) {}
+
+  std::string description() const override {
+    return fmt::format("{}, {}", gpu_->card().name, name_of(type_));
+  }
+
+  StepAdvice advice() const override {
+    return gpu_->card().multiprocessors >= kLargeCardMultiprocessors ? kLargeCard : kSmallCard;
+  }
+
+  bool is_asynchronous() const override { return true; }
+  std::uint64_t available_memory() const override { return gpu_->free_memory(); }
+
+  std::uint64_t working_bytes(const StepLimits& limits) const override {
+    const int rows = bucket_of(limits.rows);
+    std::uint64_t bytes =
+        kLibraryBytes + PagedAttention::bytes_for(gpu_->card(), spec_, rows) +
+        2 * DeviceRows::bytes_for(std::min(rows, kLogitRows), spec_.vocabulary, FloatType::F32) +
+        DeviceRows::bytes_for(rows, spec_.hidden, FloatType::F32);
+    for (const int columns : {spec_.hidden, spec_.qkv_width(), spec_.query_width(),
+                              spec_.feed_forward, spec_.feed_forward}) {
+      bytes += DeviceRows::bytes_for(rows, columns, type_);
+    }
+    return bytes;
+  }
+
+  std::uint64_t cache_bytes_per_token() const override {
+    return PagedAttention::bytes_per_token(spec_);
+  }
+
+  DeviceLimits measure_limits() override { return cuda::measure_limits(*gpu_, type_); }
+
+  void reserve(const StepLimits& limits, int cache_blocks) override {
+    limits_ = limits;
+    const int rows = bucket_of(limits.rows);
+    attention_.emplace(*gpu_, spec_, frequencies_, type_, limits, cache_blocks);
+    gates_.emplace(*gpu_, rows, spec_.feed_forward, type_);
+    for (auto* buffer : {&logits_, &sampler_scratch_})
+      buffer->emplace(*gpu_, std::min(rows, kLogitRows), spec_.vocabulary, FloatType::F32);
+    last_tokens_.make_room(*gpu_, rows * sizeof(TokenId));
+  }
+
+  std::unique_ptr<Activations> allocate(int columns, Role role) override {
+    return std::make_unique<DeviceRows>(*gpu_, bucket_of(limits_.rows), columns,
+                                        role == Role::Residual ? FloatType::F32 : type_);
+  }
+
+  std::unique_ptr<Matrix> load(const model::Linear& linear, Progress& progress) override {
+    if (!loader_) loader_.emplace(*gpu_, threads_);
+    return loader_->load(linear, type_, progress);
+  }
+
+  std::unique_ptr<NormWeights> load(const model::Norm& norm) override {
+    return std::make_unique<DeviceNorm>(*gpu_, norm, spec_.norm_epsilon);
+  }
+
+  void begin(const Step& step) override {
+    ensure(step.rows() <= limits_.rows, "a step is within the limits");
+    loader_.reset();
+    step_ = &step;
+    records_.emplace(step, spec_, attention_->cutter(), limits_.block_size);
+    rows_ = records_->rows;
+    has_sampled_ = false;
+    if (transfers_.send(step, *records_)) launcher_.forget_graphs();
+    attention_->begin(*records_, transfers_);
+    launcher_.begin(rows_, records_->is_regular);
+  }
+
+  void embed(const Matrix& table, Activations& out) override {
+    launcher_.launch(Embed{rows_, transfers_.record<TokenId>(records_->tokens),
+                           last_tokens_.at<TokenId>(), on_device(table).weights.rows,
+                           rows_of(out)});
+  }
+
+  void norm(const Activations& in, const NormWeights& weights, Activations& out) override {
+    if (rows_ == 0) return;
+    launcher_.launch(Normalize{rows_, factors_of(weights), rows_of(in), rows_of(out), false});
+  }
+
+  void add_norm(const Activations& in, const NormWeights& weights, Activations& residual) override {
+    if (rows_ == 0) return;
+    launcher_.launch(Normalize{rows_, factors_of(weights), rows_of(in), rows_of(residual), true});
+  }
+
+  void norm_heads(const NormWeights& query, const NormWeights& key, Activations& qkv) override {
+    launcher_.launch(NormalizeHeads{rows_, spec_.heads, spec_.kv_heads, factors_of(query),
+                                    factors_of(key), rows_of(qkv)});
+  }
+
+  void linear(const Activations& in, const Matrix& weights, Activations& out) override {
+    multiply({rows_, rows_of(in), on_device(weights).weights.rows, rows_of(out), false},
+             {on_device(weights).bias.data()});
+  }
+
+  void add_linear(const Activations& in, const Matrix& weights, Activations& residual) override {
+    multiply({rows_, rows_of(in), on_device(weights).weights.rows, rows_of(residual), true},
+             {on_device(weights).bias.data()});
+  }
+
+  void activated_linear(const Activations& in, const Matrix* gate, const Matrix& up,
+                        Activations& out) override {
+    multiply({rows_, rows_of(in), on_device(up).weights.rows, rows_of(out), false},
+             {on_device(up).bias.data(), gate != nullptr ? on_device(*gate).bias.data() : nullptr,
+              true, spec_.activation},
+             gate != nullptr ? on_device(*gate).weights.rows : Rows());
+  }
+
+  void rope_and_cache(int layer, Activations& qkv) override {
+    attention_->rope_and_cache(launcher_, layer, rows_of(qkv));
+  }
+
+  void attend(int layer, const Activations& /*qkv*/, Activations& out) override {
+    attention_->attend(launcher_, layer, rows_of(out));
+  }
+
+  void keep_output_rows(Activations& first, Activations& second) override {
+    rows_ = records_->outputs;
+    const int kept = static_cast<int>(step_->outputs.size());
+    if (kept == 0 || kept == step_->rows()) return;
+    for (const Activations* moved : {&first, &second})
+      launcher_.launch(
+          KeepRows{kept, transfers_.record<int>(records_->output_rows), rows_of(*moved)});
+  }
+
+  void sample(const Activations& in, const Matrix& head) override {
+    has_sampled_ = true;
+    for (int first = 0; first < rows_; first += kLogitRows) {
+      const int count = std::min(kLogitRows, rows_ - first);
+      multiply({count, rows_of(in).from(first), on_device(head).weights.rows, logits_->rows, false},
+               {on_device(head).bias.data()});
+      launcher_.launch(Sample{.rows = count,
+                              .vocabulary = spec_.vocabulary,
+                              .tasks = transfers_.record<SampleTask>(records_->tasks) + first,
+                              .adjustments = transfers_.record<Step::Adjustment>(records_->tail),
+                              .masks = transfers_.record<std::uint32_t>(records_->tail),
+                              .logits = logits_->rows,
+                              .scratch = sampler_scratch_->rows,
+                              .results = transfers_.results() + first,
+                              .tops = transfers_.tops(),
+                              .last_tokens = last_tokens_.at<TokenId>() + first});
+      for (int row = 0; row < count && first + row < std::ssize(step_->outputs); ++row) {
+        if (step_->outputs[first + row].keep_logits)
+          transfers_.keep_logits(first + row, logits_->rows.at(row), spec_.vocabulary);
+      }
+    }
+  }
+
+  void end() override {
+    launcher_.end();
+    transfers_.receive(has_sampled_);
+    step_ = nullptr;
+  }
+
+  void read(const Activations& in, std::span<float> values) override {
+    read_rows(*gpu_, static_cast<const DeviceRows&>(in), values);
+  }
+
+  void write(std::span<const float> values, Activations& out) override {
+    write_rows(*gpu_, values, static_cast<DeviceRows&>(out));
+  }
+
+  StepResult take_result() override { return transfers_.take(); }
+
+ private:
+  void multiply(const DenseProduct& product, const Epilogue& epilogue, const Rows& gate = {}) {
+    if (product.rows == 0) return;
+    if (product.rows <= FewTokenProduct::kMostRows)
+      return launcher_.launch(FewTokenProduct{product, gate, epilogue});
+    const Rows gates = gate.data != nullptr ? gates_->rows : Rows();
+    if (gate.data != nullptr) launcher_.multiply({product.rows, product.in, gate, gates, false});
+    launcher_.multiply(product);
+    if (epilogue.activates || epilogue.bias != nullptr)
+      launcher_.launch(Finish{product.rows, epilogue, gates, product.out});
+  }
+
+  const std::unique_ptr<Gpu> gpu_;
+  const model::ModelSpec spec_;
+  const FloatType type_;
+  const std::vector<float> frequencies_;
+  const int threads_;
+  Launcher launcher_;
+  Transfers transfers_;
+  std::optional<Loader> loader_;
+
+  StepLimits limits_{};
+  std::optional<PagedAttention> attention_;
+  std::optional<DeviceRows> gates_, logits_, sampler_scratch_;
+  GrowingMemory last_tokens_{GrowingMemory::Place::Device};
+
+  const Step* step_ = nullptr;
+  std::optional<StepRecords> records_;
+  int rows_ = 0;  ///< padded
+  bool has_sampled_ = false;
+};
+
+void check_supported(const model::Model& model) {
+  for_each_linear(model.weights, [](const model::Linear& linear) {
+    for (const quant::Rows& segment : linear.segments) {
+      if (!segment->is_float())
+        fail("{} weights do not run on CUDA; use a 16-bit checkpoint", segment->shape().format);
+    }
+  });
+  if (model.dtype == FloatType::F32)
+    fail("float32 does not run on CUDA; use --dtype bfloat16 or float16");
+  if (model.cache_type != model::cache_type_of(model.dtype)) {
+    fail("on CUDA the KV cache has the model's type, {}; leave out --kv-cache-dtype",
+         name_of(model.dtype));
+  }
+  if (model.spec.head_size > Attend::kLargestHead || model.spec.head_size % 2 != 0) {
+    fail("on CUDA a head's size must be even and at most {}, not {}", Attend::kLargestHead,
+         model.spec.head_size);
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> open_backend(std::unique_ptr<Gpu> gpu, const model::Model& model,
+                                      const EngineOptions& options) {
+  check_supported(model);
+  return std::make_unique<CudaBackend>(std::move(gpu), model, options);
+}
+
+}  // namespace chaski::backend::cuda

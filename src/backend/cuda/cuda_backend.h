@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cuda/gpu.h"
+
+namespace chaski::backend::cuda {
+
+/// Refuses a model that this back end cannot run.
+std::unique_ptr<Backend> open_backend(std::unique_ptr<Gpu> gpu, const model::Model& model,
+                                      const EngineOptions& options);
+
+}  // namespace chaski::backend::cuda

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <variant>
+
+#include "backend/cuda/operations.h"
+
+namespace chaski::backend::cuda {
+
+using Operation = std::variant<Embed, KeepRows, DrawWeights, Fingerprint, Normalize, NormalizeHeads,
+                               Finish, FewTokenProduct, RopeAndCache, Attend, JoinSplits, Sample>;
+
+struct Card {
+  std::string name;
+  int multiprocessors;
+  int capability;  ///< 90 for 9.0
+};
+
+/// Freeing waits for the queue.
+using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+/// A point in the queue.
+struct Marker {
+  virtual ~Marker() = default;
+  virtual void wait() const = 0;
+  /// Waits for this one.
+  virtual double seconds_since(const Marker& earlier) const = 0;
+};
+
+struct Graph {
+  virtual ~Graph() = default;
+  virtual void launch() const = 0;
+};
+
+/// One card and its one queue of work: all that libchaski_cuda.so offers. A fault of the card is a
+/// DeviceError, which may come from any later call.
+class Gpu {
+ public:
+  virtual ~Gpu() = default;
+
+  virtual const Card& card() const = 0;
+  virtual std::uint64_t free_memory() const = 0;
+  /// Throws an Error if there is no room.
+  virtual Memory allocate(std::size_t bytes) = 0;
+  /// Memory of the host that copies can use while the host goes on.
+  virtual Memory allocate_pinned(std::size_t bytes) = 0;
+
+  // These only queue their work.
+  virtual void clear(std::byte* target, std::size_t bytes) = 0;
+  virtual void copy(void* target, const void* source, std::size_t bytes) = 0;
+  virtual void launch(const Operation& operation) = 0;
+  virtual void multiply(const DenseProduct& product, int algorithm) = 0;
+  virtual std::unique_ptr<Marker> mark() = 0;
+
+  /// How many the library offers for these sizes, likeliest first.
+  virtual int count_algorithms(const DenseProduct& product) = 0;
+
+  /// Launches and products between these two go into the graph instead of the queue.
+  virtual void begin_capture() = 0;
+  virtual std::unique_ptr<Graph> end_capture() = 0;
+};
+
+/// The module's `chaski_open_gpu`. Null if the driver sees no card.
+using OpenGpu = Gpu* (*)();
+
+}  // namespace chaski::backend::cuda

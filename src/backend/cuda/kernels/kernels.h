@@ -1,0 +1,22 @@
+#pragma once
+
+#include "backend/cuda/operations.h"
+
+namespace chaski::backend::cuda {
+
+struct Queue;
+
+void launch(Queue& queue, const Embed& embed);
+void launch(Queue& queue, const KeepRows& keep);
+void launch(Queue& queue, const DrawWeights& draw);
+void launch(Queue& queue, const Fingerprint& print);
+void launch(Queue& queue, const Normalize& norm);
+void launch(Queue& queue, const NormalizeHeads& norm);
+void launch(Queue& queue, const Finish& finish);
+void launch(Queue& queue, const FewTokenProduct& few);
+void launch(Queue& queue, const RopeAndCache& rope);
+void launch(Queue& queue, const Attend& attend);
+void launch(Queue& queue, const JoinSplits& join);
+void launch(Queue& queue, const Sample& sample);
+
+}  // namespace chaski::backend::cuda

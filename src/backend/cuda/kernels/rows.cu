@@ -1,0 +1,94 @@
+// Kernels that fill, move or read whole rows.
+#include "backend/cuda/kernels/runs.h"
+#include "quant/random_floats.h"
+
+namespace chaski::backend::cuda {
+namespace {
+
+struct EmbedKernel : Block<256> {
+  static CHASKI_DEVICE void run(const Embed& embed, Shared& /*shared*/) {
+    // The step's records came by a copy. No later kernel may read them before that has finished.
+    ptx::wait_for_earlier();
+    ptx::start_next();
+    const int row = ptx::block_x();
+    TokenId token = embed.tokens[row];
+    if (token < 0) token = embed.last_tokens[Step::carried(token)];
+    for (int column = ptx::thread() * kRun; column < embed.out.stride; column += kThreads * kRun)
+      store_run(embed.out, row, column, load_run(embed.table, token, column));
+  }
+};
+
+/// Rows only move up, so a thread that owns its columns can move them in place, in order.
+struct KeepRowsKernel : Block<32> {
+  static constexpr int kBatch = 16;
+
+  static CHASKI_DEVICE void run(const KeepRows& keep, Shared& /*shared*/) {
+    take_turn();
+    const std::size_t offset = (ptx::block_x() * kThreads + ptx::thread()) * sizeof(ptx::Words);
+    if (offset >= keep.moved.row_bytes()) return;
+    for (int first = 0; first < keep.rows; first += kBatch) {
+      std::array<ptx::Words, kBatch> held;
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        held[i] =
+            ptx::load(keep.moved.at(keep.sources[std::min(first + i, keep.rows - 1)]) + offset);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i < keep.rows) ptx::store(keep.moved.at(first + i) + offset, held[i]);
+      }
+    }
+  }
+};
+
+struct DrawWeightsKernel : Block<64> {
+  static CHASKI_DEVICE void run(const DrawWeights& draw, Shared& /*shared*/) {
+    ptx::wait_for_earlier();
+    const int row = ptx::block_x();
+    for (int first = ptx::thread() * kRun; first < draw.out.stride; first += kThreads * kRun) {
+      Floats<kRun> weights;
+#pragma unroll
+      for (int i = 0; i < kRun; ++i)
+        weights[i] = first + i < draw.columns ? quant::random_float(draw.key, row, first + i) : 0;
+      store_run(draw.out, row, first, weights);
+    }
+  }
+};
+
+struct FingerprintKernel : Block<256> {
+  static CHASKI_DEVICE void run(const Fingerprint& print, Shared& /*shared*/) {
+    ptx::wait_for_earlier();
+    const std::size_t stride = sizeof(ptx::Words) * print.blocks * kThreads;
+    std::uint64_t sum = 0;
+#pragma unroll 4
+    for (std::size_t at = sizeof(ptx::Words) * (ptx::block_x() * kThreads + ptx::thread());
+         at < print.bytes; at += stride) {
+      const ptx::Words words = ptx::load(print.data + at);
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        sum += std::uint64_t{words[i]} * (static_cast<std::uint32_t>(at + i) * 0x9E3779B9U | 1);
+    }
+    sum = across_lanes(sum, Sum());
+    if (lane() == 0) ptx::atomic_add(print.sum, sum);
+  }
+};
+
+}  // namespace
+
+void launch(Queue& queue, const Embed& embed) {
+  launch_grid<EmbedKernel>(queue, embed.rows, 1, embed);
+}
+
+void launch(Queue& queue, const KeepRows& keep) {
+  const auto threads = static_cast<int>(keep.moved.row_bytes() / sizeof(ptx::Words));
+  launch_grid<KeepRowsKernel>(queue, divide_up(threads, KeepRowsKernel::kThreads), 1, keep);
+}
+
+void launch(Queue& queue, const DrawWeights& draw) {
+  launch_grid<DrawWeightsKernel>(queue, draw.rows, 1, draw);
+}
+
+void launch(Queue& queue, const Fingerprint& print) {
+  launch_grid<FingerprintKernel>(queue, print.blocks, 1, print);
+}
+
+}  // namespace chaski::backend::cuda

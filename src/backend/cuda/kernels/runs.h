@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cmath>
+
+#include "backend/cuda/kernels/threads.h"
+
+// Elements of any float type, read and written as float.
+namespace chaski::backend::cuda {
+
+template <int Count>
+using Floats = std::array<float, Count>;
+
+/// cuBLAS lets float16 overflow. Infinity would turn into NaN, so it is read as the largest number.
+CHASKI_DEVICE float widen(FloatType type, std::uint32_t bits) {
+  if (type == FloatType::BF16) return std::bit_cast<float>(bits << 16);
+  if ((bits & 0x7FFF) == 0x7C00) --bits;
+  return ptx::widen(Half{static_cast<std::uint16_t>(bits)});
+}
+
+CHASKI_DEVICE std::uint32_t narrow(FloatType type, float low, float high) {
+  return type == FloatType::BF16 ? ptx::pack<BFloat16>(low, high) : ptx::pack<Half>(low, high);
+}
+
+/// `Count` is 1, or kRun from an aligned address.
+template <int Count = kRun>
+CHASKI_DEVICE Floats<Count> load_run(FloatType type, const void* source) {
+  Floats<Count> values;
+  if constexpr (Count == 1) {
+    values[0] = type == FloatType::F32 ? *static_cast<const float*>(source)
+                                       : widen(type, *static_cast<const std::uint16_t*>(source));
+  } else if (type == FloatType::F32) {
+    const ptx::Words low = ptx::load(source);
+    const ptx::Words high = ptx::load(static_cast<const float*>(source) + 4);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      values[i] = std::bit_cast<float>(low[i]);
+      values[4 + i] = std::bit_cast<float>(high[i]);
+    }
+  } else {
+    const ptx::Words words = ptx::load(source);
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) values[i] = widen(type, words[i / 2] >> i % 2 * 16);
+  }
+  return values;
+}
+
+template <std::size_t Count>
+CHASKI_DEVICE void store_run(FloatType type, void* target, const std::array<float, Count>& values) {
+  if constexpr (Count == 1) {
+    if (type == FloatType::F32) {
+      *static_cast<float*>(target) = values[0];
+    } else {
+      *static_cast<std::uint16_t*>(target) = narrow(type, values[0], 0);
+    }
+  } else if (type == FloatType::F32) {
+    ptx::Words low;
+    ptx::Words high;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      low[i] = std::bit_cast<std::uint32_t>(values[i]);
+      high[i] = std::bit_cast<std::uint32_t>(values[4 + i]);
+    }
+    ptx::store(target, low);
+    ptx::store(static_cast<float*>(target) + 4, high);
+  } else {
+    ptx::Words words;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) words[i] = narrow(type, values[2 * i], values[2 * i + 1]);
+    ptx::store(target, words);
+  }
+}
+
+template <int Count = kRun>
+CHASKI_DEVICE Floats<Count> load_run(const Rows& rows, int row, int column) {
+  return load_run<Count>(rows.type, rows.at(row, column));
+}
+
+template <std::size_t Count>
+CHASKI_DEVICE void store_run(const Rows& rows, int row, int column,
+                             const std::array<float, Count>& values) {
+  store_run(rows.type, rows.at(row, column), values);
+}
+
+/// Zeros if `vector` is null.
+template <int Count = kRun>
+CHASKI_DEVICE Floats<Count> load_or_zeros(const float* vector, int first) {
+  return vector != nullptr ? load_run<Count>(FloatType::F32, vector + first) : Floats<Count>{};
+}
+
+}  // namespace chaski::backend::cuda

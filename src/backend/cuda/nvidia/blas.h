@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <tuple>
+
+#include <cublasLt.h>
+
+#include "backend/cuda/operations.h"
+
+namespace chaski::backend::cuda {
+
+/// Dense products by cuBLASLt.
+class Blas {
+ public:
+  static constexpr std::size_t kWorkspaceBytes = 32 << 20;  // what NVIDIA advises for Hopper
+
+  Blas(cudaStream_t stream, std::byte* workspace);
+  ~Blas();
+  Blas(const Blas&) = delete;
+  Blas& operator=(const Blas&) = delete;
+
+  int count_algorithms(const DenseProduct& product);
+  void multiply(const DenseProduct& product, int algorithm);
+
+ private:
+  struct Plan;
+
+  const Plan& plan_for(const DenseProduct& product);
+
+  cudaStream_t stream_;
+  std::byte* workspace_;
+  cublasLtHandle_t handle_ = nullptr;
+  std::map<std::tuple<int, int, int, FloatType, FloatType>, std::unique_ptr<Plan>> plans_;
+};
+
+}  // namespace chaski::backend::cuda

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "backend/cuda/nvidia/queue.h"
+
+// The one way to start a kernel. The tests have a header of this name for the host.
+namespace chaski::backend::cuda {
+
+template <typename Kernel, typename Arguments>
+__global__ void __launch_bounds__(Kernel::kThreads, Kernel::kResidentBlocks)
+    enter(const __grid_constant__ Arguments arguments) {
+  extern __shared__ __align__(128) std::byte shared[];
+  Kernel::run(arguments, *reinterpret_cast<typename Kernel::Shared*>(shared));
+}
+
+/// A kernel has `kThreads`, the `kResidentBlocks` that its registers must leave room for, a type
+/// `Shared`, and `run(arguments, shared)`.
+template <typename Kernel, typename Arguments>
+void launch_grid(Queue& queue, int blocks_x, int blocks_y, const Arguments& arguments) {
+  constexpr int kSharedBytes = sizeof(typename Kernel::Shared);
+  static const cudaError_t allowed = cudaFuncSetAttribute(
+      enter<Kernel, Arguments>, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes);
+  check(allowed, "preparing a kernel");
+
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(blocks_x, blocks_y);
+  config.blockDim = dim3(Kernel::kThreads);
+  config.dynamicSmemBytes = kSharedBytes;
+  config.stream = queue.stream;
+  config.attrs = &overlap;
+  config.numAttrs = queue.overlaps_kernels ? 1 : 0;
+  check(cudaLaunchKernelEx(&config, enter<Kernel, Arguments>, arguments), "launching a kernel");
+}
+
+}  // namespace chaski::backend::cuda

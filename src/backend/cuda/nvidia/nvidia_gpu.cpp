@@ -1,0 +1,172 @@
+#include <optional>
+
+#include <cuda.h>
+#include <fmt/format.h>
+
+#include "backend/cuda/gpu.h"
+#include "backend/cuda/kernels/kernels.h"
+#include "backend/cuda/nvidia/blas.h"
+#include "backend/cuda/nvidia/queue.h"
+#include "base/environment.h"
+
+namespace chaski::backend::cuda {
+namespace {
+
+template <typename Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Handle)>;
+
+class NvidiaMarker final : public Marker {
+ public:
+  explicit NvidiaMarker(cudaStream_t stream) {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreate(&event), "making an event");
+    event_.reset(event);
+    check(cudaEventRecord(event, stream), "marking the queue");
+  }
+
+  void wait() const override { check(cudaEventSynchronize(event_.get()), "running the model"); }
+
+  double seconds_since(const Marker& earlier) const override {
+    wait();
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(
+              &milliseconds, static_cast<const NvidiaMarker&>(earlier).event_.get(), event_.get()),
+          "timing");
+    return milliseconds / 1000.0;
+  }
+
+ private:
+  Owned<cudaEvent_t> event_{nullptr, cudaEventDestroy};
+};
+
+class NvidiaGraph final : public Graph {
+ public:
+  explicit NvidiaGraph(cudaStream_t stream) : stream_(stream) {
+    cudaGraph_t captured = nullptr;
+    check(cudaStreamEndCapture(stream, &captured), "capturing a graph");
+    const Owned<cudaGraph_t> graph(captured, cudaGraphDestroy);
+    cudaGraphExec_t program = nullptr;
+    check(cudaGraphInstantiate(&program, captured, 0), "preparing a graph");
+    program_.reset(program);
+  }
+
+  void launch() const override {
+    check(cudaGraphLaunch(program_.get(), stream_), "launching a graph");
+  }
+
+ private:
+  cudaStream_t stream_;
+  Owned<cudaGraphExec_t> program_{nullptr, cudaGraphExecDestroy};
+};
+
+Memory take_memory(cudaError_t (*take)(void**, std::size_t), cudaError_t (*release)(void*),
+                   std::size_t bytes, const char* kind) {
+  void* memory = nullptr;
+  const cudaError_t status = take(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();  // It would be blamed on the next launch.
+    throw Error(fmt::format("there is no room for {} more bytes of {}", bytes, kind));
+  }
+  check(status, "allocating memory");
+  return {static_cast<std::byte*>(memory), [release](std::byte* taken) {
+            cudaDeviceSynchronize();
+            release(taken);
+          }};
+}
+
+/// Always the first that CUDA_VISIBLE_DEVICES leaves, which is every thread's default.
+class NvidiaGpu final : public Gpu {
+ public:
+  NvidiaGpu() {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, 0), "describing the card");
+    card_ = {properties.name, properties.multiProcessorCount,
+             properties.major * 10 + properties.minor};
+    check(cudaStreamCreateWithFlags(&queue_.stream, cudaStreamNonBlocking), "opening the card");
+    stream_.reset(queue_.stream);
+    queue_.overlaps_kernels = card_.capability >= 90 && !environment("CHASKI_NO_KERNEL_OVERLAP");
+  }
+
+  const Card& card() const override { return card_; }
+
+  std::uint64_t free_memory() const override {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "measuring memory");
+    return free;
+  }
+
+  Memory allocate(std::size_t bytes) override {
+    return take_memory(cudaMalloc, cudaFree, bytes,
+                       "the GPU's memory; lower --gpu-memory-utilization");
+  }
+
+  Memory allocate_pinned(std::size_t bytes) override {
+    return take_memory(cudaMallocHost, cudaFreeHost, bytes, "locked memory on the host");
+  }
+
+  void clear(std::byte* target, std::size_t bytes) override {
+    check(cudaMemsetAsync(target, 0, bytes, queue_.stream), "clearing memory");
+  }
+
+  void copy(void* target, const void* source, std::size_t bytes) override {
+    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, queue_.stream), "copying");
+  }
+
+  void launch(const Operation& operation) override {
+    std::visit([&](const auto& arguments) { cuda::launch(queue_, arguments); }, operation);
+  }
+
+  void multiply(const DenseProduct& product, int algorithm) override {
+    blas().multiply(product, algorithm);
+  }
+
+  int count_algorithms(const DenseProduct& product) override {
+    return blas().count_algorithms(product);
+  }
+
+  std::unique_ptr<Marker> mark() override { return std::make_unique<NvidiaMarker>(queue_.stream); }
+
+  void begin_capture() override {
+    check(cudaStreamBeginCapture(queue_.stream, cudaStreamCaptureModeThreadLocal),
+          "capturing a graph");
+  }
+
+  std::unique_ptr<Graph> end_capture() override {
+    return std::make_unique<NvidiaGraph>(queue_.stream);
+  }
+
+ private:
+  Blas& blas() {
+    if (!blas_) {
+      workspace_ = allocate(Blas::kWorkspaceBytes);
+      blas_.emplace(queue_.stream, workspace_.get());
+    }
+    return *blas_;
+  }
+
+  Card card_;
+  Queue queue_{};
+  Owned<cudaStream_t> stream_{nullptr, cudaStreamDestroy};
+  Memory workspace_;
+  std::optional<Blas> blas_;
+};
+
+}  // namespace
+
+extern "C" Gpu* chaski_open_gpu() {
+  // Calling the driver links it, so without one this module fails to load before cuBLASLt does.
+  int version = 0;
+  cuDriverGetVersion(&version);
+  int cards = 0;
+  const cudaError_t status = cudaGetDeviceCount(&cards);
+  if (status == cudaErrorNoDevice) return nullptr;
+  if (status == cudaErrorInsufficientDriver) {
+    throw Error(fmt::format("NVIDIA's driver is for CUDA {}, and this build needs {}; update it",
+                            version / 1000, CUDART_VERSION / 1000));
+  }
+  check(status, "looking for a card");
+  return new NvidiaGpu();
+}
+
+}  // namespace chaski::backend::cuda

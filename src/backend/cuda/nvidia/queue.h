@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include <cuda_runtime_api.h>
+
+#include "chaski/error.h"
+
+namespace chaski::backend::cuda {
+
+struct Queue {
+  cudaStream_t stream;
+  bool overlaps_kernels;  ///< programmatic dependent launch
+};
+
+inline void check(cudaError_t status, const char* doing) {
+  if (status == cudaSuccess) return;
+  throw DeviceError(std::string("CUDA failed while ") + doing + ": " + cudaGetErrorString(status));
+}
+
+}  // namespace chaski::backend::cuda

@@ -1,0 +1,37 @@
+#include "backend/cuda/open_gpu.h"
+
+#include "base/error.h"
+#include "base/module.h"
+
+namespace chaski::backend::cuda {
+namespace {
+
+constexpr int kAmpere = 80;
+
+OpenGpu find_opener() {
+  if (!is_built()) throw NoGpu("this build has no CUDA back end; build it with nvcc on the PATH");
+  try {
+    return reinterpret_cast<OpenGpu>(find_in_module("cuda", "chaski_open_gpu"));
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).find("libcuda.so.1") == std::string_view::npos) throw;
+    throw NoGpu("NVIDIA's driver is not installed: there is no libcuda.so.1");
+  }
+}
+
+}  // namespace
+
+bool is_built() {
+  return std::filesystem::exists(module_path("cuda"));
+}
+
+std::unique_ptr<Gpu> open_gpu() {
+  std::unique_ptr<Gpu> gpu(find_opener()());
+  if (!gpu) throw NoGpu("NVIDIA's driver sees no card; check nvidia-smi and CUDA_VISIBLE_DEVICES");
+  if (const Card& card = gpu->card(); card.capability < kAmpere) {
+    fail("{} has compute capability {}.{}, and chaski needs 8.0 (Ampere) or later", card.name,
+         card.capability / 10, card.capability % 10);
+  }
+  return gpu;
+}
+
+}  // namespace chaski::backend::cuda

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+#include <gmock/gmock.h>
+
+#include "backend/backend.h"
+#include "support/tiny_model.h"
+
+// Runs the same operations on the CPU and on CUDA.
+namespace chaski::testing {
+
+using backend::Role;
+using backend::Step;
+using Floats = std::vector<float>;
+
+/// Between -scale and scale, with few enough digits that both 16-bit types hold them.
+inline Floats random_floats(std::size_t count, std::uint64_t key, float scale = 1) {
+  Floats values(count);
+  for (std::size_t i = 0; i < count; ++i)
+    values[i] = static_cast<float>(static_cast<std::int8_t>(random_bits(key, i))) / 128 * scale;
+  return values;
+}
+
+inline model::Linear linear_of(const Floats& weights, int columns, FloatType type,
+                               Floats bias = {}) {
+  const auto read = [=](int row, int first, std::span<float> out) {
+    std::copy_n(&weights[row * columns + first], out.size(), out.begin());
+  };
+  return {{quant::computed_rows(static_cast<int>(weights.size()) / columns, columns, type, read)},
+          std::move(bias)};
+}
+
+/// One sequence with `rows` tokens.
+inline Step step_of(int rows) {
+  Step step{.tokens = std::vector<TokenId>(rows),
+            .chunks = {{0, rows, 0, 0}},
+            .blocks = std::vector<int>(rows)};
+  std::iota(step.blocks.begin(), step.blocks.end(), 0);
+  return step;
+}
+
+/// A back end, with what has been put on it.
+class Device {
+ public:
+  Device(const model::ModelSpec& spec, FloatType type, const std::string& name,
+         int block_size = 16) {
+    model::Model model = tiny_model("F16", type);
+    model.spec = spec;
+    if (name == "cpu") model.dtype = FloatType::F32;
+    backend_ = backend::open_backend(model, {.device = name, .threads = 1, .enforce_eager = true});
+    backend_->reserve({600, block_size}, 4096 / block_size);
+  }
+
+  backend::Backend* operator->() const { return backend_.get(); }
+
+  backend::Activations& rows(int columns, const Floats& values = {}, Role role = Role::Operand) {
+    rows_.push_back(backend_->allocate(columns, role));
+    if (!values.empty()) backend_->write(values, *rows_.back());
+    return *rows_.back();
+  }
+
+  const backend::Matrix& load(const model::Linear& linear) {
+    Progress progress("loading", 0);
+    return *matrices_.emplace_back(backend_->load(linear, progress));
+  }
+
+  const backend::NormWeights& load(const model::Norm& norm) {
+    return *norms_.emplace_back(backend_->load(norm));
+  }
+
+  /// Adds `count` values to what is compared.
+  void keep(const backend::Activations& rows, std::size_t count) {
+    kept_.resize(kept_.size() + count);
+    backend_->read(rows, std::span(kept_).last(count));
+  }
+
+  const Floats& kept() const { return kept_; }
+
+ private:
+  std::unique_ptr<backend::Backend> backend_;
+  std::vector<std::unique_ptr<backend::Activations>> rows_;
+  std::vector<std::unique_ptr<backend::Matrix>> matrices_;
+  std::vector<std::unique_ptr<backend::NormWeights>> norms_;
+  Floats kept_;
+};
+
+class InEachType : public ::testing::TestWithParam<FloatType> {
+ protected:
+  static FloatType type() { return GetParam(); }
+
+  /// The CPU works in float32. CUDA may differ by that many roundings of a value, or of a typical
+  /// one where it is smaller.
+  static void expect_alike(const model::ModelSpec& spec, float roundings,
+                           const std::function<void(Device&)>& work, int block_size = 16) {
+    Device cpu(spec, type(), "cpu", block_size);
+    Device gpu(spec, type(), "cuda", block_size);
+    work(cpu);
+    work(gpu);
+    const Floats& expected = cpu.kept();
+    ASSERT_FALSE(expected.empty());
+    const float typical =
+        std::sqrt(std::inner_product(expected.begin(), expected.end(), expected.begin(), 0.0F) /
+                  static_cast<float>(expected.size()));
+    const float unit = roundings * (type() == FloatType::F16 ? 0x1p-11F : 0x1p-8F);
+    for (std::size_t i = 0; i < expected.size(); ++i)
+      ASSERT_NEAR(gpu.kept()[i], expected[i], unit * std::max(typical, std::abs(expected[i])))
+          << "at " << i;
+  }
+};
+
+#define CHASKI_IN_EACH_TYPE(suite)                                                          \
+  INSTANTIATE_TEST_SUITE_P(Cuda, suite, ::testing::Values(FloatType::F16, FloatType::BF16), \
+                           [](const auto& entry) { return std::string(name_of(entry.param)); })
+
+}  // namespace chaski::testing

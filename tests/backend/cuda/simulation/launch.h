@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstring>
+#include <memory>
+#include <stdexcept>
+
+#include "block.h"
+
+// src/backend/cuda/nvidia/launch.h for the host.
+namespace chaski::backend::cuda {
+
+struct Queue {};
+
+template <typename Kernel, typename Arguments>
+void launch_grid(Queue& /*queue*/, int blocks_x, int blocks_y, const Arguments& arguments) {
+  using Shared = typename Kernel::Shared;
+  static_assert(sizeof(Shared) <= 99 << 10,
+                "the most that every card from Ampere on gives a block");
+  static_assert(Kernel::kThreads <= 1024 && Kernel::kThreads % 32 == 0);
+  if (blocks_x < 1 || blocks_y < 1 || blocks_y > 65535)
+    throw std::logic_error("no card runs this grid");
+  const auto shared = std::make_unique<Shared>();
+  bool has_waited = false;
+  // Backwards, since a kernel may count on no order.
+  for (int block = blocks_x * blocks_y - 1; block >= 0; --block) {
+    std::memset(static_cast<void*>(shared.get()), 0xFF, sizeof(Shared));
+    has_waited |= simulation::run_block(block % blocks_x, block / blocks_x, Kernel::kThreads,
+                                        [&] { Kernel::run(arguments, *shared); });
+  }
+  if (!has_waited) throw std::logic_error("a kernel could end before the one before it");
+}
+
+}  // namespace chaski::backend::cuda

@@ -1,0 +1,197 @@
+// A GPU on the host. Work runs only once something waits for it, new memory holds NaN, and an
+// access past an allocation's end faults. These variables make it misbehave:
+//   SIMULATED_GPU_CAPABILITY  such as 75; 0 for no card
+//   SIMULATED_GPU_MIB         its free memory
+//   SIMULATED_GPU_FAULT       a file: once it exists, the card has failed
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <filesystem>
+#include <numeric>
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "backend/cuda/gpu.h"
+#include "backend/cuda/kernels/kernels.h"
+#include "base/environment.h"
+#include "base/units.h"
+#include "chaski/error.h"
+#include "launch.h"
+
+namespace chaski::backend::cuda {
+namespace {
+
+using Work = std::function<void()>;
+
+// The second algorithm is faster than the first. The third is fastest, but gives other bits.
+constexpr std::array kAlgorithmSeconds = {3e-3, 2e-3, 1e-3};
+
+int setting(const char* name, int usual) {
+  return environment(name) ? std::stoi(*environment(name)) : usual;
+}
+
+std::vector<float> floats_in(const Rows& rows, int count) {
+  std::vector<float> values(std::size_t{1} * count * rows.stride);
+  with_float_type(rows.type, [&]<typename T>(T) {
+    const auto* stored = reinterpret_cast<const T*>(rows.data);
+    std::transform(stored, stored + values.size(), values.begin(),
+                   [](T value) { return to_float(value); });
+  });
+  return values;
+}
+
+void multiply_now(const DenseProduct& product, int algorithm) {
+  const auto& [rows, in, weights, out, adds] = product;
+  if (in.stride != weights.stride || in.type != weights.type ||
+      (out.type != in.type && out.type != FloatType::F32))
+    throw std::logic_error("cuBLASLt has no such product");
+  const std::vector<float> inputs = floats_in(in, rows);
+  const std::vector<float> factors = floats_in(weights, out.stride);
+  with_float_type(out.type, [&]<typename T>(T) {
+    for (int i = 0; i < rows * out.stride; ++i) {
+      const float* input = inputs.data() + i / out.stride * in.stride;
+      float sum = std::transform_reduce(input, input + in.stride,
+                                        factors.data() + i % out.stride * in.stride, 0.0F);
+      if (algorithm == 2) sum *= 1.001F;
+      T& target = reinterpret_cast<T*>(out.data)[i];
+      target = from_float<T>(adds ? to_float(target) + sum : sum);
+      if constexpr (std::is_same_v<T, Half>) {
+        if (std::abs(sum) >= 65520) target.bits = sum > 0 ? 0x7C00 : 0xFC00;
+      }
+    }
+  });
+}
+
+class SimulatedGpu final : public Gpu {
+ public:
+  const Card& card() const override { return card_; }
+  std::uint64_t free_memory() const override { return free_; }
+
+  Memory allocate(std::size_t bytes) override {
+    if (bytes > free_) throw Error("there is no room in the GPU's memory");
+    return map(bytes, bytes);
+  }
+  Memory allocate_pinned(std::size_t bytes) override { return map(bytes, 0); }
+
+  void clear(std::byte* target, std::size_t bytes) override {
+    refuse_in_capture();
+    add([=] { std::memset(target, 0, bytes); });
+  }
+
+  void copy(void* target, const void* source, std::size_t bytes) override {
+    refuse_in_capture();
+    add([=] { std::memcpy(target, source, bytes); });
+  }
+
+  void launch(const Operation& operation) override {
+    add([this, operation] {
+      Queue queue;
+      std::visit([&](const auto& arguments) { cuda::launch(queue, arguments); }, operation);
+      seconds_ += 1e-3;
+    });
+  }
+
+  void multiply(const DenseProduct& product, int algorithm) override {
+    add([this, product, algorithm] {
+      multiply_now(product, algorithm);
+      seconds_ += kAlgorithmSeconds.at(algorithm);
+    });
+  }
+
+  int count_algorithms(const DenseProduct& /*product*/) override {
+    return kAlgorithmSeconds.size();
+  }
+
+  std::unique_ptr<Marker> mark() override {
+    refuse_in_capture();
+    auto marker = std::make_unique<Point>(*this);
+    add([this, reached = marker->reached] { *reached = seconds_; });
+    return marker;
+  }
+
+  void begin_capture() override {
+    refuse_in_capture();
+    captured_ = std::make_unique<Recording>(*this);
+  }
+  std::unique_ptr<Graph> end_capture() override { return std::move(captured_); }
+
+ private:
+  struct Point final : Marker {
+    explicit Point(SimulatedGpu& gpu) : gpu(gpu) {}
+
+    void wait() const override {
+      gpu.refuse_in_capture();
+      if (gpu.has_failed()) throw DeviceError("the simulated card has failed");
+      while (!*reached) gpu.run_next();
+    }
+
+    double seconds_since(const Marker& earlier) const override {
+      wait();
+      return reached->value() - static_cast<const Point&>(earlier).reached->value();
+    }
+
+    SimulatedGpu& gpu;
+    std::shared_ptr<std::optional<double>> reached = std::make_shared<std::optional<double>>();
+  };
+
+  struct Recording final : Graph {
+    explicit Recording(SimulatedGpu& gpu) : gpu(gpu) {}
+
+    void launch() const override {
+      for (const Work& one : work) gpu.add(one);
+    }
+
+    SimulatedGpu& gpu;
+    std::vector<Work> work;
+  };
+
+  bool has_failed() const { return fault_file_ && std::filesystem::exists(*fault_file_); }
+
+  void refuse_in_capture() const {
+    if (captured_) throw std::logic_error("only launches may be captured");
+  }
+
+  void add(Work work) {
+    if (captured_) return captured_->work.push_back(std::move(work));
+    queue_.push_back(std::move(work));
+  }
+
+  void run_next() {
+    const Work work = std::move(queue_.front());
+    queue_.pop_front();
+    work();
+  }
+
+  Memory map(std::size_t bytes, std::size_t counted) {
+    refuse_in_capture();
+    const auto page = static_cast<std::size_t>(getpagesize());
+    const std::size_t usable = round_up(bytes, page);
+    auto* start = static_cast<std::byte*>(
+        mmap(nullptr, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    std::memset(start, 0xFF, usable);
+    mprotect(start + usable, page, PROT_NONE);
+    free_ -= counted;
+    return {start + usable - round_up<std::size_t>(bytes, 16), [=, this](std::byte* /*memory*/) {
+              if (has_failed()) queue_.clear();
+              while (!queue_.empty()) run_next();
+              munmap(start, usable + page);
+              free_ += counted;
+            }};
+  }
+
+  const Card card_{"Simulated GPU", 4, setting("SIMULATED_GPU_CAPABILITY", 90)};
+  const std::optional<std::string> fault_file_ = environment("SIMULATED_GPU_FAULT");
+  std::uint64_t free_ = static_cast<std::uint64_t>(setting("SIMULATED_GPU_MIB", 2048)) << 20;
+  double seconds_ = 0;
+  std::deque<Work> queue_;
+  std::unique_ptr<Recording> captured_;
+};
+
+}  // namespace
+
+extern "C" Gpu* chaski_open_gpu() {
+  return setting("SIMULATED_GPU_CAPABILITY", 90) == 0 ? nullptr : new SimulatedGpu();
+}
+
+}  // namespace chaski::backend::cuda

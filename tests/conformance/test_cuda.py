@@ -1,0 +1,108 @@
+"""The CUDA back end as a user meets it, on the simulated card."""
+
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import program
+import pytest
+import tritonclient.grpc
+from families import FAMILIES, VARIANTS
+from program import ROOT, launch, refusal, run, run_json
+from reference import distance, our_logprobs, reference_logprobs, tiny_llama
+from serving import Server
+
+REAL = program.PROGRAM
+SIMULATED = REAL.parent / "simulation/chaski"
+
+
+@pytest.fixture(autouse=True)
+def simulated(monkeypatch):
+    monkeypatch.setattr(program, "PROGRAM", SIMULATED)
+
+
+@pytest.fixture
+def llama(tmp_path):
+    tiny_llama().half().save_pretrained(tmp_path)
+    return ("-m", tmp_path, "--load-format", "dummy")
+
+
+@pytest.mark.parametrize("name", [name for name in FAMILIES | VARIANTS if "baichuan2" not in name])
+def test_each_architecture_matches_transformers(tmp_path, name):
+    model = (FAMILIES | VARIANTS)[name](tmp_path)
+    tokens = list(range(5, 50))
+    ours = our_logprobs(tmp_path, "--device", "cuda", "--dtype", "float16", tokens=tokens)
+    assert distance(ours, reference_logprobs(model, tokens)) < 0.02
+
+
+def test_auto_takes_the_card_unless_the_cpu_is_meant(llama):
+    assert "Simulated GPU" in launch("generate", *llama, "-p", "a", "-n", 1).stderr
+    for flags in (("--device", "cpu"), ("--isa", "portable")):
+        assert "CPU" in launch("generate", *llama, "-p", "a", "-n", 1, *flags).stderr
+    assert run_json("inspect")[0]["devices"]["cuda"]["name"] == "Simulated GPU"
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "cause", "warns"),
+    [
+        ((), {"SIMULATED_GPU_CAPABILITY": "0"}, "sees no card", False),
+        ((), {"SIMULATED_GPU_CAPABILITY": "75"}, "compute capability 7.5", True),
+        (("--dtype", "float32"), {}, "--dtype bfloat16", True),
+    ],
+    ids=["no card", "old card", "float32"],
+)
+def test_what_the_card_cannot_do_is_refused_or_left_to_the_cpu(llama, flags, env, cause, warns):
+    command = ("generate", *llama, "-p", "a", "-n", 1, *flags)
+    assert cause in refusal(*command, "--device", "cuda", env=env)
+    result = launch(*command, env=env)
+    assert result.returncode == 0
+    assert (cause in result.stderr) == warns
+
+
+def test_too_little_memory_is_refused_before_loading():
+    model = ("-m", "llama3.1-8b", "--load-format", "dummy")
+    message = refusal("generate", *model, "-p", "a", env={"SIMULATED_GPU_MIB": "8192"})
+    assert "of the 8.00 GiB available" in message
+
+
+@pytest.mark.skipif(shutil.which("nvidia-smi"), reason="this machine has a driver")
+def test_the_real_program_says_what_is_missing(llama, monkeypatch):
+    monkeypatch.setattr(program, "PROGRAM", REAL)
+    is_built = (REAL.parent / "libchaski_cuda.so").exists()
+    message = refusal("generate", *llama, "-p", "a", "--device", "cuda")
+    assert ("driver is not installed" if is_built else "no CUDA back end") in message
+    assert "warning" not in launch("generate", *llama, "-p", "a", "-n", 1).stderr
+
+
+def test_a_fault_fails_requests_and_health(llama, tmp_path, monkeypatch):
+    monkeypatch.setenv("SIMULATED_GPU_FAULT", str(tmp_path / "fault"))
+    with Server(*llama[1:]) as server, ThreadPoolExecutor() as pool:
+        assert server.request("GET", "/health").status == 200
+        body = {"prompt": "a", "max_tokens": 250, "n": 8, "ignore_eos": True}
+        whole = pool.submit(server.post, "/v1/completions", 500, **body)
+        stream = pool.submit(server.events, "/v1/completions", stream=True, **body)
+        server.await_metric("num_requests_running", 16)
+        (tmp_path / "fault").touch()
+        for answer in (whole.result(), stream.result()[-1]):
+            assert "card has failed" in answer["error"]["message"]
+        for path in ("/health", "/v2/health/ready", "/v2/models/ensemble/ready"):
+            assert server.request("GET", path).status == 503
+        server.post("/v1/completions", 503, prompt="a")
+        with tritonclient.grpc.InferenceServerClient(server.grpc_address) as client:
+            assert not client.is_server_ready()
+
+
+def test_the_script_for_a_card_runs_to_its_end(tmp_path):
+    parts = ("--only", "accuracy", "speed", "start")
+    places = ("--programs", SIMULATED.parent, "--out", tmp_path)
+    script = ROOT / "benchmarks/gpu/check.py"
+    subprocess.run([sys.executable, script, "--rehearse", *parts, *places], check=True)
+    figures = json.loads((tmp_path / "figures.json").read_text())
+    assert sum(figure["met"] is True for figure in figures) >= 11
+
+
+def test_graphs_change_no_text(llama):
+    command = ("generate", *llama, "-p", "a", "-p", "bc", "-n", 8, "--seed", 1, "--temp", 1)
+    assert run(*command) == run(*command, "--enforce-eager")
