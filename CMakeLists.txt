@@ -17,7 +17,7 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 
 option(CHASKI_CUDA "Build the CUDA module if nvcc is found" ON)
-if(CHASKI_CUDA)
+if(CHASKI_CUDA AND NOT CMAKE_CROSSCOMPILING)
   find_package(CUDAToolkit 12.3 QUIET)
 endif()
 if(CUDAToolkit_FOUND)
@@ -35,6 +35,14 @@ find_package(Boost 1.81 REQUIRED CONFIG)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(PkgConfig REQUIRED)
+
+# A cross build is one static file, so it has no modules. Debian's libcurl does not link statically.
+set(chaski_fmt fmt::fmt)
+if(CMAKE_CROSSCOMPILING)
+  set(CMAKE_FIND_LIBRARY_SUFFIXES .a)
+  add_library(chaski_fmt STATIC cmake/fmt.cpp)
+  set(chaski_fmt chaski_fmt)
+endif()
 
 include(cmake/targets.cmake)
 add_subdirectory(src)

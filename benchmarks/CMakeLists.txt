@@ -5,3 +5,7 @@ target_link_libraries(product_benchmark PRIVATE chaski_backend)
 add_executable(cuda_product_benchmark cuda_products.cpp)
 target_link_libraries(cuda_product_benchmark PRIVATE chaski_backend)
 set_target_properties(cuda_product_benchmark PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+if(NOT CMAKE_CROSSCOMPILING)
+  add_library(count_instructions MODULE count_instructions.cpp)
+endif()

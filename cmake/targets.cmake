@@ -7,6 +7,13 @@ function(chaski_library name)
   target_include_directories(chaski_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src
                                                    ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(chaski_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LINKS})
+  # These shorten a cross build. Native builds would lose ccache, and check the includes.
+  if(CMAKE_CROSSCOMPILING AND name STREQUAL "base")
+    target_precompile_headers(chaski_base PRIVATE <algorithm> <filesystem> <functional> <map>
+      <memory> <optional> <span> <variant> <vector> <fmt/ranges.h> <nlohmann/json.hpp>)
+  elseif(CMAKE_CROSSCOMPILING)
+    target_precompile_headers(chaski_${name} REUSE_FROM chaski_base)
+  endif()
 endfunction()
 
 # chaski_module(NAME SOURCES ... [LINKS target...])

@@ -32,6 +32,8 @@ struct EngineOptions : ModelOptions {
   double gpu_memory_utilization = 0.9;
   bool enable_prefix_caching = true;
   bool enforce_eager = false;
+  bool mmap = true;  ///< weights that do not fit may be read from their files as they are used
+  bool mlock = false;
   /// Seeds the requests that bring none. Without it, they differ from run to run.
   std::optional<std::uint64_t> seed;
 };

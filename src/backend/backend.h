@@ -63,6 +63,11 @@ class Backend {
   virtual std::uint64_t cache_bytes_per_token() const = 0;
   virtual DeviceLimits measure_limits() = 0;
 
+  /// Whether it can read weights from their files as it goes, which is slow.
+  virtual bool can_leave_weights() const { return false; }
+  /// If so: `load` leaves in their files the matrices that do not fit in `bytes`.
+  virtual void limit_weights(std::uint64_t /*bytes*/) {}
+
   virtual void reserve(const StepLimits& limits, int cache_blocks) = 0;
   virtual std::unique_ptr<Activations> allocate(int columns, Role role) = 0;
   virtual std::unique_ptr<Matrix> load(const model::Linear& linear, Progress& progress) = 0;

@@ -87,6 +87,14 @@ std::uint64_t available_memory(const fs::path& root) {
       available = std::min(available, room_in(folder, controller).value_or(available));
     }
   }
+  // What ulimit -d allows. "Max data size" is the only line with that word.
+  const std::vector<std::string> limits = words_of(root / "proc/self/limits");
+  if (const auto limit =
+          number_at(limits, std::ranges::find(limits, "data") - limits.begin() + 2)) {
+    const std::uint64_t used =
+        number_after("VmData:", root / "proc/self/status").value_or(0) * 1024;
+    available = std::min(available, *limit - std::min(*limit, used));
+  }
   return available;
 }
 

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/units.h"
 
 namespace chaski {
@@ -30,6 +31,11 @@ Pages::Pages(std::size_t bytes, Size size) {
 
 Pages::~Pages() {
   if (!mapping_.empty()) munmap(mapping_.data(), mapping_.size());
+}
+
+void lock_pages() {
+  if (mlockall(MCL_CURRENT | MCL_ONFAULT) != 0)
+    log_warning("cannot lock the model in memory: {}; raise ulimit -l", last_system_error());
 }
 
 }  // namespace chaski

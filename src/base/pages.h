@@ -34,4 +34,7 @@ class Pages {
   void* start_ = nullptr;
 };
 
+/// Keeps the pages that the process has mapped out of swap, once they are used.
+void lock_pages();
+
 }  // namespace chaski

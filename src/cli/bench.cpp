@@ -14,7 +14,7 @@ class Bench final : public Command {
     flags.value("--input-len", options_.input_len, "Tokens in each prompt");
     flags.value("--output-len", options_.output_len, "Tokens in each reply");
     flags.value("--num-prompts", options_.num_prompts, "Requests, all sent at once; default: 1000");
-    flags.value("--n", options_.sampling.n, "Replies to each");
+    flags.value("--replies", options_.sampling.n, "Replies to each; also --n");
     flags.toggle("--random-prompt", options_.random_prompt, "Random tokens, not a repeated word");
     flags.value("--demo", options_.demo, "Complete built-in prompts instead: te, tc or cc");
     flags.toggle("--perf", options_.perf, "Print benchmark_test's Perf block");

@@ -50,7 +50,7 @@ class Chat final : public Command {
   void declare(Flags& flags) override {
     flags.heading("Conversation");
     chat_.declare(flags);
-    flags.value("-n,--max-tokens,--n-predict", reply_.max_tokens,
+    flags.value("-n,--max-tokens,--predict,--n-predict", reply_.max_tokens,
                 "The most tokens in a reply; default: up to the context");
     sampling_.declare(flags);
     engine_.declare(flags);

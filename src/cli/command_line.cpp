@@ -1,11 +1,34 @@
 #include "cli/command_line.h"
 
+#include <charconv>
+
 #include <CLI/CLI.hpp>
 
 #include "base/log.h"
 #include "chaski/version.h"
 
 namespace chaski::cli {
+namespace {
+
+/// CLI11 would read llama.cpp's -ngl as -n gl, so such flags get a second dash. From version 2.4
+/// it cannot have both -n and --n, so that is another name for --replies. It wants the words last
+/// first.
+std::vector<std::string> words_for(CLI::App& program, std::span<char*> arguments) {
+  std::vector<std::string> words(arguments.begin(), arguments.end());
+  const auto commands = program.get_subcommands(
+      [&](const CLI::App* command) { return !words.empty() && command->get_name() == words[0]; });
+  for (std::size_t i = 1; !commands.empty() && i < words.size(); ++i) {
+    if (!words[i].starts_with('-')) continue;
+    if (words[i] == "--n" || words[i].starts_with("--n=")) words[i].replace(2, 1, "replies");
+    if (words[i].size() > 2 && commands[0]->get_option_no_throw("-" + words[i]) != nullptr)
+      words[i].insert(0, "-");
+    const CLI::Option* option = commands[0]->get_option_no_throw(words[i]);
+    if (option != nullptr && option->get_items_expected_min() > 0) ++i;
+  }
+  return {words.rbegin(), words.rend()};
+}
+
+}  // namespace
 
 template <typename T>
 void Flags::value(const std::string& names, T& target, const std::string& help) {
@@ -24,7 +47,6 @@ template void Flags::value(const std::string&, int&, const std::string&);
 template void Flags::value(const std::string&, double&, const std::string&);
 template void Flags::value(const std::string&, std::string&, const std::string&);
 template void Flags::value(const std::string&, std::optional<int>&, const std::string&);
-template void Flags::value(const std::string&, std::optional<std::uint64_t>&, const std::string&);
 template void Flags::value(const std::string&, std::optional<float>&, const std::string&);
 
 void Flags::positional(const std::string& name, std::string& target, const std::string& help) {
@@ -38,6 +60,27 @@ void Flags::optional_count(const std::string& names, std::optional<int>& target,
       ->expected(0, 1)
       ->default_str("0")
       ->group(heading_);
+}
+
+void Flags::optional_word(const std::string& names, std::string& target, const std::string& alone,
+                          const std::string& help) {
+  command_.add_option(names, target, help)->expected(0, 1)->default_str(alone)->group(heading_);
+}
+
+void Flags::seed(const std::string& names, std::optional<std::uint64_t>& target,
+                 const std::string& help) {
+  const auto read = [&target](const CLI::results_t& words) {
+    target.reset();
+    if (words.back() == "-1") return true;
+    const char* end = words.back().data() + words.back().size();
+    const auto parsed = std::from_chars(words.back().data(), end, target.emplace());
+    return parsed.ec == std::errc() && parsed.ptr == end;
+  };
+  command_.add_option(names, read, help)->type_name("UINT")->group(heading_);
+}
+
+void Flags::always(const std::string& names, const std::string& help) {
+  command_.add_flag_callback(names, [] {}, help)->disable_flag_override()->group(heading_);
 }
 
 void Flags::list(const std::string& names, std::vector<std::string>& target,
@@ -61,8 +104,7 @@ void Flags::toggle(const std::string& names, bool& target, const std::string& he
 int run_command(std::span<const NamedCommand> commands, int argc, char** argv) {
   CLI::App program("An inference engine for Llama-family models.", "chaski");
   program.set_version_flag("--version", fmt::format("chaski {}", kVersion));
-  // Flags that config files could set may not share a letter, as -n and --n do.
-  program.option_defaults()->take_last()->configurable(false);
+  program.option_defaults()->take_last();
   program.require_subcommand(0, 1);
   program.get_formatter()->column_width(42);
   for (const auto& [name, summary, command] : commands) {
@@ -72,7 +114,7 @@ int run_command(std::span<const NamedCommand> commands, int argc, char** argv) {
 
   std::string problem = "name a command";
   try {
-    program.parse(argc, argv);
+    program.parse(words_for(program, {argv + 1, argv + argc}));
     for (const auto& [name, summary, command] : commands) {
       if (!program.got_subcommand(name)) continue;
       command->run();

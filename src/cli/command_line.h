@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -23,7 +24,7 @@ class Flags {
   /// Later flags are listed under this heading.
   void heading(std::string text) { heading_ = std::move(text); }
 
-  /// T is int, std::uint64_t, float, double or std::string.
+  /// T is int, float, double or std::string.
   template <typename T>
   void value(const std::string& names, T& target, const std::string& help);
   template <typename T>
@@ -33,6 +34,14 @@ class Flags {
   /// A number that is 0 when the flag stands alone.
   void optional_count(const std::string& names, std::optional<int>& target,
                       const std::string& help);
+  /// A word that is `alone` when the flag stands alone.
+  void optional_word(const std::string& names, std::string& target, const std::string& alone,
+                     const std::string& help);
+  /// llama.cpp's -1 stands for none.
+  void seed(const std::string& names, std::optional<std::uint64_t>& target,
+            const std::string& help);
+  /// A switch that asks for what is always done.
+  void always(const std::string& names, const std::string& help);
   void list(const std::string& names, std::vector<std::string>& target, const std::string& help);
   void list(const std::string& names, std::vector<int>& target, const std::string& help);
   /// A name that starts with "!" turns it off.

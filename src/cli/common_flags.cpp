@@ -44,13 +44,14 @@ void declare_model(Flags& flags, ModelOptions& options) {
 }
 
 void declare_chat_template(Flags& flags, std::string& choice) {
-  flags.value("--chat-template", choice,
+  flags.always("--jinja", "Templates are always Jinja");
+  flags.value("--chat-template,--chat-template-file", choice,
               fmt::format("A Jinja file or text, or one of {}",
                           fmt::join(text::built_in_chat_format_names(), ", ")));
 }
 
 void ChatFlags::declare(Flags& flags) {
-  flags.value("--system,--system-prompt", system, "The system message");
+  flags.value("--system,--sys,--system-prompt", system, "The system message");
   declare_chat_template(flags, template_choice);
 }
 
@@ -69,8 +70,9 @@ void EngineFlags::declare(Flags& flags) {
   flags.value("-c,--max-model-len,--ctx-size", options_.max_model_len,
               "The most tokens in a prompt and its reply");
   flags.toggle("--enforce-eager", options_.enforce_eager, "Use no CUDA graphs");
-  flags.value("--max-num-seqs", options_.max_num_seqs, "The most sequences that run at once");
-  flags.value("--max-num-batched-tokens", options_.max_num_batched_tokens,
+  flags.value("--max-num-seqs,--np,--parallel", options_.max_num_seqs,
+              "The most sequences that run at once");
+  flags.value("--max-num-batched-tokens,--ub,--ubatch-size", options_.max_num_batched_tokens,
               "The most tokens in one step");
   flags.value("--block-size", options_.block_size, "Tokens in a block of the KV cache");
   flags.value("--gpu-memory-utilization", options_.gpu_memory_utilization,
@@ -79,12 +81,13 @@ void EngineFlags::declare(Flags& flags) {
               "Blocks in the KV cache, on any device");
   flags.toggle("--enable-prefix-caching,!--no-enable-prefix-caching",
                options_.enable_prefix_caching, "Reuse the cache of prompts that start alike");
-  flags.value("--seed", options_.seed, "Makes sampling repeatable");
+  flags.seed("-s,--seed", options_.seed, "Makes sampling repeatable");
   flags.toggle("-q,--quiet", quiet_, "Print no notes or progress");
 
   flags.heading("For vLLM's command lines");
   flags.value("--tensor-parallel-size", tensor_parallel_size_, "Only 1");
   flags.toggle("--trust-remote-code", trust_remote_code_, "No checkpoint's code ever runs");
+  llama_cpp_.declare(flags, options_);
 }
 
 EngineOptions EngineFlags::settle() const {
@@ -93,7 +96,9 @@ EngineOptions EngineFlags::settle() const {
     fail("this build runs on one device; use --tensor-parallel-size 1");
   if (trust_remote_code_)
     log_note("--trust-remote-code changes nothing: no checkpoint's code runs");
-  return options_;
+  EngineOptions options = options_;
+  llama_cpp_.apply(options);
+  return options;
 }
 
 void SamplingFlags::declare(Flags& flags) {

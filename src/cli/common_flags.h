@@ -7,6 +7,7 @@
 #include "chaski/options.h"
 #include "chaski/request.h"
 #include "cli/command_line.h"
+#include "cli/llama_cpp_flags.h"
 #include "model/model.h"
 #include "text/chat_template.h"
 
@@ -40,6 +41,7 @@ class EngineFlags {
 
  private:
   EngineOptions options_;
+  LlamaCppFlags llama_cpp_;
   int tensor_parallel_size_ = 1;
   bool trust_remote_code_ = false;
   bool quiet_ = false;

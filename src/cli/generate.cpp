@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include <unistd.h>
@@ -22,18 +23,21 @@ class Generate final : public Command {
     flags.list("-p,--prompt", texts_, "A prompt; may be repeated");
     flags.list("-f,--file", files_, "A file that is one prompt; may be repeated");
     flags.value("--input-file", input_file_, "A prompt on each line, as text or as JSON");
-    flags.toggle("--chat", as_chat_,
+    flags.toggle("-e,--escape,!--no-escape", escapes_, R"(Expand \n, \t and the like in -p)");
+    flags.toggle("--chat,--cnv,--st,--single-turn,!--no-cnv", as_chat_,
                  "Send each prompt as a user's message, through the chat template");
     chat_.declare(flags);
 
     flags.heading("Replies");
-    flags.value("-n,--max-tokens,--n-predict", reply_.max_tokens,
+    flags.value("-n,--max-tokens,--predict,--n-predict", reply_.max_tokens,
                 "The most tokens in a reply; default: up to the context");
     flags.value("--min-tokens", reply_.min_tokens, "The fewest");
-    flags.value("--n", reply_.n, "Replies to each prompt");
-    flags.list("--stop", reply_.stop, "End a reply before this text; may be repeated");
+    flags.value("--replies", reply_.n, "Replies to each prompt; also --n");
+    flags.list("--stop,-r,--reverse-prompt", reply_.stop,
+               "End a reply before this text; may be repeated");
     flags.list("--stop-token-ids", reply_.stop_token_ids, "End a reply at these tokens");
     flags.toggle("--ignore-eos", reply_.ignore_eos, "Go on past the model's end tokens");
+    flags.always("--no-display-prompt", "Prompts are never printed");
     flags.toggle("--json", json_, "Print a JSON object for each reply");
     flags.optional_count("--logprobs", reply_.logprobs,
                          "With --json: score the prompt and reply, and list this many rivals");
@@ -71,7 +75,10 @@ class Generate final : public Command {
 
  private:
   std::vector<Prompt> read_prompts() const {
-    std::vector<Prompt> prompts(texts_.begin(), texts_.end());
+    std::vector<Prompt> prompts(texts_.size());
+    std::ranges::transform(texts_, prompts.begin(), [&](const std::string& given) {
+      return escapes_ ? expand_escapes(given) : given;
+    });
     for (const std::string& file : files_) prompts.emplace_back(read_prompt(file));
     if (!input_file_.empty()) {
       for (Prompt& prompt : read_prompt_lines(input_file_)) prompts.push_back(std::move(prompt));
@@ -117,6 +124,7 @@ class Generate final : public Command {
   std::vector<std::string> texts_;
   std::vector<std::string> files_;
   std::string input_file_;
+  bool escapes_ = false;
   bool as_chat_ = false;
   ChatFlags chat_;
   SamplingParams reply_;

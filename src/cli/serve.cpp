@@ -21,7 +21,7 @@ class Serve final : public Command {
     flags.value("--port", options_.port, "0 takes any free one");
     flags.value("--grpc-port", options_.grpc_port, "Default: 8001");
     flags.toggle("!--no-grpc", options_.grpc, "Speak only HTTP");
-    flags.list("--served-model-name", options_.served_model_name,
+    flags.list("--served-model-name,-a,--alias", options_.served_model_name,
                "The model's name in the OpenAI API; may be repeated");
     flags.value("--api-key", options_.api_key,
                 "Ask for this bearer token; default: CHASKI_API_KEY or VLLM_API_KEY");
@@ -31,6 +31,7 @@ class Serve final : public Command {
                 "The most sequences that wait or run");
     flags.value("--max-logprobs", options_.max_logprobs,
                 "The most alternatives listed for a token");
+    flags.always("--metrics,--cb,--cont-batching", "Always on");
     flags.value("--timeout-keep-alive", options_.timeout_keep_alive,
                 "Seconds that a client may keep us waiting");
     flags.value("--shutdown-timeout", options_.shutdown_timeout,

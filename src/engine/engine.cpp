@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/pages.h"
 #include "base/random.h"
 #include "base/units.h"
 #include "decoder/decoder.h"
@@ -36,7 +37,9 @@ engine::MemoryPlan reserve_memory(const model::Model& model, const EngineOptions
       .available = device.available_memory(),
       .weights = footprint_of(model.spec, model.weights, model.cache_type).weight_bytes,
       .working = device.working_bytes(limits),
-      .cache_per_token = device.cache_bytes_per_token()};
+      .cache_per_token = device.cache_bytes_per_token(),
+      .can_leave_weights = device.can_leave_weights() && options.mmap && !options.mlock &&
+                           options.load_format != "dummy"};
   const engine::MemoryPlan plan = plan_memory(model.spec, needs, options);
   const int cache_tokens = plan.cache_blocks * limits.block_size;
   log_note("{}; {} of weights; context {}; KV cache of up to {} tokens ({})", device.description(),
@@ -45,6 +48,13 @@ engine::MemoryPlan reserve_memory(const model::Model& model, const EngineOptions
   if (plan.usable_context < plan.context) {
     log_warning("the KV cache limits the context to {} tokens of {}", plan.usable_context,
                 plan.context);
+  }
+  if (plan.resident_weights < needs.weights) {
+    log_warning(
+        "only {} of the weights fit in the {} available; the rest is read from the file for each "
+        "token, which is slow",
+        format_bytes(plan.resident_weights), format_bytes(needs.available));
+    device.limit_weights(plan.resident_weights);
   }
   device.reserve(limits, plan.cache_blocks);
   return plan;
@@ -114,6 +124,7 @@ Engine::Engine(const EngineOptions& options) : Engine(open_checked(options), opt
 Engine::Engine(model::Model model, const EngineOptions& options) {
   engine::check_sizes(options);
   parts_ = std::make_unique<Parts>(std::move(model), options);
+  if (options.mlock) lock_pages();
 }
 
 Engine::~Engine() = default;

@@ -11,6 +11,8 @@ namespace {
 
 // With less, a model that starts would be of no use, unless the user asks for just that.
 constexpr int kShortestDefaultContext = 256;
+// When weights stay in their files, memory is better spent on them than on a longer context.
+constexpr int kScarceCacheTokens = 2048;
 constexpr int kMostBlockSize = 4096;
 constexpr int kMostRows = 1 << 16;
 constexpr int kMostInt = std::numeric_limits<int>::max();
@@ -40,13 +42,25 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
   const auto allowed = static_cast<std::uint64_t>(static_cast<double>(needs.available) *
                                                   options.gpu_memory_utilization);
   const std::uint64_t block_bytes = needs.cache_per_token * options.block_size;
-  const std::uint64_t room =
-      (allowed - std::min(allowed, needs.weights + needs.working)) / block_bytes;
-
   const int fewest_tokens =
       options.max_model_len.value_or(std::min(context, kShortestDefaultContext));
   const std::uint64_t fewest =
       options.num_gpu_blocks_override.value_or(divide_up(fewest_tokens, options.block_size));
+  const std::uint64_t spare = allowed - std::min(allowed, needs.working);
+  std::uint64_t resident = needs.weights;
+  std::uint64_t room = (spare - std::min(spare, resident)) / block_bytes;
+
+  // A context that the user asks for is refused rather than paid for with such a loss of speed,
+  // unless the weights would not fit anyway.
+  const bool weights_fit =
+      room * options.block_size >=
+      std::min<std::uint64_t>(fewest * options.block_size, kShortestDefaultContext);
+  if (needs.can_leave_weights && !weights_fit && fewest * block_bytes <= spare) {
+    const std::uint64_t ample = divide_up(kScarceCacheTokens, options.block_size);
+    room = std::max(fewest, std::min(ample, spare / 4 / block_bytes));
+    // The other half is for the pages of the files.
+    resident = (spare - room * block_bytes) / 2;
+  }
   if (fewest > room) {
     const std::string remedy =
         room == 0 ? "use a smaller or more quantised model, or lower --max-num-batched-tokens"
@@ -69,7 +83,7 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
   const std::uint64_t countable = kMostInt / options.block_size;
   const int blocks = options.num_gpu_blocks_override.value_or(
       static_cast<int>(std::min({room, ever_needed, countable})));
-  return {context, blocks, std::min(context, blocks * options.block_size)};
+  return {context, blocks, std::min(context, blocks * options.block_size), resident};
 }
 
 }  // namespace chaski::engine

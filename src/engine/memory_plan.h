@@ -13,12 +13,14 @@ struct MemoryNeeds {
   std::uint64_t weights;
   std::uint64_t working;
   std::uint64_t cache_per_token;
+  bool can_leave_weights = false;  ///< in their files
 };
 
 struct MemoryPlan {
   int context;  ///< what was asked for, or the model's own
   int cache_blocks;
   int usable_context;  ///< no more than the cache holds
+  std::uint64_t resident_weights;
 };
 
 /// Refuses sizes that no machine could run.

@@ -18,7 +18,9 @@ chaski_library(server
   USES engine
   LINKS Boost::headers)
 target_include_directories(chaski_server SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
-# It compiles in far less time, and the server's work is small beside the model's.
-target_compile_options(chaski_server PRIVATE $<$<NOT:$<BOOL:${CMAKE_CXX_CLANG_TIDY}>>:-O1>)
 
-add_subdirectory(grpc)
+if(NOT CMAKE_CROSSCOMPILING)
+  # It compiles in far less time, and the server's work is small beside the model's.
+  target_compile_options(chaski_server PRIVATE $<$<NOT:$<BOOL:${CMAKE_CXX_CLANG_TIDY}>>:-O1>)
+  add_subdirectory(grpc)
+endif()

@@ -5,4 +5,6 @@ add_test(NAME KernelPaths.ShareNoFunction
   COMMAND ${CMAKE_NM} --defined-only $<TARGET_OBJECTS:chaski_kernels> COMMAND_EXPAND_LISTS)
 set_tests_properties(KernelPaths.ShareNoFunction PROPERTIES FAIL_REGULAR_EXPRESSION " W ")
 
-add_subdirectory(cuda)
+if(NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(cuda)
+endif()

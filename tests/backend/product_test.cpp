@@ -58,9 +58,10 @@ FloatRows random_inputs(int tokens, int columns) {
 
 class Product {
  public:
-  Product(const Kernels& kernels, const model::Linear& linear, FloatType dtype, int threads = 1)
+  Product(const Kernels& kernels, const model::Linear& linear, FloatType dtype, int threads = 1,
+          PackedMatrix::Place place = PackedMatrix::Place::Memory)
       : pool_(threads),
-        weights_(linear, pool_, progress_),
+        weights_(linear, pool_, progress_, place),
         multiplier_(kernels, pool_, dtype, 300, weights_.columns()),
         rows_(weights_.bands().back().first_row + weights_.bands().back().rows) {}
 
@@ -135,6 +136,23 @@ TEST_P(Products, GiveATokenTheSameBitsInAnyCompany) {
           std::vector(together.begin() + first * kRows, together.begin() + (first + count) * kRows))
           << count << " tokens";
     }
+  }
+}
+
+TEST_P(Products, GiveTheSameBitsFromTheFile) {
+  const FloatRows inputs = random_inputs(27, kColumns);
+  for (int index = 0; const quant::Format& format : all_formats()) {
+    SCOPED_TRACE(index++);
+    const model::Linear linear{
+        {quant::random_rows(kRows, kColumns, format, 2),
+         quant::random_rows(3, kColumns, quant::format_of(FloatType::F32), 3)}};
+    Product packed(kernels(), linear, FloatType::F16);
+    Product left(kernels(), linear, FloatType::F16, 2, PackedMatrix::Place::File);
+    for (const int count : {1, 27})
+      ASSERT_EQ(left.of(inputs, 0, count), packed.of(inputs, 0, count));
+    std::vector<float> row(kColumns);
+    left.weights().read_row(kRows - 1, row.data());
+    EXPECT_EQ(row, exact_row(*linear.segments[0], kRows - 1));
   }
 }
 

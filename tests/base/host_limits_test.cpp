@@ -64,6 +64,13 @@ TEST_F(LargeHost, AnAncestorsLimitApplies) {
   EXPECT_EQ(available_memory(root.path()), 4 * kGiB);
 }
 
+TEST_F(LargeHost, ALimitOnDataCountsWhatIsMappedAlready) {
+  root.write("proc/self/limits",
+             "Max file size 5 5 bytes\nMax data size " + gib(3) + " unlimited bytes\n");
+  root.write("proc/self/status", "VmData:\t 1048576 kB\n");
+  EXPECT_EQ(available_memory(root.path()), 2 * kGiB);
+}
+
 TEST_F(LargeHost, CgroupV2QuotaLimitsThreads) {
   root.write("proc/self/cgroup", "0::/app\n");
   set("app/cpu.max", "200000 100000");

@@ -107,3 +107,32 @@ def test_bench_json_has_every_figure(tiny):
 def test_a_demo_ends_at_the_context(real_model):
     output = run("bench", "-m", real_model, "--demo=te", "--output-len=256", "--max-model-len=16")
     assert "Prompt: 'The capital of France is', Generated text: ' Paris" in output
+
+
+def test_llama_cpps_command_lines(tiny):
+    usual = ("generate", *tiny, "-p", "a", "--temp", 0.8, "--json")
+    expected = run(*usual, "-n", 9, "--seed", 3, "--kv-cache-dtype", "int8")
+    theirs = (
+        "--predict 9 -s 3 -c 0 -t -1 -tb 2 -ngl 0 -b 2048 -ub 512 -np 1 -fa on -ctk q8_0 -ctv q8_0 "
+        "--no-mmap --mlock -no-cnv --no-display-prompt --jinja -fa"
+    )
+    assert run(*usual, *theirs.split()) == expected
+    assert len({run(*usual, "-n", 20, "-s", -1) for _ in range(2)}) == 2
+    assert prompts_read(tiny, "-p", "-ngl", "-p", r"a\n") == ["-ngl", r"a\n"]
+    assert prompts_read(tiny, "-e", "-p", r"a\n\\t\q") == ["a\n\\t\\q"]
+    assert "Be brief" in prompts_read(tiny, "-cnv", "-st", "-sys", "Be brief", "-p", "a")[0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ("-ctk q8_0 -ctv f16", "agree"),
+        ("-ctk q4_0", "q4_0"),
+        ("-ngl some", "--gpu-layers"),
+        ("-fa maybe", "maybe"),
+        ("-s -2", "--seed"),
+        ("--rope-freq-base 1", "--rope-freq-base"),
+    ],
+)
+def test_what_llama_cpps_flags_cannot_mean_here(tiny, flags, named):
+    assert named in refusal("generate", *tiny, "-p", "a", *flags.split())

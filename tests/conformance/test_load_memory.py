@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import gguf
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import torch
 from families import save_as
 from gguf_files import Type
-from program import run_json
+from program import PROGRAM, run, run_json
 
 # Large enough that the program's own 30 MiB do not decide the ratio.
 WIDTH, WIDE, LAYERS, VOCABULARY = 1024, 4096, 24, 2048
@@ -146,3 +147,28 @@ def test_gguf(folder, kind):
     writer.write_tensors_to_file()
     writer.close()
     assert_lean(folder / "model.gguf")
+
+
+def test_under_a_limit_below_its_size_a_model_answers_from_its_file(real_model):
+    command = (
+        "generate",
+        "-m",
+        real_model,
+        "-p",
+        "Anything",
+        "-n",
+        3,
+        "-t",
+        2,
+        "--logprobs",
+        "--json",
+    )
+
+    def limited(*flags):
+        words = map(str, ("prlimit", f"--data={200 << 20}", PROGRAM, *command, *flags))
+        return subprocess.run(list(words), capture_output=True, text=True, check=False)
+
+    result = limited()
+    assert "read from the file" in result.stderr
+    assert result.stdout == run(*command)
+    assert "the model needs" in limited("--no-mmap").stderr

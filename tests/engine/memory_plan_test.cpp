@@ -12,12 +12,14 @@ using testing::refuses_with;
 
 constexpr std::uint64_t kGiB = 1 << 30;
 
-MemoryPlan plan_8b(std::uint64_t available, const EngineOptions& options = {}) {
+MemoryPlan plan_8b(std::uint64_t available, const EngineOptions& options = {},
+                   bool can_leave_weights = false) {
   const model::ModelSpec spec = *model::built_in_shape("llama3.1-8b");
   const auto cost =
       footprint_of(spec, model::random_weights(spec, "Q4_K_M"), model::CacheType::F16);
-  return plan_memory(spec, {available, cost.weight_bytes, kGiB / 4, cost.kv_bytes_per_token},
-                     options);
+  return plan_memory(
+      spec, {available, cost.weight_bytes, kGiB / 4, cost.kv_bytes_per_token, can_leave_weights},
+      options);
 }
 
 TEST(MemoryPlan, AContextThatCannotFitShrinksToTheMemory) {
@@ -33,6 +35,17 @@ TEST(MemoryPlan, RefusalsSayWhatWouldFit) {
   EXPECT_THAT([] { plan_8b(4 * kGiB); }, refuses_with("of weights", "more quantised"));
   EXPECT_THAT([] { plan_8b(99 * kGiB, {.max_model_len = 200000}); }, refuses_with("131072"));
   EXPECT_THAT([] { check_sizes({.block_size = 0}); }, refuses_with("--block-size"));
+}
+
+TEST(MemoryPlan, WeightsStayInTheirFileOnlyIfTheyCannotFit) {
+  const MemoryPlan plan = plan_8b(4 * kGiB, {}, true);
+  EXPECT_EQ(plan.usable_context, 2048);
+  // Half of what 0.25 GiB each of work and of cache leave of 3.6.
+  EXPECT_NEAR(plan.resident_weights, 1.55 * kGiB, 1 << 20);
+  EXPECT_GT(plan_8b(6 * kGiB, {}, true).resident_weights, 4.5 * kGiB);
+  EXPECT_THAT([] { plan_8b(16 * kGiB, {.max_model_len = 131072}, true); },
+              refuses_with("lower --max-model-len"));
+  EXPECT_THAT([] { plan_8b(kGiB / 4, {}, true); }, refuses_with("to work in"));
 }
 
 TEST(MemoryPlan, TakesNoMoreThanTheSequencesCanUse) {

@@ -44,6 +44,7 @@ class CpuBackend final : public Backend {
         cache_scales_(model.weights.cache_scales),
         frequencies_(spec_.rope.frequencies(model.weights.rope_divisors)),
         typical_encoding_(model.weights.layers[0].up.segments[0]->encoding()),
+        only_looked_up_(model.weights.head ? model.weights.embedding.segments[0] : nullptr),
         kernels_(kernels),
         pool_(threads),
         samplers_(threads, Sampler(kernels, spec_.vocabulary)) {}
@@ -78,6 +79,9 @@ class CpuBackend final : public Backend {
                                input_format_for(typical_encoding_, kernels_, dtype_).type);
   }
 
+  bool can_leave_weights() const override { return true; }
+  void limit_weights(std::uint64_t bytes) override { room_for_weights_ = bytes; }
+
   void reserve(const StepLimits& limits, int cache_blocks) override {
     most_rows_ = limits.rows;
     multiplier_.emplace(kernels_, pool_, dtype_, limits.rows, widest_input());
@@ -93,7 +97,14 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Matrix> load(const model::Linear& linear, Progress& progress) override {
-    return std::make_unique<PackedMatrix>(linear, pool_, progress);
+    using enum PackedMatrix::Place;
+    const std::uint64_t bytes = PackedMatrix::bytes_for(linear);
+    if (room_for_weights_) {
+      if (bytes > *room_for_weights_ || linear.segments[0] == only_looked_up_)
+        return std::make_unique<PackedMatrix>(linear, pool_, progress, File);
+      *room_for_weights_ -= bytes;
+    }
+    return std::make_unique<PackedMatrix>(linear, pool_, progress, Memory);
   }
 
   std::unique_ptr<NormWeights> load(const model::Norm& norm) override {
@@ -228,10 +239,12 @@ class CpuBackend final : public Backend {
   const std::vector<model::CacheScales> cache_scales_;
   const std::vector<float> frequencies_;
   const quant::Encoding typical_encoding_;
+  const quant::Rows only_looked_up_;  ///< an embedding that is not also the head
   const Kernels& kernels_;
   ThreadPool pool_;
   std::vector<Sampler> samplers_;
 
+  std::optional<std::uint64_t> room_for_weights_;
   int most_rows_ = 0;
   std::optional<Multiplier> multiplier_;
   std::optional<PagedAttention> attention_;

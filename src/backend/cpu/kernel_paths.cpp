@@ -1,4 +1,5 @@
 #include <fmt/ranges.h>
+#include <sys/auxv.h>
 
 #include "backend/cpu/kernels.h"
 #include "base/error.h"
@@ -6,7 +7,8 @@
 namespace chaski::backend::cpu {
 
 extern const Kernels kPortableKernels, kAvx2Kernels, kAvx512Kernels, kAvx512VnniKernels,
-    kAvx512Bf16Kernels;
+    kAvx512Bf16Kernels, kNeonKernels, kNeonDotprodKernels, kNeonI8mmKernels, kRvv128Kernels,
+    kRvv256Kernels;
 
 std::vector<KernelPath> kernel_paths() {
 #if defined(__x86_64__)
@@ -20,6 +22,20 @@ std::vector<KernelPath> kernel_paths() {
           {&kAvx512Kernels, avx512},
           {&kAvx512VnniKernels, vnni},
           {&kAvx512Bf16Kernels, vnni && __builtin_cpu_supports("avx512bf16")}};
+#elif defined(__aarch64__)
+  const bool dotprod = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  return {{&kPortableKernels, true},
+          {&kNeonKernels, true},
+          {&kNeonDotprodKernels, dotprod},
+          {&kNeonI8mmKernels, dotprod && (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0}};
+#elif defined(CHASKI_RVV)
+  long vector_bytes = 0;
+  // The register is vlenb, which only a processor with vectors has.
+  if ((getauxval(AT_HWCAP) >> ('V' - 'A') & 1) != 0)
+    asm volatile("csrr %0, 0xC22" : "=r"(vector_bytes));
+  return {{&kPortableKernels, true},
+          {&kRvv128Kernels, vector_bytes >= 16},
+          {&kRvv256Kernels, vector_bytes >= 32}};
 #else
   return {{&kPortableKernels, true}};
 #endif

@@ -89,82 +89,105 @@ int blocks_in_span(int columns, int first) {
   return divide_up(std::min(kSpanColumns, columns - first), kBlockColumns);
 }
 
-void pack_tiles(const quant::WeightRows& source, int first_row, const PackedMatrix::Band& band) {
-  const auto& format = std::get<TileFormat>(source.encoding());
-  const std::size_t span_size = band_bytes(source.encoding(), kSpanColumns);
-  const int columns = source.shape().stored_columns();
+using Band = PackedMatrix::Band;
+
+// These pack the `count` columns from `first`, which starts a span.
+
+void pack_tiles(const Band& band, int first, int count, std::byte* out) {
+  const auto& format = std::get<TileFormat>(band.source->encoding());
+  const std::size_t span_size = band_bytes(band.source->encoding(), kSpanColumns);
   Tile tile{};
-  for (int span = 0; span * kSpanColumns < columns; ++span) {
+  for (int column = first; column < first + count; column += kSpanColumns, out += span_size) {
     for (int row = 0; row < band.rows; ++row) {
-      source.read_tile(first_row + row, span, tile);
-      pack_tile(format, tile, blocks_in_span(columns, span * kSpanColumns), row,
-                band.bytes + span * span_size);
+      band.source->read_tile(band.first_source_row + row, column / kSpanColumns, tile);
+      pack_tile(format, tile, blocks_in_span(first + count, column), row, out);
     }
   }
 }
 
 /// A `Unit` is what a row has together in a word.
 template <typename Unit>
-void pack_floats(const quant::WeightRows& source, int first_row, const PackedMatrix::Band& band) {
+void pack_floats(const Band& band, int first, int count, std::byte* out) {
   constexpr int kRowsTogether = 16;  // enough to write whole cache lines
-  const std::size_t units = packed_row_bytes(source.encoding(), source.columns()) / sizeof(Unit);
+  const std::size_t units = packed_row_bytes(band.source->encoding(), count) / sizeof(Unit);
   const std::size_t stride = units + 16;
   std::vector<Unit> rows(kRowsTogether * stride);
-  for (int first = 0; first < band.rows; first += kRowsTogether) {
-    for (int row = 0; row < std::min(kRowsTogether, band.rows - first); ++row) {
-      source.read_floats(first_row + first + row, 0, source.columns(),
-                         reinterpret_cast<std::byte*>(&rows[row * stride]));
+  for (int top = 0; top < band.rows; top += kRowsTogether) {
+    for (int row = 0; row < std::min(kRowsTogether, band.rows - top); ++row) {
+      band.source->read_floats(band.first_source_row + top + row, first, count,
+                               reinterpret_cast<std::byte*>(&rows[row * stride]));
     }
-    Unit* out = reinterpret_cast<Unit*>(band.bytes) + first;
+    Unit* words = reinterpret_cast<Unit*>(out) + top;
     for (std::size_t unit = 0; unit < units; ++unit) {
       for (int row = 0; row < kRowsTogether; ++row) {
-        out[unit * kBandRows + row] = rows[row * stride + unit];
+        words[unit * kBandRows + row] = rows[row * stride + unit];
       }
     }
   }
 }
 
-void pack_band(const quant::WeightRows& source, int first_row, const PackedMatrix::Band& band) {
-  const auto* type = std::get_if<FloatType>(&source.encoding());
-  if (type == nullptr) return pack_tiles(source, first_row, band);
-  if (*type == FloatType::F16) return pack_floats<std::uint16_t>(source, first_row, band);
-  pack_floats<std::uint32_t>(source, first_row, band);
+void pack_columns(const Band& band, int first, int count, std::byte* out) {
+  const auto* type = std::get_if<FloatType>(&band.source->encoding());
+  if (type == nullptr) return pack_tiles(band, first, count, out);
+  if (*type == FloatType::F16) return pack_floats<std::uint16_t>(band, first, count, out);
+  pack_floats<std::uint32_t>(band, first, count, out);
+}
+
+void pack_segment(std::span<const Band> bands, std::size_t band_size, ThreadPool& pool,
+                  Progress& progress) {
+  const std::size_t most = std::max<std::size_t>(kBytesPerRelease / band_size, pool.size());
+  for (std::size_t first = 0; first < bands.size(); first += most) {
+    const std::span batch = bands.subspan(first, std::min(most, bands.size() - first));
+    pool.for_each(static_cast<int>(batch.size()), [&](int index, int /*thread*/) {
+      pack_columns(batch[index], 0, batch[index].segment->stored_columns(), batch[index].bytes);
+    });
+    const int rows = batch.back().first_row + batch.back().rows - batch[0].first_row;
+    batch[0].source->release(batch[0].first_source_row, rows);
+    progress.add(rows * band_size / kBandRows);
+  }
 }
 
 }  // namespace
 
-PackedMatrix::PackedMatrix(const model::Linear& linear, ThreadPool& pool, Progress& progress)
-    : bias_(linear.bias) {
-  std::size_t total = 0;
-  for (const quant::Rows& segment : linear.segments) {
+void Band::pack_span(int span, std::byte* out) const {
+  const int first = span * kSpanColumns;
+  pack_columns(*this, first, std::min(kSpanColumns, segment->stored_columns() - first), out);
+}
+
+PackedMatrix::PackedMatrix(const model::Linear& linear, ThreadPool& pool, Progress& progress,
+                           Place place)
+    : sources_(linear.segments), bias_(linear.bias) {
+  for (const quant::Rows& segment : sources_) {
     quant::WeightRows::Shape& shape = segments_.emplace_back(segment->shape());
     if (shape.order && segments_[0].order && *shape.order == *segments_[0].order)
       shape.order = segments_[0].order;
-    total += divide_up(shape.rows, kBandRows) * band_bytes(shape.encoding, shape.stored_columns());
   }
-  pages_ = Pages(total, Pages::Size::Huge);
+  if (place == Place::Memory) pages_ = Pages(bytes_for(linear), Pages::Size::Huge);
 
-  std::byte* next = pages_.data();
+  std::size_t offset = 0;
   int rows_before = 0;
-  for (std::size_t index = 0; index < linear.segments.size(); ++index) {
-    const quant::WeightRows& source = *linear.segments[index];
+  for (std::size_t index = 0; index < sources_.size(); ++index) {
+    const quant::WeightRows& source = *sources_[index];
     const std::size_t size = band_bytes(source.encoding(), source.shape().stored_columns());
-    const int batch_rows = kBandRows * std::max<int>(kBytesPerRelease / size, pool.size());
-    for (int first = 0; first < source.rows(); first += batch_rows) {
-      const int rows = std::min(batch_rows, source.rows() - first);
-      const std::size_t first_band = bands_.size();
-      for (int row = first; row < first + rows; row += kBandRows, next += size) {
-        bands_.push_back(
-            {&segments_[index], next, rows_before + row, std::min(kBandRows, source.rows() - row)});
-      }
-      pool.for_each(divide_up(rows, kBandRows), [&](int band, int /*thread*/) {
-        pack_band(source, first + band * kBandRows, bands_[first_band + band]);
-      });
-      source.release(first, rows);
-      progress.add(rows * size / kBandRows);
+    const std::size_t first_band = bands_.size();
+    for (int row = 0; row < source.rows(); row += kBandRows, offset += size) {
+      bands_.push_back({&segments_[index],
+                        place == Place::Memory ? pages_.data() + offset : nullptr,
+                        rows_before + row, std::min(kBandRows, source.rows() - row), &source, row});
     }
+    if (place == Place::Memory)
+      pack_segment(std::span(bands_).subspan(first_band), size, pool, progress);
     rows_before += source.rows();
   }
+}
+
+std::size_t PackedMatrix::bytes_for(const model::Linear& linear) {
+  std::size_t bytes = 0;
+  for (const quant::Rows& segment : linear.segments) {
+    bytes += divide_up(segment->rows(), kBandRows) *
+             band_bytes(segment->encoding(), segment->shape().stored_columns());
+  }
+  return bytes;
 }
 
 void PackedMatrix::read_row(int row, float* weights) const {
@@ -172,6 +195,9 @@ void PackedMatrix::read_row(int row, float* weights) const {
   const quant::Encoding& encoding = band.segment->encoding;
   ensure(!band.segment->order, "an embedding has its columns in order");
   row -= band.first_row;
+  if (band.bytes == nullptr)
+    return dequantize_row(*band.source, band.first_source_row + row,
+                          {weights, weights + columns()});
   if (const auto* type = std::get_if<FloatType>(&encoding)) {
     return with_float_type(*type, [&]<typename T>(T) {
       constexpr int kTogether = std::is_same_v<T, BFloat16> ? 2 : 1;

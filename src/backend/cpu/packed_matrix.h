@@ -16,13 +16,24 @@ class PackedMatrix final : public Matrix {
   /// Up to kBandRows rows of one segment.
   struct Band {
     const quant::WeightRows::Shape* segment;
-    std::byte* bytes;
+    std::byte* bytes;  ///< null if the matrix is left in its file
     int first_row;
     int rows;
+    const quant::WeightRows* source;
+    int first_source_row;
+
+    /// Writes one span as it would be in `bytes`.
+    void pack_span(int span, std::byte* out) const;
   };
 
-  /// Releases the source's pages as it goes.
-  PackedMatrix(const model::Linear& linear, ThreadPool& pool, Progress& progress);
+  /// A matrix in its file takes no memory of ours, and each span is packed whenever it is used.
+  enum class Place { Memory, File };
+
+  /// In memory, it releases the source's pages as it goes.
+  PackedMatrix(const model::Linear& linear, ThreadPool& pool, Progress& progress,
+               Place place = Place::Memory);
+
+  static std::size_t bytes_for(const model::Linear& linear);
 
   int columns() const { return segments_[0].columns; }
   /// Those whose column orders are equal share one.
@@ -33,6 +44,7 @@ class PackedMatrix final : public Matrix {
   void read_row(int row, float* weights) const;
 
  private:
+  std::vector<quant::Rows> sources_;
   std::vector<quant::WeightRows::Shape> segments_;
   std::vector<Band> bands_;
   std::vector<float> bias_;

@@ -20,7 +20,8 @@ constexpr int kMostStreamingTokens = 24;
 constexpr int kStreamingDistance = 4096;
 
 constexpr std::size_t kSumBytes = sizeof(float) * kMostPieceBands * kMostPieceTokens * kBandRows;
-constexpr std::size_t kThreadBytes = kSumBytes + kProductScratchBytes;
+constexpr std::size_t kLargestSpanBytes = sizeof(float) * kBandRows * kSpanColumns;
+constexpr std::size_t kThreadBytes = kSumBytes + kProductScratchBytes + kLargestSpanBytes;
 constexpr int kMostInputFormats = 3;  // of Q, K and V
 
 std::size_t input_bytes_for(int rows, int columns) {
@@ -168,8 +169,10 @@ float* Multiplier::multiply_piece(Matrices matrices, const Piece& piece, int thr
     SpanProduct next;
     std::size_t weight_stride, input_stride;
     int columns;
+    const PackedMatrix::Band* band;
   };
   std::byte* own = thread_pages_.data() + thread * kThreadBytes;
+  std::byte* packed_span = own + kSumBytes + kProductScratchBytes;
   std::array<Cursor, kMostPieceBands> cursors;
   int count = 0;
   for (int index = piece.first_band; index < piece.first_band + piece.bands; ++index) {
@@ -183,15 +186,16 @@ float* Multiplier::multiply_piece(Matrices matrices, const Piece& piece, int thr
       cursors[count++] = {
           {.tile = std::get_if<quant::TileFormat>(&encoding),
            .float_type = type != nullptr ? *type : FloatType::F32,
-           .weights = band.bytes,
+           .weights = band.bytes != nullptr ? band.bytes : packed_span,
            .input_format = input.format,
            .inputs = input.spans + piece.first_token * span_bytes(input.format.type),
            .tokens = piece.tokens,
            .sums = sums,
            .scratch = own + kSumBytes},
-          band_bytes(encoding, kSpanColumns),
+          band.bytes != nullptr ? band_bytes(encoding, kSpanColumns) : 0,
           input.span_stride,
-          round_up(band.segment->stored_columns(), kBlockColumns)};
+          round_up(band.segment->stored_columns(), kBlockColumns),
+          &band};
     }
   }
 
@@ -201,7 +205,7 @@ float* Multiplier::multiply_piece(Matrices matrices, const Piece& piece, int thr
   const bool streams = piece.tokens <= kMostStreamingTokens;
   for (int turn = 0; turn < spans * count; ++turn) {
     const int span = streams ? turn % spans : turn / count;
-    auto& [next, weight_stride, input_stride, columns] =
+    auto& [next, weight_stride, input_stride, columns, band] =
         cursors[streams ? turn / spans : turn % count];
     SpanProduct product = next;
     next.weights += weight_stride;
@@ -212,7 +216,9 @@ float* Multiplier::multiply_piece(Matrices matrices, const Piece& piece, int thr
     product.ahead = {
         piece.tokens <= kMostDirectTokens ? product.weights + kStreamingDistance : following,
         weight_stride};
-    if (product.columns > 0) kernels_.multiply(product);
+    if (product.columns <= 0) continue;
+    if (band->bytes == nullptr) band->pack_span(span, packed_span);
+    kernels_.multiply(product);
   }
   return reinterpret_cast<float*>(own);
 }

@@ -49,25 +49,64 @@ struct IntegerTile {
   int blocks;
 };
 
-/// Adds one group of `Vectors` vectors of rows. It starts at the quad `first` of its block.
-template <typename Dot, int Tokens, int Vectors, int Quads, typename SpanLevels>
-CHASKI_INLINE void add_group(const SpanLevels& levels, const IntegerTile& tile, int block,
-                             int first, int row) {
-  const int group = block * (kQuadsPerBlock / Quads) + first / Quads;
-  Ints dots[Tokens][Vectors];
+/// One group of `Vectors` vectors of rows. It starts at the quad `first` of its block.
+struct GroupPlace {
+  int block, first, group, row;
+};
+
+template <typename Dot, int Quads, int Tokens, int Vectors, typename SpanLevels>
+CHASKI_INLINE void sum_group(const SpanLevels& levels, const Int8Span* inputs, GroupPlace place,
+                             Ints (&dots)[Tokens][Vectors]) {
+  const auto [block, first, group, row] = place;
   CHASKI_UNROLL for (int quad = first; quad < first + Quads; ++quad) {
     typename Dot::Weights weights[Vectors];
     CHASKI_UNROLL for (int v = 0; v < Vectors; ++v) {
       weights[v] = Dot::prepare(levels.at(block, quad, row + v * kLanes));
     }
     CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
-      const Ints input = splat(tile.inputs[t].quads[block * kQuadsPerBlock + quad]);
+      const Ints input = splat(inputs[t].quads[block * kQuadsPerBlock + quad]);
       CHASKI_UNROLL for (int v = 0; v < Vectors; ++v) {
-        const Ints before = quad == first ? splat(tile.inputs[t].starts[group]) : dots[t][v];
+        const Ints before = quad == first ? splat(inputs[t].starts[group]) : dots[t][v];
         dots[t][v] = Dot::add(before, weights[v], input);
         pin(dots[t][v]);
       }
     }
+  }
+}
+
+/// The same sums, for a processor that multiplies small matrices.
+template <typename Dot, int Quads, int Tokens, int Vectors, typename SpanLevels>
+CHASKI_INLINE void sum_group_in_pairs(const SpanLevels& levels, const Int8Span* inputs,
+                                      GroupPlace place, Ints (&dots)[Tokens][Vectors]) {
+  const auto [block, first, group, row] = place;
+  Ints pairs[(Tokens + 1) / 2][Vectors][2] = {};
+  CHASKI_UNROLL for (int quad = first; quad < first + Quads; quad += 2) {
+    const int at = block * kQuadsPerBlock + quad;
+    CHASKI_UNROLL for (int v = 0; v < Vectors; ++v) {
+      const Ints one = levels.at(block, quad, row + v * kLanes);
+      const Ints next = levels.at(block, quad + 1, row + v * kLanes);
+      CHASKI_UNROLL for (int t = 0; t < Tokens; t += 2) {
+        Dot::add_pairs(pairs[t / 2][v], one, next, &inputs[t].quads[at],
+                       &inputs[t + 1 < Tokens ? t + 1 : t].quads[at]);
+      }
+    }
+  }
+  CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
+    CHASKI_UNROLL for (int v = 0; v < Vectors; ++v) {
+      dots[t][v] = Dot::of_token(pairs[t / 2][v], t % 2) + inputs[t].starts[group];
+    }
+  }
+}
+
+template <typename Dot, int Tokens, int Vectors, int Quads, typename SpanLevels>
+CHASKI_INLINE void add_group(const SpanLevels& levels, const IntegerTile& tile, int block,
+                             int first, int row) {
+  const int group = block * (kQuadsPerBlock / Quads) + first / Quads;
+  Ints dots[Tokens][Vectors];
+  if constexpr (Tokens > 1 && requires { &Dot::add_pairs; }) {
+    sum_group_in_pairs<Dot, Quads>(levels, tile.inputs, {block, first, group, row}, dots);
+  } else {
+    sum_group<Dot, Quads>(levels, tile.inputs, {block, first, group, row}, dots);
   }
   Floats scales[Vectors];
   CHASKI_UNROLL for (int v = 0; v < Vectors; ++v) {

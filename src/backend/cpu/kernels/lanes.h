@@ -7,20 +7,25 @@
 // includes kernel_table.h. Everything here has internal linkage, so paths share no code.
 
 #define CHASKI_INLINE [[gnu::always_inline]] inline
+#ifdef __clang__
+#define CHASKI_UNROLL _Pragma("unroll")
+#else
 #define CHASKI_UNROLL _Pragma("GCC unroll 32")
+#endif
 
 namespace chaski::backend::cpu {
 namespace {
 
-template <typename Vector>
-CHASKI_INLINE Vector load(const void* source) {
+// The pointer's type tells the compiler of its alignment. On RISC-V it would otherwise move bytes.
+template <typename Vector, typename Element>
+CHASKI_INLINE Vector load(const Element* source) {
   Vector vector;
   std::memcpy(&vector, source, sizeof vector);
   return vector;
 }
 
-template <typename Vector>
-CHASKI_INLINE void store(void* target, Vector vector) {
+template <typename Vector, typename Element>
+CHASKI_INLINE void store(Element* target, Vector vector) {
   std::memcpy(target, &vector, sizeof vector);
 }
 

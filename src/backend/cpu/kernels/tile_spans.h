@@ -19,10 +19,11 @@ struct Levels {
   CHASKI_INLINE Ints at(int block, int quad, int row) const {
     constexpr Plane kLow = low_plane(CodeBits);
     constexpr Plane kHigh = high_plane(CodeBits);
-    const std::byte* first = words + block * CodeBits * kWordBytes + 4 * row;
-    Bits codes = load<Bits>(first + kLow.word(quad) * kWordBytes) >> kLow.shift(quad) & kLow.mask();
+    const auto* first =
+        reinterpret_cast<const std::uint32_t*>(words) + block * CodeBits * kBandRows + row;
+    Bits codes = load<Bits>(first + kLow.word(quad) * kBandRows) >> kLow.shift(quad) & kLow.mask();
     if constexpr (kHigh.bits > 0) {
-      const auto high = load<Bits>(first + kHigh.word(quad) * kWordBytes);
+      const auto high = load<Bits>(first + kHigh.word(quad) * kBandRows);
       const int up = kHigh.first_bit - kHigh.shift(quad);
       codes |= (up >= 0 ? high << up : high >> -up) & kHigh.mask() << kHigh.first_bit;
     }

@@ -1,20 +1,18 @@
 #pragma once
 
-#include "backend/cpu/kernels/lanes.h"
-#include "base/numbers.h"
-
-// The vector layer in plain C++, with the compiler's 128-bit vectors. The other layers have the
-// same functions, which are described here.
 namespace chaski::backend::cpu {
 namespace {
-
 inline constexpr int kLanes = 4;
 inline constexpr int kRegisters = 16;
+}  // namespace
+}  // namespace chaski::backend::cpu
 
-using Floats = float __attribute__((vector_size(16)));
-using Ints = std::int32_t __attribute__((vector_size(16)));
-using Bits = std::uint32_t __attribute__((vector_size(16)));
-using Shorts = std::int16_t __attribute__((vector_size(16)));
+#include "backend/cpu/kernels/halves_by_bits.h"
+
+// The vector layer in plain C++. The other layers have the same functions, which are described here
+// and in vector_generic.h.
+namespace chaski::backend::cpu {
+namespace {
 
 /// a × b + c. Whether it rounds once or twice is up to the layer.
 CHASKI_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
@@ -23,50 +21,6 @@ CHASKI_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 
 /// Keeps the compiler from regrouping a chain of integer sums, which would spill registers.
 CHASKI_INLINE void pin(Ints& /*sum*/) {}
-
-template <typename Element>
-CHASKI_INLINE Ints load_widened(const void* source) {
-  const auto at = [&](int lane) {
-    return load<Element>(static_cast<const char*>(source) + lane * sizeof(Element));
-  };
-  return Ints{at(0), at(1), at(2), at(3)};
-}
-
-CHASKI_INLINE Ints load_int8s(const void* source) {
-  return load_widened<std::int8_t>(source);
-}
-
-CHASKI_INLINE Ints load_uint16s(const void* source) {
-  return load_widened<std::uint16_t>(source);
-}
-
-CHASKI_INLINE Floats load_halves(const void* source) {
-  const Bits bits = as<Bits>(load_uint16s(source));
-  const Bits rest = (bits & 0x7FFF) << 13;
-  const Bits finite = as<Bits>(as<Floats>(rest) * 0x1p112F);
-  return as<Floats>((rest >= 0x0F800000 ? rest | 0x7F800000 : finite) | (bits & 0x8000) << 16);
-}
-
-/// The values are finite in float16, or NaN.
-CHASKI_INLINE void store_halves(void* target, Floats values) {
-  for (int lane = 0; lane < kLanes; ++lane) {
-    store(static_cast<char*>(target) + 2 * lane, from_float<Half>(values[lane]));
-  }
-}
-
-/// The values fit.
-CHASKI_INLINE void store_uint16s(void* target, Ints values) {
-  for (int lane = 0; lane < kLanes; ++lane) {
-    store(static_cast<char*>(target) + 2 * lane, static_cast<std::uint16_t>(values[lane]));
-  }
-}
-
-/// The values fit.
-CHASKI_INLINE void store_int8s(void* target, Ints values) {
-  for (int lane = 0; lane < kLanes; ++lane) {
-    static_cast<std::int8_t*>(target)[lane] = static_cast<std::int8_t>(values[lane]);
-  }
-}
 
 /// Replaces each byte, which is below 16, with its entry in `table`.
 CHASKI_INLINE Ints look_up(const std::uint8_t* table, Ints codes) {
