@@ -2,6 +2,7 @@
 """Times chaski beside llama.cpp and its forks, taking turns, and prints a Markdown table.
 
 Rates on a shared machine drift, so each ratio is taken within one round and the median is shown.
+A peer is a llama-bench or, with --sequences, a llama-batched-bench, and any flags of its own.
 """
 
 import argparse
@@ -23,45 +24,60 @@ class Work:
     prompt: int
     reply: int
     threads: int
+    sequences: int | None  # each decodes after its own prompt
 
 
-def output_of(*command: object) -> Any:
+def output_of(*command: object, with_log: bool = False) -> str:
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if result.returncode != 0:
         sys.exit(f"{command[0]} failed:\n{result.stderr}")
-    return json.loads(result.stdout)
+    return result.stdout + (result.stderr if with_log else "")
 
 
-def time_chaski(program: str, work: Work) -> dict[str, float]:
+def time_chaski(program: str, flags: str, work: Work) -> dict[str, float]:
     def bench(prompt: int, reply: int) -> Any:
-        return output_of(
-            *(*shlex.split(program), "bench", "--json", "-m", work.model, "-t", work.threads),
-            *("--input-len", prompt, "--output-len", reply + 1, "--num-prompts", 1),
+        lengths = ("--input-len", prompt, "--output-len", reply + 1)
+        command = (program, "bench", "--json", "-m", work.model, "-t", work.threads, *lengths)
+        return json.loads(
+            output_of(*command, "--num-prompts", work.sequences or 1, *shlex.split(flags))
         )
 
-    # llama-bench decodes from an empty context.
-    prefill, decode = bench(work.prompt, 1), bench(1, work.reply)
+    if work.sequences:
+        prefill = decode = bench(work.prompt, work.reply)
+    else:
+        # llama-bench decodes from an empty context.
+        prefill, decode = bench(work.prompt, 1), bench(1, work.reply)
     return {
         "prefill": prefill["prefill_tokens_per_s"],
         "prefill share": prefill["prefill_arithmetic_share"],
         "decode": decode["decode_tokens_per_s"],
-        "decode share": decode["decode_bandwidth_share"],
+        "decode share": max(decode["decode_bandwidth_share"], decode["decode_arithmetic_share"]),
     }
 
 
-def time_peer(llama_bench: str, work: Work) -> dict[str, float]:
-    prefill, decode = output_of(
-        *(*shlex.split(llama_bench), "-o", "json", "-r", 1, "-fa", 1, "-m", work.model),
-        *("-t", work.threads, "-p", work.prompt, "-n", work.reply),
+def time_peer(program: str, work: Work) -> dict[str, float]:
+    command = (*shlex.split(program), "-m", work.model, "-t", work.threads)
+    if not work.sequences:
+        lengths = ("-p", work.prompt, "-n", work.reply)
+        prefill, decode = json.loads(output_of(*command, "-o", "json", "-r", 1, "-fa", 1, *lengths))
+        return {"prefill": prefill["avg_ts"], "decode": decode["avg_ts"]}
+    table = output_of(
+        *(*command, "-c", work.sequences * (work.prompt + work.reply + 256)),
+        *("-npp", work.prompt, "-ntg", work.reply, "-npl", work.sequences),
+        with_log=True,
     )
-    return {"prefill": prefill["avg_ts"], "decode": decode["avg_ts"]}
+    heading, _, row = (line.split("|") for line in table.split("\n") if line.startswith("|"))
+    cells = {name.strip(): cell for name, cell in zip(heading, row, strict=True)}
+    return {"prefill": float(cells["S_PP t/s"]), "decode": float(cells["S_TG t/s"])}
 
 
-def rows_for(work: Work, program: str, peers: dict[str, str], rounds: int) -> list[list[str]]:
+def rows_for(
+    work: Work, program: str, flags: str, peers: dict[str, str], rounds: int
+) -> list[list[str]]:
     ours, theirs = [], []
     for number in range(rounds):
         print(f"{work.model.name}: round {number + 1} of {rounds}", file=sys.stderr)
-        ours.append(time_chaski(program, work))
+        ours.append(time_chaski(program, flags, work))
         theirs.append([time_peer(command, work) for command in peers.values()])
     rows = []
     for phase in PHASES:
@@ -82,6 +98,8 @@ def main() -> None:
     parser.add_argument("models", nargs="+", type=Path, help="GGUF files")
     parser.add_argument("--peer", action="append", required=True, metavar="NAME=LLAMA_BENCH")
     parser.add_argument("--chaski", default="build/release/chaski")
+    parser.add_argument("--flags", default="", help="for chaski, such as --flags='--isa avx2'")
+    parser.add_argument("--sequences", type=int, help="decode this many, each after its prompt")
     parser.add_argument("--prompt", type=int, default=512)
     parser.add_argument("--reply", type=int, default=64)
     parser.add_argument("--threads", type=int, default=2)
@@ -94,8 +112,8 @@ def main() -> None:
     heading = ["Model", "Phase", "chaski", *peers, "Ratio", "Share of the limit"]
     table = [heading, ["---"] * len(heading)]
     for model in args.models:
-        work = Work(model, args.prompt, args.reply, args.threads)
-        table += rows_for(work, args.chaski, peers, args.rounds)
+        work = Work(model, args.prompt, args.reply, args.threads, args.sequences)
+        table += rows_for(work, args.chaski, args.flags, peers, args.rounds)
     print("\n".join(f"| {' | '.join(row)} |" for row in table))
 
 

@@ -17,6 +17,7 @@ void launch_grid(Queue& /*queue*/, int blocks_x, int blocks_y, const Arguments& 
   static_assert(sizeof(Shared) <= 99 << 10,
                 "the most that every card from Ampere on gives a block");
   static_assert(Kernel::kThreads <= 1024 && Kernel::kThreads % 32 == 0);
+  static_assert(Kernel::kThreads * Kernel::kResidentBlocks <= 1536);
   if (blocks_x < 1 || blocks_y < 1 || blocks_y > 65535)
     throw std::logic_error("no card runs this grid");
   const auto shared = std::make_unique<Shared>();
