@@ -23,8 +23,8 @@ int qemu_plugin_install(Id id, const void* /*info*/, int /*count*/, char** /*arg
       total += reinterpret_cast<std::uintptr_t>(size);
     };
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the callback's data is the block's size itself
-    qemu_plugin_register_vcpu_tb_exec_cb(block, add, 0,
-                                         reinterpret_cast<void*>(qemu_plugin_tb_n_insns(block)));
+    void* data = reinterpret_cast<void*>(qemu_plugin_tb_n_insns(block));
+    qemu_plugin_register_vcpu_tb_exec_cb(block, add, 0, data);
   });
   qemu_plugin_register_atexit_cb(
       id, [](Id /*id*/, void* /*data*/) { std::fprintf(stderr, "instructions: %lu\n", total); },
