@@ -106,23 +106,19 @@ void Multiplier::multiply_activated(const Input& input, const PackedMatrix* gate
   gate != nullptr ? for_each_band(input, {gate, &up}, finish) : for_each_band(input, {&up}, finish);
 }
 
-const Multiplier::Prepared* Multiplier::prepared_for(
-    const quant::WeightRows::Shape& segment) const {
-  const InputFormat format = input_format_for(segment.encoding, kernels_, dtype_);
-  for (const Prepared& prepared : prepared_) {
-    if (prepared.format == format && prepared.order == segment.order.get()) return &prepared;
-  }
-  return nullptr;
-}
-
 void Multiplier::prepare(const Input& input, Matrices matrices) {
   prepared_.clear();
+  uses_.clear();
   for (const PackedMatrix* matrix : matrices) {
     for (const quant::WeightRows::Shape& segment : matrix->segments()) {
-      if (prepared_for(segment) != nullptr) continue;
+      const InputFormat format = input_format_for(segment.encoding, kernels_, dtype_);
+      const auto found = std::ranges::find_if(prepared_, [&](const Prepared& prepared) {
+        return prepared.format == format && prepared.order == segment.order.get();
+      });
+      uses_.push_back({&segment, static_cast<int>(found - prepared_.begin())});
+      if (found != prepared_.end()) continue;
       if (prepared_.size() == input_pages_.size())
         input_pages_.emplace_back(input_bytes_, Pages::Size::Huge);
-      const InputFormat format = input_format_for(segment.encoding, kernels_, dtype_);
       prepared_.push_back({format, segment.order.get(), input_pages_[prepared_.size()].data(),
                            std::size_t{1} * input.count * span_bytes(format.type)});
     }
@@ -179,7 +175,8 @@ float* Multiplier::multiply_piece(Matrices matrices, const Piece& piece, int thr
     for (const PackedMatrix* matrix : matrices) {
       const PackedMatrix::Band& band = matrix->bands()[index];
       const quant::Encoding& encoding = band.segment->encoding;
-      const Prepared& input = *prepared_for(*band.segment);
+      const Prepared& input =
+          prepared_[std::ranges::find(uses_, band.segment, &Use::segment)->input];
       const auto* type = std::get_if<FloatType>(&encoding);
       float* sums = reinterpret_cast<float*>(own) + count * piece.tokens * kBandRows;
       start_sums(matrix->bias(), band, piece.tokens, sums);

@@ -43,6 +43,11 @@ class Multiplier {
     std::size_t span_stride;
   };
 
+  struct Use {
+    const quant::WeightRows::Shape* segment;
+    int input;  ///< in `prepared_`
+  };
+
   /// One thread's task: some neighbouring bands of each matrix, times some tokens.
   struct Piece {
     int first_band;
@@ -53,7 +58,6 @@ class Multiplier {
   using Matrices = std::initializer_list<const PackedMatrix*>;
 
   void prepare(const Input& input, Matrices matrices);
-  const Prepared* prepared_for(const quant::WeightRows::Shape& segment) const;
   /// Calls `finish(band, piece, sums)` with sums as [matrix][token][kBandRows].
   template <typename Finish>
   void for_each_band(const Input& input, Matrices matrices, const Finish& finish);
@@ -66,6 +70,7 @@ class Multiplier {
   std::size_t input_bytes_;
   std::vector<Pages> input_pages_;
   std::vector<Prepared> prepared_;  ///< the current input, once for each format that is needed
+  std::vector<Use> uses_;
   Pages thread_pages_;
   FloatRows reordered_;  ///< a row for each thread
 };
