@@ -9,6 +9,7 @@
 
 #include <fcntl.h>
 #include <mpi.h>
+#include <pwd.h>
 #include <unistd.h>
 
 #include "chaski/error.h"
@@ -87,6 +88,8 @@ class MpiWorld final : public World {
   MpiWorld(const char* program, int ranks) : size_(ranks) {
     std::signal(SIGPIPE, SIG_IGN);       // MPI writes to the sockets of ranks that have died.
     advise("mpi_yield_when_idle", "1");  // Ranks may outnumber the cores.
+    // PMIx crashes if it finds no home, as under a service's or a container's own user.
+    if (getpwuid(geteuid()) == nullptr) setenv("HOME", "/", 0);
     if (program != nullptr) advise_one_host();
     const HiddenInput hidden;
     int threading = 0;
@@ -168,6 +171,8 @@ class MpiWorld final : public World {
     advise("btl", "self,vader,tcp");
     advise("btl_tcp_if_include", "lo");
     advise("oob_tcp_if_include", "lo");
+    // Open MPI would look for ssh, which one host does not need.
+    advise("plm_rsh_agent", "");
     // Containers forbid reading another process's memory.
     advise("btl_vader_single_copy_mechanism", "none");
   }

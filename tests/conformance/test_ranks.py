@@ -86,6 +86,14 @@ def test_a_signal_to_the_server_ends_all_ranks(llama, number):
     assert server.process.wait() == (-number if number == signal.SIGKILL else 0)
 
 
+def test_ranks_start_for_a_service_with_no_account_home_or_ssh(llama):
+    stranger = ("unshare", "--user", "--map-user=54321", "env", "--ignore-environment")
+    if subprocess.run([*stranger, "/bin/true"], check=False).returncode != 0:
+        pytest.skip("this user cannot make user namespaces")
+    command = ("generate", "-m", *llama, "-p", "a", "-n", 4, "--tp", 2)
+    assert program.run(*command, launcher=stranger) == program.run(*command)
+
+
 def test_mpirun_gives_the_ranks_and_their_count_must_fit(llama):
     command = ("generate", "-m", *llama, "-p", "a", "-n", 8, "--temp", 0)
 
