@@ -51,14 +51,16 @@ std::string plots_of(const std::vector<Answer>& answers) {
   const auto all_share = [&](std::string Answer::* name) {
     return std::ranges::count(answers, answers[0].*name, name) == std::ssize(answers);
   };
+  const bool one_model = all_share(&Answer::model), one_device = all_share(&Answer::device);
+  const auto& bars = fullest(answers).bars;
   std::string markup;
-  for (std::size_t index = 0; index < fullest(answers).bars.size(); ++index) {
-    report::Bars plot{fullest(answers).bars[index].first};
+  for (std::size_t index = 0; index < bars.size(); ++index) {
+    report::Bars plot{bars[index].first};
     for (const Answer& answer : answers) {
       if (index >= answer.bars.size()) continue;
-      const std::string name = all_share(&Answer::model)    ? answer.device
-                               : all_share(&Answer::device) ? answer.model
-                                                            : answer.model + ", " + answer.device;
+      const std::string name = one_model    ? answer.device
+                               : one_device ? answer.model
+                                            : answer.model + ", " + answer.device;
       plot.values.emplace_back(name, answer.bars[index].second);
     }
     markup += plot.html();

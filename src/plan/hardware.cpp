@@ -25,7 +25,7 @@ Seat on_card(const Device& device, const model::Model& share, const EngineOption
                     device.fp16,
                     device.fp16,
                     share.spec.ranks <= device.linked_cards ? device.link : device.outer_link,
-                    in_fp8};
+                    in_fp8 ? "fp8" : "float16"};
   return {.description = device.name,
           .sizes = sizes,
           .needs = {device.memory - std::min(device.memory, kDriverBytes),
@@ -46,9 +46,8 @@ Seat on_this_machine(const model::Model& share, const EngineOptions& options) {
       share.path.empty() ? 0 : kBytesPerSpelling * share.spec.vocabulary;
   const auto measure = [device] {
     const auto [bytes, products, arithmetic, attention] = device->measure_limits();
-    const bool in_fp8 = arithmetic == "fp8";
-    return Peaks{bytes,        products, in_fp8 ? attention : products, attention,
-                 std::nullopt, in_fp8,   arithmetic == "int8"};
+    const double head = arithmetic == "fp8" ? attention : products;
+    return Peaks{bytes, products, head, attention, std::nullopt, arithmetic};
   };
   return {.description = offer.description,
           .is_cpu = !offer.is_gpu,

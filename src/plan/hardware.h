@@ -11,7 +11,7 @@ namespace chaski::plan {
 /// The best that one card does for one model, a second. An absent rate is unknown.
 struct Peaks {
   std::optional<double> bytes, products, head, attention, link;
-  bool in_fp8 = false, in_int8 = false;
+  std::string arithmetic;  ///< of the products; "fp8" and "int8" have efficiencies of their own
 };
 
 /// What the engine would find on a card, for one rank's share of a model.

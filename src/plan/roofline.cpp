@@ -54,7 +54,8 @@ Time Roofline::run(double decoding, double prompts) const {
   const double input = lengths_.input;
   const double rows = decoding + prompts * input;
   const double steps = std::max(1.0, std::ceil(rows / step_rows_));
-  const double sustained = shares_.gemm * shares_.serving * (peaks_.in_int8 ? shares_.int8 : 1);
+  const double sustained =
+      shares_.gemm * shares_.serving * (peaks_.arithmetic == "int8" ? shares_.int8 : 1);
   Time time{.latency = steps * spec_.layers * shares_.layer_us / 1e6};
   const auto add = [&](double bytes, double computing) {
     const double reading = seconds(bytes, peaks_.bytes, shares_.bandwidth);
@@ -68,7 +69,7 @@ Time Roofline::run(double decoding, double prompts) const {
 
   add(steps * cost_.streamed_bytes,
       seconds(rows * cost_.token_operations, peaks_.products,
-              sustained * (peaks_.in_fp8 ? shares_.fp8 : 1)) +
+              sustained * (peaks_.arithmetic == "fp8" ? shares_.fp8 : 1)) +
           seconds((decoding + prompts) * cost_.output_operations, peaks_.head, sustained));
   const double cached = decoding * seen(input + lengths_.output / 2.0);
   add(cached * cost_.kv_bytes_per_token, attending(cached));
