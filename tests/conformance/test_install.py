@@ -7,6 +7,12 @@ import pytest
 from program import PROGRAM, ROOT, run
 from serving import Server
 
+# zsh calls bash's completions with arrays that start at 0.
+SHELL_SETUP = {
+    "bash": "true",
+    "zsh": "autoload compinit bashcompinit; compinit -uD; bashcompinit; setopt ksh_arrays",
+}
+
 
 def output_of(*command):
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -44,9 +50,10 @@ def test_the_example_builds_against_the_package(prefix, real_model, tmp_path):
         (["serve", "-m", "c"], set()),
     ],
 )
-def test_completion(words, expected):
-    script = (
-        'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _chaski; echo "${COMPREPLY[@]}"'
-    )
-    found = output_of("bash", "-c", script, ROOT / "packaging/chaski.bash", PROGRAM, *words)
-    assert set(found.split()) == expected
+@pytest.mark.parametrize("shell", SHELL_SETUP)
+def test_completion(shell, words, expected):
+    script = f'{SHELL_SETUP[shell]}; source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); '
+    script += '_chaski; echo "${COMPREPLY[@]}"'
+    found = output_of(shell, "-c", script, ROOT / "packaging/chaski.bash", PROGRAM, *words)
+    # zsh itself drops the words that do not match.
+    assert {word for word in found.split() if word.startswith(words[-1])} == expected
