@@ -7,8 +7,8 @@ function(chaski_library name)
   target_include_directories(chaski_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src
                                                    ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(chaski_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LINKS})
-  # These shorten clang's builds. The release build would lose ccache, and checks the includes.
-  if(NOT CMAKE_CROSSCOMPILING AND NOT CHASKI_SANITIZERS)
+  # These shorten the cross builds. The others would lose ccache, and check the includes.
+  if(NOT CMAKE_CROSSCOMPILING)
     return()
   elseif(name STREQUAL "base")
     target_precompile_headers(chaski_base PRIVATE <algorithm> <filesystem> <functional> <map>

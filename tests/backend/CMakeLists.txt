@@ -1,6 +1,11 @@
 chaski_test(backend SOURCES attention_test.cpp product_test.cpp sampler_test.cpp)
 
 # The linker keeps one copy of a weak function, so one path's instructions could reach another path.
+# Sanitizers keep functions out of line, and cannot follow the simulation's fibres.
+if(CHASKI_SANITIZERS)
+  return()
+endif()
+
 add_test(NAME KernelPaths.ShareNoFunction
   COMMAND ${CMAKE_NM} --defined-only $<TARGET_OBJECTS:chaski_kernels> COMMAND_EXPAND_LISTS)
 set_tests_properties(KernelPaths.ShareNoFunction PROPERTIES FAIL_REGULAR_EXPRESSION " W ")
