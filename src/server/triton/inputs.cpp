@@ -107,7 +107,7 @@ std::optional<float> Inputs::number(const std::string& name, int row) const {
   return find(name) != nullptr ? std::optional(numbers(name, row).at(0)) : std::nullopt;
 }
 
-std::uint64_t Inputs::seed(const std::string& name, int row) const {
+std::uint64_t Inputs::uint64(const std::string& name, int row) const {
   return find(name) != nullptr ? integers_in(row_of(name, row)).at(0) : 0;
 }
 

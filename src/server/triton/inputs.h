@@ -28,7 +28,7 @@ class Inputs {
   std::optional<int> integer(const std::string& name, int row) const;
   std::optional<float> number(const std::string& name, int row) const;
   bool flag(const std::string& name) const { return integer(name, 0).value_or(0) != 0; }
-  std::uint64_t seed(const std::string& name, int row) const;
+  std::uint64_t uint64(const std::string& name, int row) const;  ///< 0 if absent
 
   /// Words in the back end's layout: all their tokens, and then where each word ends.
   std::vector<std::vector<TokenId>> word_list(const std::string& name, int row) const;

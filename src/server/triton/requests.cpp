@@ -31,7 +31,7 @@ StructuredOutput read_guide(const Inputs& inputs, int row) {
 
 NamedAdapters::Pointer read_adapter(const ServedModel& model, const Inputs& inputs, int row) {
   if (inputs.find("lora_task_id") == nullptr) return nullptr;
-  const std::uint64_t id = inputs.seed("lora_task_id", row);
+  const std::uint64_t id = inputs.uint64("lora_task_id", row);
   NamedAdapters::Pointer adapter = model.adapters.find(std::to_string(id));
   if (!adapter)
     fail_field("lora_task_id",
@@ -50,7 +50,7 @@ SamplingParams read_sampling(const Inputs& inputs, const Names& names, int row) 
           .temperature = inputs.number("temperature", row).value_or(1),
           .top_k = top_k == 0 && top_p == 0 ? 1 : top_k,
           .top_p = top_p == 0 ? 1 : top_p,
-          .seed = inputs.seed("random_seed", row),
+          .seed = inputs.uint64("random_seed", row),
           .repetition_penalty = inputs.number("repetition_penalty", row).value_or(1),
           .presence_penalty = inputs.number("presence_penalty", row).value_or(0),
           .frequency_penalty = inputs.number("frequency_penalty", row).value_or(0),
