@@ -12,7 +12,7 @@ from families import save_as
 from gguf_files import Type
 from program import PROGRAM, run, run_json
 
-# Large enough that the program's own 30 MiB do not decide the ratio.
+# Large enough that the program's own 40 MiB do not decide the ratio.
 WIDTH, WIDE, LAYERS, VOCABULARY = 1024, 4096, 24, 2048
 CONFIG = {
     "model_type": "llama",
