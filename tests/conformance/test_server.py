@@ -166,7 +166,8 @@ def test_cors_is_off_unless_asked_for(scripted, scripted_model):
 
 
 def test_sigterm_lets_requests_finish(scripted_model):
-    with Server(scripted_model) as server:
+    # Under TSan, the reply can outlast the default deadline.
+    with Server(scripted_model, "--shutdown-timeout", 600) as server:
         idle = socket.create_connection(("127.0.0.1", server.port), timeout=60)
         busy = server.send(COMPLETIONS, prompt="[loop]", max_tokens=5000, stream=True)
         assert busy.recv(12) == b"HTTP/1.1 200"
