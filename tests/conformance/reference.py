@@ -46,7 +46,7 @@ def edit_json(path, *dropped, **changed):
 
 def reference_logprobs(model, tokens=TOKENS):
     with torch.no_grad():
-        logits = model(torch.tensor([tokens])).logits[0, :-1].float()
+        logits = model(torch.tensor([tokens])).logits[0, :-1].double()
     return logits.log_softmax(-1)[range(len(tokens) - 1), tokens[1:]].numpy()
 
 

@@ -100,8 +100,9 @@ def test_mmlu_ppl(real_model, reference_data, tmp_path, tokenizer, model):
     for row in predictions:
         labels = [row[f"label: {letter}"] for letter in "ABCD"]
         ids = torch.tensor([tokenizer.encode(label["prompt"]) for label in labels])
-        logprobs = model(ids[:1, :-1]).logits[0].log_softmax(-1)  # Only the last token differs.
-        losses = -logprobs.gather(1, ids[:, 1:].T).double().mean(0)
+        logits = model(ids[:1, :-1]).logits[0]  # Only the last token differs.
+        # On AVX2, torch's float32 sum over the vocabulary is off by more than the tolerance.
+        losses = -logits.double().log_softmax(-1).gather(1, ids[:, 1:].T).mean(0)
         assert [label["PPL"] for label in labels] == pytest.approx(losses.tolist(), abs=1e-5)
         assert losses["ABCD".index(row["prediction"])] - losses.min() < 1e-6
 

@@ -114,6 +114,8 @@ def test_bad_input_raises_and_leaves_the_engine_working(llm, call, named):
 def test_other_threads_run_and_ctrl_c_stops_a_batch(tiny):
     with pytest.warns(UserWarning, match="swap_space"):
         llm = LLM(tiny, swap_space=4, gpu_memory_utilization=0.1)
+    # A shell's background job starts with SIGINT ignored, and the batch would never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer can only fire if the GIL is free.
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
