@@ -1,8 +1,7 @@
 #include "bench/bench.h"
 
+#include <array>
 #include <ctime>
-
-#include <fmt/chrono.h>
 
 #include "base/environment.h"
 #include "base/error.h"
@@ -45,7 +44,10 @@ void declare_load_test(Flags& flags, bench::ScenarioOptions& options) {
 std::string named_for_now() {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
-  return fmt::format("{:%Y%m%d%H%M%S}.csv", *localtime_r(&now, &local));
+  // Debian 13's fmt/chrono.h does not compile with the cross builds' clang.
+  std::array<char, 32> name{};
+  return {name.data(),
+          std::strftime(name.data(), name.size(), "%Y%m%d%H%M%S.csv", localtime_r(&now, &local))};
 }
 
 class Bench final : public Command {
