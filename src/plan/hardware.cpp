@@ -20,12 +20,12 @@ Seat on_card(const Device& device, const model::Model& share, const EngineOption
   const backend::StepAdvice sizes = engine::sizes_for(options, budget.advice());
   const std::uint64_t working = budget.working_bytes(sizes.rows);
   const bool in_fp8 = budget.product_needs().fp8_columns > 0;
-  const Peaks peaks{device.bandwidth,
-                    in_fp8 ? device.fp8 : device.fp16,
-                    device.fp16,
-                    device.fp16,
-                    share.spec.ranks <= device.linked_cards ? device.link : device.outer_link,
-                    in_fp8 ? "fp8" : "float16"};
+  Peaks peaks{device.bandwidth,
+              in_fp8 ? device.fp8 : device.fp16,
+              device.fp16,
+              device.fp16,
+              share.spec.ranks <= device.linked_cards ? device.link : device.outer_link,
+              in_fp8 ? "fp8" : "float16"};
   return {.description = device.name,
           .sizes = sizes,
           .needs = {device.memory - std::min(device.memory, kDriverBytes),
@@ -33,7 +33,7 @@ Seat on_card(const Device& device, const model::Model& share, const EngineOption
                     budget.cache_bytes_per_token()},
           .runtime_bytes = kDriverBytes,
           .touched_bytes = [working](int /*rows*/, int /*outputs*/) { return working; },
-          .peaks = [peaks] { return peaks; }};
+          .peaks = [peaks = std::move(peaks)] { return peaks; }};
 }
 
 Seat on_this_machine(const model::Model& share, const EngineOptions& options) {
