@@ -47,6 +47,10 @@ function(chaski_test name)
                                              GTest::gtest_main)
   # Optimising the test macros takes longer than running them.
   target_compile_options(${name}_test PRIVATE -O0)
+  set(seconds 300)
+  if(CMAKE_CROSSCOMPILING)
+    set(seconds 1200) # An emulator runs them.
+  endif()
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
-                       PROPERTIES TIMEOUT 300)
+                       PROPERTIES TIMEOUT ${seconds})
 endfunction()
