@@ -1,10 +1,8 @@
 #include "bench/bench.h"
 
-#include <array>
-#include <ctime>
-
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/local_time.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
@@ -41,15 +39,6 @@ void declare_load_test(Flags& flags, bench::ScenarioOptions& options) {
   flags.value("--report", options.report, "Write an HTML file with plots");
 }
 
-std::string named_for_now() {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  // Debian 13's fmt/chrono.h does not compile with the cross builds' clang.
-  std::array<char, 32> name{};
-  return {name.data(),
-          std::strftime(name.data(), name.size(), "%Y%m%d%H%M%S.csv", localtime_r(&now, &local))};
-}
-
 class Bench final : public Command {
  public:
   void declare(Flags& flags) override {
@@ -83,7 +72,7 @@ class Bench final : public Command {
       load.api_key = environment("CHASKI_API_KEY").value_or("");
     if (no_csv_ && !options_.csv.empty()) fail("give --csv or --no-csv, not both");
     const bool is_plain = !options_.json && !options_.runs_demo() && load.scenario.empty();
-    if (is_plain && !no_csv_ && options_.csv.empty()) options_.csv = named_for_now();
+    if (is_plain && !no_csv_ && options_.csv.empty()) options_.csv = local_time("%Y%m%d%H%M%S.csv");
     bench::run_bench(options_, engine, print);
   }
 

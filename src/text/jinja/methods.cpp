@@ -1,11 +1,10 @@
 #include "text/jinja/methods.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <ctime>
 
 #include "base/error.h"
+#include "base/local_time.h"
 #include "text/jinja/spelling.h"
 #include "text/python_strings.h"
 #include "text/text_file.h"
@@ -178,13 +177,7 @@ Dict entries_of(const Arguments& arguments) {
 }
 
 Value strftime_now(const Arguments& arguments) {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  std::array<char, 512> text{};
-  const std::size_t size =
-      std::strftime(text.data(), text.size(), arguments.require(0, "format").string().c_str(),
-                    localtime_r(&now, &local));
-  return std::string(text.data(), size);
+  return local_time(arguments.require(0, "format").string());
 }
 
 }  // namespace
