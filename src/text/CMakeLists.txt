@@ -8,14 +8,12 @@ chaski_library(text
           python_strings.cpp reply_parser.cpp sentencepiece_model.cpp splittings.cpp text_file.cpp
           token_decoder.cpp tokenizer.cpp tokenizer_config.cpp tokenizer_json.cpp utf8.cpp
           vocabulary.cpp
-          grammar/automaton.cpp grammar/characters.cpp grammar/compiler.cpp grammar/grammar.cpp
-          grammar/json_terms.cpp grammar/matcher.cpp grammar/regex.cpp grammar/schema.cpp
-          grammar/token_index.cpp
           jinja/expression_parser.cpp jinja/filters.cpp jinja/lexer.cpp jinja/methods.cpp
           jinja/operators.cpp jinja/render.cpp jinja/spelling.cpp jinja/statement_parser.cpp
           jinja/tests.cpp jinja/value.cpp
   USES base
   LINKS Boost::headers PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+add_subdirectory(grammar)
 
 find_library(CSV_LIBRARY csv REQUIRED)
 target_sources(chaski_text PRIVATE csv.cpp)
