@@ -48,6 +48,10 @@ class Serve final : public Command {
 
     flags.heading("Chat");
     declare_chat_template(flags, options_.chat_template);
+    flags.toggle("--trust-request-chat-template", options_.trust_request_chat_template,
+                 "Run the chat_template that a request brings");
+    flags.toggle("--special-tokens-in-messages", options_.special_tokens_in_messages,
+                 "Read a special token's spelling in a message as that token");
     flags.value("--tool-call-parser", options_.tool_call_parser, "auto, hermes or llama3_json");
     flags.value("--reasoning-parser", options_.reasoning_parser,
                 "auto, or none to leave <think> in the content");

@@ -17,6 +17,8 @@ struct ServerOptions {
   std::vector<std::string> allowed_origins;
 
   std::string chat_template;
+  bool trust_request_chat_template = false;
+  bool special_tokens_in_messages = false;
   std::string tool_call_parser = "auto";
   std::string reasoning_parser = "auto";
 
