@@ -1,6 +1,7 @@
 """Fixtures for what the repository does not hold."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -17,10 +18,32 @@ def real_model():
     return Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "*.safetensors", "*.txt"]))
 
 
+def folder_named_by(variable, contents):
+    """Skips the test if the variable is unset. A wrong path fails it."""
+    folder = os.environ.get(variable)
+    if not folder:
+        pytest.skip(f"set {variable} to {contents}")
+    assert Path(folder).is_dir(), f"{variable} names {folder}, which is not a folder"
+    return Path(folder)
+
+
 @pytest.fixture(scope="session")
 def reference_data():
     """A folder of outside test data; see docs/development.md."""
-    folder = os.environ.get("CHASKI_REFERENCE_DATA")
-    if not folder:
-        pytest.skip("set CHASKI_REFERENCE_DATA to a folder of outside test data")
-    return Path(folder)
+    return folder_named_by("CHASKI_REFERENCE_DATA", "a folder of outside test data")
+
+
+@pytest.fixture(scope="session")
+def llama_cpp_source():
+    """The root of a checkout of llama.cpp."""
+    return folder_named_by("CHASKI_LLAMA_CPP_SOURCE", "a checkout of llama.cpp")
+
+
+@pytest.fixture(scope="session")
+def llama_cpp_programs():
+    """The folder of llama.cpp's programs. CI installs them, so there their absence is a failure."""
+    program = shutil.which("llama-quantize")
+    if not program:
+        give_up = pytest.fail if os.environ.get("CHASKI_REQUIRE_TOOLS") else pytest.skip
+        give_up("put llama.cpp's programs on the PATH")
+    return Path(program).parent
