@@ -2,7 +2,7 @@ pkg_check_modules(MINIZIP REQUIRED IMPORTED_TARGET GLOBAL minizip)
 
 chaski_library(checkpoint
   SOURCES chat.cpp checkpoint.cpp container.cpp end_tokens.cpp ggml_types.cpp gguf.cpp
-          gguf_writer.cpp hub.cpp layout.cpp locate.cpp pickle.cpp pytorch.cpp
+          gguf_writer.cpp hub/repository.cpp layout.cpp locate.cpp pickle.cpp pytorch.cpp
           safetensors.cpp safetensors_writer.cpp shards.cpp vocabulary.cpp zip.cpp
   USES base text
   LINKS PkgConfig::MINIZIP)

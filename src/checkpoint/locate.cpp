@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/strings.h"
 #include "checkpoint/http.h"
-#include "checkpoint/hub.h"
+#include "checkpoint/hub/repository.h"
 #include "checkpoint/shards.h"
 
 namespace chaski::checkpoint {

@@ -1,4 +1,4 @@
-#include "checkpoint/hub.h"
+#include "checkpoint/hub/repository.h"
 
 #include <algorithm>
 #include <cstdio>
