@@ -1,43 +1,41 @@
 #include "checkpoint/locate.h"
 
 #include <algorithm>
-#include <cctype>
+#include <array>
+#include <functional>
+#include <optional>
 
 #include <fmt/ranges.h>
 
-#include "base/environment.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/strings.h"
-#include "checkpoint/http.h"
+#include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/name.h"
 #include "checkpoint/hub/repository.h"
+#include "checkpoint/hub/settings.h"
 #include "checkpoint/shards.h"
 
 namespace chaski::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
+using hub::ModelName;
 
-/// "owner/name", or "owner/name:Q4_K_M" for one of a repository's GGUF files.
-struct HubName {
-  std::string repository;
-  std::string variant;
+/// Makes sure of these files, and returns their folder.
+using Fetch = std::function<fs::path(const FileNames&)>;
+
+struct Wanted {
+  ModelName name;
+  Need need;
+  bool config_only;
 };
 
-std::optional<HubName> parse_hub_name(const std::string& name) {
-  const std::size_t colon = std::min(name.find(':'), name.size());
-  const std::string repository = name.substr(0, colon);
-  const auto allowed = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.' || c == '/';
-  };
-  if (std::ranges::count(repository, '/') != 1 || !std::ranges::all_of(repository, allowed) ||
-      !stays_inside(repository) || repository.ends_with(".gguf")) {
-    return std::nullopt;
-  }
-  return HubName{repository, name.substr(std::min(colon + 1, name.size()))};
-}
+// transformers downloads only the one of these that it reads.
+constexpr auto kVocabularyNames = std::to_array<std::string_view>(
+    {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt"});
 
-std::string choose_gguf(const FileNames& names, const HubName& name) {
+std::string choose_gguf(const FileNames& names, const ModelName& name) {
   const FileNames models = gguf_models(names);
   if (name.variant.empty() && models.size() == 1) return models.front();
   const std::string wanted = to_lower(name.variant);
@@ -56,19 +54,16 @@ std::string choose_gguf(const FileNames& names, const HubName& name) {
        fmt::join(models, ", "));
 }
 
-bool wants_gguf(const FileNames& names, const HubName& name) {
+bool wants_gguf(const FileNames& names, const ModelName& name) {
   return !name.variant.empty() || holds_only_gguf(names);
 }
 
-fs::path download(HubRepository& hub, const FileNames& names, const HubName& name, Need need,
-                  bool config_only) {
+/// Chooses among `names` what is wanted of the model, and returns the path to open.
+fs::path gather(const FileNames& names, const Wanted& wanted, const Fetch& fetch) {
+  const auto& [name, need, config_only] = wanted;
   if (wants_gguf(names, name)) {
-    if (config_only)
-      fail(
-          "a GGUF file's config is inside it; download the file, or name the original model with "
-          "--quantization");
     const std::string first = choose_gguf(names, name);
-    return hub.fetch(need == Need::Weights ? gguf_parts(first) : FileNames{first}) / first;
+    return fetch(need == Need::Weights ? gguf_parts(first) : FileNames{first}) / first;
   }
   FileNames small;
   for (const std::string& file : names) {
@@ -79,37 +74,94 @@ fs::path download(HubRepository& hub, const FileNames& names, const HubName& nam
     }
   }
   if (small.empty()) fail("{} has no config, tokenizer or GGUF file", name.repository);
-  fs::path folder = hub.fetch(small);
+  fs::path folder = fetch(small);
   if (need != Need::Weights) return folder;
   const FileNames weights = choose_weights(names, name.repository);
-  hub.fetch(weights);
-  if (is_index(weights.front())) hub.fetch(indexed_shards(folder / weights.front()));
+  fetch(weights);
+  if (is_index(weights.front())) fetch(indexed_shards(folder / weights.front()));
   return folder;
 }
 
-fs::path find_in_cache(const HubRepository& hub, const HubName& name, Need need,
-                       std::string_view why_offline) {
-  const std::optional<fs::path> folder = hub.cached_snapshot();
-  FileNames names;
-  if (folder) {
-    for (const auto& entry : fs::recursive_directory_iterator(*folder)) {
-      names.push_back(entry.path().lexically_relative(*folder));
-    }
+/// Without these files a model would still run, but end its replies or frame a chat otherwise.
+void check_companions(const FileNames& cached, const hub::Listing& listing, const Wanted& wanted) {
+  const auto is_vocabulary = [](const std::string& file) {
+    return std::ranges::count(kVocabularyNames, file) > 0;
+  };
+  const bool reads_tokenizer = !wanted.config_only && std::ranges::any_of(cached, is_vocabulary);
+  for (const auto& [file, listed] : listing) {
+    const bool is_needed = file == kGenerationConfigName
+                               ? wanted.need == Need::Weights
+                               : reads_tokenizer && !is_vocabulary(file) &&
+                                     std::ranges::count(kTokenizerFileNames, file) > 0;
+    if (is_needed && !contains(cached, file)) fail("it lacks {}", file);
   }
-  if (!gguf_models(names).empty() && wants_gguf(names, name)) {
-    return *folder / choose_gguf(names, name);
-  }
-  const bool has_weights = has_safetensors_or_pytorch(names);
-  if (names.empty() || !name.variant.empty() || (need == Need::Weights && !has_weights)) {
-    fail("{} is no file or folder here, and is not whole in the cache; {}", name.repository,
-         why_offline);
-  }
-  return *folder;
 }
 
-bool offline_by_environment() {
-  const std::string value = to_lower(environment("HF_HUB_OFFLINE").value_or(""));
-  return value == "1" || value == "true" || value == "yes" || value == "on";
+/// What a snapshot's file should be. Without a listing, the name of the blob that it links to says.
+std::optional<hub::ListedFile> expected_of(const fs::path& path, const std::string& file,
+                                           const hub::Listing& listing) {
+  if (listing.contains(file)) return listing.at(file);
+  const std::string blob = fs::is_symlink(path) ? fs::read_symlink(path).filename() : "";
+  if (!hub::is_hash(blob)) return std::nullopt;
+  return hub::ListedFile{blob, fs::file_size(path)};
+}
+
+/// Throws an Error that says what is wrong with the copy, unless it is whole and intact.
+fs::path find_in_cache(const hub::Cache& cache, const Wanted& wanted) {
+  const std::string commit = cache.commit_of(wanted.name.revision);
+  const FileNames names = cache.names_in(commit);
+  if (names.empty()) fail("none of it was downloaded");
+  const hub::Listing listing = cache.saved_listing(commit);
+  if (!wants_gguf(names, wanted.name)) {
+    if (wanted.need == Need::Weights && !has_safetensors_or_pytorch(names))
+      fail("it lacks the weights");
+    check_companions(names, listing, wanted);
+  }
+  return gather(names, wanted, [&](const FileNames& files) {
+    for (const std::string& file : files) {
+      if (!contains(names, file)) fail("it lacks {}", file);
+      const fs::path path = cache.snapshot(commit) / file;
+      const std::optional<hub::ListedFile> expected = expected_of(path, file, listing);
+      if (expected && !cache.is_intact(path, *expected, file))
+        fail("{} is damaged or edited", path.string());
+    }
+    return cache.snapshot(commit);
+  });
+}
+
+fs::path use_cache(const hub::Cache& cache, const Wanted& wanted, std::string_view why_offline) {
+  try {
+    return find_in_cache(cache, wanted);
+  } catch (const Error& error) {
+    fail("{} is no file or folder here, and is not whole in the cache ({}); {}",
+         wanted.name.repository, error.what(), why_offline);
+  }
+}
+
+fs::path download(const hub::Cache& cache, const Wanted& wanted) {
+  const auto lacks_copy = [&] {
+    try {
+      return find_in_cache(cache, wanted).empty();
+    } catch (const Error&) {
+      return true;
+    }
+  };
+  const auto& [repository_name, variant, revision] = wanted.name;
+  const hub::Repository repository(repository_name, revision, cache, lacks_copy);
+  const FileNames names = repository.names();
+  if (wanted.config_only && wants_gguf(names, wanted.name))
+    fail(
+        "a GGUF file's config is inside it; download the file, or name the original model with "
+        "--quantization");
+  fs::path path =
+      gather(names, wanted, [&](const FileNames& files) { return repository.fetch(files); });
+
+  // An older commit's weights stay within reach offline until the new commit's have arrived.
+  const FileNames older = cache.names_in(cache.commit_of(revision));
+  if (wanted.need == Need::Weights ||
+      !(has_safetensors_or_pytorch(older) || holds_only_gguf(older)))
+    cache.set_ref(revision, repository.commit());
+  return path;
 }
 
 }  // namespace
@@ -119,18 +171,25 @@ fs::path locate(const std::string& name, Need need, const HubOptions& options) {
     if (!options.revision.empty()) log_warning("--revision does not apply to the local {}", name);
     return name;
   }
-  const std::optional<HubName> hub_name = parse_hub_name(name);
-  if (!hub_name) fail("{} is not a file, a folder, or a hub name such as owner/model", name);
+  const std::optional<ModelName> parsed = hub::parse_name(name);
+  if (!parsed) fail("{} is not a file, a folder, or a hub name such as owner/model", name);
+  Wanted wanted{*parsed, need, options.config_only};
+  std::string& revision = wanted.name.revision;
+  if (revision.empty()) revision = options.revision.empty() ? "main" : options.revision;
+  if (!options.revision.empty() && options.revision != revision)
+    fail("{} names the revision {}, and --revision another; leave one out", name, revision);
+  if (!stays_inside(revision)) fail("\"{}\" is not a branch, tag or commit", revision);
 
+  std::optional<QuietThread> quiet;
+  if (hub::are_progress_bars_disabled() && !is_quiet()) quiet.emplace(true);
   try {
-    HubRepository hub(hub_name->repository, options.revision.empty() ? "main" : options.revision);
-    if (options.offline || offline_by_environment()) {
-      return find_in_cache(hub, *hub_name, need, "run once without --offline or HF_HUB_OFFLINE");
-    }
+    const hub::Cache cache(wanted.name.repository);
+    if (options.offline || hub::is_offline())
+      return use_cache(cache, wanted, "run once without --offline or HF_HUB_OFFLINE");
     try {
-      return download(hub, hub.list(), *hub_name, need, options.config_only);
-    } catch (const NetworkError& error) {
-      fs::path cached = find_in_cache(hub, *hub_name, need, error.what());
+      return download(cache, wanted);
+    } catch (const hub::Unavailable& error) {
+      fs::path cached = use_cache(cache, wanted, error.what());
       log_warning("{}; using the copy in the cache", error.what());
       return cached;
     }

@@ -1,23 +1,25 @@
 #include "checkpoint/hub/repository.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdio>
 #include <memory>
+#include <utility>
+#include <vector>
 
 #include <nlohmann/json.hpp>
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "base/environment.h"
 #include "base/error.h"
-#include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/units.h"
-#include "checkpoint/http.h"
+#include "checkpoint/hub/retries.h"
+#include "checkpoint/hub/settings.h"
 
-namespace chaski::checkpoint {
+namespace chaski::checkpoint::hub {
 namespace {
 
 namespace fs = std::filesystem;
@@ -25,188 +27,239 @@ using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
 constexpr std::size_t kMaxPageBytes = 64 << 20;
 constexpr int kMaxPages = 1000;
-constexpr int kAttemptsWithoutProgress = 2;
+constexpr long kMinRetriedListingSeconds = 60;
+constexpr int kMaxDownloads = 3;
+// A file up to this size may be a config or a tokenizer that someone edited.
+constexpr std::uint64_t kMaxKeptBytes = 64 << 20;
 
-fs::path hugging_face_home() {
-  const fs::path cache =
-      environment("XDG_CACHE_HOME").value_or(environment("HOME").value_or(".") + "/.cache");
-  return environment("HF_HOME").value_or(cache / "huggingface");
-}
-
-std::string first_word_of(const fs::path& path) {
-  if (std::error_code ignored; !fs::exists(path, ignored)) return {};
-  const std::string text = read_file(path);
-  return text.substr(0, text.find_first_of(" \r\n"));
-}
-
-bool is_hash(std::string_view text) {
-  return (text.size() == 40 || text.size() == 64) &&
-         text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
-
-File open_to_append(const fs::path& path) {
+File create_or_open(const fs::path& path, const char* mode) {
   fs::create_directories(path.parent_path());
-  File file(std::fopen(path.c_str(), "ae"), std::fclose);
-  if (!file) fail("cannot write {}: {}", path.string(), last_system_error());
+  const File created(std::fopen(path.c_str(), "ae"), std::fclose);
+  const std::string cause = last_system_error();
+  File file(std::fopen(path.c_str(), mode), std::fclose);
+  if (!file)
+    fail("cannot write {}: {}; set HF_HOME to another folder", path.string(),
+         created ? last_system_error() : cause);
   return file;
 }
 
-/// Makes `path` in one step, so that others see the old one or the new.
-void replace_with(const fs::path& path, const std::function<void(const fs::path&)>& make) {
-  fs::create_directories(path.parent_path());
-  const fs::path draft = path.parent_path() / fmt::format(".draft-{}", getpid());
-  fs::remove(draft);
-  make(draft);
-  fs::rename(draft, path);
+/// Some file systems have no locks. Two downloads then write the same bytes to the same places.
+File lock(const fs::path& path, const std::string& name) {
+  // NFS locks only a file that is open for writing, but another user's may be read-only.
+  const bool is_foreign = fs::exists(path) && access(path.c_str(), W_OK) != 0;
+  File file = create_or_open(path, is_foreign ? "re" : "r+e");
+  const auto is_held = [&] {
+    return flock(fileno(file.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  };
+  if (is_held()) log_note("waiting for another program that is downloading {}", name);
+  while (is_held()) pause(0.1);
+  return file;
+}
+
+/// `url` with the query of the response's next page, or nothing after the last page. Mirrors pass
+/// on links that name the hub behind them, which must not get our token.
+std::string next_page(const std::string& url, const HttpResponse& response) {
+  const std::string links = response.header("link");
+  const std::size_t end = links.find(">; rel=\"next\"");
+  if (end == std::string::npos) return {};
+  const std::size_t query = links.find('?', links.rfind('<', end));
+  return query < end ? url.substr(0, url.find('?')) + links.substr(query, end - query) : "";
 }
 
 }  // namespace
 
-HubRepository::HubRepository(std::string name, std::string revision)
+Repository::Repository(std::string name, std::string revision, const Cache& cache,
+                       std::function<bool()> may_wait)
     : name_(std::move(name)),
       revision_(std::move(revision)),
-      endpoint_(environment("HF_ENDPOINT").value_or("https://huggingface.co")),
-      token_(environment("HF_TOKEN").value_or(first_word_of(hugging_face_home() / "token"))) {
-  if (!stays_inside(revision_)) fail("\"{}\" is not a branch, tag or commit", revision_);
-  while (endpoint_.ends_with('/')) endpoint_.pop_back();
-  const std::size_t slash = name_.find('/');
-  folder_ = fs::path(environment("HF_HUB_CACHE").value_or(hugging_face_home() / "hub")) /
-            fmt::format("models--{}--{}", name_.substr(0, slash), name_.substr(slash + 1));
+      endpoint_(endpoint()),
+      token_(token()),
+      cache_(cache),
+      may_wait_(std::move(may_wait)) {
+  list();
 }
 
-std::optional<fs::path> HubRepository::cached_snapshot() const {
-  const std::string commit =
-      is_hash(revision_) ? revision_ : first_word_of(folder_ / "refs" / revision_);
-  const fs::path snapshot = folder_ / "snapshots" / commit;
-  return is_hash(commit) && fs::is_directory(snapshot) ? std::optional(snapshot) : std::nullopt;
+FileNames Repository::names() const {
+  FileNames names;
+  for (const auto& [name, file] : files_) names.push_back(name);
+  return names;
 }
 
-FileNames HubRepository::list() {
+void Repository::list() {
   const std::string api = fmt::format("{}/api/models/{}", endpoint_, name_);
   std::string url = fmt::format("{}/revision/{}", api, escape_segment(revision_));
   commit_ = Fields(parse_json(get_page(url), api), api).require<std::string>("sha");
   if (!is_hash(commit_)) fail("{} gave \"{:.60}\" for a commit", api, commit_);
 
   url = fmt::format("{}/tree/{}?recursive=true", api, commit_);
-  for (int page = 0; !url.empty() && page < kMaxPages; ++page) {
+  for (int page = 0; !url.empty(); ++page) {
+    if (page == kMaxPages) fail("{} lists more than {} pages of files", api, kMaxPages);
     for (const Json& item : parse_json(get_page(url), api)) {
       const Fields entry(item, api);
       if (entry.get<std::string>("type", "") != "file") continue;
       const auto path = entry.require<std::string>("path");
-      const auto blob = entry.child("lfs").value_or(entry).require<std::string>("oid");
-      if (!stays_inside(path) || !is_hash(blob)) fail("{} lists a bad file, \"{:.60}\"", api, path);
-      files_[path] = {blob, static_cast<std::uint64_t>(entry.require<std::int64_t>("size"))};
+      const auto hash = entry.child("lfs").value_or(entry).require<std::string>("oid");
+      const auto size = entry.require<std::int64_t>("size");
+      // The hub hides the hashes of a gated model's files.
+      if (hash.starts_with('*')) fail_gated();
+      if (!stays_inside(path) || !is_hash(hash) || size < 0)
+        fail("{} lists a bad file, \"{:.60}\"", api, path);
+      files_[path] = {hash, static_cast<std::uint64_t>(size)};
     }
   }
-  FileNames names;
-  for (const auto& [name, file] : files_) names.push_back(name);
-  return names;
-}
-
-fs::path HubRepository::fetch(const FileNames& names) const {
-  fs::path snapshot = folder_ / "snapshots" / commit_;
-  FileNames missing;
-  for (const std::string& name : names) {
-    if (!files_.contains(name)) fail("{} lacks {}; try another --revision", name_, name);
-    if (!fs::exists(snapshot / name)) missing.push_back(name);
-  }
-  for (const std::string& name : missing) download(name, files_.at(name));
-  for (const std::string& name : missing) {
-    replace_with(snapshot / name, [&](const fs::path& link) {
-      const fs::path blob = folder_ / "blobs" / files_.at(name).blob;
-      fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
-    });
-  }
-  if (cached_snapshot() != snapshot && !is_hash(revision_)) {
-    replace_with(folder_ / "refs" / revision_,
-                 [&](const fs::path& to) { write_file(to, commit_); });
-  }
-  return snapshot;
 }
 
 /// Moves `url` on to the next page, or empties it.
-std::string HubRepository::get_page(std::string& url) const {
-  std::string body;
-  const HttpResponse response = http_get({url, token_}, [&](std::string_view bytes) {
-    if (body.append(bytes).size() > kMaxPageBytes) fail("{} is too long for a listing", url);
-  });
-  check_status(response.status, url);
-  // Mirrors pass on links that name the hub behind them, which must not get our token.
-  const std::size_t query = response.next_page.find('?');
-  url = query == std::string::npos
-            ? ""
-            : url.substr(0, url.find('?')) + response.next_page.substr(query);
-  return body;
-}
-
-void HubRepository::check_status(int status, const std::string& url) const {
-  if (status == 401 || status == 403) {
-    fail(
-        "{} is no file or folder here, and {} refuses it (HTTP {}); check the name, and for a "
-        "gated or private model set HF_TOKEN",
-        name_, endpoint_, status);
-  }
-  if (status == 404) {
-    fail(
-        "{} is no file or folder here, and {} has no such model at revision {}; check the name "
-        "and --revision",
-        name_, endpoint_, revision_);
-  }
-  if (status != 200 && status != 206) {
-    throw NetworkError(fmt::format("cannot fetch {}: HTTP {}", url, status));
+std::string Repository::get_page(std::string& url) const {
+  HttpRequest request{url, token_, 0, listing_timeout_seconds()};
+  for (Retries retries;;) {
+    std::string body;
+    HttpResponse response;
+    try {
+      response = http_get(request, [&](std::string_view bytes) {
+        if (body.append(bytes).size() > kMaxPageBytes) fail("{} is too long for a listing", url);
+      });
+      check(response, url);
+      // A network's sign-in page answers for every address.
+      if (!Json::accept(body))
+        throw NetworkError(fmt::format(
+            "{} does not answer as a hub does; check the network and HF_ENDPOINT", url));
+      url = next_page(url, response);
+      return body;
+    } catch (const NetworkError& error) {
+      if (!error.is_transient() || !may_wait_() || !retries.wait(error.what(), response))
+        throw Unavailable(error.what());
+      request.timeout_seconds = std::max(request.timeout_seconds, kMinRetriedListingSeconds);
+    }
   }
 }
 
-void HubRepository::download(const std::string& name, const RemoteFile& file) const {
-  const File lock =
-      open_to_append(folder_.parent_path() / ".locks" / folder_.filename() / (file.blob + ".lock"));
-  if (flock(fileno(lock.get()), LOCK_EX | LOCK_NB) != 0) {
-    log_note("waiting for another program that is downloading {}", name);
-    flock(fileno(lock.get()), LOCK_EX);
+void Repository::check(const HttpResponse& response, const std::string& url) const {
+  if (response.ok()) return;
+  const std::string code = response.header("x-error-code");
+  const std::string message = response.header("x-error-message");
+  const std::string status =
+      fmt::format("HTTP {}{}{:.200}", response.status, message.empty() ? "" : ": ", message);
+  if (code == "GatedRepo") fail_gated();
+  if (code == "RevisionNotFound") fail("{} has no revision {}; check --revision", name_, revision_);
+  if (response.status == 401 || response.status == 403) {
+    throw Unavailable(
+        fmt::format("{} refuses {} ({}); check the name, and for a gated or private model accept "
+                    "its licence and set HF_TOKEN",
+                    endpoint_, name_, status));
   }
-  const fs::path blob = folder_ / "blobs" / file.blob;
-  if (fs::exists(blob)) return;
+  if (response.status == 404 && files_.empty()) {
+    throw Unavailable(fmt::format("{} has no {} at revision {}; check the name and --revision",
+                                  endpoint_, name_, revision_));
+  }
+  throw NetworkError(fmt::format("cannot fetch {}: {}", url, status),
+                     is_transient(response.status));
+}
 
-  const fs::path partial = blob.string() + ".incomplete";
-  const File output = open_to_append(partial);
-  if (fs::file_size(partial) > file.size) fs::resize_file(partial, 0);
+void Repository::fail_gated() const {
+  throw Unavailable(fmt::format("{}/{} is gated{}; accept its licence and set HF_TOKEN", endpoint_,
+                                name_, token_.empty() ? "" : ", and the token has no access"));
+}
+
+fs::path Repository::fetch(const FileNames& names) const {
+  fs::path snapshot = cache_.snapshot(commit_);
+  FileNames missing;
+  for (const std::string& name : names) {
+    if (!files_.contains(name)) fail("{} lacks {}; try another --revision", name_, name);
+    if (!cache_.is_intact(snapshot / name, files_.at(name), name)) missing.push_back(name);
+  }
+  std::vector<bool> is_new;
+  for (const std::string& name : missing) is_new.push_back(ensure_blob(name));
+  cache_.save_listing(commit_, files_);
+  // Names may share a blob, which only the first of them may take away.
+  for (std::size_t i = missing.size(); i-- > 0;)
+    cache_.link(snapshot / missing[i], files_.at(missing[i]), is_new[i]);
+  return snapshot;
+}
+
+void Repository::discard_damaged(const std::string& name) const {
+  const ListedFile& file = files_.at(name);
+  const fs::path path = cache_.snapshot(commit_) / name;
+  if (!fs::exists(path) || cache_.is_intact(path, file, name)) return;
+  if (std::max<std::uint64_t>(file.size, fs::file_size(path)) <= kMaxKeptBytes) {
+    log_warning(
+        "the cache's {} differs from the hub's, so it is fetched again and the old one is kept as "
+        "{}; "
+        "to run an edited model, copy its folder and give that to -m",
+        name, cache_.keep_copy(path).string());
+  } else {
+    log_warning("the cache's {} is damaged, so it is fetched again", name);
+  }
+  fs::remove(path);
+}
+
+bool Repository::ensure_blob(const std::string& name) const {
+  const ListedFile& file = files_.at(name);
+  const File held = lock(cache_.lock_file(file), name);
+  discard_damaged(name);
+  const fs::path blob = cache_.blob(file);
+  if (cache_.is_intact(blob, file, name)) return false;
+  fs::remove(blob);
+
+  const fs::path partial = cache_.partial_blob(file);
+  for (int downloads = 0; downloads < kMaxDownloads; ++downloads) {
+    if (downloads > 0) log_note("{} arrived damaged, so it is fetched again", name);
+    download(name, partial);
+    if (cache_.is_intact(partial, file, name)) {
+      fs::rename(partial, blob);
+      return true;
+    }
+    fs::remove(partial);
+  }
+  fail(
+      "{} arrived damaged {} times: its hash is not the {} that {} lists; check any proxy or "
+      "mirror, or try again later",
+      name, kMaxDownloads, file.hash, endpoint_);
+}
+
+/// Completes `partial`. If the hub sends too much, the file is left too long, and so not intact.
+void Repository::download(const std::string& name, const fs::path& partial) const {
+  const std::uint64_t size = files_.at(name).size;
+  const File output = create_or_open(partial, "r+e");
+  if (fs::file_size(partial) > size) fs::resize_file(partial, 0);
   std::uint64_t done = fs::file_size(partial);
-  if (const std::uint64_t room = fs::space(folder_).available; room < file.size - done) {
+  const auto check_write = [&](bool is_written) {
+    if (!is_written) fail("cannot write {}: {}", partial.string(), last_system_error());
+  };
+  check_write(fseeko(output.get(), static_cast<off_t>(done), SEEK_SET) == 0);
+  if (const std::uint64_t room = fs::space(partial).available; room < size - done) {
     fail("{} needs {} but the disk of {} has {}; free some, or set HF_HOME", name,
-         format_bytes(file.size - done), folder_.string(), format_bytes(room));
+         format_bytes(size - done), partial.parent_path().string(), format_bytes(room));
   }
   std::string url = fmt::format("{}/{}/resolve/{}", endpoint_, name_, commit_);
   for (const fs::path& segment : fs::path(name)) url += "/" + escape_segment(segment.string());
 
-  Progress progress("downloading " + name, file.size);
+  Progress progress("downloading " + name, size);
   const auto receive = [&](std::string_view bytes) {
-    if (bytes.size() > file.size - done) {
-      fs::remove(partial);
-      fail("{} is longer than the hub says it is; try again later", url);
-    }
-    if (std::fwrite(bytes.data(), 1, bytes.size(), output.get()) != bytes.size()) {
-      fail("cannot write {}: {}", partial.string(), last_system_error());
-    }
+    check_write(std::fwrite(bytes.data(), 1, bytes.size(), output.get()) == bytes.size());
     progress.set(done += bytes.size());
+    if (done > size) throw NetworkError("the hub sent too much");
   };
-  for (int stalls = 0; done < file.size;) {
+  Retries retries;
+  while (done < size) {
     const std::uint64_t before = done;
-    std::string cause = "the hub sent too little";
+    HttpResponse failure;
     try {
-      check_status(http_get({url, token_, done}, receive).status, url);
+      const HttpResponse response =
+          http_get({url, token_, done, download_timeout_seconds()}, receive);
+      if (!response.ok()) failure = response;
+      check(response, url);
+      if (done < size) throw NetworkError("the hub sent too little", true);
     } catch (const NetworkError& error) {
-      cause = error.what();
-    }
-    stalls = done > before ? 0 : stalls + 1;
-    if (stalls == kAttemptsWithoutProgress) {
-      fail("the download of {} stopped at {} of {} ({}); run the command again to resume it", name,
-           format_bytes(done), format_bytes(file.size), cause);
+      if (done > before) {
+        retries = {};
+      } else if (!error.is_transient() || !retries.wait(error.what(), failure)) {
+        fail("the download of {} stopped at {} of {} ({}); run the command again to resume it",
+             name, format_bytes(done), format_bytes(size), error.what());
+      }
     }
   }
-  if (std::fflush(output.get()) != 0 || fsync(fileno(output.get())) != 0) {
-    fail("cannot write {}: {}", partial.string(), last_system_error());
-  }
-  fs::rename(partial, blob);
+  check_write(std::fflush(output.get()) == 0 && fsync(fileno(output.get())) == 0);
 }
 
-}  // namespace chaski::checkpoint
+}  // namespace chaski::checkpoint::hub

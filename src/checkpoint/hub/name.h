@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace chaski::checkpoint::hub {
+
+struct ModelName {
+  std::string repository;  ///< "owner/name"
+  std::string variant;     ///< one of the repository's GGUF files, by its name or its type
+  std::string revision;    ///< if the address has one
+};
+
+/// Reads "owner/name" and "owner/name:Q4_K_M", either after "hf.co/" or "hf://", and the address of
+/// a model, a branch or a GGUF file on the hub's site. Anything else gives nothing.
+std::optional<ModelName> parse_name(const std::string& text);
+
+}  // namespace chaski::checkpoint::hub
