@@ -1,21 +1,32 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include "chaski/token.h"
+#include "base/json.h"
+#include "chaski/request.h"
 
 namespace chaski::cli {
 
-using Prompt = std::variant<std::string, std::vector<TokenId>>;
+/// Text or ids.
+struct Prompt : std::variant<std::string, std::vector<TokenId>> {
+  using variant::variant;
+
+  /// `sampling` with what the prompt's own fields change, such as "max_tokens".
+  SamplingParams sampling_over(SamplingParams sampling) const;
+
+  std::shared_ptr<const Json> fields;  ///< the rest of its JSON line, or null
+};
 
 /// A whole file as one prompt, without its last line ending.
 std::string read_prompt(const std::filesystem::path& path);
 
 /// A prompt from each line that is not blank: plain text, or a JSON object with "prompt" or
-/// "prompt_token_ids".
+/// "prompt_token_ids". A field that is not used is named in a warning, or refused if it asks for
+/// another reply.
 std::vector<Prompt> read_prompt_lines(const std::filesystem::path& path);
 
 }  // namespace chaski::cli

@@ -2,3 +2,4 @@ chaski_library(eval
   SOURCES answer_file.cpp mmlu.cpp mmlu_data.cpp mmlu_protocols.cpp quality.cpp scorer.cpp
           windows.cpp
   USES engine)
+target_sources(chaski_text PRIVATE ../text/json_file.cpp)

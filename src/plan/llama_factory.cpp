@@ -3,14 +3,21 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
+#include <map>
+#include <numeric>
+#include <span>
 #include <sstream>
+#include <utility>
 
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 #include <yaml-cpp/yaml.h>
 
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/nearest.h"
+#include "text/json_file.h"
 #include "text/text_file.h"
 
 namespace chaski::plan {
@@ -18,21 +25,74 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr auto kReadKeys = std::to_array<std::string_view>(
+    {"cutoff_len", "deepspeed", "disable_gradient_checkpointing", "finetuning_type", "lora_rank",
+     "lora_target", "model_name_or_path", "per_device_train_batch_size", "stage"});
+// LLaMA-Factory's own keys that would pass for misspellings of those.
+constexpr auto kLookAlikeKeys = std::to_array<std::string_view>(
+    {"galore_rank", "galore_target", "local_rank", "oft_rank", "oft_target"});
+constexpr auto kDeepSpeedKeys = std::to_array<std::string_view>(
+    {"device", "offload_optimizer", "offload_param", "stage", "zero_optimization"});
+
 // Keys that change a job's memory in ways that the plan does not follow.
 constexpr auto kUncountedKeys =
     std::to_array<const char*>({"additional_target", "enable_liger_kernel", "fsdp", "lora_dropout",
                                 "optim", "pure_bf16", "quantization_bit", "use_apollo", "use_badam",
                                 "use_dora", "use_galore", "use_unsloth", "use_unsloth_gc"});
 
+/// Levenshtein's distance.
+std::size_t edits_between(std::string_view one, std::string_view other) {
+  std::vector<std::size_t> edits(other.size() + 1);
+  std::iota(edits.begin(), edits.end(), 0);
+  for (const char letter : one) {
+    std::size_t diagonal = edits[0]++;
+    for (std::size_t i = 0; i < other.size(); ++i) {
+      const std::size_t fewest =
+          std::min({diagonal + (letter == other[i] ? 0 : 1), edits[i] + 1, edits[i + 1] + 1});
+      diagonal = std::exchange(edits[i + 1], fewest);
+    }
+  }
+  return edits.back();
+}
+
+/// These files have hundreds of keys, and more with each release. So only a key that is a few
+/// letters from one in `known` is refused.
+void check_spelling(const std::string& key, std::span<const std::string_view> known,
+                    std::string_view place) {
+  if (std::ranges::count(known, key) > 0 || std::ranges::count(kLookAlikeKeys, key) > 0) return;
+  for (const std::string_view meant : known) {
+    if (edits_between(plain_name(key), plain_name(meant)) <= (meant.size() < 9 ? 2 : 3))
+      fail("{}: the key {:.60} is not known; did you mean {}?", place, key, meant);
+  }
+}
+
 class Recipe {
  public:
   explicit Recipe(const fs::path& path) : source_(path.string()) {
+    std::vector<YAML::Node> documents;
     try {
-      keys_ = YAML::Load(text::read_text_file(path));
+      documents = YAML::LoadAll(text::read_text_file(path));
     } catch (const YAML::Exception& error) {
       fail("{} line {}: {}", source_, error.mark.line + 1, error.msg);
     }
+    for (const YAML::Node& document : documents) {
+      if (document.IsNull()) continue;
+      if (!keys_.IsNull())
+        fail("{} line {}: a second job starts here; keep one", source_, document.Mark().line + 1);
+      keys_.reset(document);
+    }
     if (!keys_.IsMap()) fail("{} should hold lines such as \"cutoff_len: 2048\"", source_);
+    for (const auto& entry : keys_) add_key(entry.first.Scalar(), entry.first.Mark().line + 1);
+  }
+
+  /// The keys that the plan neither reads nor warns of.
+  std::vector<std::string> other_keys() const {
+    std::vector<std::string> others;
+    for (const auto& [key, line] : lines_) {
+      if (std::ranges::count(kReadKeys, key) + std::ranges::count(kUncountedKeys, key) == 0)
+        others.push_back(key);
+    }
+    return others;
   }
 
   template <typename T>
@@ -58,8 +118,17 @@ class Recipe {
   }
 
  private:
+  void add_key(const std::string& key, int line) {
+    const std::string place = fmt::format("{} line {}", source_, line);
+    if (key == "<<") fail("{}: the merge key << is not read; write out its keys", place);
+    if (const auto [first, is_new] = lines_.emplace(key, line); !is_new)
+      fail("{}: {:.60} is set on line {} too; keep one", place, key, first->second);
+    check_spelling(key, kReadKeys, place);
+  }
+
   std::string source_;
   YAML::Node keys_;
+  std::map<std::string, int> lines_;  ///< by key
 };
 
 std::vector<std::string> words_of(std::string list) {
@@ -73,18 +142,33 @@ struct Zero {
   std::string offload;
 };
 
-Zero read_deepspeed(const fs::path& named, const fs::path& beside) {
+fs::path find_file(const fs::path& named, const fs::path& beside) {
   for (const fs::path& path : {named, beside / named}) {
-    if (std::error_code ignored; !fs::exists(path, ignored)) continue;
-    const Json json = read_json(path);
-    const std::optional<Fields> zero = Fields(json, path.string()).child("zero_optimization");
+    if (std::error_code ignored; fs::exists(path, ignored)) return path;
+  }
+  return {};
+}
+
+/// A part of a DeepSpeed config, with no misspelt key.
+Fields checked(Fields fields) {
+  for (const std::string& key : fields.keys()) check_spelling(key, kDeepSpeedKeys, fields.source());
+  return fields;
+}
+
+Zero read_deepspeed(const fs::path& named, const fs::path& beside) {
+  if (const fs::path path = find_file(named, beside); !path.empty()) {
+    const Json json = text::read_json_file(path);
+    const std::optional<Fields> zero =
+        checked(Fields(json, path.string())).child("zero_optimization");
     if (!zero) return {};
     const auto offloads = [&](const char* key) {
-      return zero->has(key) && zero->child(key)->get<std::string>("device", "none") != "none";
+      return zero->has(key) &&
+             checked(*zero->child(key)).get<std::string>("device", "none") != "none";
     };
-    return {zero->get("stage", 0), offloads("offload_param")       ? "all"
-                                   : offloads("offload_optimizer") ? "optimizer"
-                                                                   : ""};
+    const int stage = checked(*zero).get("stage", 0);
+    if (offloads("offload_param")) return {stage, "all"};
+    // `cpu_offload` is the key's older name.
+    return {stage, offloads("offload_optimizer") || zero->is_set("cpu_offload") ? "optimizer" : ""};
   }
   for (const Zero& shipped : {Zero{0}, Zero{2}, Zero{3}, Zero{2, "optimizer"}, Zero{3, "all"}}) {
     if (named.filename() != fmt::format("ds_z{}_{}config.json", shipped.stage,
@@ -124,7 +208,18 @@ std::string read_llama_factory(const fs::path& path, TrainingOptions& options) {
     if (recipe.sets(key))
       log_warning("{}: the plan does not count what {} changes", path.string(), key);
   }
+  if (const std::vector<std::string> others = recipe.other_keys(); !others.empty())
+    log_note("{}: the plan does not read {}", path.string(), fmt::join(others, ", "));
   return recipe.find<std::string>("model_name_or_path").value_or("");
+}
+
+RecipeInputs inputs_of_llama_factory(const fs::path& path) {
+  // A pipe can be read only once, and the plan needs it.
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return {};
+  const Recipe recipe(path);
+  const std::optional<std::string> file = recipe.find<std::string>("deepspeed");
+  return {recipe.find<std::string>("model_name_or_path").value_or(""),
+          file ? find_file(*file, path.parent_path()) : fs::path()};
 }
 
 }  // namespace chaski::plan
