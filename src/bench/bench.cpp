@@ -114,10 +114,6 @@ void run_load_test(const BenchOptions& options, const EngineOptions& engine_opti
 
 void run_bench(const BenchOptions& options, EngineOptions engine_options, const Print& print) {
   check(options);
-  for (const std::filesystem::path path : {options.save_output, options.csv, options.load.report}) {
-    if (path.has_parent_path() && !std::filesystem::is_directory(path.parent_path()))
-      fail("cannot write {}: there is no such folder", path.string());
-  }
   if (std::exchange(engine_options.enable_prefix_caching, false))
     log_warning("bench computes every prompt token, so prefix caching stays off");
   engine_options.seed = engine_options.seed.value_or(0);

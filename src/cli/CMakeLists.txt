@@ -3,7 +3,7 @@ pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 
 add_executable(chaski
   bench.cpp chat.cpp command_line.cpp common_flags.cpp convert.cpp decoding_flags.cpp
-  eval.cpp generate.cpp inspect.cpp
+  eval.cpp generate.cpp input_files.cpp inspect.cpp
   line_reader.cpp llama_cpp_flags.cpp main.cpp output.cpp plan.cpp prompts.cpp reply_printer.cpp
   serve.cpp tokenize.cpp vllm_flags.cpp)
 target_link_libraries(chaski PRIVATE chaski_bench chaski_convert chaski_eval chaski_plan chaski_server

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
+#include "cli/input_files.h"
 #include "cli/output.h"
 
 namespace chaski::cli {
@@ -73,6 +74,14 @@ class Bench final : public Command {
     if (no_csv_ && !options_.csv.empty()) fail("give --csv or --no-csv, not both");
     const bool is_plain = !options_.json && !options_.runs_demo() && load.scenario.empty();
     if (is_plain && !no_csv_ && options_.csv.empty()) options_.csv = local_time("%Y%m%d%H%M%S.csv");
+    std::vector<FlagPath> inputs = engine_inputs(engine);
+    inputs.insert(inputs.end(), {{"--dataset", options_.dataset},
+                                 {"--dataset-for-perf", options_.dataset_for_perf},
+                                 {"--template", options_.chat_template}});
+    check_outputs({{"--save-output", options_.save_output},
+                   {"--csv", options_.csv},
+                   {"--report", load.report}},
+                  inputs);
     bench::run_bench(options_, engine, print);
   }
 

@@ -3,8 +3,10 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
+#include "cli/input_files.h"
 #include "cli/output.h"
 #include "eval/mmlu.h"
+#include "eval/mmlu_data.h"
 #include "eval/quality.h"
 
 namespace chaski::cli {
@@ -98,6 +100,9 @@ class Eval final : public Command {
     if (measure_ == "mmlu") {
       if (text_ != eval::TextOptions())
         fail("--file, --chunks and --second-half are not for mmlu, which reads --data");
+      std::vector<FlagPath> inputs = engine_inputs(options);
+      for (const auto& file : eval::question_files(mmlu_.data)) inputs.push_back({"--data", file});
+      check_outputs({{"--output", mmlu_.output}}, inputs);
       const eval::MmluScores scores = eval::run_mmlu(mmlu_, options);
       return print(json_ ? json_of(scores) : table_of(scores));
     }

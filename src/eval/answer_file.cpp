@@ -57,7 +57,7 @@ void AnswerFile::take_up(const Json& settings) {
   if (!saved.is_object() || !saved.contains("protocol"))
     fail("{} is no file of answers; choose another --output", path_.string());
   for (const auto& [key, value] : settings.items()) {
-    if (const Json before = saved.value(key, Json()); before != value) {
+    if (const Json before = saved.value(key, value); before != value) {
       fail("{} holds answers for {} {}, not {}; delete it, or choose another --output",
            path_.string(), key, before.dump(), value.dump());
     }

@@ -45,6 +45,8 @@ Json settings_of(const MmluOptions& options, const EngineOptions& engine) {
           {"model", engine.model},
           {"revision", engine.revision},
           {"tokenizer", engine.tokenizer},
+          {"lora", engine.lora},
+          {"quantization_param_path", engine.quantization_param_path},
           {"load_format", engine.load_format},
           {"quantization", engine.quantization},
           {"dtype", engine.dtype},

@@ -75,6 +75,17 @@ std::set<std::string> subjects_in(const fs::path& folder) {
 
 }  // namespace
 
+std::vector<fs::path> question_files(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const char* part : {"dev", "test"}) {
+    std::error_code absent;
+    for (const auto& entry : fs::directory_iterator(folder / part, absent)) {
+      if (entry.path().extension() == ".csv") files.push_back(entry.path());
+    }
+  }
+  return files;
+}
+
 std::vector<Subject> read_subjects(const fs::path& folder, const std::vector<std::string>& names) {
   const std::set<std::string> present = subjects_in(folder);
   std::set<std::string> wanted = names.empty() ? present : std::set<std::string>();

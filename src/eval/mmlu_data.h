@@ -28,6 +28,9 @@ struct SubjectGroup {
 
 extern const std::array<SubjectGroup, 4> kSubjectGroups;
 
+/// The tables in dev/ and test/, of all subjects.
+std::vector<std::filesystem::path> question_files(const std::filesystem::path& folder);
+
 /// Reads dev/NAME_dev.csv and test/NAME_test.csv for these subjects or groups, or else for all
 /// that the folder has.
 std::vector<Subject> read_subjects(const std::filesystem::path& folder,
