@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/strings.h"
 #include "checkpoint/container.h"
 #include "checkpoint/layout.h"
@@ -38,13 +39,27 @@ Json read_if_present(const fs::path& path) {
 
 /// The tokenizer's class or else the model's type, in lower case.
 std::string family_of(const Fields& config, const Fields& model) {
-  std::string family =
-      to_lower(config.get("tokenizer_class", model.get<std::string>("model_type", "")));
-  if (!family.starts_with("chatglm")) return family;
-  // ChatGLM2 and 3 have the same files, and only their names tell them apart.
-  const std::string names = to_lower(config.get<std::string>("name_or_path", "") +
-                                     model.get<std::string>("_name_or_path", ""));
-  return names.find("chatglm2") != std::string::npos ? "chatglm2" : "chatglm3";
+  return to_lower(config.get("tokenizer_class", model.get<std::string>("model_type", "")));
+}
+
+/// The version in the names of hub repositories that `value` holds.
+std::optional<int> chatglm_version_named(const Json& value) {
+  const std::string names = to_lower(value.dump());
+  const auto has = [&](std::string_view name) { return names.find(name) != std::string::npos; };
+  const bool is_second = has("chatglm2") || has("codegeex2");
+  if (is_second == has("chatglm3")) return std::nullopt;
+  return is_second ? 2 : 3;
+}
+
+void add_chatglm_tokens(const fs::path& folder, text::Tokenizer::Definition& definition) {
+  const std::optional<int> version = find_chatglm_version(folder);
+  if (!version) {
+    fail(
+        "nothing in {} tells ChatGLM2's tokenizer from ChatGLM3's; add the model's "
+        "tokenization_chatglm.py, or give --tokenizer THUDM/chatglm2-6b or THUDM/chatglm3-6b",
+        folder.string());
+  }
+  text::add_unlisted_tokens(fmt::format("chatglm{}", *version), definition);
 }
 
 text::Tokenizer::Definition read_definition(const fs::path& file, const Fields& config,
@@ -64,7 +79,8 @@ text::Tokenizer::Definition read_definition(const fs::path& file, const Fields& 
                                                    config.get("legacy", true), file);
   if (is_tiktoken && !config.has("added_tokens_decoder"))
     text::add_unlisted_tokens("llama3", definition);
-  if (!is_tiktoken && family.starts_with("chatglm")) text::add_unlisted_tokens(family, definition);
+  if (!is_tiktoken && family.starts_with("chatglm"))
+    add_chatglm_tokens(file.parent_path(), definition);
   return definition;
 }
 
@@ -92,6 +108,30 @@ text::Tokenizer load_with_side_files(const fs::path& file) {
 }
 
 }  // namespace
+
+std::optional<int> find_chatglm_version(const fs::path& folder) {
+  // Only version 3 has tokens for the roles.
+  const auto has_roles = [](std::string_view text) {
+    return text.find("<|user|>") != std::string_view::npos ||
+           text.find("<|assistant|>") != std::string_view::npos;
+  };
+  if (const fs::path code = folder / "tokenization_chatglm.py"; fs::is_regular_file(code)) {
+    const std::string source = read_file(code);
+    if (source.find("[gMASK]") != std::string::npos) return has_roles(source) ? 3 : 2;
+  }
+  const Json config = read_if_present(folder / "tokenizer_config.json");
+  if (has_roles(config.dump())) return 3;
+  // `auto_map` keeps the repository of the code. The recorded paths are only where a copy was.
+  const Json model = read_if_present(folder / kConfigName);
+  for (const auto& [file, key] : {std::pair(&model, "auto_map"),
+                                  {&config, "auto_map"},
+                                  {&model, "_name_or_path"},
+                                  {&config, "name_or_path"}}) {
+    if (!file->contains(key)) continue;
+    if (const std::optional<int> version = chatglm_version_named(file->at(key))) return version;
+  }
+  return std::nullopt;
+}
 
 std::optional<text::Tokenizer> find_tokenizer(const fs::path& path) {
   if (is_tokenizer_file(path)) return load_with_side_files(path);
