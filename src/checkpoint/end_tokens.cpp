@@ -1,19 +1,15 @@
 #include <algorithm>
-#include <array>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/layout.h"
+#include "text/gguf_markers.h"
+#include "text/gguf_overrides.h"
 
 namespace chaski::checkpoint {
 namespace {
-
-constexpr int kControlToken = 3;
-
-// GGUF has no generation_config.json, and converters often record only one of a model's end tokens.
-constexpr auto kEndMarkers = std::to_array<std::string_view>(
-    {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>",
-     "<end_of_turn>", "<EOT>", "▁<EOT>", "<｜end▁of▁sentence｜>"});
 
 // Ids out of range, such as -1, stand for "none".
 void add(std::vector<TokenId>& tokens, std::int64_t id) {
@@ -26,17 +22,11 @@ void add_from_config(std::vector<TokenId>& tokens, const Fields& config) {
 }
 
 void add_from_gguf(std::vector<TokenId>& tokens, const Fields& metadata) {
-  for (const char* key : {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
-                          "tokenizer.ggml.eom_token_id"}) {
-    add(tokens, metadata.get<std::int64_t>(key, -1));
-  }
-  const auto spellings = metadata.get<std::vector<std::string>>("tokenizer.ggml.tokens", {});
-  const auto types = metadata.get<std::vector<int>>("tokenizer.ggml.token_type", {});
-  for (std::int64_t id = 0; id < std::min(std::ssize(spellings), std::ssize(types)); ++id) {
-    if (types[id] == kControlToken && std::ranges::count(kEndMarkers, spellings[id]) > 0) {
-      add(tokens, id);
-    }
-  }
+  // The last three end a filled-in middle.
+  for (const char* name : {"eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep"})
+    add(tokens, metadata.get<std::int64_t>(fmt::format("tokenizer.ggml.{}_token_id", name), -1));
+  for (const int id : metadata.get<std::vector<int>>(text::kGgufEndTokensKey, {})) add(tokens, id);
+  for (const TokenId id : text::find_end_markers(metadata)) add(tokens, id);
 }
 
 }  // namespace

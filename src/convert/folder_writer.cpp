@@ -13,6 +13,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kMoreTemplatesName = "additional_chat_templates";
+
 std::size_t header_room(const checkpoint::Checkpoint& checkpoint) {
   constexpr int kMostPartsOfAModule = 4;
   std::size_t room = 0;
@@ -25,6 +27,14 @@ void copy_if_present(const fs::path& from, const fs::path& to) {
   if (!fs::is_regular_file(from)) return;
   fs::create_directories(to.parent_path());
   write_file(to, read_file(from));
+}
+
+void copy_files(const fs::path& from, std::string_view ending, const fs::path& to,
+                std::string_view start = "") {
+  if (!fs::is_directory(from)) return;
+  for (const std::string& name : checkpoint::list_folder(from)) {
+    if (name.starts_with(start) && name.ends_with(ending)) copy_if_present(from / name, to / name);
+  }
 }
 
 }  // namespace
@@ -65,12 +75,15 @@ void FolderWriter::finish(const Json& quantization_config) {
   write_file(folder_ / checkpoint::kConfigName, config.dump(2) + "\n");
   copy_if_present(job_.checkpoint.path / checkpoint::kGenerationConfigName,
                   folder_ / checkpoint::kGenerationConfigName);
-  for (const std::string_view name : checkpoint::kTokenizerFileNames)
-    copy_if_present(job_.model.tokenizer_path / name, folder_ / name);
   // Other engines need the code that the configs name.
-  for (const std::string& name : checkpoint::list_folder(job_.checkpoint.path)) {
-    if (name.ends_with(".py")) copy_if_present(job_.checkpoint.path / name, folder_ / name);
-  }
+  copy_files(job_.checkpoint.path, ".py", folder_);
+  const fs::path& tokenizer = job_.model.tokenizer_path;
+  if (tokenizer != job_.checkpoint.path) copy_files(tokenizer, ".py", folder_, "tokenization");
+  copy_files(tokenizer / kMoreTemplatesName, ".jinja", folder_ / kMoreTemplatesName);
+  for (const std::string_view name : checkpoint::kTokenizerFileNames)
+    copy_if_present(tokenizer / name, folder_ / name);
+  for (const char* name : {"chat_template.json", "tekken.json"})
+    copy_if_present(tokenizer / name, folder_ / name);
 }
 
 void FolderWriter::copy_tensor(const std::string& name, const checkpoint::Tensor& tensor) {

@@ -1,10 +1,14 @@
 #include <algorithm>
+#include <array>
+
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/chat.h"
 #include "convert/gguf_keys.h"
 #include "text/byte_spelling.h"
+#include "text/gguf_overrides.h"
 #include "text/readers.h"
 #include "text/splittings.h"
 
@@ -17,7 +21,8 @@ using text::PieceKind;
 
 // Each published splitting cuts this in its own way.
 constexpr std::string_view kProbe =
-    "We'LL don't pay  $1234567.89 (a+b=c), `x`!?\n\n\t 12 it's\r\n ...end   ";
+    "We'LL don't pay  $1234567.89 (a+b=c), `x`!?\n\n\t 12 it's\r\n ...end camelCase e\u0301t\u00e9 "
+    "驿站かな12ab，x.\n/y   ";
 
 std::vector<std::string> words_of_probe(const text::PreTokenizer& splitting) {
   std::vector<std::string> words;
@@ -29,9 +34,9 @@ std::string splitting_name(const Definition& definition) {
   const std::vector<std::string> words = words_of_probe(definition.pre_tokenizer);
   std::string name;
   for (const text::NamedSplitting& splitting : text::named_splittings()) {
-    const bool is_better = name.empty() || splitting.like_llama3 == definition.bpe.ignore_merges;
-    if (is_better && words_of_probe(splitting.pre_tokenizer()) == words)
-      name = splitting.names.front();
+    if (words_of_probe(splitting.pre_tokenizer()) != words) continue;
+    name = splitting.names.front();
+    if (splitting.ignore_merges == definition.bpe.ignore_merges) break;
   }
   if (name.empty())
     fail("GGUF has no name for the way in which {} cuts text into words",
@@ -103,8 +108,9 @@ void add_merging(const Definition& definition, int size, checkpoint::GgufMetadat
   metadata.emplace_back("tokenizer.ggml.model", std::string(is_byte_level ? "gpt2" : "llama"));
   metadata.emplace_back("tokenizer.ggml.pre",
                         is_byte_level ? splitting_name(definition) : "default");
-  if (!is_byte_level) {
+  if (!is_byte_level || !definition.bpe.merges)
     metadata.emplace_back("tokenizer.ggml.scores", scores_of(definition, size));
+  if (!is_byte_level) {
     metadata.emplace_back("tokenizer.ggml.add_space_prefix",
                           definition.decoder.strips_leading_space);
     return;
@@ -116,26 +122,49 @@ void add_merging(const Definition& definition, int size, checkpoint::GgufMetadat
   metadata.emplace_back("tokenizer.ggml.merges", std::move(merges));
 }
 
-void add_special_ids(const model::Model& model, const Definition& definition,
-                     checkpoint::GgufMetadata& metadata) {
-  const auto add = [&](std::string_view name, std::optional<TokenId> token) {
-    if (token && *token < model.spec.vocabulary)
-      metadata.emplace_back(fmt::format("tokenizer.ggml.{}_token_id", name), *token);
-  };
+void add_id(std::string_view name, std::optional<TokenId> token,
+            checkpoint::GgufMetadata& metadata) {
+  if (token) metadata.emplace_back(fmt::format("tokenizer.ggml.{}_token_id", name), *token);
+}
+
+void add_end_tokens(const model::Model& model, checkpoint::GgufMetadata& metadata) {
+  constexpr auto kNames = std::to_array<std::string_view>({"eos", "eot", "eom"});
+  const std::optional<TokenId> eos = model.tokenizer ? model.tokenizer->eos() : std::nullopt;
   std::vector<TokenId> ends = model.end_tokens;
-  std::ranges::stable_partition(ends, [&](TokenId token) { return token == definition.eos; });
-  for (std::size_t index = 0; const char* name : {"eos", "eot", "eom"}) {
-    if (index < ends.size()) add(name, ends[index++]);
-  }
-  add("bos", definition.prefix.size() == 1 ? definition.prefix[0] : definition.bos);
-  add("unknown", definition.bpe.unknown);
+  std::ranges::stable_partition(ends, [&](TokenId token) { return token == eos; });
+  for (std::size_t i = 0; i < std::min(ends.size(), kNames.size()); ++i)
+    add_id(kNames[i], ends[i], metadata);
+  if (ends.size() > kNames.size()) metadata.emplace_back(text::kGgufEndTokensKey, std::move(ends));
+}
+
+void add_special_ids(const Definition& definition, const text::ChatTemplate& chat,
+                     checkpoint::GgufMetadata& metadata) {
+  const auto named = [&](const std::string& name) {
+    const auto found = chat.special_tokens.find(name);
+    return found == chat.special_tokens.end() ? std::nullopt
+                                              : definition.vocabulary.find(found->second);
+  };
+  add_id("bos", definition.prefix.size() == 1 ? definition.prefix[0] : definition.bos, metadata);
+  add_id("unknown", definition.bpe.unknown ? definition.bpe.unknown : named("unk_token"), metadata);
+  add_id("padding", named("pad_token"), metadata);
   metadata.emplace_back("tokenizer.ggml.add_bos_token", definition.prefix.size() == 1);
   metadata.emplace_back("tokenizer.ggml.add_eos_token", !definition.suffix.empty());
+}
+
+/// Reads the standard keys back, and keeps under keys of our own whatever they could not say.
+void add_overrides(const Definition& definition, checkpoint::GgufMetadata& metadata) {
+  Json written;
+  for (const auto& [key, value] : metadata)
+    written[key] = std::visit([](const auto& held) { return Json(held); }, value);
+  const Definition standard = text::read_gguf_vocabulary(written, definition.vocabulary.source());
+  for (auto& [key, value] : text::gguf_overrides(definition, standard))
+    metadata.emplace_back(key, std::move(value));
 }
 
 }  // namespace
 
 void add_vocabulary_keys(const model::Model& model, checkpoint::GgufMetadata& metadata) {
+  add_end_tokens(model, metadata);
   if (!model.tokenizer) {
     log_warning(
         "the model has no tokenizer, so the file will take only token ids; see --tokenizer");
@@ -149,9 +178,10 @@ void add_vocabulary_keys(const model::Model& model, checkpoint::GgufMetadata& me
   }
   add_merging(definition, model.spec.vocabulary, metadata);
   add_tokens(definition, model.spec.vocabulary, metadata);
-  add_special_ids(model, definition, metadata);
   const text::ChatTemplate chat = checkpoint::find_chat_template(
       model.tokenizer_path, *model.tokenizer, model.spec.architecture);
+  add_special_ids(definition, chat, metadata);
+  add_overrides(definition, metadata);
   // Without one, Mistral would pass for Llama 2.
   if (!chat.is_built_in || model.spec.architecture == "mistral")
     metadata.emplace_back("tokenizer.chat_template", chat.source);

@@ -1,18 +1,25 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/log.h"
+#include "text/gguf_markers.h"
+#include "text/gguf_overrides.h"
 #include "text/readers.h"
 #include "text/splittings.h"
 
+// llama.cpp's other keys change no id of these two tokenizer models: the ids of the unknown, mask,
+// separator and class tokens, `add_sep_token`, `token_type_count`, `remove_extra_whitespaces`,
+// `precompiled_charsmap` and `normalizer.*`.
 namespace chaski::text {
 namespace {
 
-const NamedSplitting& splitting_of(const Fields& metadata) {
-  const std::string name = metadata.get<std::string>("tokenizer.ggml.pre", "default");
-  if (!metadata.has("tokenizer.ggml.pre")) {
-    log_warning("{} does not name its pre-tokenizer, so its ids may differ from the original's",
-                metadata.source());
+const NamedSplitting& splitting_of(const Fields& metadata, const Vocabulary& vocabulary) {
+  const auto name = metadata.get<std::string>("tokenizer.ggml.pre", "");
+  if (name.empty()) {
+    if (const NamedSplitting* splitting = splitting_of_published(vocabulary)) return *splitting;
+    fail(
+        "{} does not name its pre-tokenizer (tokenizer.ggml.pre), and its vocabulary does not "
+        "tell it; give the original model with --tokenizer",
+        metadata.source());
   }
   if (const NamedSplitting* splitting = find_splitting(name)) return *splitting;
   fail("{}: the pre-tokenizer \"{:.60}\" is not known; give the original model with --tokenizer",
@@ -27,21 +34,25 @@ void read_tokens(const Json& metadata, const Fields& fields, Tokenizer::Definiti
       (!scores.empty() && (scores.size() != spellings.size() || !scores[0].is_number()))) {
     fail("{} is damaged: it does not have one type and one score for each token", fields.source());
   }
+  const bool byte_level = fields.get<std::string>("tokenizer.ggml.model", "") == "gpt2";
   for (std::size_t i = 0; i < spellings.size(); ++i) {
-    add_piece(std::move(spellings[i]), scores.empty() ? 0 : scores[i].get<float>(),
-              kinds.empty() ? PieceKind::Normal : static_cast<PieceKind>(kinds[i]), definition);
+    const PieceKind kind = corrected_kind(
+        spellings[i], kinds.empty() ? PieceKind::Normal : static_cast<PieceKind>(kinds[i]),
+        byte_level);
+    add_piece(std::move(spellings[i]), scores.empty() ? 0 : scores[i].get<float>(), kind,
+              definition);
   }
 }
 
 /// Returns whether BOS is added when the file does not say.
 bool use_byte_level_bpe(const Fields& fields, Tokenizer::Definition& definition) {
-  const NamedSplitting& splitting = splitting_of(fields);
+  const NamedSplitting& splitting = splitting_of(fields, definition.vocabulary);
   definition.pre_tokenizer = splitting.pre_tokenizer();
   const auto merges = fields.require<std::vector<std::string>>("tokenizer.ggml.merges");
-  definition.bpe = {.merges = MergeTable(merges.size()), .ignore_merges = splitting.like_llama3};
+  definition.bpe = {.merges = MergeTable(merges.size()), .ignore_merges = splitting.ignore_merges};
   for (const std::string& merge : merges) definition.bpe.merges->add(merge, definition.vocabulary);
   definition.decoder.byte_level = true;
-  return splitting.like_llama3;
+  return splitting.adds_bos;
 }
 
 }  // namespace
@@ -64,13 +75,17 @@ Tokenizer::Definition read_gguf_vocabulary(const Json& metadata, const std::stri
   } else if (model == "gpt2") {
     adds_bos = use_byte_level_bpe(fields, definition);
   } else {
-    fail("{}: the tokenizer model \"{:.60}\" is not supported", source, model);
+    fail(
+        "{}: the tokenizer model \"{:.60}\" is not supported; give the original model with "
+        "--tokenizer",
+        source, model);
   }
 
-  const auto token_at = [&](std::string_view key, std::int64_t usual) -> std::optional<TokenId> {
-    const auto id = fields.get<std::int64_t>(key, sentencepiece ? usual : -1);
-    if (id < 0 || id >= definition.vocabulary.size()) return std::nullopt;
-    return static_cast<TokenId>(id);
+  const auto token_at = [&](std::string_view key, TokenId usual) -> std::optional<TokenId> {
+    const auto id = fields.get<std::int64_t>(key, -1);
+    if (id >= 0 && id < definition.vocabulary.size()) return static_cast<TokenId>(id);
+    return sentencepiece && definition.vocabulary.contains(usual) ? std::optional(usual)
+                                                                  : std::nullopt;
   };
   definition.bos = token_at("tokenizer.ggml.bos_token_id", 1);
   definition.eos = token_at("tokenizer.ggml.eos_token_id", 2);
@@ -81,6 +96,7 @@ Tokenizer::Definition read_gguf_vocabulary(const Json& metadata, const std::stri
     definition.suffix = {*definition.eos};
   }
   apply_family_rules(fields.get<std::string>("general.architecture", ""), definition);
+  apply_gguf_overrides(fields, definition);
   return definition;
 }
 

@@ -62,7 +62,7 @@ struct Pattern::Compiled {
 Pattern Pattern::literal(std::string_view text) {
   ensure(!text.empty(), "a literal pattern is not empty");
   Pattern pattern;
-  pattern.literal_ = text;
+  pattern.text_ = text;
   return pattern;
 }
 
@@ -79,6 +79,7 @@ Pattern Pattern::regex(std::string_view expression, std::string_view source) {
   pcre2_jit_compile(code.get(), PCRE2_JIT_COMPLETE);
 
   Pattern pattern;
+  pattern.text_ = expression;
   pattern.compiled_ = std::make_shared<const Compiled>(Compiled{std::move(code)});
   pcre2_set_match_limit(pattern.compiled_->limits.get(), kMatchLimit);
   return pattern;
@@ -93,9 +94,9 @@ std::string Pattern::replace(std::string_view text, std::string_view replacement
 
 std::optional<Pattern::Match> Pattern::find(std::string_view text, std::size_t from) const {
   if (!compiled_) {
-    const std::size_t begin = text.find(literal_, from);
+    const std::size_t begin = text.find(text_, from);
     if (begin == std::string_view::npos) return std::nullopt;
-    return Match{begin, begin + literal_.size()};
+    return Match{begin, begin + text_.size()};
   }
   thread_local const Owned<pcre2_match_data> found(pcre2_match_data_create(1, nullptr),
                                                    pcre2_match_data_free);

@@ -42,6 +42,10 @@ class Pattern {
 
   std::string replace(std::string_view text, std::string_view replacement) const;
 
+  bool is_regex() const { return compiled_ != nullptr; }
+  /// The string or the expression, as it was given.
+  const std::string& text() const { return text_; }
+
  private:
   struct Compiled;
   struct Match {
@@ -50,7 +54,7 @@ class Pattern {
 
   std::optional<Match> find(std::string_view text, std::size_t from) const;
 
-  std::string literal_;
+  std::string text_;
   std::shared_ptr<const Compiled> compiled_;
 };
 

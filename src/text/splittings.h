@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "text/pre_tokenizer.h"
+#include "text/vocabulary.h"
 
 namespace chaski::text {
 
@@ -11,7 +12,8 @@ namespace chaski::text {
 struct NamedSplitting {
   std::vector<std::string_view> names;
   std::vector<std::string_view> patterns;
-  bool like_llama3 = false;  ///< adds BOS, and takes a word whole if it is a token
+  bool ignore_merges = false;  ///< a word that is a token is taken whole
+  bool adds_bos = false;       ///< unless the file says otherwise
 
   PreTokenizer pre_tokenizer() const;
 };
@@ -20,5 +22,8 @@ const std::vector<NamedSplitting>& named_splittings();
 
 /// Null for an unknown name.
 const NamedSplitting* find_splitting(std::string_view name);
+
+/// The splitting that a vocabulary was published with; null if it is not one that we can recognise.
+const NamedSplitting* splitting_of_published(const Vocabulary& vocabulary);
 
 }  // namespace chaski::text

@@ -92,7 +92,7 @@ TEST_F(Gguf, GivesTypesShapesAndBytesAtAnyAlignment) {
   }
 }
 
-TEST_F(Gguf, EndTokensIncludeControlTokensThatEndATurn) {
+TEST_F(Gguf, EndTokensIncludeThoseSpelledAsTheEndOfATurn) {
   const Checkpoint checkpoint = load(gguf_bytes({
       {"tokenizer.ggml.tokens", Strings{"</s>", "<|im_start|>", "<|eot_id|>", "<|end|>", "<eom>"}},
       {"tokenizer.ggml.token_type", std::vector{3, 3, 3, 1, 3}},
@@ -100,7 +100,7 @@ TEST_F(Gguf, EndTokensIncludeControlTokensThatEndATurn) {
       {"tokenizer.ggml.eot_token_id", 0xFFFFFFFFU},
       {"tokenizer.ggml.eom_token_id", 4U},
   }));
-  EXPECT_THAT(checkpoint.end_tokens(), ElementsAre(0, 4, 2));
+  EXPECT_THAT(checkpoint.end_tokens(), ElementsAre(0, 4, 2, 3));
 }
 
 TEST_F(Gguf, AFolderOpensIfItHoldsOneModel) {

@@ -1,5 +1,3 @@
-import unicodedata
-
 import pytest
 from family_tokenizers import MESSAGES, TOKENIZERS, save_family
 from program import run
@@ -13,9 +11,7 @@ def test_text_and_chat_get_their_makers_ids(tmp_path, assert_encodes, name):
     encode, chat = save_family(name, folder)
     run("convert", "-m", folder, "--quantization", "F16", "-o", gguf)
     assert_encodes(folder, encode, TEXTS, "--no-special")
-    # GGUF has no place for a normaliser.
-    composed = [unicodedata.normalize("NFC", text) for text in TEXTS]
-    assert_encodes(gguf, encode, composed, "--no-special")
+    assert_encodes(gguf, encode, TEXTS, "--no-special")
     for model in (folder, gguf):
         with Server(model) as server:
             assert server.post("/tokenize", messages=MESSAGES)["tokens"] == chat

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 
 import gguf
@@ -12,9 +11,7 @@ from family_tokenizers import TOKENIZERS, save_family
 from program import run, run_json
 from reference import SAMPLES, our_logprobs
 
-pytestmark = pytest.mark.skipif(
-    not shutil.which("llama-quantize"), reason="put llama.cpp's programs on the PATH"
-)
+pytestmark = pytest.mark.usefixtures("llama_cpp_programs")
 # llama.cpp drops a last line end.
 TEXT = "\n".join(SAMPLES.values()).rstrip()
 
