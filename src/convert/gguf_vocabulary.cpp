@@ -19,10 +19,11 @@ using Definition = text::Tokenizer::Definition;
 using Pair = std::pair<TokenId, TokenId>;
 using text::PieceKind;
 
-// Each published splitting cuts this in its own way.
+// Each published splitting cuts this in its own way. Falcon cuts a character at a byte
+// that is spelled as a digit, such as the BC of "，", so the probe has no such character.
 constexpr std::string_view kProbe =
     "We'LL don't pay  $1234567.89 (a+b=c), `x`!?\n\n\t 12 it's\r\n ...end camelCase e\u0301t\u00e9 "
-    "驿站かな12ab，x.\n/y   ";
+    "驿站かな12ab。x.\n/y   ";
 
 std::vector<std::string> words_of_probe(const text::PreTokenizer& splitting) {
   std::vector<std::string> words;
