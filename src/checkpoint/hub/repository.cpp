@@ -169,6 +169,7 @@ fs::path Repository::fetch(const FileNames& names) const {
     if (!cache_.is_intact(snapshot / name, files_.at(name), name)) missing.push_back(name);
   }
   std::vector<bool> is_new;
+  is_new.reserve(missing.size());
   for (const std::string& name : missing) is_new.push_back(ensure_blob(name));
   cache_.save_listing(commit_, files_);
   // Names may share a blob, which only the first of them may take away.
