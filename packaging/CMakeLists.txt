@@ -57,7 +57,7 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_CPU_PACKAGE_NAME chaski)
 set(CPACK_DEBIAN_CPU_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_CPU_PACKAGE_DEPENDS ca-certificates)
-set(CPACK_DEBIAN_CPU_PACKAGE_RECOMMENDS openmpi-bin)
+set(CPACK_DEBIAN_CPU_PACKAGE_SUGGESTS openmpi-bin)
 # NVIDIA's driver and cuBLAS come by too many ways to name a package.
 set(CPACK_DEBIAN_CUDA_PACKAGE_DEPENDS "chaski (= ${PROJECT_VERSION})")
 include(CPack)

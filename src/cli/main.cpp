@@ -1,4 +1,5 @@
 #include <array>
+#include <filesystem>
 #include <new>
 
 #include "base/log.h"
@@ -16,6 +17,9 @@ int main(int argc, char** argv) {
       chaski::engine::live_as_rank();
       return 0;
     }
+    // The program may have been renamed.
+    std::error_code no_proc;
+    chaski::parallel::set_rank_program(std::filesystem::read_symlink("/proc/self/exe", no_proc));
     chaski::engine::Job::make_loss_fatal();
     chaski::engine::Job::join();
     const std::array commands = {

@@ -1,6 +1,6 @@
 chaski_library(parallel
   SOURCES courier.cpp pulse.cpp summer.cpp world.cpp
-          local/shared_group.cpp
+          local/channel.cpp local/local_world.cpp local/shared_group.cpp
   USES base)
 target_link_libraries(chaski_parallel PUBLIC Boost::headers)
 # Only -O3 vectorises its loop.

@@ -12,8 +12,8 @@
 
 namespace chaski::parallel {
 
-/// Carries letters on a thread of its own. Once a peer has died, any call of Open MPI may hang, and
-/// that must not hold up those who would report it.
+/// Carries letters on a thread of its own. A send to a stopped rank may hang, as may any call of
+/// Open MPI once a peer has died, and that must not hold up those who would report it.
 class Courier final : public Mail {
  public:
   /// `on_fault` is called from that thread.

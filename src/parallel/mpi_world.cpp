@@ -6,12 +6,11 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <thread>
 
-#include <fcntl.h>
 #include <mpi.h>
-#include <pwd.h>
-#include <unistd.h>
 
+#include "base/stopwatch.h"
 #include "chaski/error.h"
 #include "parallel/world.h"
 
@@ -31,31 +30,6 @@ int count_of(std::size_t bytes) {
     throw Error("a message between ranks is over 2 GiB; lower --max-num-batched-tokens");
   return static_cast<int>(bytes);
 }
-
-/// The user's own settings win.
-void advise(const std::string& name, const char* value) {
-  setenv(("OMPI_MCA_" + name).c_str(), value, 0);
-}
-
-/// Open MPI's daemon would read the standard input that it inherits, and 4.1 crashes on the setting
-/// that forbids it.
-class HiddenInput {
- public:
-  HiddenInput() {
-    const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    dup2(nothing, STDIN_FILENO);
-    close(nothing);
-  }
-  ~HiddenInput() {
-    dup2(input_, STDIN_FILENO);
-    close(input_);
-  }
-  HiddenInput(const HiddenInput&) = delete;
-  HiddenInput& operator=(const HiddenInput&) = delete;
-
- private:
-  int input_ = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
-};
 
 class MpiGroup final : public Group {
  public:
@@ -83,28 +57,18 @@ class MpiGroup final : public Group {
   int rank_ = 0, size_ = 0;
 };
 
-class MpiWorld final : public World {
+class MpiWorld final : public RankWorld {
  public:
-  MpiWorld(const char* program, int ranks) : size_(ranks) {
-    std::signal(SIGPIPE, SIG_IGN);       // MPI writes to the sockets of ranks that have died.
-    advise("mpi_yield_when_idle", "1");  // Ranks may outnumber the cores.
-    // PMIx crashes if it finds no home, as under a service's or a container's own user.
-    if (getpwuid(geteuid()) == nullptr) setenv("HOME", "/", 0);
-    if (program != nullptr) advise_one_host();
-    const HiddenInput hidden;
+  MpiWorld() {
+    std::signal(SIGPIPE, SIG_IGN);  // MPI writes to the sockets of ranks that have died.
+    setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);  // Ranks may outnumber the cores.
     int threading = 0;
     check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading));
     if (threading < MPI_THREAD_MULTIPLE) throw Error("this Open MPI was built without threads");
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
-    if (program != nullptr) {
-      start(program);
-    } else {
-      MPI_Comm_size(MPI_COMM_WORLD, &size_);
-      MPI_Comm_get_parent(&link_);
-      if (link_ == MPI_COMM_NULL) check(MPI_Comm_dup(MPI_COMM_WORLD, &link_));
-    }
-    MPI_Comm_set_errhandler(link_, MPI_ERRORS_RETURN);
+    MPI_Comm_size(MPI_COMM_WORLD, &size_);
+    check(MPI_Comm_dup(MPI_COMM_WORLD, &link_));
   }
 
   int size() const override { return size_; }
@@ -126,6 +90,14 @@ class MpiWorld final : public World {
       return std::nullopt;
     if (!is_done(receiving_.at(tag))) return std::nullopt;
     return std::move(receiving_.extract(tag).mapped().letter);
+  }
+
+  Letter await(int tag) override {
+    const Stopwatch waited;
+    while (true) {
+      if (std::optional<Letter> letter = receive(tag)) return std::move(*letter);
+      std::this_thread::sleep_for(nap_after(waited.seconds()));
+    }
   }
 
   std::unique_ptr<Group> group_of(int first, int count) override {
@@ -164,26 +136,6 @@ class MpiWorld final : public World {
     return done != 0;
   }
 
-  static void advise_one_host() {
-    advise("rmaps_base_oversubscribe", "1");
-    advise("hwloc_base_binding_policy", "none");
-    advise("pml", "ob1");
-    advise("btl", "self,vader,tcp");
-    advise("btl_tcp_if_include", "lo");
-    advise("oob_tcp_if_include", "lo");
-    // Open MPI would look for ssh, which one host does not need.
-    advise("plm_rsh_agent", "");
-    // Containers forbid reading another process's memory.
-    advise("btl_vader_single_copy_mechanism", "none");
-  }
-
-  void start(const char* program) {
-    std::string label = "rank";  // only for lists of processes
-    std::array<char*, 2> arguments = {label.data(), nullptr};
-    check(MPI_Comm_spawn(program, arguments.data(), size_, MPI_INFO_NULL, 0, MPI_COMM_SELF, &link_,
-                         MPI_ERRCODES_IGNORE));
-  }
-
   bool start_receiving(int tag) {
     int found = 0;
     MPI_Message message = MPI_MESSAGE_NULL;
@@ -197,7 +149,7 @@ class MpiWorld final : public World {
     return true;
   }
 
-  int size_;
+  int size_ = 0;
   MPI_Comm link_ = MPI_COMM_NULL;  ///< between the front and the ranks
   std::mutex mutex_;
   std::list<Transfer> sending_;
@@ -206,8 +158,8 @@ class MpiWorld final : public World {
 
 }  // namespace
 
-extern "C" World* chaski_open_world(const char* program, int ranks) {
-  return new MpiWorld(program, ranks);
+extern "C" RankWorld* chaski_join_mpirun() {
+  return new MpiWorld();
 }
 
 }  // namespace chaski::parallel

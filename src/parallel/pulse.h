@@ -6,8 +6,8 @@
 
 namespace chaski::parallel {
 
-/// Tells some processes that this one lives, and notices when others fall silent. MPI has no word
-/// for a peer that has died: it just waits.
+/// Tells some processes that this one lives, and notices when others fall silent. A stopped process
+/// gives no sign, and under MPI neither does a dead one.
 class Pulse {
  public:
   static constexpr int kTag = 0;

@@ -1,30 +1,41 @@
 #include "parallel/world.h"
 
-#include <algorithm>
-#include <thread>
+#include <cstdlib>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/module.h"
-#include "base/stopwatch.h"
+#include "parallel/local/local_world.h"
 
 namespace chaski::parallel {
 namespace {
 
-// A nap of this share of the wait so far makes a letter that much later.
-constexpr double kNapShare = 1.0 / 16;
-constexpr double kShortestNap = 20e-6;
-constexpr double kLongestNap = 5e-3;
+constexpr const char* kNcclInterfaceVariable = "NCCL_SOCKET_IFNAME";
+constexpr const char* kNcclLoopback = "=lo";  // Without the sign, it is a prefix.
 
-OpenWorld find_opener() {
+std::filesystem::path& rank_program() {
+  static std::filesystem::path program = module_path("mpi").replace_filename("chaski");
+  return program;
+}
+
+JoinMpirun find_mpi() {
   constexpr const char* kAdvice =
-      "more than one rank needs Open MPI (apt install openmpi-bin libopenmpi-dev)";
+      "running under mpirun needs Open MPI (apt install openmpi-bin libopenmpi-dev)";
   if (!std::filesystem::exists(module_path("mpi"))) fail("{}, and a build made with it", kAdvice);
   try {
-    return reinterpret_cast<OpenWorld>(find_in_module("mpi", "chaski_open_world"));
+    return reinterpret_cast<JoinMpirun>(find_in_module("mpi", "chaski_join_mpirun"));
   } catch (const Error& error) {
     fail("{}: {}", kAdvice, error.what());
   }
+}
+
+/// NCCL starts up over sockets of its own, which would listen on the host's network. On one host
+/// they are kept to loopback, unless the user has chosen.
+bool is_nccl_network_chosen() {
+  return environment(kNcclInterfaceVariable) || environment("NCCL_COMM_ID");
 }
 
 }  // namespace
@@ -32,36 +43,30 @@ OpenWorld find_opener() {
 Role own_role() {
   // Asked once, because starting MPI adds to the environment.
   static const Role role = [] {
-    if (environment("OMPI_PARENT_PORT")) return Role::StartedByFront;
+    if (is_local_rank()) return Role::StartedByFront;
     if (environment("OMPI_COMM_WORLD_SIZE").value_or("1") == "1") return Role::Alone;
     return environment("OMPI_COMM_WORLD_RANK") == "0" ? Role::FirstOfMpirun : Role::OtherOfMpirun;
   }();
   return role;
 }
 
+void set_rank_program(std::filesystem::path program) {
+  rank_program() = std::move(program);
+}
+
 std::unique_ptr<World> start_world(int ranks) {
-  const std::filesystem::path program = module_path("mpi").replace_filename("chaski");
-  const OpenWorld open = find_opener();
-  if (!std::filesystem::exists(program))
-    fail("ranks run {}, which does not exist", program.string());
-  return std::unique_ptr<World>(open(program.c_str(), ranks));
+  std::vector<std::string> variables;
+  if (!is_nccl_network_chosen())
+    variables.push_back(fmt::format("{}={}", kNcclInterfaceVariable, kNcclLoopback));
+  return start_local_world(rank_program(), ranks, std::move(variables));
 }
 
-std::unique_ptr<World> join_world() {
-  return std::unique_ptr<World>(find_opener()(nullptr, 0));
-}
-
-std::chrono::duration<double> nap_after(double seconds_waited) {
-  return std::chrono::duration<double>(
-      std::clamp(seconds_waited * kNapShare, kShortestNap, kLongestNap));
-}
-
-Letter await_letter(Mail& mail, int tag) {
-  const Stopwatch waited;
-  while (true) {
-    if (std::optional<Letter> letter = mail.receive(tag)) return std::move(*letter);
-    std::this_thread::sleep_for(nap_after(waited.seconds()));
-  }
+std::unique_ptr<RankWorld> join_world() {
+  if (own_role() == Role::StartedByFront) return join_local_world();
+  const bool is_one_host =
+      environment("OMPI_COMM_WORLD_LOCAL_SIZE") == environment("OMPI_COMM_WORLD_SIZE");
+  if (is_one_host && !is_nccl_network_chosen()) setenv(kNcclInterfaceVariable, kNcclLoopback, 1);
+  return std::unique_ptr<RankWorld>(find_mpi()());
 }
 
 }  // namespace chaski::parallel

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -16,7 +18,8 @@ struct Letter {
   Bytes bytes;
 };
 
-/// Letters with one sender and one tag arrive in order. Neither call waits for the other side.
+/// Letters with one sender and one tag arrive in order. Neither call waits for the other side to
+/// ask for them.
 class Mail {
  public:
   virtual ~Mail() = default;
@@ -25,8 +28,8 @@ class Mail {
   virtual std::optional<Letter> receive(int tag) = 0;
 };
 
-/// The ranks of a job and their front, the process that gives them orders: all that
-/// libchaski_mpi.so offers. Any thread may use it. A fault is a DeviceError.
+/// The ranks of a job and their front, the process that gives them orders. Any thread may use it. A
+/// fault is a DeviceError.
 class World : public Mail {
  public:
   /// The front's address for the ranks. Under mpirun, the front is that rank too.
@@ -35,30 +38,44 @@ class World : public Mail {
 
   virtual int size() const = 0;
 
+  /// Every process calls it last. If one ends without it, the ranks are ended.
+  virtual void finish() = 0;
+};
+
+/// How long to sleep before looking for a letter again. MPI's own waits would keep a core busy.
+inline std::chrono::duration<double> nap_after(double seconds_waited) {
+  // A nap of this share of the wait so far makes a letter that much later.
+  constexpr double kShare = 1.0 / 16;
+  constexpr double kMinSeconds = 20e-6;
+  constexpr double kMaxSeconds = 5e-3;
+  return std::chrono::duration<double>(
+      std::clamp(seconds_waited * kShare, kMinSeconds, kMaxSeconds));
+}
+
+/// The world of a process that is a rank.
+class RankWorld : public World {
+ public:
+  virtual Letter await(int tag) = 0;
+
   /// Each of these ranks calls it.
   virtual std::unique_ptr<Group> group_of(int first, int count) = 0;
   /// The ranks on this one's host. Every rank calls it.
   virtual std::unique_ptr<Group> group_of_host() = 0;
-
-  /// Every process calls it last. If one ends without it, Open MPI ends the ranks.
-  virtual void finish() = 0;
 };
 
-/// The module's `chaski_open_world`. It starts `ranks` of `program`, or if that is null, joins.
-using OpenWorld = World* (*)(const char* program, int ranks);
+/// `chaski_join_mpirun`, which is all that libchaski_mpi.so offers.
+using JoinMpirun = RankWorld* (*)();
 
 /// What this process was started as.
 enum class Role { Alone, FirstOfMpirun, OtherOfMpirun, StartedByFront };
 Role own_role();
 
-/// For a process that is alone: starts ranks of the program on this host.
+/// The program that ranks run. Unless this is called, it is the `chaski` beside the modules.
+void set_rank_program(std::filesystem::path program);
+
+/// For a process that is alone: starts ranks on this host.
 std::unique_ptr<World> start_world(int ranks);
 /// For any other.
-std::unique_ptr<World> join_world();
-
-/// How long to sleep before looking for a letter again. MPI's own waits would keep a core busy.
-std::chrono::duration<double> nap_after(double seconds_waited);
-
-Letter await_letter(Mail& mail, int tag);
+std::unique_ptr<RankWorld> join_world();
 
 }  // namespace chaski::parallel

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -32,21 +33,29 @@ def text_of(server, prompt):
 
 
 def family_of(server):
-    """Its processes, in the order of their start. Open MPI's daemons leave their parents."""
+    first = psutil.Process(server.process.pid)
+    return [first, *first.children(recursive=True)]
+
+
+def family_under_mpirun(server):
+    """Open MPI's daemons leave their parents."""
     mark = psutil.Process(server.process.pid).environ()["PYTEST_CURRENT_TEST"]
-    found = [
+    return [
         process
         for process in psutil.process_iter(["environ"])
         if (process.info["environ"] or {}).get("PYTEST_CURRENT_TEST") == mark
     ]
-    return sorted(found, key=psutil.Process.create_time)
 
 
-def rank_of(server, rank):
+def rank_of(family, rank):
     (process,) = (
         process
-        for process in family_of(server)
-        if process.name() == "chaski" and process.environ().get("OMPI_COMM_WORLD_RANK") == str(rank)
+        for process in family
+        if process.name() == "chaski"
+        and (
+            process.cmdline()[1:] == ["rank", str(rank)]
+            or process.environ().get("OMPI_COMM_WORLD_RANK") == str(rank)
+        )
     )
     return process
 
@@ -59,21 +68,71 @@ def assert_all_end(processes):
             time.sleep(0.05)
 
 
-def assert_ends_when_a_rank_dies(server):
-    family = family_of(server)
+def assert_ends_when_a_rank_dies(server, family, number=signal.SIGKILL):
     with ThreadPoolExecutor() as pool:
         whole = pool.submit(server.post, "/v1/completions", 500, **ENDLESS)
         stream = pool.submit(server.events, "/v1/completions", stream=True, **ENDLESS)
         server.await_metric("num_requests_running", 8)
-        rank_of(server, 1).kill()
+        rank_of(family, 1).send_signal(number)
         assert_all_end(family)
         for answer in (whole.result(), stream.result()[-1]):
             assert "died" in answer["error"]["message"]
     assert server.process.wait() != 0
 
 
-def test_a_rank_that_dies_fails_its_requests_and_ends_the_rest(llama):
-    assert_ends_when_a_rank_dies(Server(*llama, "--tp", 2))
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
+def test_a_rank_that_dies_fails_its_requests_and_ends_the_rest(llama, number):
+    server = Server(*llama, "--tp", 2)
+    assert_ends_when_a_rank_dies(server, family_of(server), number)
+
+
+def test_only_the_servers_own_ports_listen(llama):
+    with Server(*llama, "--tp", 2, "--dp", 2) as server:
+        text_of(server, "a")
+        front, *ranks = family_of(server)
+        assert len(ranks) == 4
+        listening = {
+            f"{socket.laddr.ip.removeprefix('::ffff:')}:{socket.laddr.port}"
+            for socket in front.net_connections("inet")
+            if not socket.raddr
+        }
+        assert listening == {server.address, server.grpc_address}
+        for process in (front, *ranks):
+            assert [socket for socket in process.net_connections("unix") if socket.laddr] == []
+        for rank in ranks:
+            assert rank.net_connections("inet") == []
+            assert [area.path for area in rank.memory_maps() if "/dev/shm" in area.path] == []
+
+
+@pytest.mark.parametrize(("chosen", "given"), [(None, "=lo"), ("ib0", "ib0")])
+def test_nccl_is_told_to_stay_on_loopback(llama, monkeypatch, chosen, given):
+    monkeypatch.delenv("NCCL_SOCKET_IFNAME", raising=False)
+    if chosen:
+        monkeypatch.setenv("NCCL_SOCKET_IFNAME", chosen)
+    with Server(*llama, "--tp", 2) as server:
+        assert rank_of(family_of(server), 1).environ()["NCCL_SOCKET_IFNAME"] == given
+
+
+def test_ctrl_c_at_a_terminal_lets_the_ranks_finish_a_request(llama):
+    server = Server(*llama, "--tp", 2, launcher=("setsid",))
+    family = family_of(server)
+    with server.send(
+        "/v1/completions", prompt="a", max_tokens=300, ignore_eos=True, stream=True
+    ) as client:
+        lines = client.makefile(errors="replace")
+        next(line for line in lines if line.startswith("data:"))
+        os.killpg(server.process.pid, signal.SIGINT)
+        assert any('"length"' in line for line in lines)
+    assert_all_end(family)
+    assert server.process.wait() == 0
+
+
+def test_even_a_stopped_rank_ends_with_a_killed_front(llama):
+    server = Server(*llama, "--tp", 2)
+    family = family_of(server)
+    rank_of(family, 1).suspend()
+    server.process.kill()
+    assert_all_end(family)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -86,7 +145,7 @@ def test_a_signal_to_the_server_ends_all_ranks(llama, number):
     assert server.process.wait() == (-number if number == signal.SIGKILL else 0)
 
 
-def test_ranks_start_for_a_service_with_no_account_home_or_ssh(llama):
+def test_ranks_start_for_a_service_with_no_account_or_home(llama):
     stranger = ("unshare", "--user", "--map-user=54321", "env", "--ignore-environment")
     if subprocess.run([*stranger, "/bin/true"], check=False).returncode != 0:
         pytest.skip("this user cannot make user namespaces")
@@ -106,6 +165,21 @@ def test_mpirun_gives_the_ranks_and_their_count_must_fit(llama):
     refused = under_mpirun()
     assert refused.returncode != 0
     assert "mpirun started 2 ranks" in refused.stderr
+
+
+def test_hosts_that_cached_different_commits_are_refused(llama, tmp_path):
+    words = []
+    for commit in ("a" * 40, "b" * 40):
+        repository = tmp_path / commit / "models--owner--model"
+        shutil.copytree(llama[0], repository / "snapshots" / commit)
+        (repository / "refs").mkdir()
+        (repository / "refs/main").write_text(commit)
+        words += [":", "-n", 1, "env", f"HF_HUB_CACHE={repository.parent}", program.PROGRAM]
+        words += ["generate", "-m", "owner/model", *llama[1:], "--offline", "-p", "a", "--tp", 2]
+    command = list(map(str, (*MPIRUN, *words[1:])))
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert result.returncode != 0
+    assert "not the model that the first host has" in result.stderr
 
 
 @pytest.fixture
@@ -145,10 +219,11 @@ def test_ranks_on_two_hosts_serve_until_one_dies(llama, two_hosts):
         with Path("/run/netns", first).open() as namespace:
             assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
         server = Server(*llama, "--tp", 2, launcher=mpirun)
-        networks = {Path(f"/proc/{rank_of(server, rank).pid}/ns/net").readlink() for rank in (0, 1)}
+        family = family_under_mpirun(server)
+        networks = {Path(f"/proc/{rank_of(family, rank).pid}/ns/net").readlink() for rank in (0, 1)}
         assert len(networks) == 2
         assert text_of(server, "abc") == expected
-        assert_ends_when_a_rank_dies(server)
+        assert_ends_when_a_rank_dies(server, family)
 
     with ThreadPoolExecutor() as pool:
         pool.submit(as_a_client_of_the_first_host).result()

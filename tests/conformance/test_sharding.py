@@ -100,12 +100,25 @@ def test_a_size_that_does_not_divide_is_refused_with_those_that_do(tmp_path):
         assert "use 1, 2, 4, 6, 12" in message
 
 
-def test_without_open_mpi_only_ranks_are_refused(tmp_path, monkeypatch):
+def test_one_host_needs_only_the_program_under_any_name(tmp_path, monkeypatch):
     tiny_llama().save_pretrained(tmp_path)
-    monkeypatch.setattr(program, "PROGRAM", shutil.copy(program.PROGRAM, tmp_path))
-    command = ("generate", "-m", tmp_path, "--load-format", "dummy", "-p", "a", "-n", 1)
-    run(*command)
-    assert "apt install openmpi-bin" in refusal(*command, "--tp", 2)
+    monkeypatch.setattr(program, "PROGRAM", shutil.copy(program.PROGRAM, tmp_path / "renamed"))
+    command = (
+        "generate",
+        "-m",
+        tmp_path,
+        "--load-format",
+        "dummy",
+        "-p",
+        "a",
+        "-n",
+        4,
+        "--temp",
+        0,
+    )
+    assert run(*command, "--tp", 2, env={"PATH": ""}) == run(*command)
+    as_under_mpirun = {"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_RANK": "0"}
+    assert "apt install openmpi-bin" in refusal(*command, "--tp", 2, env=as_under_mpirun)
 
 
 class TestOnSimulatedCards:

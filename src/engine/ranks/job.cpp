@@ -3,6 +3,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include <unistd.h>
+
 #include "base/log.h"
 #include "engine/ranks/orders.h"
 #include "engine/ranks/rank.h"
@@ -22,7 +24,7 @@ bool is_under_mpirun() {
   return parallel::own_role() == Role::FirstOfMpirun;
 }
 
-/// Open MPI ends the ranks that are left.
+/// The kernel or mpirun ends the ranks that are left.
 [[noreturn]] void abandon_ranks() {
   std::fflush(nullptr);
   std::_Exit(EXIT_FAILURE);
@@ -47,10 +49,12 @@ Job::Job(std::unique_ptr<parallel::World> world) : world_(std::move(world)) {
     lose(fmt::format("rank {} has died, or has not been heard from for {} s", rank,
                      parallel::Pulse::kPatienceSeconds));
   });
-  if (!is_under_mpirun()) return;
-  own_rank_ = std::thread([this] {
+}
+
+void Job::start_own_rank(parallel::RankWorld& world) {
+  own_rank_ = std::thread([this, &world] {
     try {
-      follow_orders(*world_);
+      follow_orders(world);
     } catch (const std::exception& error) {
       lose(error.what());
     }
@@ -59,7 +63,11 @@ Job::Job(std::unique_ptr<parallel::World> world) : world_(std::move(world)) {
 
 Job& Job::establish(std::unique_ptr<parallel::World> world) {
   the_job = new Job(std::move(world));
-  std::atexit([] { current()->end(); });
+  // A fork of this process inherits the handler, but not the ranks.
+  static const pid_t owner = getpid();
+  std::atexit([] {
+    if (getpid() == owner) current()->end();
+  });
   return *the_job;
 }
 
@@ -79,7 +87,9 @@ void Job::join() {
   const std::lock_guard lock(starting);
   if (current() != nullptr || parallel::own_role() == Role::Alone) return;
   if (!is_under_mpirun()) fail("under mpirun, only rank 0 makes engines, and the rest run chaski");
-  establish(parallel::join_world());
+  std::unique_ptr<parallel::RankWorld> world = parallel::join_world();
+  parallel::RankWorld& as_rank = *world;
+  establish(std::move(world)).start_own_rank(as_rank);
 }
 
 Job* Job::current() {

@@ -9,8 +9,8 @@
 
 namespace chaski::engine {
 
-/// The ranks of this process, as their front sees them. MPI starts only once, so there is at most
-/// one job, which lasts until the process exits. Any thread may use it.
+/// The ranks of this process, as their front sees them. There is at most one job, which lasts
+/// until the process exits. Any thread may use it.
 class Job {
  public:
   /// Starts that many ranks, unless mpirun or an earlier call has. It refuses another count.
@@ -41,6 +41,8 @@ class Job {
   explicit Job(std::unique_ptr<parallel::World> world);
 
   static Job& establish(std::unique_ptr<parallel::World> world);
+  /// Under mpirun, the front is rank 0 as well.
+  void start_own_rank(parallel::RankWorld& world);
   void end();
 
   const std::unique_ptr<parallel::World> world_;

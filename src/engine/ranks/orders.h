@@ -1,5 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <filesystem>
+#include <string>
+
 #include "engine/runner.h"
 #include "parallel/packing.h"
 #include "parallel/pulse.h"
@@ -42,8 +46,16 @@ struct Opening {
   std::string version;
   int first_rank, ranks;
   std::uint64_t weight_bytes;  ///< of the whole model, as the front found it
+  std::string snapshot;        ///< likewise
   bool is_quiet;
   RankOptions options;
 };
+
+/// The end of a path in the hub's cache, from its commit on. Two hosts may have cached different
+/// commits under one name.
+inline std::string snapshot_of(const model::Model& model) {
+  const std::string path = model.path.empty() ? "" : std::filesystem::absolute(model.path);
+  return path.substr(std::min(path.rfind("/snapshots/"), path.size()));
+}
 
 }  // namespace chaski::engine

@@ -31,7 +31,7 @@ int take_cores(parallel::Group& host) {
 
 class Rank {
  public:
-  explicit Rank(parallel::World& world) : world_(world) {
+  explicit Rank(parallel::RankWorld& world) : world_(world) {
     const std::unique_ptr<parallel::Group> host = world.group_of_host();
     // Measured before any rank of the host loads, which take_cores makes them wait for.
     seat_ = {nullptr, host->rank(), host->size(), available_memory() / host->size()};
@@ -121,7 +121,8 @@ class Rank {
     model.tokenizer.reset();
     model.grammars.reset();
     if (footprint_of(model.spec, model.weights, model.cache_type).weight_bytes !=
-        opening.weight_bytes)
+            opening.weight_bytes ||
+        snapshot_of(model) != opening.snapshot)
       fail("its {} is not the model that the first host has", options.model);
     backend::Seat seat = seat_;
     seat.group = share.group.get();
@@ -129,7 +130,7 @@ class Rank {
         open_device_runner(shard_of(model, seat.group->rank(), opening.ranks), options, seat);
   }
 
-  parallel::World& world_;
+  parallel::RankWorld& world_;
   backend::Seat seat_;
   int threads_;
   std::map<int, Share> shares_;  ///< by tag
@@ -137,15 +138,15 @@ class Rank {
 
 }  // namespace
 
-void follow_orders(parallel::World& world) {
+void follow_orders(parallel::RankWorld& world) {
   Rank rank(world);
-  while (rank.follow(parallel::Unpacker(await_letter(world, kOrderTag).bytes))) {
+  while (rank.follow(parallel::Unpacker(world.await(kOrderTag).bytes))) {
   }
 }
 
 void live_as_rank() {
   const bool may_lose_touch = parallel::own_role() == Role::OtherOfMpirun;
-  const std::unique_ptr<parallel::World> world = parallel::join_world();
+  const std::unique_ptr<parallel::RankWorld> world = parallel::join_world();
   {
     const parallel::Pulse pulse(*world, {1, may_lose_touch ? 1 : 0}, [](int /*front*/) {
       write_log_line("error: ", "rank 0 has fallen silent");

@@ -1,6 +1,7 @@
 #include "engine/ranks/rank_runner.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/log.h"
 #include "chaski/version.h"
@@ -31,6 +32,21 @@ Offer common_to(const std::vector<Offer>& offers) {
   return common;
 }
 
+/// Ranks of this host open the very files that the front did, though the hub's branch or the
+/// front's working folder may have moved since. Other hosts find their own.
+ModelOptions options_for_ranks(const model::Model& model) {
+  ModelOptions options = model.options;
+  if (parallel::own_role() != parallel::Role::Alone) return options;
+  const auto use = [](std::string& name, const std::filesystem::path& path) {
+    if (!name.empty() && !path.empty()) name = std::filesystem::absolute(path);
+  };
+  use(options.model, model.path);
+  use(options.tokenizer, model.tokenizer_path);
+  use(options.quantization_param_path, options.quantization_param_path);
+  options.revision.clear();
+  return options;
+}
+
 class RankRunner final : public Runner {
  public:
   RankRunner(Job& job, const EngineOptions& options)
@@ -54,10 +70,12 @@ class RankRunner final : public Runner {
                  first_rank_,
                  ranks_,
                  footprint_of(model.spec, model.weights, model.cache_type).weight_bytes,
+                 snapshot_of(model),
                  is_quiet(),
-                 {model.options, options.device, options.isa, options.threads, options.max_num_seqs,
-                  options.max_num_batched_tokens, options.block_size, options.enforce_eager,
-                  options.mmap, options.mlock, options.max_loras, options.max_lora_rank}});
+                 {options_for_ranks(model), options.device, options.isa, options.threads,
+                  options.max_num_seqs, options.max_num_batched_tokens, options.block_size,
+                  options.enforce_eager, options.mmap, options.mlock, options.max_loras,
+                  options.max_lora_rank}});
     offer_ = common_to(receive_from_all<Offer>());
     works_together_ = true;
   }
