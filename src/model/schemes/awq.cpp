@@ -1,4 +1,3 @@
-#include "base/error.h"
 #include "base/units.h"
 #include "model/schemes/scheme.h"
 #include "model/schemes/stored_module.h"
@@ -37,24 +36,27 @@ quant::Rows read_module(StoredModule& module, int group_size) {
 
 }  // namespace
 
+Scheme awq_scheme(const Fields& settings) {
+  read_bits(settings, settings.has("w_bit") ? "w_bit" : "bits", {kBits});
+  // Without `zero_point`, AutoRound still stores the zeros, all at the middle code.
+  const int group_size =
+      read_group_size(settings, settings.has("q_group_size") ? "q_group_size" : "group_size", 128);
+  return {{"awq", "awq_marlin", "w4a16"},
+          [group_size](StoredModule& module) { return read_module(module, group_size); }};
+}
+
 Scheme read_awq(const Fields& settings) {
-  check_keys(settings, {"backend", "bits", "checkpoint_format", "do_fuse", "exllama_config",
-                        "format", "fuse_max_seq_len", "group_size", "meta", "modules_to_fuse",
-                        "modules_to_not_convert", "pack_dtype", "q_group_size", "quant_method",
-                        "sym", "version", "w_bit", "zero_point"});
+  check_keys(settings,
+             {"bits checkpoint_format data_type format group_size pack_dtype q_group_size version "
+              "w_bit zero_point"},
+             is_quantizer_note);
+  check_data_types(settings);
   for (const char* key : {"version", "format", "checkpoint_format"})
     read_choice(settings, key, {"gemm"});
   if (settings.get<std::string>("backend", "") == "llm-awq")
     read_choice(settings, "backend", {"autoawq"});
   read_choice(settings, "pack_dtype", {"int32"});
-  read_bits(settings, settings.has("w_bit") ? "w_bit" : "bits", {kBits});
-  if (!settings.get("zero_point", true))
-    fail("{}: AWQ without a \"zero_point\" is not supported; {}", settings.source(),
-         kLoadTimeAdvice);
-  const int group_size =
-      read_group_size(settings, settings.has("q_group_size") ? "q_group_size" : "group_size", 128);
-  return {{"awq", "awq_marlin", "w4a16"},
-          [group_size](StoredModule& module) { return read_module(module, group_size); }};
+  return awq_scheme(settings);
 }
 
 }  // namespace chaski::model

@@ -24,12 +24,11 @@ void check_format(const Fields& settings) {
 }
 
 Group read_group(const Fields& entry) {
-  check_keys(entry, {"format", "input_activations", "output_activations", "targets", "weights"});
+  check_keys(entry, {"format input_activations output_activations targets weights"});
   check_format(entry);
   const Fields weights = *entry.child("weights");
-  check_keys(weights,
-             {"actorder", "block_structure", "group_size", "num_bits", "observer",
-              "observer_kwargs", "scale_dtype", "strategy", "symmetric", "type", "zp_dtype"});
+  check_keys(weights, {"actorder block_structure group_size num_bits observer observer_kwargs "
+                       "scale_dtype strategy symmetric type zp_dtype"});
   Group group{.targets = entry.require<std::vector<std::string>>("targets"),
               .is_float = read_choice(weights, "type", {"int", "float"}) == "float",
               .is_symmetric = weights.get("symmetric", true)};
@@ -106,9 +105,9 @@ quant::Rows read_integers(StoredModule& module, const Group& group) {
 }  // namespace
 
 Scheme read_compressed_tensors(const Fields& settings) {
-  check_keys(settings,
-             {"config_groups", "format", "global_compression_ratio", "ignore", "kv_cache_scheme",
-              "quant_method", "quantization_status", "sparsity_config", "version"});
+  check_keys(settings, {"config_groups dequantize format global_compression_ratio ignore "
+                        "kv_cache_scheme provider quant_method quantization_status run_compressed "
+                        "sparsity_config use_optimized_inference version"});
   check_format(settings);
   if (const auto sparsity = settings.child("sparsity_config"))
     read_choice(*sparsity, "format", {"dense"});

@@ -66,9 +66,10 @@ quant::Rows read_fp8_module(StoredModule& module, std::string_view scale_part, B
 }
 
 Scheme read_fp8(const Fields& settings) {
-  check_keys(settings, {"activation_scale_ub", "activation_scheme", "fmt", "ignored_layers",
-                        "kv_cache_scheme", "modules_to_not_convert", "quant_method", "scale_fmt",
-                        "weight_block_size"});
+  check_keys(settings,
+             {"activation_scale_ub activation_scheme dequantize expert_dtype fmt ignored_layers "
+              "kv_cache_scheme modules_to_convert scale_fmt weight_block_size"},
+             is_quantizer_note);
   read_choice(settings, "fmt", {"e4m3"});
   read_choice(settings, "activation_scheme", {"dynamic", "static"});
   return fp8_scheme(read_block(settings, "weight_block_size"));
@@ -76,8 +77,8 @@ Scheme read_fp8(const Fields& settings) {
 
 Scheme read_model_optimizer(const Fields& settings) {
   const Fields inner = settings.child("quantization").value_or(settings);
-  check_keys(inner, {"config_groups", "exclude_modules", "ignore", "kv_cache_quant_algo",
-                     "kv_cache_scheme", "producer", "quant_algo", "quant_method"});
+  check_keys(inner, {"config_groups exclude_modules ignore kv_cache_quant_algo kv_cache_scheme "
+                     "producer quant_algo quant_method"});
   read_choice(inner, "quant_algo", {"fp8", "fp8_per_channel_per_token"});
   read_choice(inner, "kv_cache_quant_algo", {"fp8"});
   return fp8_scheme(std::nullopt);

@@ -10,7 +10,7 @@ struct Settings {
   int bits;
   int group_size;
   int zero_shift;  ///< the first version stores each zero point less one
-  bool varies;     ///< by module, with GPTQModel's `dynamic`
+  bool varies;     ///< by module, with GPTQModel's `dynamic` or AutoRound's `extra_config`
 };
 
 /// The shapes say the same as the patterns of `dynamic`.
@@ -57,55 +57,25 @@ quant::Rows read_module(StoredModule& module, const Settings& settings) {
 
 }  // namespace
 
+Scheme gptq_scheme(const Fields& settings, int zero_shift, bool varies) {
+  const Settings common{read_bits(settings, "bits", {4, 2, 3, 8}),
+                        read_group_size(settings, "group_size", -1), zero_shift, varies};
+  return {
+      {"gptq", "gptq_marlin", fmt::format("w{}a16", common.bits)},
+      [common](StoredModule& module) { return read_module(module, settings_for(module, common)); }};
+}
+
 Scheme read_gptq(const Fields& settings) {
-  // Most say how the file was made, or how one library runs it.
-  check_keys(settings, {"act_group_aware",
-                        "autoround_version",
-                        "backend",
-                        "batch_size",
-                        "bits",
-                        "block_name_to_quantize",
-                        "cache_block_outputs",
-                        "checkpoint_format",
-                        "damp_auto_increment",
-                        "damp_percent",
-                        "dataset",
-                        "desc_act",
-                        "disable_exllama",
-                        "dynamic",
-                        "exllama_config",
-                        "format",
-                        "group_size",
-                        "lm_head",
-                        "max_input_length",
-                        "meta",
-                        "method",
-                        "model_file_base_name",
-                        "model_name_or_path",
-                        "model_seqlen",
-                        "module_name_preceding_first_block",
-                        "modules_in_block_to_quantize",
-                        "modules_to_not_convert",
-                        "mse",
-                        "pack_dtype",
-                        "pad_token_id",
-                        "quant_method",
-                        "static_groups",
-                        "sym",
-                        "tokenizer",
-                        "true_sequential",
-                        "use_cuda_fp16",
-                        "use_exllama"});
+  check_keys(settings,
+             {"bits checkpoint_format data_type dynamic extra_config format group_size pack_dtype"},
+             is_quantizer_note);
+  check_data_types(settings);
   read_choice(settings, "pack_dtype", {"int32"});
   const std::string version =
       read_choice(settings, settings.has("checkpoint_format") ? "checkpoint_format" : "format",
                   {"gptq", "gptq_v2"});
-  const Settings common{read_bits(settings, "bits", {4, 2, 3, 8}),
-                        read_group_size(settings, "group_size", -1), version == "gptq" ? 1 : 0,
-                        settings.is_set("dynamic")};
-  return {
-      {"gptq", "gptq_marlin", fmt::format("w{}a16", common.bits)},
-      [common](StoredModule& module) { return read_module(module, settings_for(module, common)); }};
+  return gptq_scheme(settings, version == "gptq" ? 1 : 0,
+                     settings.is_set("dynamic") || settings.is_set("extra_config"));
 }
 
 }  // namespace chaski::model

@@ -11,6 +11,23 @@
 namespace chaski::model {
 namespace {
 
+// transformers, Optimum, AutoGPTQ, GPTQModel and AutoAWQ write these.
+constexpr KeyList kQuantizerNotes{
+    "act_group_aware backend batch_size block_name_to_quantize cache_block_outputs "
+    "damp_auto_increment damp_percent dataset desc_act disable_exllama do_fuse exllama_config "
+    "fuse_max_seq_len lm_head max_input_length meta method model_file_base_name model_name_or_path "
+    "model_seqlen module_name_preceding_first_block modules_in_block_to_quantize modules_to_fuse "
+    "modules_to_not_convert mse pack_impl pad_token_id quant_method static_groups sym tokenizer "
+    "true_sequential use_cuda_fp16 use_exllama"};
+
+// AutoRound writes these, whichever layout it packs.
+constexpr KeyList kAutoRoundNotes{
+    "act_bits act_data_type act_dynamic act_group_size act_sym amp autoround_version "
+    "enable_minmax_tuning enable_norm_bias_tuning enable_quanted_input gradient_accumulate_steps "
+    "iters low_gpu_mem_usage lr minmax_lr model_free n_samples nsamples provider quant_block_list "
+    "scale_dtype seqlen static_attention_granularity static_kv_granularity supported_types "
+    "to_quant_block_names train_bs use_quant_input"};
+
 std::optional<Fields> settings_of(const checkpoint::Checkpoint& checkpoint) {
   if (checkpoint.convention == checkpoint::Convention::Gguf) return std::nullopt;
   for (const char* key : {"quantization_config", "compression_config"}) {
@@ -46,21 +63,29 @@ std::optional<Scheme> read_scheme(const checkpoint::Checkpoint& checkpoint) {
   const std::string method = method_of(*settings);
   if (method == "gptq") return read_gptq(*settings);
   if (method == "awq") return read_awq(*settings);
+  if (method == "auto-round" || method == "intel/auto-round") return read_auto_round(*settings);
   if (method == "fp8" || method == "fbgemm_fp8") return read_fp8(*settings);
   if (method == "modelopt") return read_model_optimizer(*settings);
   if (method == "compressed-tensors" || method == "compressed_tensors")
     return read_compressed_tensors(*settings);
-  fail("{}: {} is not one that chaski knows{}; it reads GPTQ, AWQ, FP8 and compressed-tensors; {}",
-       settings->source(),
-       method.empty()
-           ? fmt::format("the quantisation with the settings {}", fmt::join(settings->keys(), ", "))
-           : fmt::format("the quantisation \"{:.40}\"", method),
-       example_of(checkpoint), kLoadTimeAdvice);
+  fail(
+      "{}: {} is not one that chaski knows{}; it reads GPTQ, AWQ, AutoRound, FP8 and "
+      "compressed-tensors; {}",
+      settings->source(),
+      method.empty()
+          ? fmt::format("the quantisation with the settings {}", fmt::join(settings->keys(), ", "))
+          : fmt::format("the quantisation \"{:.40}\"", method),
+      example_of(checkpoint), kLoadTimeAdvice);
 }
 
-void check_keys(const Fields& settings, std::initializer_list<std::string_view> known) {
+bool is_quantizer_note(std::string_view key) {
+  return kQuantizerNotes.contains(key) || kAutoRoundNotes.contains(key);
+}
+
+void check_keys(const Fields& settings, KeyList known, bool (*is_harmless)(std::string_view key)) {
   for (const std::string& key : settings.keys()) {
-    if (!settings.is_set(key) || std::ranges::count(known, key) > 0) continue;
+    if (!settings.is_set(key) || known.contains(key)) continue;
+    if (is_harmless != nullptr && is_harmless(key)) continue;
     fail(
         "{}: the setting \"{:.60}\" is not known; remove it if it does not change what the tensors "
         "mean, or else {}",

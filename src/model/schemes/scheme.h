@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
+#include "model/config_keys.h"
 #include "model/kinds.h"
 #include "quant/weight_rows.h"
 
@@ -25,14 +26,27 @@ struct Scheme {
 /// None for float and GGUF checkpoints. Refuses a method or a setting that is not known.
 std::optional<Scheme> read_scheme(const checkpoint::Checkpoint& checkpoint);
 
+/// What GPTQ's and AWQ's tools record of how a file was made, or of how one library runs it.
+bool is_quantizer_note(std::string_view key);
+
+/// GPTQ's tensors. `zero_shift` is added to each stored zero point. If the format `varies`, each
+/// module's shapes tell its bits and group size.
+Scheme gptq_scheme(const Fields& settings, int zero_shift, bool varies);
+Scheme awq_scheme(const Fields& settings);
+
+Scheme read_auto_round(const Fields& settings);
 Scheme read_gptq(const Fields& settings);
 Scheme read_awq(const Fields& settings);
 Scheme read_fp8(const Fields& settings);
 Scheme read_model_optimizer(const Fields& settings);
 Scheme read_compressed_tensors(const Fields& settings);
 
-/// Refuses any setting that is in use and is not among `known`.
-void check_keys(const Fields& settings, std::initializer_list<std::string_view> known);
+/// Refuses any setting that is in use, unless it is among `known` or `is_harmless`.
+void check_keys(const Fields& settings, KeyList known,
+                bool (*is_harmless)(std::string_view key) = nullptr);
+
+/// Refuses AutoRound's formats other than integers, which it may also write under GPTQ's name.
+void check_data_types(const Fields& settings);
 
 /// The setting in lower case. Refuses any but `allowed`, the first of which is the default.
 std::string read_choice(const Fields& settings, std::string_view key,
