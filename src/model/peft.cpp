@@ -1,16 +1,18 @@
 #include "model/peft.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/json.h"
 #include "checkpoint/pytorch.h"
 #include "checkpoint/safetensors.h"
+#include "model/config_keys.h"
 #include "model/stored_rows.h"
+#include "text/pattern.h"
 
 namespace chaski::model {
 namespace {
@@ -19,9 +21,19 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "base_model.model.", kA = ".lora_A.weight",
                            kB = ".lora_B.weight";
-constexpr auto kUnfollowedKeys = std::to_array<std::string_view>(
-    {"alora_invocation_tokens", "arrow_config", "fan_in_fan_out", "layer_replication", "lora_bias",
-     "modules_to_save", "target_parameters", "trainable_token_indices"});
+
+// Any other key that is set makes a variant of LoRA, or changes more than the layers' products.
+constexpr KeyList kKnownKeys{
+    // These are read.
+    "alpha_pattern base_model_name_or_path bias exclude_modules init_lora_weights "
+    "layers_to_transform lora_alpha peft_type target_modules use_rslora "
+    // The tensors' names and shapes say the same as these.
+    "layers_pattern r rank_pattern "
+    // These matter only to training. The last three are ms-swift's.
+    "astra_config auto_mapping corda_config ensure_weight_tying eva_config inference_mode "
+    "loftq_config lora_dropout lora_ga_config megatron_config megatron_core merge_weights "
+    "peft_version qalora_group_size revision runtime_config task_type lora_dtype lorap_emb_lr "
+    "lorap_lr_ratio"};
 
 void check_options(const Json& json, const Fields& config) {
   const auto refuse = [&](std::string_view key) {
@@ -29,30 +41,75 @@ void check_options(const Json& json, const Fields& config) {
   };
   if (config.require<std::string>("peft_type") != "LORA") refuse("peft_type");
   if (config.get<std::string>("bias", "none") != "none") refuse("bias");
-  for (const std::string& key : config.keys()) {
-    const bool is_variant = key.starts_with("use_") && key != "use_rslora";
-    if ((is_variant || std::ranges::count(kUnfollowedKeys, key) > 0) && config.is_set(key))
-      refuse(key);
-  }
   // Other ways to start, such as PiSSA, change the base model too.
   const Json start = json.value("init_lora_weights", Json());
   if (start.is_string() && start != "gaussian" && start != "eva" && start != "orthogonal")
     refuse("init_lora_weights");
+  for (const std::string& key : config.keys()) {
+    if (config.is_set(key) && !kKnownKeys.contains(key)) refuse(key);
+  }
 }
 
-double alpha_of(const std::string& module, const Fields& config) {
-  const std::optional<Fields> pattern = config.child("alpha_pattern");
-  for (const std::string& key : pattern ? pattern->keys() : std::vector<std::string>()) {
-    std::string name = key.substr(key.starts_with('^') ? 1 : 0);
-    std::erase(name, '\\');
-    if (name.find_first_of("*+?|()[]{}^$") != std::string::npos ||
-        key.find("\\d") != std::string::npos)
-      fail("{}: \"alpha_pattern\" has the regex {:.60}; only the ends of names are supported",
-           config.source(), key);
-    if (module == name || (!key.starts_with('^') && module.ends_with("." + name)))
-      return pattern->require<double>(key);
+text::Pattern whole_name(std::string_view expression, const Fields& config) {
+  return text::Pattern::regex(fmt::format(R"(\A(?:{})\z)", expression), config.source());
+}
+
+bool matches(const text::Pattern& pattern, const std::string& module) {
+  bool found = false;
+  if (text::find_invalid_utf8(module)) return false;
+  pattern.partition(module, [&](std::string_view /*part*/, bool is_match) { found |= is_match; });
+  return found;
+}
+
+/// Each module's alpha. The first key of `alpha_pattern` that matches the end of its name wins.
+class Alphas {
+ public:
+  /// `text` is the config's, which alone has the order of the keys.
+  Alphas(const std::string& text, const Fields& config) : usual_(config.get("lora_alpha", 8.0)) {
+    const std::optional<Fields> alphas = config.child("alpha_pattern");
+    if (!alphas) return;
+    const auto in_order = nlohmann::ordered_json::parse(text);
+    for (const auto& entry : in_order["alpha_pattern"].items()) {
+      patterns_.emplace_back(whole_name(fmt::format(R"((.*\.)?({}))", entry.key()), *alphas),
+                             alphas->require<double>(entry.key()));
+    }
   }
-  return config.get("lora_alpha", 8.0);
+
+  double of(const std::string& module) const {
+    for (const auto& [pattern, alpha] : patterns_) {
+      if (matches(pattern, module)) return alpha;
+    }
+    return usual_;
+  }
+
+ private:
+  double usual_;
+  std::vector<std::pair<text::Pattern, double>> patterns_;
+};
+
+/// Whether a key that is one regex, or a list of the ends of names, selects the module.
+bool selects(const Json& json, const Fields& config, const char* key, const std::string& module) {
+  const auto names = config.get<std::vector<std::string>>(key, {});
+  if (json.value(key, Json()).is_string())
+    return names[0] == "all-linear" || matches(whole_name(names[0], config), module);
+  return std::ranges::any_of(
+      names, [&](const std::string& name) { return ("." + module).ends_with("." + name); });
+}
+
+/// PEFT passes over the tensors of a module that the config does not select.
+void check_selected(const Json& json, const Fields& config, const std::string& module) {
+  const auto refuse = [&](std::string_view key) {
+    fail("{}: \"{}\" leaves out {:.200}, which has tensors; take both files from one adapter",
+         config.source(), key, module);
+  };
+  if (selects(json, config, "exclude_modules", module)) refuse("exclude_modules");
+  if (config.is_set("target_modules") && !selects(json, config, "target_modules", module))
+    refuse("target_modules");
+  const auto layers = config.get<std::vector<int>>("layers_to_transform", {});
+  const auto is_in = [&](int layer) {
+    return module.find(fmt::format(".{}.", layer)) != std::string::npos;
+  };
+  if (!layers.empty() && std::ranges::none_of(layers, is_in)) refuse("layers_to_transform");
 }
 
 checkpoint::Tensors read_tensors(const fs::path& folder) {
@@ -82,9 +139,11 @@ PeftFolder PeftFolder::read(const fs::path& path) {
   const fs::path config_path = path / "adapter_config.json";
   if (std::error_code ignored; !fs::is_regular_file(config_path, ignored))
     fail("{} should be a folder with an adapter_config.json", path.string());
-  const Json json = read_json(config_path);
+  const std::string text = read_file(config_path);
+  const Json json = parse_json(text, config_path.string());
   const Fields config(json, config_path.string());
   check_options(json, config);
+  const Alphas alphas(text, config);
 
   const bool lists_kinds =
       json.value("target_modules", Json()).is_array() &&
@@ -107,8 +166,9 @@ PeftFolder PeftFolder::read(const fs::path& path) {
       fail("{}: {} has the ranks {} and {}, which should be equal and at most {}", path.string(),
            stem, rank, b->columns(), kMostLoraRank);
     const std::string module = stem.substr(std::min(kPrefix.size(), stem.size()));
+    check_selected(json, config, module);
     const double divisor = config.get("use_rslora", false) ? std::sqrt(rank) : rank;
-    folder.updates[module] = {a, b, static_cast<float>(alpha_of(module, config) / divisor)};
+    folder.updates[module] = {a, b, static_cast<float>(alphas.of(module) / divisor)};
   }
   if (folder.updates.empty()) fail("{} holds no tensors", path.string());
   return folder;
