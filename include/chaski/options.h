@@ -17,6 +17,8 @@ struct ModelOptions {
   std::string dtype = "auto";
   std::string kv_cache_dtype = "auto";
   std::string quantization_param_path;
+  std::string hf_overrides;                ///< a JSON object of keys that replace the config's
+  std::string generation_config = "auto";  ///< "vllm" ignores the checkpoint's sampling defaults
 };
 
 /// How to run it. Each field is the command-line flag of that name.

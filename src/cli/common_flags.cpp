@@ -41,6 +41,10 @@ void declare_model(Flags& flags, ModelOptions& options) {
   flags.value("--kv-cache-dtype", options.kv_cache_dtype, "int8, fp8, or auto to follow --dtype");
   flags.value("--quantization-param-path", options.quantization_param_path,
               "vLLM's file of fixed scales for that cache");
+  flags.value("--hf-overrides", options.hf_overrides,
+              "A JSON object of keys that replace those of the model's config");
+  flags.value("--generation-config", options.generation_config,
+              "auto, or vllm to ignore the checkpoint's sampling defaults");
 }
 
 void declare_chat_template(Flags& flags, std::string& choice) {
@@ -148,6 +152,9 @@ SamplingParams SamplingFlags::for_model(SamplingParams sampling, const model::Mo
   sampling.top_p = advised.top_p;
   sampling.min_p = advised.min_p;
   sampling.repetition_penalty = advised.repetition_penalty;
+  sampling.stop.insert(sampling.stop.end(), advised.stop.begin(), advised.stop.end());
+  sampling.bad_sequences.insert(sampling.bad_sequences.end(), advised.bad_sequences.begin(),
+                                advised.bad_sequences.end());
   sampling.seed = seed;
   sampling = over(std::move(sampling));
   if (sampling.temperature == 0 && sampling.beam_width == 1 && (seed || sampling.n > 1)) {

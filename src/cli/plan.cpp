@@ -62,6 +62,8 @@ class Plan final : public Command {
     flags.words("--device", devices_,
                 "Names, JSON files, all, or local to measure this machine; default: local");
     flags.value("--dtype", engine_.dtype, "auto, float16, bfloat16 or float32");
+    flags.value("--hf-overrides", engine_.hf_overrides,
+                "A JSON object of keys that replace those of the model's config");
     flags.value("--revision", engine_.revision, "The hub's branch, tag or commit");
     flags.toggle("--offline", engine_.offline, "Use only what is already downloaded");
     flags.value("--load-format", engine_.load_format,

@@ -40,12 +40,24 @@ void check_expressible(const ModelSpec& spec, const model::GgufForm& form) {
 }
 
 /// llama.cpp runs these architectures without a window, which is right only up to its size.
-int context_of(const ModelSpec& spec) {
+int standard_context_of(const ModelSpec& spec) {
+  return std::min(spec.narrowest_window(), spec.default_context());
+}
+
+void add_window_keys(const ModelSpec& spec, const model::GgufForm& form,
+                     checkpoint::GgufMetadata& metadata) {
   const int window = spec.narrowest_window();
-  if (window < spec.default_context())
-    log_warning("GGUF has no sliding window here, so the context is cut to the window's {} tokens",
-                window);
-  return std::min(window, spec.default_context());
+  if (window >= spec.longest_context()) return;
+  const std::string key = fmt::format("{}.attention.sliding_window", form.name);
+  metadata.emplace_back(key, window);
+  std::vector<int> slides(spec.layers);
+  for (int layer = 0; layer < spec.layers; ++layer)
+    slides[layer] = spec.window_of(layer) == model::kNoWindow ? 0 : 1;
+  if (std::ranges::count(slides, 0) > 0) metadata.emplace_back(key + "_pattern", slides);
+  if (window >= spec.default_context()) return;
+  metadata.emplace_back("chaski.context_length", spec.default_context());
+  log_note("llama.cpp has no sliding window for {}, so it will see a context of {} tokens",
+           form.name, window);
 }
 
 }  // namespace
@@ -57,7 +69,7 @@ void add_shape_keys(const ModelSpec& spec, const model::GgufForm& form,
     metadata.emplace_back(fmt::format("{}.{}", form.name, key), std::move(value));
   };
   add("vocab_size", spec.vocabulary);
-  add("context_length", context_of(spec));
+  add("context_length", standard_context_of(spec));
   add("embedding_length", spec.hidden);
   add("block_count", spec.layers);
   add("feed_forward_length", spec.feed_forward);
@@ -67,6 +79,8 @@ void add_shape_keys(const ModelSpec& spec, const model::GgufForm& form,
   add("attention.value_length", spec.head_size);
   add(spec.layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon",
       spec.norm_epsilon);
+  add_window_keys(spec, form, metadata);
+  if (form.name == "baichuan") metadata.emplace_back("chaski.norm_head", spec.norm_head);
   if (spec.alibi != 0) return;
 
   const Rope& rope = spec.rope;

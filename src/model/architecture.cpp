@@ -1,12 +1,13 @@
 #include "model/architecture.h"
 
 #include <algorithm>
-#include <array>
+#include <cstring>
 
 #include <fmt/ranges.h>
 
 #include "base/error.h"
 #include "model/architectures/families.h"
+#include "model/config_keys.h"
 #include "model/gguf_form.h"
 
 namespace chaski::model {
@@ -15,30 +16,14 @@ namespace {
 using checkpoint::Convention;
 
 // Keys of related models, and of checkpoints' own code, that change what a model computes.
-constexpr auto kUnfollowedKeys =
-    std::to_array<std::string_view>({"apply_residual_connection_post_layernorm",
-                                     "attention_multiplier",
-                                     "attn_logit_softcapping",
-                                     "clip_qkv",
-                                     "embedding_multiplier",
-                                     "final_logit_softcapping",
-                                     "logit_scale",
-                                     "logits_scaling",
-                                     "no_rope_layers",
-                                     "num_experts",
-                                     "num_local_experts",
-                                     "position_encoding_2d",
-                                     "pre_seq_len",
-                                     "quantization_bit",
-                                     "query_pre_attn_scalar",
-                                     "residual_multiplier",
-                                     "scale_depth",
-                                     "scale_emb",
-                                     "use_bidirectional_attention",
-                                     "use_dynamic_ntk",
-                                     "use_logn_attn",
-                                     "use_qk_norm",
-                                     "vision_config"});
+// Any other key that a family's reader does not ask for is one that transformers does not use.
+constexpr KeyList kUnfollowedKeys{
+    "apply_residual_connection_post_layernorm attention_chunk_size attention_multiplier "
+    "attn_logit_softcapping clip_qkv configuration_files embedding_multiplier "
+    "final_logit_softcapping logit_scale logits_scaling no_rope_layers num_experts "
+    "num_local_experts per_layer_config position_encoding_2d pre_seq_len quantization_bit "
+    "query_pre_attn_scalar residual_multiplier scale_depth scale_emb transformers_weights "
+    "use_bidirectional_attention use_dynamic_ntk use_logn_attn use_qk_norm vision_config"};
 
 const std::vector<Architecture>& architectures() {
   static const std::vector all = {llama(),   mistral(), qwen2(), qwen3(), baichuan(),
@@ -60,15 +45,44 @@ const Architecture& architecture_named(std::string_view name, bool in_gguf,
 }
 
 ModelSpec read_config(const Architecture& architecture, const Fields& config) {
-  for (const std::string_view key : kUnfollowedKeys) {
-    if (config.is_set(key))
-      fail("{}: \"{}\" is not supported, and ignoring it would change the results", config.source(),
-           key);
-  }
+  refuse_if_set(config, kUnfollowedKeys);
+  if (config.mentions("is_causal") && !config.is_set("is_causal")) refuse_key(config, "is_causal");
   ModelSpec spec = architecture.read_config(config);
-  const std::string type = config.get("dtype", config.get<std::string>("torch_dtype", ""));
-  spec.declared_type = float_type_named(type).value_or(FloatType::F16);
+  // A family that has windows has read the layers' types by now.
+  if (spec.windows.empty()) read_layer_windows(config, spec.layers, std::nullopt, spec.layers);
+  const std::optional<FloatType> type =
+      float_type_named(config.get("dtype", config.get<std::string>("torch_dtype", "")));
+  spec.declared_type = type.value_or(FloatType::F16);
+  spec.declares_type = type.has_value();
   return spec;
+}
+
+bool are_equal(const checkpoint::Tensor& one, const checkpoint::Tensor& other) {
+  constexpr std::size_t kChunkBytes = 4 << 20;
+  const std::size_t size = one.bytes.size();
+  if (one.type != other.type || one.shape != other.shape || one.strides != other.strides ||
+      size != other.bytes.size())
+    return false;
+  if (one.bytes.data() == other.bytes.data()) return true;
+  for (std::size_t first = 0; first < size; first += kChunkBytes) {
+    const std::size_t count = std::min(kChunkBytes, size - first);
+    const bool same = std::memcmp(&one.bytes[first], &other.bytes[first], count) == 0;
+    one.file->release(one.bytes.subspan(first, count));
+    other.file->release(other.bytes.subspan(first, count));
+    if (!same) return false;
+  }
+  return true;
+}
+
+/// Such a head is used even if the config ties it to the embedding, as in transformers.
+bool has_own_head(const checkpoint::Checkpoint& checkpoint, const TensorNames& names) {
+  const checkpoint::Tensors& tensors = checkpoint.tensors;
+  const auto embedding = tensors.find(names.root + names.embedding + ".weight");
+  if (embedding == tensors.end()) return false;
+  const auto head = tensors.find(names.head + ".weight");
+  if (head != tensors.end()) return !are_equal(head->second, embedding->second);
+  return tensors.contains(names.head + ".qweight") ||
+         tensors.contains(names.head + ".weight_packed");
 }
 
 }  // namespace
@@ -92,7 +106,12 @@ ModelSpec read_spec(const checkpoint::Checkpoint& checkpoint) {
                        ? read_gguf_spec(checkpoint, architecture.gguf)
                        : read_config(architecture, checkpoint.fields());
   spec.architecture = architecture.model_types.front();
+  if (checkpoint.convention != Convention::HuggingFace) spec.declares_type = false;
   check(spec, checkpoint.config_path.string());
+  if (checkpoint.tensors.empty()) return spec;
+  architecture.identify_variant(checkpoint, spec);
+  if (spec.tied_embeddings && has_own_head(checkpoint, names_in(checkpoint, spec)))
+    spec.tied_embeddings = false;
   return spec;
 }
 
@@ -104,10 +123,7 @@ TensorNames names_in(const checkpoint::Checkpoint& checkpoint, const ModelSpec& 
   if (checkpoint.convention == Convention::Gguf) {
     GgufForm form = architecture_of(checkpoint).gguf;
     form.fused_qkv = has("blk.0.attn_qkv");
-    TensorNames names = gguf_names(spec, form);
-    // llama.cpp's converter leaves such a head as it finds it.
-    names.unit_head = architecture_of(checkpoint).names(spec).unit_head;
-    return names;
+    return gguf_names(spec, form);
   }
   TensorNames names = architecture_of(checkpoint).names(spec);
   if (has(names.embedding)) names.root.clear();
@@ -120,6 +136,33 @@ int read_any_size(const Fields& config, std::initializer_list<std::string_view> 
     if (config.has(key)) return read_size(config, key);
   }
   return read_size(config, *keys.begin(), usual);
+}
+
+std::vector<int> read_layer_windows(const Fields& config, int layers, std::optional<int> window,
+                                    int first_sliding) {
+  const auto types = config.get<std::vector<std::string>>("layer_types", {});
+  if (!types.empty() && std::ssize(types) != layers)
+    fail("{}: \"layer_types\" should have {} entries", config.source(), layers);
+  if (types.empty() && !window) return {};
+  std::vector<int> windows(layers, kNoWindow);
+  for (int layer = 0; layer < layers; ++layer) {
+    const std::string usual = layer < first_sliding ? "full_attention" : "sliding_attention";
+    const std::string& type = types.empty() ? usual : types[layer];
+    if (type == "full_attention" || type == "attention") continue;
+    if (type != "sliding_attention")
+      fail("{}: \"{:.40}\" in \"layer_types\" is not supported", config.source(), type);
+    if (!window)
+      fail("{}: \"layer_types\" has sliding layers, but the model has no \"sliding_window\" in use",
+           config.source());
+    windows[layer] = *window;
+  }
+  return window ? windows : std::vector<int>();
+}
+
+std::optional<int> read_sliding_window(const Fields& config) {
+  // In transformers, null means no window, and no key means the first Mistral's.
+  if (config.mentions("sliding_window") && !config.has("sliding_window")) return std::nullopt;
+  return read_size(config, "sliding_window", 4096);
 }
 
 }  // namespace chaski::model

@@ -28,6 +28,9 @@ struct Architecture {
   GgufForm gguf;
   /// Spellings of tokens that end a reply, and that checkpoints do not always list.
   std::vector<std::string_view> end_markers;
+  /// Sets what only the checkpoint's own code says, from other evidence. Refuses to guess.
+  void (*identify_variant)(const checkpoint::Checkpoint& checkpoint, ModelSpec& spec) =
+      [](const checkpoint::Checkpoint& /*checkpoint*/, ModelSpec& /*spec*/) {};
 };
 
 /// Refuses a checkpoint of an architecture that chaski does not have.

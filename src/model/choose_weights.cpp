@@ -17,6 +17,18 @@ bool names_no_quantization(const std::string& name) {
   return name.empty() || to_lower(name) == "none";
 }
 
+/// float16 overflows at 65,504, so a card uses it only when the checkpoint or a flag names it.
+FloatType default_card_dtype(const ModelOptions& options, std::optional<FloatType> stored,
+                             const ModelSpec& spec) {
+  const std::optional declared =
+      spec.declares_type ? std::optional(spec.declared_type) : std::nullopt;
+  for (const std::optional<FloatType> type :
+       {stored, float_type_named(options.kv_cache_dtype), declared}) {
+    if (type && type != FloatType::F32) return *type;
+  }
+  return FloatType::BF16;
+}
+
 void set_types(const ModelOptions& options, FloatType usual, Model& model) {
   model.dtype = float_type_named(options.dtype).value_or(usual);
   model.cache_type = cache_type_of(float_type_named(options.kv_cache_dtype).value_or(model.dtype));
@@ -82,12 +94,11 @@ void use_stored_weights(const checkpoint::Checkpoint& checkpoint, const ModelOpt
   // The activations of a model that was trained in bfloat16 may overflow float16.
   const FloatType declared_type =
       model.spec.declared_type == FloatType::BF16 ? FloatType::BF16 : FloatType::F16;
-  set_types(options, stored_type != nullptr ? *stored_type : declared_type, model);
+  const std::optional stored = stored_type != nullptr ? std::optional(*stored_type) : std::nullopt;
+  set_types(options, stored.value_or(declared_type), model);
+  if (options.dtype == "auto") model.card_dtype = default_card_dtype(options, stored, model.spec);
   model.weights.cache_scales = find_cache_scales(model.spec, names, model.cache_type, tensors);
-
-  std::vector<std::string> layers(model.spec.layers);
-  for (int index = 0; index < model.spec.layers; ++index) layers[index] = names.layer(index);
-  tensors.check_leftovers(layers);
+  tensors.check_leftovers();
 
   if (!names_no_quantization(options.quantization) &&
       !names_what_is_stored(to_lower(options.quantization), checkpoint, tensors, model)) {
@@ -99,10 +110,18 @@ void use_stored_weights(const checkpoint::Checkpoint& checkpoint, const ModelOpt
 void use_random_weights(const ModelOptions& options, const std::string& usual_recipe,
                         Model& model) {
   set_types(options, model.spec.declared_type, model);
+  if (options.dtype == "auto") model.card_dtype = default_card_dtype(options, {}, model.spec);
   model.spec.declared_type = model.dtype;
   const std::string& recipe = options.quantization.empty() ? usual_recipe : options.quantization;
   model.weights = random_weights(
       model.spec, names_no_quantization(recipe) ? quant::format_of(model.dtype).name : recipe);
+}
+
+Model for_card(Model model) {
+  if (!model.card_dtype) return model;
+  set_types(model.options, *model.card_dtype, model);
+  narrow_float32(model);
+  return model;
 }
 
 }  // namespace chaski::model

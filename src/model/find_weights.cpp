@@ -116,7 +116,7 @@ ModelWeights find_weights(const ModelSpec& spec, const TensorNames& names, Tenso
     tensors.skip(names.head + ".weight");
   } else {
     weights.head = tensors.linear(names.head, spec.vocabulary, spec.hidden);
-    if (names.unit_head) weights.head = with_unit_rows(*weights.head);
+    if (spec.norm_head) weights.head = with_unit_rows(*weights.head);
   }
   if (tensors.has(kRopeDivisorsName))
     weights.rope_divisors =

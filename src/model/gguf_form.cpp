@@ -1,20 +1,80 @@
 #include "model/gguf_form.h"
 
+#include <nlohmann/json.hpp>
+
 #include "base/error.h"
+#include "model/config_keys.h"
 
 namespace chaski::model {
+namespace {
+
+// The keys under an architecture's name. Keys elsewhere describe the file or the tokenizer.
+constexpr KeyList kKnownKeys{
+    // These are read.
+    "attention.causal attention.head_count attention.head_count_kv attention.key_length "
+    "attention.layer_norm_epsilon attention.layer_norm_rms_epsilon attention.max_alibi_bias "
+    "attention.sliding_window attention.sliding_window_pattern attention.value_length block_count "
+    "context_length embedding_length expert_count feed_forward_length rope.dimension_count "
+    "rope.freq_base rope.scale_linear rope.scaling.attn_factor rope.scaling.factor "
+    "rope.scaling.original_context_length rope.scaling.type rope.scaling.yarn_beta_fast "
+    "rope.scaling.yarn_beta_slow vocab_size "
+    // These change no logit in llama.cpp, for the architectures that chaski runs.
+    "classifier.output_labels expert_used_count pooling_type rope.scaling.finetuned "
+    "rope.scaling.yarn_attn_factor rope.scaling.yarn_ext_factor tensor_data_layout "
+    "use_parallel_residual"};
+
+constexpr double kAlibiBias = 8;
+
+void check_keys(const Fields& metadata, const std::string& prefix) {
+  if (const auto type = metadata.get<std::string>("general.type", "model");
+      type == "adapter" || type == "mmproj") {
+    fail("{}: \"general.type\" is {}, not a language model; name the model's own file",
+         metadata.source(), type);
+  }
+  if (metadata.get(prefix + "expert_count", 0) > 1)
+    fail("{} is a mixture of experts, which chaski does not run", metadata.source());
+  refuse_unknown_keys(metadata, kKnownKeys, prefix);
+  if (!metadata.get(prefix + "attention.causal", true))
+    refuse_key(metadata, prefix + "attention.causal");
+}
+
+/// Refuses keys that contradict what the others and the architecture imply.
+void check_implied_keys(const Fields& metadata, const std::string& prefix, const ModelSpec& spec) {
+  const auto expect = [&](const char* key, double value) {
+    if (metadata.is_set(prefix + key) && metadata.require<double>(prefix + key) != value)
+      refuse_key(metadata, prefix + key);
+  };
+  expect("attention.value_length", spec.head_size);
+  expect("attention.max_alibi_bias", spec.alibi == 0 ? 0 : kAlibiBias);
+}
+
+std::vector<int> read_windows(const checkpoint::Checkpoint& checkpoint, const std::string& prefix,
+                              int layers) {
+  const Fields metadata = checkpoint.fields();
+  const std::string size_key = prefix + "attention.sliding_window";
+  if (!metadata.is_set(size_key)) return {};
+  std::vector<int> windows(layers, read_size(metadata, size_key));
+
+  // The pattern marks each sliding layer, or is a period whose last layer sees everything.
+  const std::string key = size_key + "_pattern";
+  const Json pattern = checkpoint.config->value(key, Json());
+  if (pattern.is_array() && std::ssize(pattern) != layers)
+    fail("{}: \"{}\" should have {} entries", metadata.source(), key, layers);
+  const int period = pattern.is_array() ? 0 : metadata.get(key, 0);
+  for (int layer = 0; layer < layers; ++layer) {
+    const bool is_full = pattern.is_array() ? pattern[layer] == false || pattern[layer] == 0
+                                            : period > 0 && layer % period == period - 1;
+    if (is_full) windows[layer] = kNoWindow;
+  }
+  return windows;
+}
+
+}  // namespace
 
 ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufForm& form) {
   const Fields metadata = checkpoint.fields();
   const std::string key = fmt::format("{}.", form.name);
-  if (metadata.get(key + "expert_count", 0) > 1) {
-    fail("{} is a mixture of experts, which chaski does not run", metadata.source());
-  }
-  for (const char* unfollowed :
-       {"rope.dimension_sections", "attention.clamp_kqv", "attention.scale", "logit_scale"}) {
-    if (metadata.is_set(key + unfollowed))
-      fail("{}: \"{}{}\" is not supported", metadata.source(), key, unfollowed);
-  }
+  check_keys(metadata, key);
   ModelSpec spec;
   spec.layers = read_size(metadata, key + "block_count");
   spec.hidden = read_size(metadata, key + "embedding_length");
@@ -26,8 +86,12 @@ ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufFor
       metadata.has(key + "vocab_size")
           ? read_size(metadata, key + "vocab_size")
           : std::ssize(metadata.require<std::vector<std::string>>("tokenizer.ggml.tokens"));
-  spec.declared_context = read_size(metadata, key + "context_length");
+  // `convert` cuts the standard key to the window, which llama.cpp does not apply.
+  spec.declared_context =
+      read_size(metadata, "chaski.context_length", read_size(metadata, key + "context_length"));
+  spec.windows = read_windows(checkpoint, key, spec.layers);
   form.imply(spec);
+  check_implied_keys(metadata, key, spec);
   if (spec.alibi == 0) {
     spec.rope = read_gguf_rope(metadata, key, spec.head_size, spec.declared_context);
   } else if (spec.declared_context == spec.hidden) {

@@ -12,6 +12,8 @@
 #include "model/built_in_shapes.h"
 #include "model/cache_scales.h"
 #include "model/choose_weights.h"
+#include "model/generation_defaults.h"
+#include "model/overrides.h"
 #include "text/grammar/compiler.h"
 
 namespace chaski::model {
@@ -32,6 +34,8 @@ std::optional<ModelSpec> shape_for(const ModelOptions& options) {
   if (shape && !wants_random_weights(options)) {
     fail("{} is a built-in shape, which has no weights; add --load-format dummy", options.model);
   }
+  if (shape && !options.hf_overrides.empty())
+    fail("{} is a built-in shape, which has no config; leave out --hf-overrides", options.model);
   if (!shape && wants_random_weights(options) && options.model.find('/') == std::string::npos) {
     fail(
         "{} is not a file, a folder or a built-in shape; the nearest are {}, and chaski inspect "
@@ -39,21 +43,6 @@ std::optional<ModelSpec> shape_for(const ModelOptions& options) {
         options.model, nearest_names(options.model, built_in_shape_names()));
   }
   return shape;
-}
-
-void read_default_sampling(const Checkpoint& checkpoint, Model& model) {
-  const Fields config(*checkpoint.generation_config,
-                      (checkpoint.path / "generation_config.json").string());
-  const auto number = [&](std::string_view key, float usual) {
-    return static_cast<float>(config.get<double>(key, usual));
-  };
-  model.asks_for_sampling = config.get("do_sample", false);
-  SamplingParams& sampling = model.default_sampling;
-  sampling.temperature = number("temperature", sampling.temperature);
-  sampling.top_k = config.get("top_k", sampling.top_k);
-  sampling.top_p = number("top_p", sampling.top_p);
-  sampling.min_p = number("min_p", sampling.min_p);
-  sampling.repetition_penalty = number("repetition_penalty", sampling.repetition_penalty);
 }
 
 void add_end_tokens(const text::Tokenizer& tokenizer, Model& model) {
@@ -106,6 +95,7 @@ Checkpoint open_checkpoint(const ModelOptions& options) {
   const bool is_dummy = wants_random_weights(options);
   const std::filesystem::path path = checkpoint::locate(options.model, Need::Config, hub);
   Checkpoint checkpoint = checkpoint::open(path, Need::Config);
+  apply_overrides(options.hf_overrides, checkpoint);
 
   // What the config rules out is refused before the weights are downloaded.
   architecture_of(checkpoint);
@@ -116,6 +106,7 @@ Checkpoint open_checkpoint(const ModelOptions& options) {
   checkpoint = checkpoint::open(
       path == options.model ? path : checkpoint::locate(options.model, Need::Weights, hub),
       Need::Weights);
+  apply_overrides(options.hf_overrides, checkpoint);
   if (!is_dummy && options.load_format != "auto" && options.load_format != checkpoint.container) {
     fail("{} is read as {}, not in the format that --load-format names; leave the flag out",
          options.model, checkpoint.container);
@@ -126,6 +117,7 @@ Checkpoint open_checkpoint(const ModelOptions& options) {
 Model open_model(const ModelOptions& options) {
   if (options.model.empty()) fail("name a model with -m: a folder, a GGUF file or a hub name");
   check_type_names(options);
+  check_choice("--generation-config", options.generation_config, {"auto", "vllm"});
   Model model{options};
   std::optional<text::Tokenizer> tokenizer;
   if (!options.tokenizer.empty()) {
@@ -141,7 +133,7 @@ Model open_model(const ModelOptions& options) {
     model.path = checkpoint.path;
     model.spec = read_spec(checkpoint);
     model.end_tokens = checkpoint.end_tokens();
-    read_default_sampling(checkpoint, model);
+    if (options.generation_config == "auto") read_generation_defaults(checkpoint, model);
     if (wants_random_weights(options)) {
       use_random_weights(options, recipe_of(checkpoint), model);
     } else {

@@ -36,9 +36,10 @@ struct Model {
   std::shared_ptr<const text::Tokenizer> tokenizer;  ///< null if the model has none
   std::filesystem::path tokenizer_path;
   std::vector<TokenId> end_tokens;
-  SamplingParams default_sampling;              ///< from generation_config.json
-  bool asks_for_sampling = false;               ///< its `do_sample`
+  SamplingParams default_sampling;              ///< the checkpoint's
+  bool asks_for_sampling = false;               ///< transformers' `do_sample`
   std::shared_ptr<grammar::Compiler> grammars;  ///< for its tokenizer, shared by its engines
+  std::optional<FloatType> card_dtype;          ///< what `--dtype auto` means on a card
 
   /// Refuses a model that has none.
   const text::Tokenizer& require_tokenizer() const;
@@ -52,7 +53,10 @@ Model open_model(const ModelOptions& options);
 /// A model of the same sizes and formats, not to be run. It reads, and downloads, only the config.
 Model open_shape(ModelOptions options);
 
-/// Its files alone.
+/// The model with the types that a card runs it in. A `--dtype` that was given stays.
+Model for_card(Model model);
+
+/// Its files alone, with `--hf-overrides` applied.
 checkpoint::Checkpoint open_checkpoint(const ModelOptions& options);
 
 /// Reads, and downloads, only the tokenizer's files.

@@ -32,6 +32,7 @@ struct ModelSpec {
   bool attention_output_bias = false;
   bool mlp_bias = false;
   FloatType declared_type = FloatType::F16;
+  bool declares_type = true;  ///< false if the checkpoint names none
 
   Activation activation = Activation::Silu;
   bool layer_norm = false;  ///< norms subtract the mean and have a bias; otherwise RMSNorm
@@ -41,6 +42,7 @@ struct ModelSpec {
   bool parallel_block = false;  ///< attention and the MLP both start from the layer's input
   bool shared_norm = false;     ///< and from one norm of it
   float alibi = 0;              ///< multiplies ALiBi's slopes; 0 for none
+  bool norm_head = false;       ///< the head's rows are scaled to length 1 as they load
   std::vector<int> windows;     ///< how many positions each layer sees; empty if all see all
 
   /// With several ranks, the heads and `feed_forward` are those of this one's share.

@@ -5,7 +5,6 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "model/schemes/stored_module.h"
 #include "model/stored_rows.h"
 
@@ -13,14 +12,19 @@ namespace chaski::model {
 namespace {
 
 bool changes_nothing(const std::string& name, const checkpoint::Tensor& tensor) {
-  // Only the inputs of FP8 products are rounded with a fixed scale, and RoPE's tables are computed.
+  // Only the inputs of FP8 products are rounded with a fixed scale, and tables of positions
+  // are computed.
   for (const char* ending :
-       {".inv_freq", "rope.freqs", ".cos_cached", ".sin_cached", ".input_scale",
-        ".input_zero_point", ".q_scale", ".prob_scale", "._extra_state"}) {
+       {".inv_freq", "rope.freqs", ".cos_cached", ".sin_cached", ".position_ids", ".future_mask",
+        ".input_scale", ".input_zero_point", ".q_scale", ".prob_scale", "._extra_state"}) {
     if (name.ends_with(ending)) return true;
   }
+  // Heads that score a text, as reward models and rerankers have, do not feed the logits.
+  for (const char* start : {"v_head.", "score.", "cls.output."}) {
+    if (name.starts_with(start)) return true;
+  }
   // GPTQ gives every module a bias, and compressed-tensors every scale a zero point.
-  return (name.ends_with(".bias") || name.ends_with("_zero_point")) &&
+  return (name.ends_with(".bias") || name.ends_with("_zero_point")) && !tensor.bytes.empty() &&
          std::ranges::all_of(tensor.bytes, [](std::byte byte) { return byte == std::byte{0}; });
 }
 
@@ -62,23 +66,18 @@ float TensorFinder::scalar(const std::string& tensor) {
   return stored.take_floats(tensor.substr(dot + 1), 1, 1).number(0, 0);
 }
 
-void TensorFinder::check_leftovers(const std::vector<std::string>& layers) const {
-  std::vector<std::string> unused;
-  for (const auto& [name, tensor] : checkpoint_.tensors) {
-    if (found_.contains(name) || changes_nothing(name, tensor)) continue;
-    for (const std::string& layer : layers) {
-      if (!name.starts_with(layer)) continue;
+void TensorFinder::check_leftovers() const {
+  const auto check = [&](const checkpoint::Tensors& tensors) {
+    for (const auto& [name, tensor] : tensors) {
+      if (found_.contains(name) || changes_nothing(name, tensor)) continue;
       fail(
-          "{}: the config gives no use to the tensor {} ({} {}), and ignoring it would change the "
-          "results; check "
-          "that the config and the weights are of one model",
+          "{}: the config gives no use to the tensor {:.200} ({} {}), and ignoring it could change "
+          "the results; check that the config and the weights are of one model",
           checkpoint_.path.string(), name, tensor.type, tensor.shape);
     }
-    unused.push_back(name);
-  }
-  if (unused.empty()) return;
-  log_warning("{} has {} tensors that its config gives no use, such as {}",
-              checkpoint_.path.string(), unused.size(), unused.front());
+  };
+  check(checkpoint_.tensors);
+  for (const checkpoint::Tensors& rank : checkpoint_.later_ranks) check(rank);
 }
 
 quant::Rows TensorFinder::rows_of(const std::string& name, const std::vector<std::int64_t>& shape) {

@@ -35,9 +35,8 @@ class TensorFinder {
   /// Passes over a tensor that the model does not need.
   void skip(const std::string& tensor) { found_.insert(tensor); }
 
-  /// Refuses a tensor left over in one of `layers`, which are the starts of names, because the
-  /// model would be another without it. It warns of any other.
-  void check_leftovers(const std::vector<std::string>& layers) const;
+  /// Refuses any tensor that was not asked for, unless it is known to be harmless.
+  void check_leftovers() const;
 
  private:
   quant::Rows rows_of(const std::string& name, const std::vector<std::int64_t>& shape);

@@ -33,7 +33,6 @@ struct TensorNames {
 
   bool qkv_by_group = false;  ///< each key and value head follows the queries that share it
   bool rope_pairs = false;    ///< neighbouring dimensions turn together
-  bool unit_head = false;     ///< the head's rows are to be scaled to length 1
 
   std::string layer(int index) const { return root + layers + "." + std::to_string(index) + "."; }
 };

@@ -64,7 +64,8 @@ Seat on_this_machine(const model::Model& share, const EngineOptions& options) {
 }  // namespace
 
 Seat seat_on(const Device& device, const model::Model& share, const EngineOptions& options) {
-  return device.is_local() ? on_this_machine(share, options) : on_card(device, share, options);
+  return device.is_local() ? on_this_machine(share, options)
+                           : on_card(device, for_card(share), options);
 }
 
 }  // namespace chaski::plan

@@ -107,9 +107,10 @@ Bill bill_of(const ServingPlan& plan, const model::Model& share, std::uint64_t c
 ServingPlan plan_layout(const model::Model& model, const Device& device,
                         const EngineOptions& engine, Lengths lengths,
                         const ServingOptions& options) {
-  const model::Model share = shard_of(model, 0, engine.tensor_parallel_size);
+  model::Model share = shard_of(model, 0, engine.tensor_parallel_size);
   ServingPlan plan{.engine = engine, .seat = seat_on(device, share, engine), .lengths = lengths};
   const Seat& seat = plan.seat;
+  if (!seat.is_cpu) share = for_card(std::move(share));
   if (const std::string shortfall = shortfall_of(seat.needs, engine); !shortfall.empty())
     throw DoesNotFit(shortfall);
 

@@ -41,6 +41,7 @@ std::string command_for(const ServingPlan& plan) {
   add("-m", engine.model);
   add_if_set("--load-format", &EngineOptions::load_format);
   add_if_set("--revision", &EngineOptions::revision);
+  add_if_set("--hf-overrides", &EngineOptions::hf_overrides);
   add_if_set("--quantization", &EngineOptions::quantization);
   add_if_set("--dtype", &EngineOptions::dtype);
   add_if_set("--kv-cache-dtype", &EngineOptions::kv_cache_dtype);

@@ -1,4 +1,5 @@
 #include "model/architectures/families.h"
+#include "model/config_keys.h"
 
 namespace chaski::model {
 namespace {
@@ -10,11 +11,14 @@ void imply_bloom(ModelSpec& spec) {
 }
 
 ModelSpec read_bloom(const Fields& config) {
+  // With both, transformers leaves out the biases of two products.
+  if (config.get("pretraining_tp", 1) > 1) refuse_if_set(config, {"slow_but_exact"});
   ModelSpec spec;
-  spec.layers = read_any_size(config, {"n_layer", "num_hidden_layers"});
-  spec.hidden = read_any_size(config, {"hidden_size", "n_embed"});
+  // Of two spellings, transformers takes the first here.
+  spec.layers = read_any_size(config, {"num_hidden_layers", "n_layer"});
+  spec.hidden = read_any_size(config, {"n_embed", "hidden_size"});
   spec.feed_forward = 4 * spec.hidden;
-  spec.heads = spec.kv_heads = read_any_size(config, {"n_head", "num_attention_heads"});
+  spec.heads = spec.kv_heads = read_any_size(config, {"num_attention_heads", "n_head"});
   spec.head_size = read_size(config, "head_dim", spec.hidden / spec.heads);
   spec.vocabulary = read_size(config, "vocab_size");
   spec.declared_context = read_size(config, "seq_length", 2048);

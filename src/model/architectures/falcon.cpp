@@ -20,11 +20,12 @@ ModelSpec read_falcon(const Fields& config) {
   ModelSpec spec;
   imply_falcon(spec);
   spec.layers = read_any_size(config, {"num_hidden_layers", "n_layer"});
-  spec.hidden = read_any_size(config, {"hidden_size", "n_embed"});
+  spec.hidden = read_any_size(config, {"n_embed", "hidden_size"});
   spec.feed_forward = read_size(config, "ffn_hidden_size", 4 * spec.hidden);
   spec.heads = read_any_size(config, {"num_attention_heads", "n_head"});
   spec.kv_heads = config.get("multi_query", true) ? 1 : spec.heads;
-  if (is_new) spec.kv_heads = read_any_size(config, {"num_kv_heads", "n_head_kv"}, spec.heads);
+  if (is_new || !config.get("multi_query", true))
+    spec.kv_heads = read_any_size(config, {"num_kv_heads", "n_head_kv"}, spec.heads);
   spec.head_size = read_size(config, "head_dim", spec.hidden / spec.heads);
   spec.vocabulary = read_size(config, "vocab_size");
   spec.declared_context = read_size(config, "max_position_embeddings", 2048);

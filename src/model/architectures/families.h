@@ -24,7 +24,7 @@ struct UsualValues {
   std::optional<int> head_size;
   int context = 2048;
   double norm_epsilon = 1e-6;
-  double turned_share = 1;
+  double turned_share = 1;  ///< a family that turns whole heads has no `partial_rotary_factor`
 };
 
 /// Reads the keys of transformers' Llama, which many families have taken over.
@@ -35,5 +35,12 @@ TensorNames bloom_names(const ModelSpec& spec);
 /// The first of `keys` that the config has, as by `read_size`.
 int read_any_size(const Fields& config, std::initializer_list<std::string_view> keys,
                   std::optional<int> usual = {});
+
+std::optional<int> read_sliding_window(const Fields& config);
+
+/// Each layer's window by `layer_types`, or else `window` from the layer `first_sliding` on.
+/// Without a window the result is empty, and sliding layers are refused.
+std::vector<int> read_layer_windows(const Fields& config, int layers, std::optional<int> window,
+                                    int first_sliding);
 
 }  // namespace chaski::model

@@ -1,6 +1,6 @@
 #include "base/error.h"
-#include "base/strings.h"
 #include "model/architectures/families.h"
+#include "model/architectures/own_code.h"
 
 namespace chaski::model {
 namespace {
@@ -14,16 +14,43 @@ std::vector<std::string_view> end_markers() {
 }
 
 /// ChatGLM2-6B-32K divides positions by `rope_ratio`. Later models multiply the base by it.
-void apply_rope_ratio(const Fields& config, ModelSpec& spec) {
+std::optional<bool> ratio_divides_positions(const checkpoint::Checkpoint& checkpoint,
+                                            double ratio) {
+  const std::string code = text_beside(checkpoint, "modeling_chatglm.py");
+  if (holds(code, "/ self.rope_ratio")) return true;
+  if (holds(code, "* self.rope_ratio")) return false;
+
+  const std::string repositories = maker_repositories(checkpoint.fields(), "thudm") +
+                                   maker_repositories(checkpoint.fields(), "zai-org");
+  if (holds(repositories, "/chatglm2")) return true;
+  if (holds(repositories, "/chatglm3") || holds(repositories, "/glm-4")) return false;
+
+  // ChatGLM2's tokenizer has no tokens for roles.
+  const std::string tokenizer = text_beside(checkpoint, "tokenizer_config.json");
+  if (holds(tokenizer, "\"<|user|>\"") || holds(tokenizer, "ChatGLM4Tokenizer")) return false;
+  // The later models were published with these ratios, which are far too large for positions.
+  if (ratio == 50 || ratio == 500 || ratio == 10000) return false;
+  return std::nullopt;
+}
+
+void apply_rope_ratio(const checkpoint::Checkpoint& checkpoint, ModelSpec& spec) {
+  const Fields config = checkpoint.fields();
   const double ratio = config.get("rope_ratio", 1.0);
+  if (ratio == 1) return;
   if (!(ratio >= 1 && ratio < 1e9))
     fail("{}: \"rope_ratio\" should be at least 1", config.source());
-  const bool is_second = to_lower(config.get<std::string>("_name_or_path", "")).find("chatglm2") !=
-                             std::string::npos ||
-                         (ratio == 16 && spec.declared_context == 32768);
-  if (!is_second) {
+  std::optional<bool> divides = config.find<bool>("rope_ratio_divides_positions");
+  if (!divides) divides = ratio_divides_positions(checkpoint, ratio);
+  if (!divides) {
+    fail(
+        "{}: nothing tells what \"rope_ratio\" means here; add --hf-overrides "
+        "'{{\"rope_ratio_divides_positions\": true}}' for ChatGLM2-32k, or false for ChatGLM3 and "
+        "GLM-4",
+        config.source());
+  }
+  if (!*divides) {
     spec.rope.theta *= ratio;
-  } else if (ratio != 1) {
+  } else {
     spec.rope.scaling = Rope::Scaling::Linear;
     spec.rope.factor = ratio;
     spec.rope.original_context = std::max(1, static_cast<int>(spec.declared_context / ratio));
@@ -49,7 +76,6 @@ ModelSpec read_chatglm(const Fields& config) {
   spec.attention_output_bias = spec.mlp_bias = config.get("add_bias_linear", false);
   spec.qkv_bias = spec.mlp_bias || config.get("add_qkv_bias", false);
   spec.rope = read_rope(config, spec.head_size, spec.declared_context, kTurnedShare);
-  apply_rope_ratio(config, spec);
   return spec;
 }
 
@@ -92,7 +118,7 @@ ModelSpec read_glm4(const Fields& config) {
 }  // namespace
 
 Architecture chatglm() {
-  return {{"chatglm"}, read_chatglm, chatglm_names, kChatGlmGguf, end_markers()};
+  return {{"chatglm"}, read_chatglm, chatglm_names, kChatGlmGguf, end_markers(), apply_rope_ratio};
 }
 
 Architecture glm() {

@@ -15,10 +15,7 @@ ModelSpec read_llama(const Fields& config) {
 
 ModelSpec read_mistral(const Fields& config) {
   ModelSpec spec = read_llama_keys(config, {.context = 131072});
-  // In transformers, null means no window, and no key means the first model's.
-  if (config.has("sliding_window") || !config.mentions("sliding_window")) {
-    spec.windows.assign(spec.layers, read_size(config, "sliding_window", 4096));
-  }
+  spec.windows = read_layer_windows(config, spec.layers, read_sliding_window(config), 0);
   return spec;
 }
 
@@ -27,7 +24,8 @@ ModelSpec read_mistral(const Fields& config) {
 ModelSpec read_llama_keys(const Fields& config, const UsualValues& usual) {
   if (const auto activation = config.get<std::string>("hidden_act", "silu");
       activation != "silu" && activation != "swish") {
-    fail("{}: the activation \"{:.40}\" is not supported", config.source(), activation);
+    fail("{}: \"hidden_act\" is \"{:.40}\", but chaski runs only silu", config.source(),
+         activation);
   }
   ModelSpec spec;
   spec.layers = read_size(config, "num_hidden_layers");
@@ -56,7 +54,7 @@ Architecture llama() {
 }
 
 Architecture mistral() {
-  return {{"mistral"}, read_mistral, llama_names, kGguf};
+  return {{"mistral", "ministral"}, read_mistral, llama_names, kGguf};
 }
 
 }  // namespace chaski::model

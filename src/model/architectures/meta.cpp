@@ -1,18 +1,18 @@
 #include <algorithm>
-#include <array>
 
 #include "base/error.h"
 #include "base/units.h"
 #include "model/architectures/families.h"
+#include "model/config_keys.h"
 
 // Llama as Meta publishes it: params.json and consolidated.*.pth.
 namespace chaski::model {
 namespace {
 
-constexpr auto kKnownKeys = std::to_array<std::string_view>(
-    {"dim", "ffn_dim_multiplier", "head_dim", "hidden_dim", "max_batch_size", "max_seq_len",
-     "multiple_of", "n_heads", "n_kv_heads", "n_layers", "norm_eps", "rope_theta", "sliding_window",
-     "use_scaled_rope", "vocab_size"});
+constexpr KeyList kKnownKeys{
+    "dim ffn_dim_multiplier head_dim hidden_dim max_batch_size max_position_embeddings max_seq_len "
+    "multiple_of n_heads n_kv_heads n_layers norm_eps rope_scaling_factor rope_theta "
+    "sliding_window use_scaled_rope vocab_size"};
 
 int feed_forward_of(const Fields& params, int hidden) {
   const int usual = 8 * hidden / 3;
@@ -44,10 +44,7 @@ int published_context(const ModelSpec& spec) {
 
 ModelSpec read_meta_spec(const checkpoint::Checkpoint& checkpoint) {
   const Fields params = checkpoint.fields();
-  for (const std::string& key : params.keys()) {
-    if (params.is_set(key) && std::ranges::count(kKnownKeys, key) == 0)
-      fail("{}: \"{:.60}\" is not supported", params.source(), key);
-  }
+  refuse_unknown_keys(params, kKnownKeys);
   ModelSpec spec;
   spec.layers = read_size(params, "n_layers");
   spec.hidden = read_size(params, "dim");
@@ -65,9 +62,12 @@ ModelSpec read_meta_spec(const checkpoint::Checkpoint& checkpoint) {
   if (params.get("use_scaled_rope", false)) {
     const bool is_llama_3_2 = spec.hidden == 2048 || spec.hidden == 3072;
     spec.rope.scaling = Rope::Scaling::Llama3;
-    spec.rope.factor = is_llama_3_2 ? 32 : 8;
+    spec.rope.factor = params.get("rope_scaling_factor", is_llama_3_2 ? 32.0 : 8.0);
+    if (!(spec.rope.factor >= 1 && spec.rope.factor < 1e9))
+      fail("{}: \"rope_scaling_factor\" should be at least 1", params.source());
   }
-  spec.declared_context = read_size(params, "max_seq_len", published_context(spec));
+  spec.declared_context =
+      read_any_size(params, {"max_seq_len", "max_position_embeddings"}, published_context(spec));
   if (spec.rope.scaling == Rope::Scaling::None) spec.rope.original_context = spec.declared_context;
   return spec;
 }

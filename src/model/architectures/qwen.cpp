@@ -1,4 +1,3 @@
-#include "base/error.h"
 #include "model/architectures/families.h"
 
 namespace chaski::model {
@@ -7,25 +6,9 @@ namespace {
 constexpr int kUsualContext = 32768;
 
 std::vector<int> read_windows(const Fields& config, int layers) {
-  if (!config.get("use_sliding_window", false) ||
-      (config.mentions("sliding_window") && !config.has("sliding_window")))
-    return {};
-  const int window = read_size(config, "sliding_window", 4096);
-  const int first = config.get("max_window_layers", 28);
-  const auto types = config.get<std::vector<std::string>>("layer_types", {});
-  if (!types.empty() && std::ssize(types) != layers)
-    fail("{}: \"layer_types\" should have {} entries", config.source(), layers);
-  std::vector<int> windows(layers);
-  for (int layer = 0; layer < layers; ++layer) {
-    const std::string type = !types.empty()  ? types[layer]
-                             : layer < first ? "full_attention"
-                                             : "sliding_attention";
-    if (type != "full_attention" && type != "sliding_attention") {
-      fail("{}: the layer type \"{:.40}\" is not supported", config.source(), type);
-    }
-    windows[layer] = type == "full_attention" ? kNoWindow : window;
-  }
-  return windows;
+  if (!config.get("use_sliding_window", false)) return {};
+  return read_layer_windows(config, layers, read_sliding_window(config),
+                            config.get("max_window_layers", 28));
 }
 
 ModelSpec read_qwen2(const Fields& config) {
