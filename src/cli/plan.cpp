@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "cli/commands.h"
+#include "cli/input_files.h"
 #include "cli/output.h"
 #include "plan/llama_factory.h"
 #include "plan/serving.h"
@@ -88,6 +89,7 @@ class Plan final : public Command {
     if (!recipe_.empty() && job_ != "train")
       fail("{} is not expected; name a model with -m", recipe_);
     if (job_ == "devices") return list_devices();
+    check_outputs({{"--report", report_}}, plan_inputs(recipe_, models_, devices_, engine_));
     if (!recipe_.empty()) {
       const std::string named = read_llama_factory(recipe_, training_);
       if (models_.empty() && !named.empty()) models_ = {named};

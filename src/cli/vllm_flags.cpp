@@ -21,12 +21,12 @@ constexpr auto kSwitches = std::to_array<Inert>({
     {"--disable-log-stats", "statistics are only served, at /metrics"},
     {"--disable-log-requests", "requests are never logged"},
     {"--use-v2-block-manager", "there is one block pool"},
-    {"--worker-use-ray", "ranks are MPI's"},
+    {"--worker-use-ray", "chaski starts its own ranks"},
 });
 
 constexpr auto kValues = std::to_array<Inert>({
     {"--swap-space", "a preempted sequence is computed again, not swapped"},
-    {"--distributed-executor-backend", "ranks are MPI's"},
+    {"--distributed-executor-backend", "chaski starts its own ranks"},
     {"--max-parallel-loading-workers", "each rank loads only its share, and all at once"},
     {"--max-seq-len-to-capture", "graphs serve every length"},
     {"--num-scheduler-steps", "the next step is always prepared during this one"},

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "text/json_file.h"
 
 namespace chaski::model {
 namespace {
@@ -27,9 +28,9 @@ void make_room_for_rope(const Json& overrides, Json& config) {
 
 }  // namespace
 
-void apply_overrides(const std::string& text, checkpoint::Checkpoint& checkpoint) {
-  if (text.empty()) return;
-  const Json overrides = parse_json(text, "--hf-overrides");
+void apply_overrides(const std::string& json, checkpoint::Checkpoint& checkpoint) {
+  if (json.empty()) return;
+  const Json overrides = text::parse_user_json(json, "--hf-overrides");
   for (const std::string& key : Fields(overrides, "--hf-overrides").keys()) {
     if (checkpoint.convention != checkpoint::Convention::Gguf || key.find('.') != std::string::npos)
       continue;

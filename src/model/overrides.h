@@ -7,6 +7,6 @@
 namespace chaski::model {
 
 /// Replaces keys of the checkpoint's config with those of `--hf-overrides`, which may be empty.
-void apply_overrides(const std::string& text, checkpoint::Checkpoint& checkpoint);
+void apply_overrides(const std::string& json, checkpoint::Checkpoint& checkpoint);
 
 }  // namespace chaski::model

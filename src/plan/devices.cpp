@@ -10,6 +10,7 @@
 #include "base/nearest.h"
 #include "base/strings.h"
 #include "base/units.h"
+#include "text/json_file.h"
 
 namespace chaski::plan {
 namespace {
@@ -69,7 +70,7 @@ std::vector<Device> read_devices(const Json& json, const std::string& source) {
 }
 
 std::vector<Device> devices_named(const std::string& name) {
-  if (to_lower(name).ends_with(".json")) return read_devices(read_json(name), name);
+  if (to_lower(name).ends_with(".json")) return read_devices(text::read_json_file(name), name);
   if (plain_name(name) == Device::kLocal) return {{.name = std::string(Device::kLocal)}};
   std::vector<Device> all = read_devices(parse_json(kBuiltIn, "devices.json"), "devices.json");
   if (name == "all") return all;
