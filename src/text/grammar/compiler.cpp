@@ -1,6 +1,9 @@
 #include "text/grammar/compiler.h"
 
 #include <algorithm>
+#include <array>
+#include <string>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -12,10 +15,11 @@
 namespace chaski::grammar {
 namespace {
 
-constexpr std::size_t kMostKept = 64;
-// A recursive grammar gains states for ever, so one that has grown is compiled anew.
-constexpr std::size_t kMostKeptBytes = 32 << 20;
-constexpr int kMostCalls = 16;
+constexpr int kMaxCalls = 16;
+// The parsed schema and the compiler's own lists, for each byte of the source.
+constexpr std::size_t kScratchPerSourceByte = 64;
+// The records of a matcher's account and of its place among the kept.
+constexpr std::size_t kRecordBytes = 512;
 
 /// As text::ReplyParser reads Llama's calls.
 Term add_calls(const StructuredOutput& format, Grammar& grammar) {
@@ -34,7 +38,7 @@ Term add_calls(const StructuredOutput& format, Grammar& grammar) {
   const Term call = grammar.choice(calls);
   const Term more = grammar.sequence({grammar.literal("; "), call});
   return grammar.sequence(
-      {call, grammar.repeat(more, 0, format.parallel_tool_calls ? kMostCalls - 1 : 0)});
+      {call, grammar.repeat(more, 0, format.parallel_tool_calls ? kMaxCalls - 1 : 0)});
 }
 
 Term add_format(const StructuredOutput& format, Grammar& grammar) {
@@ -50,51 +54,61 @@ Term add_format(const StructuredOutput& format, Grammar& grammar) {
   return grammar.choice(choices);
 }
 
-void check(const StructuredOutput& format) {
+const char* field_of(const StructuredOutput& format) {
+  if (format.json_schema) return "json_schema";
+  if (format.regex) return "regex";
+  return format.tools.empty() ? "choice" : "tools";
+}
+
+/// Checks the format, and returns a text that no other format has.
+std::string source_of(const StructuredOutput& format) {
   const std::array given = {format.json_schema.has_value(), format.regex.has_value(),
                             !format.choice.empty(), !format.tools.empty()};
   if (std::ranges::count(given, true) > 1)
     fail("it has more than one of a schema, a regex, choices and required tools");
-  std::string source = format.json_schema.value_or("") + format.regex.value_or("");
-  for (const std::string& text : format.choice) source += text + "|";
-  for (const auto& [name, parameters] : format.tools) source.append(name).append(parameters);
-  if (source.size() > kMostSourceBytes) fail("it has more than {} bytes", kMostSourceBytes);
-  if (text::find_invalid_utf8(source)) fail("it is not UTF-8");
+  std::string source = fmt::format("{} {} ", field_of(format), format.parallel_tool_calls);
+  const std::size_t max_size = source.size() + kMaxSourceBytes + 1;
+  const auto append = [&](std::string_view text) {
+    if (source.size() + text.size() >= max_size) fail("it has more than {} bytes", kMaxSourceBytes);
+    if (text::find_invalid_utf8(text)) fail("it is not UTF-8");
+    source.append(text) += '\xFF';  // No UTF-8 has this byte.
+  };
+  if (format.json_schema) append(*format.json_schema);
+  if (format.regex) append(*format.regex);
+  for (const std::string& text : format.choice) append(text);
+  for (const auto& [name, parameters] : format.tools) {
+    append(name);
+    append(parameters);
+  }
+  return source;
 }
 
 }  // namespace
 
 std::shared_ptr<Matcher> Compiler::matcher_for(const StructuredOutput& format) {
   if (format.allows_anything()) return nullptr;
-  if (std::shared_ptr<Matcher> known = find(format)) return known;
-  std::shared_ptr<Matcher> matcher;
   try {
-    check(format);
-    Grammar grammar;
-    const Term root = add_format(format, grammar);
-    matcher = std::make_shared<Matcher>(std::move(grammar), root, index());
+    const std::string source = source_of(format);
+    if (std::shared_ptr<Matcher> known = budget_->find(source)) return known;
+    return compile(format, source);
   } catch (const Error& error) {
-    const char* field = format.json_schema     ? "json_schema"
-                        : format.regex         ? "regex"
-                        : format.tools.empty() ? "choice"
-                                               : "tools";
-    fail_field(field, "cannot be enforced: {}", error.what());
+    fail_field(field_of(format), "cannot be enforced: {}", error.what());
   }
-  const std::lock_guard lock(mutex_);
-  latest_.emplace_front(format, matcher);
-  if (latest_.size() > kMostKept) latest_.pop_back();
-  return matcher;
 }
 
-std::shared_ptr<Matcher> Compiler::find(const StructuredOutput& format) {
-  std::unique_lock lock(mutex_);
-  const auto found = std::ranges::find(
-      latest_, format, [](const auto& entry) -> const auto& { return entry.first; });
-  if (found == latest_.end()) return nullptr;
-  latest_.splice(latest_.begin(), latest_, found);
-  const std::shared_ptr<Matcher> matcher = found->second;
-  lock.unlock();
-  return matcher->bytes() <= kMostKeptBytes ? matcher : nullptr;
+std::shared_ptr<Matcher> Compiler::compile(const StructuredOutput& format,
+                                           const std::string& source) {
+  std::shared_ptr<const TokenIndex> tokens = index();
+  const auto account = std::make_shared<Account>(budget_);
+  const std::size_t scratch = kScratchPerSourceByte * source.size();
+  account->charge(sizeof(Matcher) + kRecordBytes + scratch);
+  std::pmr::string key(source, account->kept());
+  Grammar grammar(account->kept());
+  const Term root = add_format(format, grammar);
+  account->refund(scratch);
+  auto matcher = std::make_shared<Matcher>(std::move(grammar), root, std::move(tokens), account);
+  budget_->keep(account, std::move(key), matcher);
+  return matcher;
 }
 
 std::shared_ptr<const TokenIndex> Compiler::index() {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <list>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 
@@ -18,20 +18,25 @@ class Compiler {
   /// tokenizer.
   Compiler(std::shared_ptr<const text::Tokenizer> tokenizer, int vocabulary)
       : tokenizer_(std::move(tokenizer)), vocabulary_(vocabulary) {}
+  ~Compiler() { budget_->forget_all(); }
+
+  /// Bounds the memory of all matchers together, whether kept, in use or being compiled. The index
+  /// of the vocabulary is apart.
+  void limit_bytes(std::uint64_t bytes) { budget_->set_limit(bytes); }
+  std::uint64_t bytes() const { return budget_->bytes(); }
 
   /// Null for a format that allows anything. Refuses with a FieldError.
   std::shared_ptr<Matcher> matcher_for(const StructuredOutput& format);
 
  private:
   std::shared_ptr<const TokenIndex> index();
-  std::shared_ptr<Matcher> find(const StructuredOutput& format);
+  std::shared_ptr<Matcher> compile(const StructuredOutput& format, const std::string& source);
 
   const std::shared_ptr<const text::Tokenizer> tokenizer_;
   const int vocabulary_;
   std::once_flag indexed_;
   std::shared_ptr<const TokenIndex> index_;
-  std::mutex mutex_;
-  std::list<std::pair<StructuredOutput, std::shared_ptr<Matcher>>> latest_;
+  const std::shared_ptr<Budget> budget_ = std::make_shared<Budget>();
 };
 
 }  // namespace chaski::grammar

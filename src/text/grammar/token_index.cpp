@@ -10,7 +10,7 @@
 namespace chaski::grammar {
 namespace {
 
-constexpr std::size_t kMostTokenBytes = 512;
+constexpr std::size_t kMaxTokenBytes = 512;
 constexpr TokenId kNoToken = -1;
 constexpr std::int16_t kNoByte = -1;
 
@@ -32,7 +32,7 @@ TokenIndex::TokenIndex(std::vector<std::string> tokens) : tokens_(std::move(toke
   std::vector<TokenId> plain, others;
   for (TokenId token = 0; token < std::ssize(tokens_); ++token) {
     const std::string& bytes = tokens_[token];
-    if (bytes.empty() || bytes.size() > kMostTokenBytes) continue;
+    if (bytes.empty() || bytes.size() > kMaxTokenBytes) continue;
     const bool is_one_of_plain = is_plain(bytes);
     (is_one_of_plain ? plain : others).push_back(token);
     if (!is_one_of_plain) continue;
@@ -75,7 +75,7 @@ std::vector<TokenIndex::Node> TokenIndex::trie_of(std::vector<TokenId> tokens) c
 
 void TokenIndex::walk(std::span<const Node> trie, Automaton& automaton, Automaton::State state,
                       Mask& mask) {
-  std::array<Automaton::State, kMostTokenBytes + 2> at_depth;
+  std::array<Automaton::State, kMaxTokenBytes + 2> at_depth;
   at_depth[0] = state;
   for (std::size_t index = 0; index < trie.size();) {
     const auto [end, token, depth, byte] = trie[index++];
@@ -89,9 +89,10 @@ void TokenIndex::walk(std::span<const Node> trie, Automaton& automaton, Automato
 }
 
 Mask TokenIndex::allowed(Automaton& automaton, Automaton::State state) const {
-  Mask mask = plain_up_to_[std::min<std::size_t>(automaton.free_characters(state),
-                                                 plain_up_to_.size() - 1)];
-  walk(plain_, automaton, automaton.without_free_text(state), mask);
+  const std::size_t longest = plain_up_to_.size() - 1;
+  const std::size_t certain = automaton.free_characters(state);
+  Mask mask = plain_up_to_[std::min(certain, longest)];
+  if (certain < longest) walk(plain_, automaton, automaton.without_free_text(state), mask);
   walk(others_, automaton, state, mask);
   return mask;
 }
