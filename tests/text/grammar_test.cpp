@@ -55,13 +55,12 @@ TEST(Grammar, AnyJsonValueIsTakenAndNothingElse) {
     EXPECT_FALSE(takes(automaton, text)) << text;
 }
 
-TEST(Grammar, AMaskHoldsJustTheTokensThatLeadOn) {
+void check_masks(const std::string& schema) {
   const std::vector<std::string> tokens = {
       "",    "a",  "a", "ab",  "abc", "abcdefg", "日本", "\xE6", "\x97\xA5", "\"", "a\"",
       "\",", "\\", "n", "\\n", "[",   "[\"",     "]",    ",",    " ",        "\n", "1"};
   const TokenIndex index(tokens);
-  Automaton automaton = automaton_of(
-      R"({"items": {"anyOf": [{"minLength": 2, "maxLength": 4}, {"const": "abcdefg"}, {"type": "array"}]}})");
+  Automaton automaton = automaton_of(schema);
   std::mt19937 random(1);  // NOLINT(cert-msc51-cpp,bugprone-random-generator-seed)
   for (Automaton::State state = Automaton::kStart, step = 0; step < 3000; ++step) {
     const Mask mask = index.allowed(automaton, state);
@@ -73,6 +72,13 @@ TEST(Grammar, AMaskHoldsJustTheTokensThatLeadOn) {
     }
     state = next.empty() || step % 30 == 0 ? Automaton::kStart : next[random() % next.size()];
   }
+}
+
+TEST(Grammar, AMaskHoldsJustTheTokensThatLeadOn) {
+  check_masks(
+      R"({"items": {"anyOf": [{"minLength": 2, "maxLength": 4}, {"const": "abcdefg"}, {"type": "array"}]}})");
+  check_masks(R"({"items": {"pattern": "bc|^n|1$", "maxLength": 8}})");
+  check_masks(R"({"items": {"pattern": "a{1,3}b"}})");
 }
 
 }  // namespace

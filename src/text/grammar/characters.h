@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -14,7 +15,23 @@ using Characters = std::vector<std::pair<char32_t, char32_t>>;
 
 Characters all_but(Characters characters);
 
-/// One of them in UTF-8. Inside a JSON string, those that must be are escaped.
-Term any_of(const Characters& characters, bool in_json, Grammar& grammar);
+/// What any regex engine calls a digit, and what any may call part of a word.
+const Characters& unicode_digits();
+const Characters& unicode_word_characters();
+
+/// Makes the terms for sets of characters, each set once.
+class CharacterTerms {
+ public:
+  /// Inside a JSON string, characters that must be escaped are.
+  CharacterTerms(Grammar& grammar, bool in_json) : grammar_(grammar), in_json_(in_json) {}
+
+  /// One of them in UTF-8.
+  Term any_of(const Characters& characters);
+
+ private:
+  Grammar& grammar_;
+  bool in_json_;
+  std::map<Characters, Term> known_;
+};
 
 }  // namespace chaski::grammar

@@ -3,18 +3,16 @@
 #include <algorithm>
 #include <string>
 
-#include <fmt/format.h>
-
-#include "text/grammar/characters.h"
+#include "text/grammar/json_numbers.h"
+#include "text/grammar/regex.h"
+#include "text/utf8.h"
 
 namespace chaski::grammar {
 namespace {
 
-constexpr int kMostIndent = 20;
-// A double holds so many exactly.
-constexpr int kMostDigits = 15;
-constexpr double kLargestWhole = 1e15 - 1;
-constexpr int kMostBoundedDecimals = 8;
+constexpr int kMaxIndent = 20;
+// A free key differs from each listed key within so many bytes.
+constexpr std::size_t kMaxSharedKeyBytes = 32;
 
 Term string_character(Grammar& grammar) {
   const Term hex = grammar.one_of("0123456789abcdefABCDEF");
@@ -24,17 +22,9 @@ Term string_character(Grammar& grammar) {
                       grammar.sequence({grammar.one_of("dD"), grammar.range('0', '7')})});
   const Term escape = grammar.choice(
       {grammar.one_of(R"("\/bfnrt)"), grammar.sequence({grammar.literal("u"), code, hex, hex})});
-  return grammar.choice({any_of(all_but({{0, ' ' - 1}, {'"', '"'}, {'\\', '\\'}}), false, grammar),
+  const Characters plain = all_but({{0, ' ' - 1}, {'"', '"'}, {'\\', '\\'}});
+  return grammar.choice({CharacterTerms(grammar, false).any_of(plain),
                          grammar.sequence({grammar.literal("\\"), escape})});
-}
-
-/// The least whole number whose value, over `scale`, is `bound` or more.
-std::int64_t scaled_up(double bound, double scale) {
-  auto whole =
-      static_cast<std::int64_t>(std::clamp(bound * scale, -kLargestWhole - 1, kLargestWhole + 1)) -
-      1;
-  for (int step = 0; step < 3 && static_cast<double>(whole) / scale < bound; ++step) ++whole;
-  return std::max(whole, static_cast<std::int64_t>(-kLargestWhole));
 }
 
 int one_fewer(int count) {
@@ -45,18 +35,19 @@ int one_fewer(int count) {
 
 JsonTerms::JsonTerms(Grammar& grammar)
     : grammar_(grammar),
-      digit_(grammar.range('0', '9')),
+      characters_(grammar, true),
       space_(grammar.optional(grammar.choice(
           {grammar.literal(" "),
            grammar.sequence(
-               {grammar.literal("\n"), grammar.repeat(grammar.one_of(" \t"), 0, kMostIndent)})}))),
+               {grammar.literal("\n"), grammar.repeat(grammar.one_of(" \t"), 0, kMaxIndent)})}))),
       comma_(grammar.sequence({grammar.literal(","), space_})),
       character_(string_character(grammar)),
       any_value_(grammar.choice({})) {
-  grammar.define(any_value_, grammar.choice({string(), number({}, false), grammar.literal("true"),
-                                             grammar.literal("false"), grammar.literal("null"),
-                                             array({}, any_value_, 0, kUnbounded),
-                                             map(any_value_, 0, kUnbounded)}));
+  grammar.define(
+      any_value_,
+      grammar.choice({string(), add_number({}, false, grammar), grammar.literal("true"),
+                      grammar.literal("false"), grammar.literal("null"),
+                      array({}, any_value_, 0, kUnbounded), map(any_value_, 0, kUnbounded)}));
 }
 
 Term JsonTerms::string(int shortest, int longest) {
@@ -67,63 +58,53 @@ Term JsonTerms::quoted(Term text) {
   return grammar_.sequence({grammar_.literal("\""), text, grammar_.literal("\"")});
 }
 
-Term JsonTerms::number(const NumberBounds& bounds, bool is_whole) {
-  Grammar& g = grammar_;
-  if (bounds.least == -HUGE_VAL && bounds.most == HUGE_VAL) {
-    const Term whole = g.sequence(
-        {g.optional(g.literal("-")),
-         g.choice({g.literal("0"),
-                   g.sequence({g.range('1', '9'), g.repeat(digit_, 0, kMostDigits - 1)})})});
-    if (is_whole) return whole;
-    return g.sequence(
-        {whole, g.optional(g.sequence({g.literal("."), g.repeat(digit_, 1, kMostDigits)})),
-         g.optional(
-             g.sequence({g.one_of("eE"), g.optional(g.one_of("+-")), g.repeat(digit_, 1, 2)}))});
-  }
+std::optional<Term> JsonTerms::string_matching(std::string_view pattern, int shortest,
+                                               int longest) {
   std::vector<Term> choices;
-  double scale = 1;
-  for (int decimals = 0; decimals <= (is_whole ? 0 : kMostBoundedDecimals);
-       ++decimals, scale *= 10) {
-    const std::int64_t low = scaled_up(bounds.least, scale), high = -scaled_up(-bounds.most, scale);
-    add_magnitudes(std::max<std::int64_t>(low, 0), high, decimals, "", choices);
-    add_magnitudes(std::max<std::int64_t>(-high, 1), -low, decimals, "-", choices);
+  for (const Regex& regex : parse_regex(pattern, characters_, grammar_)) {
+    if (regex.shortest < shortest || (longest != kUnbounded && regex.longest > longest))
+      return std::nullopt;
+    const int spare = longest == kUnbounded ? longest : longest - static_cast<int>(regex.longest);
+    if (spare == 0 || (regex.at_start && regex.at_end)) {
+      choices.push_back(regex.term);
+    } else if (regex.at_start) {
+      choices.push_back(
+          grammar_.sequence({regex.term, grammar_.repeat(character_, 0, spare, true)}));
+    } else {
+      choices.push_back(grammar_.search(character_, regex.term, regex.at_end, spare));
+    }
   }
-  return g.choice(choices);
+  return quoted(grammar_.choice(choices));
 }
 
-void JsonTerms::add_magnitudes(std::int64_t low, std::int64_t high, int decimals,
-                               std::string_view sign, std::vector<Term>& choices) {
-  while (low <= high) {
-    const std::string first = fmt::format("{:0{}}", low, decimals + 1);
-    const std::int64_t last =
-        std::min<std::int64_t>(high, std::stoll(std::string(first.size(), '9')));
-    choices.push_back(grammar_.sequence(
-        {grammar_.literal(sign),
-         digits_between(first, fmt::format("{:0{}}", last, first.size()), decimals)}));
-    low = last + 1;
-  }
+Term JsonTerms::string_other_than(std::vector<std::string> taken) {
+  std::ranges::sort(taken);
+  return quoted(text_other_than(taken, 0, grammar_.repeat(character_, 0, kUnbounded, true)));
 }
 
-Term JsonTerms::digits_between(std::string_view low, std::string_view high, int decimals) {
-  Grammar& g = grammar_;
-  const int size = static_cast<int>(low.size());
-  const auto after_any_point = [&](Term digits) {
-    return size == decimals && size > 0 ? g.sequence({g.literal("."), digits}) : digits;
-  };
-  const std::string zeros(size, '0'), nines(size, '9');
-  if (low == zeros && high == nines) {
-    if (size <= decimals || decimals == 0) return after_any_point(g.repeat(digit_, size, size));
-    return g.sequence({g.repeat(digit_, size - decimals, size - decimals), g.literal("."),
-                       g.repeat(digit_, decimals, decimals)});
+Term JsonTerms::text_other_than(std::span<const std::string> taken, std::size_t offset,
+                                Term any_text) {
+  const bool may_end = taken.empty() || taken[0].size() > offset;
+  if (!may_end) taken = taken.subspan(1);
+  std::vector<Term> choices;
+  Characters shared;
+  while (!taken.empty()) {
+    const auto next_of = [&](const std::string& text) {
+      return text::first_character(std::string_view(text).substr(offset));
+    };
+    const char32_t next = next_of(taken[0]);
+    std::size_t count = 1;
+    while (count < taken.size() && next_of(taken[count]) == next) ++count;
+    shared.emplace_back(next, next);
+    if (const std::size_t end = offset + text::character_length(taken[0][offset]);
+        end < kMaxSharedKeyBytes)
+      choices.push_back(grammar_.sequence({characters_.any_of({{next, next}}),
+                                           text_other_than(taken.first(count), end, any_text)}));
+    taken = taken.subspan(count);
   }
-  const auto starting = [&](int first, int last, std::string_view from, std::string_view to) {
-    return g.sequence(
-        {g.range(first, last), digits_between(from.substr(1), to.substr(1), decimals)});
-  };
-  if (low[0] == high[0]) return after_any_point(starting(low[0], low[0], low, high));
-  return after_any_point(g.choice({starting(low[0], low[0], low, nines),
-                                   starting(low[0] + 1, high[0] - 1, zeros, nines),
-                                   starting(high[0], high[0], zeros, high)}));
+  choices.push_back(grammar_.sequence({characters_.any_of(all_but(shared)), any_text}));
+  if (may_end) choices.push_back(grammar_.sequence({}));
+  return grammar_.choice(choices);
 }
 
 Term JsonTerms::array(const std::vector<Term>& first, Term rest, int fewest, int most) {
@@ -139,11 +120,17 @@ Term JsonTerms::array(const std::vector<Term>& first, Term rest, int fewest, int
                   fewest == 0);
 }
 
-Term JsonTerms::object(const std::vector<Member>& members) {
+Term JsonTerms::object(const std::vector<Member>& members, const Member& other, int most_others) {
   // Built from the back: `head` has at least one of the members so far, and `tail` a comma before
   // each.
   Term head = grammar_.choice({});
   Term tail = grammar_.sequence({});
+  if (most_others > 0) {
+    const Term pair = member(other.key, other.value);
+    const Term more = grammar_.sequence({comma_, pair});
+    head = grammar_.sequence({pair, grammar_.repeat(more, 0, one_fewer(most_others))});
+    tail = grammar_.repeat(more, 0, most_others);
+  }
   for (std::size_t left = members.size(); left > 0; --left) {
     const Member& one = members[left - 1];
     const Term pair = member(one.key, one.value);

@@ -1,15 +1,15 @@
 #pragma once
 
-#include <cmath>
-#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
 
+#include "text/grammar/characters.h"
 #include "text/grammar/grammar.h"
 
 namespace chaski::grammar {
-
-struct NumberBounds {
-  double least = -HUGE_VAL, most = HUGE_VAL;  ///< both are allowed
-};
 
 /// JSON's own syntax. Numbers and white space are bounded, so only strings and lists can run on.
 class JsonTerms {
@@ -23,26 +23,28 @@ class JsonTerms {
 
   Term any_value() const { return any_value_; }
   Term string(int shortest = 0, int longest = kUnbounded);
-  Term quoted(Term text);
-  Term number(const NumberBounds& bounds, bool is_whole);
+  /// A string in which `pattern` is found. There is none if the pattern's own matches may have
+  /// lengths outside the bounds.
+  std::optional<Term> string_matching(std::string_view pattern, int shortest, int longest);
+  /// A string that is none of `taken`.
+  Term string_other_than(std::vector<std::string> taken);
   /// Its first items are `first`, and the others `rest`.
   Term array(const std::vector<Term>& first, Term rest, int fewest, int most);
-  /// With only these members, in this order.
-  Term object(const std::vector<Member>& members);
+  /// With these members in this order, and then up to `most_others` like `other`.
+  Term object(const std::vector<Member>& members, const Member& other = {}, int most_others = 0);
   /// With any keys.
   Term map(Term value, int fewest, int most);
 
  private:
+  Term quoted(Term text);
   Term member(Term key, Term value);
   Term enclosed(char open, Term inside, char close, bool may_be_empty);
-  /// The strings of digits from `low` to `high`, which are of one length. A point comes before the
-  /// last `decimals`.
-  Term digits_between(std::string_view low, std::string_view high, int decimals);
-  void add_magnitudes(std::int64_t low, std::int64_t high, int decimals, std::string_view sign,
-                      std::vector<Term>& choices);
+  /// The rest of a text that is none of `taken`. They are sorted, and share `offset` bytes with it.
+  Term text_other_than(std::span<const std::string> taken, std::size_t offset, Term any_text);
 
   Grammar& grammar_;
-  Term digit_, space_, comma_, character_, any_value_;
+  CharacterTerms characters_;
+  Term space_, comma_, character_, any_value_;
 };
 
 }  // namespace chaski::grammar

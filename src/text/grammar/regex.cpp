@@ -5,6 +5,8 @@
 #include <charconv>
 #include <cmath>
 #include <optional>
+#include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "text/grammar/characters.h"
@@ -13,10 +15,13 @@
 namespace chaski::grammar {
 namespace {
 
-constexpr int kMostDepth = 100;
+constexpr int kMaxDepth = 100;
 
-/// Engines disagree on what these take beyond ASCII. With its capital, a class keeps to ASCII too,
-/// and what `[^\s]` rules out is what any of them calls a space.
+/// At most one Regex for each pair of anchors.
+using Alternatives = std::vector<Regex>;
+
+/// Engines disagree on what these take beyond ASCII, so a class has what they all agree on: `\d`
+/// is an ASCII digit, and `\D` or `[^\d]` is a digit to none of them.
 std::optional<Characters> class_named(char32_t letter, bool is_negated) {
   const Characters digits = {{'0', '9'}};
   const Characters word = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
@@ -29,21 +34,47 @@ std::optional<Characters> class_named(char32_t letter, bool is_negated) {
   if (small != 'd' && small != 'w' && small != 's') return std::nullopt;
   const bool is_capital = letter != small;
   Characters members = small == 'd' ? digits : small == 'w' ? word : spaces;
-  if (is_capital != is_negated && small == 's') members = any_spaces;
-  if (is_capital != is_negated && small != 's') members.emplace_back(0x80, kLastCharacter);
+  if (is_capital != is_negated)
+    members = small == 'd'   ? unicode_digits()
+              : small == 'w' ? unicode_word_characters()
+                             : any_spaces;
   return is_capital ? all_but(members) : members;
+}
+
+/// Joins the regexes that have the same anchors.
+Alternatives grouped(const std::vector<Regex>& regexes, Grammar& grammar) {
+  Alternatives groups;
+  for (const int anchors : {0, 1, 2, 3}) {
+    Regex all{0, HUGE_VAL, 0, anchors % 2 == 1, anchors >= 2};
+    std::vector<Term> terms;
+    for (const Regex& one : regexes) {
+      if (one.at_start != all.at_start || one.at_end != all.at_end) continue;
+      terms.push_back(one.term);
+      all.shortest = std::min(all.shortest, one.shortest);
+      all.longest = std::max(all.longest, one.longest);
+    }
+    if (terms.empty()) continue;
+    all.term = grammar.choice(terms);
+    groups.push_back(all);
+  }
+  return groups;
+}
+
+bool has_anchor(const Alternatives& regexes) {
+  return regexes.size() > 1 || regexes[0].at_start || regexes[0].at_end;
 }
 
 class Parser {
  public:
-  Parser(std::string_view pattern, bool in_json, Grammar& grammar)
-      : pattern_(pattern), rest_(pattern), in_json_(in_json), grammar_(grammar) {}
+  Parser(std::string_view pattern, CharacterTerms& characters, Grammar& grammar)
+      : pattern_(pattern), rest_(pattern), characters_(characters), grammar_(grammar) {}
 
-  Regex whole() {
+  Alternatives whole() {
+    grammar_.spend(4 * pattern_.size());
     if (text::find_invalid_utf8(pattern_)) refuse("is not UTF-8");
-    const Regex regex = alternatives(0);
+    Alternatives regexes = alternatives(0);
     if (!rest_.empty()) refuse("has a ) with no (");
-    return regex;
+    return regexes;
   }
 
  private:
@@ -78,37 +109,57 @@ class Parser {
 
   bool ends_branch() const { return rest_.empty() || rest_[0] == '|' || rest_[0] == ')'; }
 
-  Regex alternatives(int depth) {
-    if (depth > kMostDepth) refuse(fmt::format("nests more than {} groups", kMostDepth));
-    std::vector<Term> branches;
-    Regex all{0, HUGE_VAL, 0};
+  Alternatives alternatives(int depth) {
+    if (depth > kMaxDepth) refuse(fmt::format("nests more than {} groups", kMaxDepth));
+    std::vector<Regex> all;
     do {
-      const Regex one = branch(depth);
-      branches.push_back(one.term);
-      all = {0, std::min(all.shortest, one.shortest), std::max(all.longest, one.longest)};
+      for (const Regex& one : branch(depth)) all.push_back(one);
     } while (take("|"));
-    all.term = grammar_.choice(branches);
-    return all;
+    return grouped(all, grammar_);
   }
 
-  Regex branch(int depth) {
+  Alternatives branch(int depth) {
+    Alternatives all;
+    // The parts since the last anchor, which make one sequence.
     std::vector<Term> parts;
-    Regex all{};
-    if (depth == 0) take("^");
+    Regex run{};
+    const auto end_run = [&] {
+      run.term = grammar_.sequence(std::exchange(parts, {}));
+      all = joined(all, {std::exchange(run, {})});
+    };
     while (!ends_branch()) {
-      if (depth == 0 && take("$")) {
-        if (!ends_branch()) refuse("has a $ before its end");
-        break;
+      const Alternatives next = repeated(atom(depth));
+      if (has_anchor(next)) {
+        if (!parts.empty()) end_run();
+        all = joined(all, next);
+      } else {
+        parts.push_back(next[0].term);
+        run = {0, run.shortest + next[0].shortest, run.longest + next[0].longest};
       }
-      const Regex one = repeated(atom(depth));
-      parts.push_back(one.term);
-      all = {0, all.shortest + one.shortest, all.longest + one.longest};
     }
-    all.term = grammar_.sequence(parts);
+    if (!parts.empty() || all.empty()) end_run();
     return all;
   }
 
-  Regex repeated(Regex part) {
+  /// Each of `heads`, if there are any, followed by each of `tails`.
+  Alternatives joined(const Alternatives& heads, const Alternatives& tails) {
+    if (heads.empty()) return tails;
+    std::vector<Regex> all;
+    for (const Regex& head : heads) {
+      for (const Regex& tail : tails) {
+        if ((tail.at_start && head.longest > 0) || (head.at_end && tail.longest > 0))
+          refuse("has an anchor inside it, which is not supported");
+        const Term term = head.term == empty_   ? tail.term
+                          : tail.term == empty_ ? head.term
+                                                : grammar_.sequence({head.term, tail.term});
+        all.push_back({term, head.shortest + tail.shortest, head.longest + tail.longest,
+                       head.at_start || tail.at_start, head.at_end || tail.at_end});
+      }
+    }
+    return grouped(all, grammar_);
+  }
+
+  Alternatives repeated(Alternatives regexes) {
     int least = 0, most = kUnbounded;
     if (take("+")) {
       least = 1;
@@ -122,24 +173,32 @@ class Parser {
       if (!take("}") || (!first && !is_range) || least > most)
         refuse("has a bad count in { }; a brace is \\{");
     } else if (!take("*")) {
-      return part;
+      return regexes;
     }
     take("?");  // Laziness changes no whole match.
+    if (has_anchor(regexes)) {
+      if (most != 1) refuse("repeats an anchor, which is not supported");
+      if (least == 0) regexes.push_back({empty_, 0, 0});
+      return grouped(regexes, grammar_);
+    }
+    const Regex& part = regexes[0];
     const double longest =
         most == 0 || part.longest == 0 ? 0 : part.longest * (most == kUnbounded ? HUGE_VAL : most);
-    return {grammar_.repeat(part.term, least, most), part.shortest * least, longest};
+    return {{grammar_.repeat(part.term, least, most), part.shortest * least, longest}};
   }
 
-  Regex atom(int depth) {
+  Alternatives atom(int depth) {
+    if (take("^")) return {{empty_, 0, 0, true, false}};
+    if (take("$")) return {{empty_, 0, 0, false, true}};
     if (take("(")) return group(depth);
     const Characters characters = take("[") ? bracketed()
                                   : take(".")
                                       ? all_but({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}})
                                       : unbracketed();
-    return {any_of(characters, in_json_, grammar_), 1, 1};
+    return {{characters_.any_of(characters), 1, 1}};
   }
 
-  Regex group(int depth) {
+  Alternatives group(int depth) {
     const bool looks_behind = rest_.starts_with("?<=") || rest_.starts_with("?<!");
     if (take("?P<") || (!looks_behind && take("?<"))) {
       while (take_character() != '>') {
@@ -147,21 +206,28 @@ class Parser {
     } else if (!take("?:") && rest_.starts_with('?')) {
       refuse("has a look-around or a flag, which is not supported");
     }
-    const Regex inside = alternatives(depth + 1);
+    Alternatives inside = alternatives(depth + 1);
     if (!take(")")) refuse("has a ( with no )");
     return inside;
   }
 
   Characters unbracketed() {
-    if (rest_.find_first_of("*+?{") == 0) refuse("has nothing to repeat");
-    if (rest_.find_first_of("^$") == 0) refuse("has an anchor inside it, which is not supported");
+    if (rest_.substr(0, 1).find_first_of("*+?{") == 0) refuse("has nothing to repeat");
     return member(false);
+  }
+
+  /// Such as `[:alpha:]`, which some engines read as a class and others as its letters.
+  bool starts_posix_class() const {
+    if (!rest_.starts_with("[:")) return false;
+    const std::size_t end = rest_.find_first_not_of("^abcdefghijklmnopqrstuvwxyz", 2);
+    return end != std::string_view::npos && end > 2 && rest_.substr(end).starts_with(":]");
   }
 
   Characters bracketed() {
     const bool is_negated = take("^");
-    Characters all;
+    std::set<Characters> members;
     do {
+      if (starts_posix_class()) refuse("has a POSIX class, which is not supported; write a range");
       Characters some = member(is_negated);
       const auto is_one = [](const Characters& set) {
         return set.size() == 1 && set[0].first == set[0].second;
@@ -171,8 +237,12 @@ class Parser {
         if (!is_one(last) || last < some) refuse("has a bad range");
         some[0].second = last[0].first;
       }
-      all.insert(all.end(), some.begin(), some.end());
+      grammar_.spend(some.size());
+      members.insert(std::move(some));
     } while (!take("]"));
+    Characters all;
+    for (const Characters& some : members) all.insert(all.end(), some.begin(), some.end());
+    grammar_.spend(all.size() * sizeof(char32_t));
     return is_negated ? all_but(all) : all;
   }
 
@@ -195,14 +265,23 @@ class Parser {
   }
 
   std::string_view pattern_, rest_;
-  bool in_json_;
+  CharacterTerms& characters_;
   Grammar& grammar_;
+  const Term empty_ = grammar_.sequence({});
 };
 
 }  // namespace
 
+std::vector<Regex> parse_regex(std::string_view pattern, CharacterTerms& characters,
+                               Grammar& grammar) {
+  return Parser(pattern, characters, grammar).whole();
+}
+
 Regex add_regex(std::string_view pattern, bool in_json, Grammar& grammar) {
-  return Parser(pattern, in_json, grammar).whole();
+  CharacterTerms characters(grammar, in_json);
+  std::vector<Regex> regexes = parse_regex(pattern, characters, grammar);
+  for (Regex& regex : regexes) regex.at_start = regex.at_end = true;
+  return grouped(regexes, grammar)[0];
 }
 
 }  // namespace chaski::grammar
