@@ -44,15 +44,15 @@ AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : tokens_(std
 }
 
 std::vector<AddedTokenFinder::Part> AddedTokenFinder::split(std::string_view text,
-                                                            bool parse_special) const {
+                                                            const Accept& accept) const {
   std::vector<Part> parts;
   std::size_t done = 0;
   for (std::size_t end = 0; end < text.size();) {
     const std::size_t begin = end;
     const bool may_match = first_bytes_[static_cast<unsigned char>(text[begin])];
-    const AddedToken* token = may_match ? longest_prefix_of(text.substr(begin)) : nullptr;
+    const AddedToken* token = may_match ? longest_prefix_of(text.substr(begin), accept) : nullptr;
     end += token != nullptr ? token->content.size() : 1;
-    if (token == nullptr || (token->special && !parse_special)) continue;
+    if (token == nullptr) continue;
     if (!text.substr(0, begin).ends_with(token->only_after)) continue;
     if (token->single_word && (starts_with_word(last_character(text.substr(0, begin))) ||
                                starts_with_word(text.substr(end)))) {
@@ -74,7 +74,8 @@ std::vector<AddedTokenFinder::Part> AddedTokenFinder::split(std::string_view tex
   return parts;
 }
 
-const AddedToken* AddedTokenFinder::longest_prefix_of(std::string_view text) const {
+const AddedToken* AddedTokenFinder::longest_prefix_of(std::string_view text,
+                                                      const Accept& accept) const {
   const AddedToken* longest = nullptr;
   std::span<const AddedToken> candidates = tokens_;
   for (std::size_t depth = 0; depth < text.size() && !candidates.empty(); ++depth) {
@@ -83,7 +84,10 @@ const AddedToken* AddedTokenFinder::longest_prefix_of(std::string_view text) con
     };
     const auto same = std::ranges::equal_range(candidates, text[depth] & 0xFF, {}, byte_at_depth);
     candidates = {same.begin(), same.end()};
-    if (!candidates.empty() && candidates[0].content.size() == depth + 1) longest = &candidates[0];
+    if (!candidates.empty() && candidates[0].content.size() == depth + 1 &&
+        accept(candidates[0], text.substr(0, depth + 1))) {
+      longest = &candidates[0];
+    }
   }
   return longest;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bitset>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,10 +34,13 @@ class AddedTokenFinder {
   /// Each content is valid UTF-8 and not empty.
   explicit AddedTokenFinder(std::vector<AddedToken> tokens);
 
-  std::vector<Part> split(std::string_view text, bool parse_special) const;
+  /// Whether to read `match`, which points into the text, as this token.
+  using Accept = std::function<bool(const AddedToken& token, std::string_view match)>;
+
+  std::vector<Part> split(std::string_view text, const Accept& accept) const;
 
  private:
-  const AddedToken* longest_prefix_of(std::string_view text) const;
+  const AddedToken* longest_prefix_of(std::string_view text, const Accept& accept) const;
 
   std::vector<AddedToken> tokens_;  ///< sorted by content
   std::bitset<256> first_bytes_;

@@ -1,23 +1,48 @@
 #include "text/tokenizer.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "text/byte_spelling.h"
 #include "text/definition.h"
 #include "text/detokenizer.h"
+#include "text/marked_text.h"
+#include "text/python_strings.h"
 #include "text/utf8.h"
 
 namespace chaski::text {
 namespace {
 
-AddedTokenFinder finder_of(const Tokenizer::Definition& definition, bool normalized) {
+/// A special token is looked for as it is spelled, whatever its file says. Llama 2's first
+/// tokenizer.json has "<s>" normalised, which would find it only after a space.
+bool is_normalized(const AddedToken& token) {
+  return token.normalized && !token.special;
+}
+
+/// Finds every added token by its spelling, or else the normalised ones in normalised text.
+AddedTokenFinder finder_of(const Tokenizer::Definition& definition, bool in_normalized_text) {
   std::vector<AddedToken> tokens;
-  for (const auto& [id, token] : definition.added) {
+  for (auto [id, token] : definition.added) {
+    if (!in_normalized_text && token.normalized) token.content = definition.vocabulary[id].spelling;
     if (find_invalid_utf8(token.content)) {
       fail("{}: the added token {} is not valid UTF-8", definition.vocabulary.source(), id);
     }
-    if (token.normalized == normalized && !token.content.empty()) tokens.push_back(token);
+    if ((!in_normalized_text || is_normalized(token)) && !token.content.empty())
+      tokens.push_back(std::move(token));
   }
   return AddedTokenFinder(std::move(tokens));
+}
+
+/// SentencePiece's words are whole texts, which BPE cuts again at their space markers.
+void check_word_length(std::string_view word, std::size_t most) {
+  while (word.size() > most) {
+    std::size_t end = 0;
+    while (word.substr(end).starts_with(kSpaceMarker)) end += kSpaceMarker.size();
+    end = std::min(find_in(word, kSpaceMarker, end), word.size());
+    if (count_characters(word.substr(0, end)) > most)
+      fail("the text has a word of more than {} characters; split it", most);
+    word.remove_prefix(end);
+  }
 }
 
 }  // namespace
@@ -32,13 +57,87 @@ struct Tokenizer::Parts {
     for (TokenId token = 0; token < definition.vocabulary.size(); ++token) {
       bytes.push_back(definition.decoder.bytes_of(definition.vocabulary[token]));
     }
+    is_made_by_merges.resize(definition.vocabulary.size());
+    for (const auto& [id, token] : definition.added) {
+      is_made_by_merges[id] = definition.vocabulary[id].mergeable && id != definition.bpe.unknown &&
+                              token.only_after.empty();
+    }
   }
+
+  /// Which added tokens a text may have.
+  struct Filter {
+    AddedTokenFinder::Accept in_raw_text, in_normalized_text;
+    std::function<bool(const AddedToken&)> from_merges;
+  };
+
+  std::vector<TokenId> encode(std::string_view text, EncodeOptions options,
+                              const Filter& filter) const;
+  std::vector<TokenId> spelled_out(const std::vector<TokenId>& tokens,
+                                   const std::vector<std::size_t>& positions) const;
 
   Definition definition;
   Bpe bpe;
   AddedTokenFinder in_raw_text, in_normalized_text;
   std::vector<std::string> bytes;
+  std::vector<bool> is_made_by_merges;  ///< true for the added tokens that BPE can produce too
 };
+
+std::vector<TokenId> Tokenizer::Parts::encode(std::string_view text, EncodeOptions options,
+                                              const Filter& filter) const {
+  if (const auto offset = find_invalid_utf8(text)) {
+    fail("the text is not valid UTF-8 at byte offset {}; convert it to UTF-8", *offset);
+  }
+  std::vector<TokenId> tokens;
+  if (options.add_special) tokens = definition.prefix;
+
+  Bpe::Encoder encoder(bpe, text.size(), tokens);
+  std::vector<std::size_t> refused;
+  const PreTokenizer::Visit encode_word = [&](std::string_view word) {
+    check_word_length(word, options.max_word_length);
+    std::size_t at = tokens.size();
+    encoder.append(word);
+    for (; filter.from_merges && at < tokens.size(); ++at) {
+      if (is_made_by_merges[tokens[at]] && !filter.from_merges(definition.added.at(tokens[at])))
+        refused.push_back(at);
+    }
+  };
+  bool at_start = true;
+  for (const auto& raw : in_raw_text.split(text, filter.in_raw_text)) {
+    const std::string normalized = definition.normalizer.apply(raw.text);
+    for (const auto& part : in_normalized_text.split(normalized, filter.in_normalized_text)) {
+      definition.pre_tokenizer.for_each_word(part.text, at_start, encode_word);
+      if (part.token != nullptr) tokens.push_back(part.token->id);
+      at_start = false;
+    }
+    if (raw.token != nullptr) tokens.push_back(raw.token->id);
+  }
+
+  if (options.add_special) {
+    tokens.insert(tokens.end(), definition.suffix.begin(), definition.suffix.end());
+  }
+  if (!refused.empty()) return spelled_out(tokens, refused);
+  return tokens;
+}
+
+/// `tokens`, with those at `positions` replaced by the tokens of their characters.
+std::vector<TokenId> Tokenizer::Parts::spelled_out(
+    const std::vector<TokenId>& tokens, const std::vector<std::size_t>& positions) const {
+  std::vector<TokenId> result;
+  Bpe::Encoder encoder(bpe, 0, result);
+  auto next = positions.begin();
+  for (std::size_t at = 0; at < tokens.size(); ++at) {
+    if (next == positions.end() || *next != at) {
+      result.push_back(tokens[at]);
+      continue;
+    }
+    ++next;
+    for (std::string_view rest = definition.vocabulary[tokens[at]].spelling; !rest.empty();
+         rest.remove_prefix(character_length(rest[0]))) {
+      encoder.append(rest.substr(0, character_length(rest[0])));
+    }
+  }
+  return result;
+}
 
 Tokenizer::Tokenizer(Definition definition)
     : parts_(std::make_unique<Parts>(std::move(definition))) {}
@@ -57,30 +156,27 @@ Tokenizer Tokenizer::of_bytes() {
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
-  if (const auto offset = find_invalid_utf8(text)) {
-    fail("the text is not valid UTF-8 at byte offset {}; convert it to UTF-8", *offset);
-  }
-  const Definition& definition = parts_->definition;
-  std::vector<TokenId> tokens;
-  if (options.add_special) tokens = definition.prefix;
+  const auto in_raw_text = [&](const AddedToken& token, std::string_view /*match*/) {
+    return token.special ? options.parse_special : !token.normalized;
+  };
+  const auto any = [](const AddedToken& /*token*/, std::string_view /*match*/) { return true; };
+  return parts_->encode(text, options, {in_raw_text, any, nullptr});
+}
 
-  Bpe::Encoder encoder(parts_->bpe, text.size(), tokens);
-  const PreTokenizer::Visit encode_word = [&](std::string_view word) { encoder.append(word); };
-  bool at_start = true;
-  for (const auto& raw : parts_->in_raw_text.split(text, options.parse_special)) {
-    const std::string normalized = definition.normalizer.apply(raw.text);
-    for (const auto& part : parts_->in_normalized_text.split(normalized, options.parse_special)) {
-      definition.pre_tokenizer.for_each_word(part.text, at_start, encode_word);
-      if (part.token != nullptr) tokens.push_back(part.token->id);
-      at_start = false;
-    }
-    if (raw.token != nullptr) tokens.push_back(raw.token->id);
-  }
-
-  if (options.add_special) {
-    tokens.insert(tokens.end(), definition.suffix.begin(), definition.suffix.end());
-  }
-  return tokens;
+std::vector<TokenId> Tokenizer::encode_marked(const MarkedText& text,
+                                              const std::function<bool(TokenId)>& is_control,
+                                              EncodeOptions options) const {
+  const auto is_ordinary = [&](const AddedToken& token) {
+    return !token.special && !is_control(token.id);
+  };
+  // Normalised text has no marks, so control tokens are looked for only in the raw text.
+  const auto in_raw_text = [&](const AddedToken& token, std::string_view match) {
+    return is_ordinary(token) ? !token.normalized : text.is_trusted(match);
+  };
+  const auto in_normalized_text = [&](const AddedToken& token, std::string_view /*match*/) {
+    return is_ordinary(token);
+  };
+  return parts_->encode(text.string(), options, {in_raw_text, in_normalized_text, is_ordinary});
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> tokens, bool skip_special) const {

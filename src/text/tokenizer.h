@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstddef>
+#include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -11,9 +14,13 @@
 
 namespace chaski::text {
 
+class MarkedText;
+
 struct EncodeOptions {
   bool add_special = true;    ///< add BOS and the like, as the checkpoint asks
   bool parse_special = true;  ///< read "<s>" in the text as that token
+  /// A longer word is refused, because merging takes some 50 bytes for each character.
+  std::size_t max_word_length = std::numeric_limits<std::size_t>::max();
 };
 
 /// Text to ids and back. It is immutable, so threads may share one.
@@ -31,6 +38,12 @@ class Tokenizer {
 
   /// Refuses text that is not UTF-8, naming the offset.
   std::vector<TokenId> encode(std::string_view text, EncodeOptions options = {}) const;
+
+  /// The same, but a special token, or another added token that `is_control`, is read only where
+  /// all of its spelling is trusted. Elsewhere it is ordinary text.
+  std::vector<TokenId> encode_marked(const MarkedText& text,
+                                     const std::function<bool(TokenId)>& is_control,
+                                     EncodeOptions options) const;
 
   /// Always valid UTF-8.
   std::string decode(std::span<const TokenId> tokens, bool skip_special = true) const;
