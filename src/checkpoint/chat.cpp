@@ -43,6 +43,17 @@ void read_folder(const fs::path& folder, text::ChatTemplate& chat) {
   }
 }
 
+void read_gguf(const Fields& fields, const text::Tokenizer& tokenizer, text::ChatTemplate& chat) {
+  chat.source = fields.get<std::string>("tokenizer.chat_template", "");
+  chat.tool_source = fields.get<std::string>("tokenizer.chat_template.tool_use", "");
+  for (const auto& [name, key] : {std::pair("unk_token", "tokenizer.ggml.unknown_token_id"),
+                                  {"pad_token", "tokenizer.ggml.padding_token_id"}}) {
+    if (const auto token = fields.get<std::int64_t>(key, -1);
+        token >= 0 && token < tokenizer.size())
+      chat.special_tokens[name] = tokenizer.spelling(static_cast<TokenId>(token));
+  }
+}
+
 }  // namespace
 
 text::ChatTemplate find_chat_template(const fs::path& path, const text::Tokenizer& tokenizer,
@@ -55,9 +66,7 @@ text::ChatTemplate find_chat_template(const fs::path& path, const text::Tokenize
   } else if (!path.empty()) {
     const Checkpoint checkpoint = open(path, Need::Tokenizer);
     if (checkpoint.convention == Convention::Gguf) {
-      chat.source = checkpoint.fields().get<std::string>("tokenizer.chat_template", "");
-      chat.tool_source =
-          checkpoint.fields().get<std::string>("tokenizer.chat_template.tool_use", "");
+      read_gguf(checkpoint.fields(), tokenizer, chat);
     } else {
       read_folder(checkpoint.path, chat);
     }

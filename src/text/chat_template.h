@@ -6,20 +6,11 @@
 #include <string_view>
 #include <vector>
 
-#include "text/jinja/value.h"
+#include "text/chat_conversation.h"
+#include "text/marked_text.h"
 #include "text/tokenizer.h"
 
 namespace chaski::text {
-
-struct Conversation {
-  jinja::List messages;
-  jinja::Value tools;
-  jinja::Dict variables;  ///< more for the template, such as `enable_thinking`
-  bool add_generation_prompt = true;
-  bool continue_final_message = false;
-
-  void add(std::string_view role, std::string_view content);
-};
 
 /// How a model wants a conversation written. A template that is broken fails only when it is used.
 struct ChatTemplate {
@@ -29,8 +20,12 @@ struct ChatTemplate {
   std::map<std::string, std::string> special_tokens;  ///< by names such as "bos_token"
   bool is_built_in = false;
 
-  /// The text has its own special tokens, so it is to be encoded without adding any.
+  /// The text that transformers gives. For ids, call `encode_chat`.
   std::string render(const Conversation& conversation) const;
+  /// The same, with what no client wrote marked as trusted.
+  MarkedText render_marked(const Conversation& conversation) const;
+
+  const std::string& source_for(const Conversation& conversation) const;
 
   /// This with another source: a built-in format's name, a file, or Jinja itself.
   ChatTemplate replaced_by(const std::string& choice) const;

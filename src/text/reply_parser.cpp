@@ -111,6 +111,13 @@ bool ReplyParser::release_up_to(std::string_view tag, bool is_last, std::string&
   return at != kNowhere;
 }
 
+std::optional<ToolCall> ReplyParser::offered_call(std::string_view text,
+                                                  bool needs_arguments) const {
+  std::optional<ToolCall> call = parse_call(text, needs_arguments);
+  if (call && syntax_.tool_names && !syntax_.tool_names->contains(call->name)) return std::nullopt;
+  return call;
+}
+
 bool ReplyParser::read_hermes_call(bool is_last, ReplyParts& parts) {
   const std::string_view inside =
       std::string_view(held_).substr(held_.find('<') + kOpenCall.size());
@@ -118,7 +125,7 @@ bool ReplyParser::read_hermes_call(bool is_last, ReplyParts& parts) {
   if (close == kNowhere && !is_last) return false;
   const std::size_t end =
       held_.size() - (close == kNowhere ? 0 : inside.size() - close - kCloseCall.size());
-  if (std::optional<ToolCall> call = parse_call(inside.substr(0, close), false)) {
+  if (std::optional<ToolCall> call = offered_call(inside.substr(0, close), false)) {
     parts.calls.push_back(*std::move(call));
     follows_tag_ = true;
   } else {
@@ -132,7 +139,7 @@ void ReplyParser::read_llama_calls(ReplyParts& parts) {
   std::vector<ToolCall> calls;
   for (std::string_view rest = held_; !strip(rest).empty();) {
     const std::size_t end = std::min(find_outside_strings(rest, ";"), rest.size());
-    std::optional<ToolCall> call = parse_call(rest.substr(0, end), true);
+    std::optional<ToolCall> call = offered_call(rest.substr(0, end), true);
     if (!call) {
       parts.content += held_;
       return;

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <memory>
+#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,10 +27,12 @@ struct ReplySyntax {
   bool starts_reasoning = false;  ///< the prompt has already opened it
   bool hermes_calls = false;      ///< JSON between <tool_call> tags
   bool llama_calls = false;       ///< a reply that is nothing but JSON
+  /// The tools that were offered. Null allows any name.
+  std::shared_ptr<const std::set<std::string>> tool_names;
 };
 
 /// Splits a reply into its parts as it comes. However the text is cut, the parts are the same.
-/// What looks like a call but does not parse is content.
+/// What looks like a call but does not parse, or names no offered tool, is content.
 class ReplyParser {
  public:
   explicit ReplyParser(const ReplySyntax& syntax);
@@ -43,6 +48,7 @@ class ReplyParser {
   bool enter(State state, std::string_view tag = {});
   bool may_become(std::string_view tag) const;
   bool release_up_to(std::string_view tag, bool is_last, std::string& part);
+  std::optional<ToolCall> offered_call(std::string_view text, bool needs_arguments) const;
   bool read_hermes_call(bool is_last, ReplyParts& parts);
   void read_llama_calls(ReplyParts& parts);
 

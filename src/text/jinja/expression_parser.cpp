@@ -149,9 +149,9 @@ Node ExpressionParser::unary(bool with_filters) {
 Node ExpressionParser::primary() {
   if (peek().kind == Token::Kind::Number) return number();
   if (peek().kind == Token::Kind::String) {
-    std::string text;
-    while (peek().kind == Token::Kind::String) text += next().text;
-    return literal(std::move(text));
+    text::MarkedText joined;
+    while (peek().kind == Token::Kind::String) joined.append(next().text, true);
+    return literal(std::move(joined));
   }
   if (accept("[")) return listing(Kind::List, "]");
   if (accept("{")) return listing(Kind::Dict, "}");

@@ -128,8 +128,8 @@ Value unique(const Value& subject, const Arguments& arguments) {
 
 Value join(const Value& subject, const Arguments& arguments) {
   List parts = items_to_work_on(subject, arguments);
-  for (Value& part : parts) part = str(at_path(part, arguments.get(1, "attribute", {})));
-  return call_method(str(arguments.get(0, "d", "")), "join", {{Value(std::move(parts))}});
+  for (Value& part : parts) part = as_string(at_path(part, arguments.get(1, "attribute", {})));
+  return call_method(as_string(arguments.get(0, "d", "")), "join", {{Value(std::move(parts))}});
 }
 
 Value sum(const Value& subject, const Arguments& arguments) {
@@ -156,24 +156,24 @@ Value tojson(const Value& subject, const Arguments& arguments) {
     style.item_separator = item_of(separators, 0).string();
     style.key_separator = item_of(separators, 1).string();
   }
-  return to_json(subject, style);
+  return to_marked_json(subject, style);
 }
 
 Value indent(const Value& subject, const Arguments& arguments) {
   const std::string margin = indentation(arguments.get(0, "width", 4));
   const bool blank_too = arguments.get(2, "blank", false).is_true();
-  std::string whole = arguments.get(1, "first", false).is_true() ? margin : "";
-  const Value lines = call_method(subject.string() + "\n", "splitlines");
+  text::MarkedText whole(arguments.get(1, "first", false).is_true() ? margin : "");
+  const Value lines = call_method(calculate("+", subject.marked(), "\n"), "splitlines");
   for (bool first = true; const Value& line : lines.list()) {
-    if (!std::exchange(first, false)) whole += line.is_true() || blank_too ? "\n" + margin : "\n";
-    whole += line.string();
-    check_value_size(static_cast<double>(whole.size()));
+    if (!std::exchange(first, false))
+      whole.append(line.is_true() || blank_too ? "\n" + margin : "\n", false);
+    check_value_size(static_cast<double>(whole.append(line.marked()).size()));
   }
   return whole;
 }
 
 Value escape(const Value& subject, const Arguments& /*arguments*/) {
-  Value text = str(subject);
+  Value text = as_string(subject);
   for (const auto& [plain, entity] :
        {std::pair("&", "&amp;"), {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}}) {
     text = call_method(text, "replace", {{plain, entity}});
@@ -201,6 +201,11 @@ Value to_number(const Value& subject, const Arguments& arguments) {
   return fits ? static_cast<Number>(number) : arguments.get(0, "default", Number{});
 }
 
+Value title(const Value& subject, const Arguments& /*arguments*/) {
+  const Value text = as_string(subject);
+  return text.marked().respelled(in_case(text.string(), text::Case::SpacedTitle));
+}
+
 Value reverse(const Value& subject, const Arguments& /*arguments*/) {
   if (subject.is(Kind::String)) return slice_of(subject, {}, {}, -1);
   return slice_of(generator(subject.items()), {}, {}, -1);
@@ -210,10 +215,10 @@ const std::map<std::string_view, Filter>& filters() {
   using In = const Value&;
   using With = const Arguments&;
   constexpr Filter kLength = [](In x, With) -> Value { return length_of(x); };
-  constexpr Filter kString = [](In x, With) -> Value { return str(x); };
+  constexpr Filter kString = [](In x, With) -> Value { return as_string(x); };
   static const std::map<std::string_view, Filter> table = {
       {"abs", [](In x, With) { return x.number() < 0 ? calculate("-", 0, x) : x; }},
-      {"capitalize", [](In x, With) { return call_method(str(x), "capitalize"); }},
+      {"capitalize", [](In x, With) { return call_method(as_string(x), "capitalize"); }},
       {"count", kLength},
       {"d", with_default},
       {"default", with_default},
@@ -232,13 +237,13 @@ const std::map<std::string_view, Filter>& filters() {
       {"last", [](In x, With) { return item_of(x.items(), -1); }},
       {"length", kLength},
       {"list", [](In x, With) -> Value { return x.items(); }},
-      {"lower", [](In x, With) { return call_method(str(x), "lower"); }},
+      {"lower", [](In x, With) { return call_method(as_string(x), "lower"); }},
       {"map", map},
       {"max", extreme<true>},
       {"min", extreme<false>},
       {"reject", select<false, false>},
       {"rejectattr", select<false, true>},
-      {"replace", [](In x, With with) { return call_method(str(x), "replace", with); }},
+      {"replace", [](In x, With with) { return call_method(as_string(x), "replace", with); }},
       {"reverse", reverse},
       {"safe", kString},
       {"select", select<true, false>},
@@ -246,11 +251,11 @@ const std::map<std::string_view, Filter>& filters() {
       {"sort", sort},
       {"string", kString},
       {"sum", sum},
-      {"title", [](In x, With) -> Value { return in_case(str(x), text::Case::SpacedTitle); }},
+      {"title", title},
       {"tojson", tojson},
-      {"trim", [](In x, With with) { return call_method(str(x), "strip", with); }},
+      {"trim", [](In x, With with) { return call_method(as_string(x), "strip", with); }},
       {"unique", unique},
-      {"upper", [](In x, With) { return call_method(str(x), "upper"); }}};
+      {"upper", [](In x, With) { return call_method(as_string(x), "upper"); }}};
   return table;
 }
 

@@ -7,13 +7,13 @@
 #include "base/local_time.h"
 #include "text/jinja/spelling.h"
 #include "text/python_strings.h"
-#include "text/text_file.h"
 
 namespace chaski::jinja {
 namespace {
 
 using Kind = Value::Kind;
 using text::Case;
+using text::MarkedText;
 using Methods =
     std::map<std::string_view, Value (*)(const Value& self, const Arguments& arguments)>;
 
@@ -24,14 +24,14 @@ constexpr int kMostParts = kMostValueBytes / sizeof(Value);
 template <std::string_view (*Strip)(std::string_view, text::Stripped)>
 Value stripped(const Value& self, const Arguments& arguments) {
   const Value characters = arguments.get(0, "chars", {});
-  if (characters.is(Kind::None)) return Strip(self.string(), {});
+  if (characters.is(Kind::None)) return self.marked().part(Strip(self.string(), {}));
   if (characters.string().size() > kMostStrippedBytes) fail("too many characters to strip");
-  return Strip(self.string(), characters.string());
+  return self.marked().part(Strip(self.string(), characters.string()));
 }
 
 template <Case Wanted>
 Value in_case(const Value& self, const Arguments& /*arguments*/) {
-  return text::in_case(self.string(), Wanted);
+  return self.marked().respelled(text::in_case(self.string(), Wanted));
 }
 
 template <bool AtStart>
@@ -44,24 +44,32 @@ Value has_affix(const Value& self, const Arguments& arguments) {
                              });
 }
 
-List parts_of(const Value& self, const Value& separator, std::int64_t most) {
+/// Views into `self`.
+std::vector<std::string_view> cut(const Value& self, const Value& separator, std::int64_t most) {
   if (separator == "") fail("the separator is empty");
-  const auto parts =
+  auto parts =
       text::split(self.string(), separator.is(Kind::None) ? text::Stripped() : separator.string(),
                   most < 0 || most > kMostParts ? kMostParts : most);
-  check_value_size(1.0 * sizeof(Value) * parts.size());
-  return {parts.begin(), parts.end()};
+  if (parts.size() > kMostParts) fail("a string is cut into more than {} parts", kMostParts);
+  return parts;
+}
+
+List parts_of(const Value& self, const Value& separator, std::int64_t most) {
+  List parts;
+  for (const std::string_view part : cut(self, separator, most))
+    parts.emplace_back(self.marked().part(part));
+  return parts;
 }
 
 Value split(const Value& self, const Arguments& arguments) {
   return parts_of(self, arguments.get(0, "sep", {}), arguments.get(1, "maxsplit", -1).integer());
 }
 
-Value joined(const std::string& separator, const List& parts) {
-  std::string whole;
+Value joined(const Value& separator, const List& parts) {
+  MarkedText whole;
   for (bool first = true; const Value& part : parts) {
-    whole.append(std::exchange(first, false) ? "" : separator).append(part.string());
-    check_value_size(static_cast<double>(whole.size()));
+    if (!std::exchange(first, false)) whole.append(separator.marked());
+    check_value_size(static_cast<double>(whole.append(part.marked()).size()));
   }
   return whole;
 }
@@ -71,20 +79,30 @@ Value split_from_right(const Value& self, const Arguments& arguments) {
   List parts = parts_of(self, separator, -1);
   const std::int64_t most = arguments.get(1, "maxsplit", -1).integer();
   if (most < 0 || most >= std::ssize(parts)) return parts;
-  parts[0] = joined(separator.string(), {parts.begin(), parts.end() - most});
+  parts[0] = joined(separator, {parts.begin(), parts.end() - most});
   parts.erase(parts.begin() + 1, parts.end() - most);
   return parts;
 }
 
 Value replace(const Value& self, const Arguments& arguments) {
-  return joined(arguments.require(1, "new").string(),
-                parts_of(self, arguments.require(0, "old").string(),
-                         arguments.get(2, "count", -1).integer()));
+  const Value replacement = arguments.require(1, "new");
+  const auto parts =
+      cut(self, arguments.require(0, "old").string(), arguments.get(2, "count", -1).integer());
+  MarkedText whole;
+  for (bool first = true; const std::string_view part : parts) {
+    if (!std::exchange(first, false)) whole.append(replacement.marked());
+    check_value_size(static_cast<double>(whole.append_part(self.marked(), part).size()));
+  }
+  return whole;
 }
 
 Value split_lines(const Value& self, const Arguments& /*arguments*/) {
-  List lines = parts_of(text::with_line_feeds(self.string()), "\n", -1);
-  if (lines.back() == "") lines.pop_back();
+  List lines;
+  for (std::string_view rest = self.string(); !rest.empty();) {
+    const std::size_t end = std::min(rest.find_first_of("\r\n"), rest.size());
+    lines.emplace_back(self.marked().part(rest.substr(0, end)));
+    rest.remove_prefix(std::min(end + (rest.substr(end).starts_with("\r\n") ? 2 : 1), rest.size()));
+  }
   return lines;
 }
 
@@ -97,12 +115,13 @@ Value find(const Value& self, const Arguments& arguments) {
 
 Value format(const Value& self, const Arguments& arguments) {
   const List parts = parts_of(self, "{}", -1);
-  std::string whole;
+  MarkedText whole;
   for (std::size_t i = 0; i < parts.size(); ++i) {
     if (parts[i].string().find_first_of("{}") != std::string::npos) {
       fail("format is supported with plain {{}} fields only");
     }
-    whole.append(i == 0 ? "" : str(arguments.require(i - 1, "value"))).append(parts[i].string());
+    if (i > 0) whole.append(as_string(arguments.require(i - 1, "value")).marked());
+    whole.append(parts[i].marked());
     check_value_size(static_cast<double>(whole.size()));
   }
   return whole;
@@ -127,10 +146,10 @@ const Methods& string_methods() {
       {"format", format},
       {"count",
        [](const Value& self, const Arguments& arguments) -> Value {
-         return parts_of(self, arguments.require(0, "sub").string(), -1).size() - 1;
+         return cut(self, arguments.require(0, "sub").string(), -1).size() - 1;
        }},
       {"join", [](const Value& self, const Arguments& arguments) {
-         return joined(self.string(), arguments.require(0, "items").items());
+         return joined(self, arguments.require(0, "items").items());
        }}};
   return methods;
 }
@@ -177,7 +196,9 @@ Dict entries_of(const Arguments& arguments) {
 }
 
 Value strftime_now(const Arguments& arguments) {
-  return local_time(arguments.require(0, "format").string());
+  const Value format = arguments.require(0, "format");
+  const bool is_trusted = format.is_true() && format.marked().is_trusted(format.string());
+  return MarkedText().append(local_time(format.string()), is_trusted);
 }
 
 }  // namespace

@@ -13,6 +13,7 @@ namespace chaski::jinja {
 namespace {
 
 using Kind = Value::Kind;
+using text::MarkedText;
 
 Value on_numbers(std::string_view operation, const Value& left, const Value& right) {
   const double a = left.number();
@@ -33,12 +34,25 @@ Value on_numbers(std::string_view operation, const Value& left, const Value& rig
   return static_cast<std::int64_t>(result);
 }
 
-template <typename Sequence>
-Sequence repeated(const Sequence& part, std::int64_t times) {
-  check_value_size(1.0 * sizeof(part[0]) * part.size() * times);
-  Sequence whole;
+List repeated(const List& part, std::int64_t times) {
+  check_value_size(1.0 * sizeof(Value) * part.size() * times);
+  List whole;
   for (; times > 0 && !part.empty(); --times) whole.insert(whole.end(), part.begin(), part.end());
   return whole;
+}
+
+MarkedText repeated(const MarkedText& part, std::int64_t times) {
+  check_value_size(1.0 * part.size() * times);
+  MarkedText whole;
+  for (; times > 0 && part.size() > 0; --times)
+    check_value_size(static_cast<double>(whole.append(part).allocated_bytes()) / 2);
+  return whole;
+}
+
+Value concatenated(const Value& left, const Value& right) {
+  MarkedText both = left.marked();
+  both.append(right.marked());
+  return both;
 }
 
 bool contains(const Value& whole, const Value& part) {
@@ -57,9 +71,9 @@ bool is_less(const Value& left, const Value& right) {
   return theirs != right.list().end() && (own == left.list().end() || is_less(*own, *theirs));
 }
 
-template <typename Sequence>
-Sequence sliced(const Sequence& items, const Value& start, const Value& stop, std::int64_t step) {
-  const std::int64_t size = std::ssize(items);
+/// Visits the indices that a slice takes from a sequence of `size` items.
+void for_each_in_slice(std::int64_t size, const Value& start, const Value& stop, std::int64_t step,
+                       const auto& visit) {
   const std::int64_t lowest = step > 0 ? 0 : -1;
   const auto bound = [&](const Value& given, std::int64_t usual) {
     if (given.is(Kind::None)) return usual;
@@ -67,24 +81,22 @@ Sequence sliced(const Sequence& items, const Value& start, const Value& stop, st
   };
   step = std::clamp(step, -size - 1, size + 1);
   const std::int64_t end = bound(stop, step > 0 ? size : -1);
-  Sequence part;
   for (auto i = bound(start, step > 0 ? 0 : size - 1); step > 0 ? i < end : i > end; i += step) {
-    part.push_back(items[i]);
+    visit(i);
   }
-  return part;
 }
 
 }  // namespace
 
 Value calculate(std::string_view operation, const Value& left, const Value& right) {
-  if (operation == "~") return str(left) + str(right);
-  if (operation == "+" && left.is(Kind::String)) return left.string() + right.string();
+  if (operation == "~") return concatenated(as_string(left), as_string(right));
+  if (operation == "+" && left.is(Kind::String)) return concatenated(left, right);
   if (operation == "+" && left.is(Kind::List)) {
     List both = left.list();
     both.insert(both.end(), right.list().begin(), right.list().end());
     return {std::move(both), left.sequence()};
   }
-  if (operation == "*" && left.is(Kind::String)) return repeated(left.string(), right.integer());
+  if (operation == "*" && left.is(Kind::String)) return repeated(left.marked(), right.integer());
   if (operation == "*" && left.is(Kind::List)) return repeated(left.list(), right.integer());
   if (operation == "*" && left.is_integer() && !right.is_number())
     return calculate("*", right, left);
@@ -123,15 +135,22 @@ Value item_of(const Value& object, const Value& key) {
 Value slice_of(const Value& object, const Value& start, const Value& stop, const Value& step) {
   const std::int64_t stride = step.is(Kind::None) ? 1 : step.integer();
   if (stride == 0) fail("a slice's step cannot be zero");
-  if (!object.is(Kind::String))
-    return {sliced(object.list(), start, stop, stride), object.sequence()};
-  std::u32string characters;
-  for (std::string_view rest = object.string(); !rest.empty();
-       rest.remove_prefix(text::character_length(rest[0]))) {
-    characters += text::first_character(rest);
+  if (!object.is(Kind::String)) {
+    List part;
+    for_each_in_slice(std::ssize(object.list()), start, stop, stride,
+                      [&](std::int64_t index) { part.push_back(object.list()[index]); });
+    return {std::move(part), object.sequence()};
   }
-  std::string part;
-  for (const char32_t c : sliced(characters, start, stop, stride)) text::append_character(part, c);
+  const std::string_view whole = object.string();
+  const auto size = static_cast<std::int64_t>(length_of(object));
+  MarkedText part;
+  std::int64_t character = 0;
+  std::size_t offset = 0;
+  for_each_in_slice(size, start, stop, stride, [&](std::int64_t index) {
+    for (; character < index; ++character) offset += text::character_length(whole[offset]);
+    for (; character > index; --character) offset = text::character_before(whole, offset);
+    part.append_part(object.marked(), whole.substr(offset, text::character_length(whole[offset])));
+  });
   return part;
 }
 

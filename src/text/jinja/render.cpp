@@ -1,6 +1,7 @@
 #include "text/jinja/render.h"
 
 #include <algorithm>
+#include <optional>
 #include <span>
 
 #include "base/error.h"
@@ -17,7 +18,6 @@ namespace {
 
 using Kind = Node::Kind;
 
-constexpr int kMostSteps = 5'000'000;
 constexpr int kMostSeconds = 5;  // one step can walk a large value
 constexpr int kMostDepth = 1000;
 constexpr std::size_t kMostMadeBytes = 1 << 30;
@@ -25,6 +25,11 @@ constexpr std::size_t kMostMadeBytes = 1 << 30;
 struct Scope {
   const Scope* outer;
   std::map<std::string, Value> variables;
+};
+
+struct Output {
+  text::MarkedText text;
+  Allocation allocation;
 };
 
 Value loop_state(const List& items, std::size_t index) {
@@ -48,13 +53,13 @@ Value loop_state(const List& items, std::size_t index) {
 
 class Interpreter {
  public:
-  explicit Interpreter(const Dict& given) : given_(given) {}
+  Interpreter(const Dict& given, const Limits& limits) : given_(given), limits_(limits) {}
 
-  std::string run(const Node& body) {
+  text::MarkedText run(const Node& body) {
     try {
-      std::string text;
-      execute(body, root_, text);
-      return text;
+      Output out;
+      execute(body, root_, out);
+      return std::move(out.text);
     } catch (const Error& error) {
       fail("line {}: {}", line_, error.what());
     }
@@ -69,8 +74,9 @@ class Interpreter {
     Step(Interpreter& interpreter, const Node& node) : depth_(interpreter.depth_) {
       if (node.line > 0) interpreter.line_ = node.line;
       if (++depth_ > kMostDepth) fail("it recurses too deep");
-      if (++interpreter.steps_ > kMostSteps || interpreter.clock_.seconds() > kMostSeconds) {
-        fail("it takes more than {} steps or {} seconds", kMostSteps, kMostSeconds);
+      const int max_steps = interpreter.limits_.max_steps;
+      if (++interpreter.steps_ > max_steps || interpreter.clock_.seconds() > kMostSeconds) {
+        fail("it takes more than {} steps or {} seconds", max_steps, kMostSeconds);
       }
     }
     ~Step() { --depth_; }
@@ -79,7 +85,7 @@ class Interpreter {
     int& depth_;
   };
 
-  Flow execute(const Node& node, Scope& scope, std::string& out) {
+  Flow execute(const Node& node, Scope& scope, Output& out) {
     const Step step(*this, node);
     const std::vector<Node>& parts = node.children;
     switch (node.kind) {
@@ -89,8 +95,7 @@ class Interpreter {
         }
         break;
       case Kind::Print:
-        out += made(str(evaluate(parts[0], scope))).string();
-        check_value_size(static_cast<double>(out.size()));
+        print(made(as_string(evaluate(parts[0], scope))).marked(), out);
         break;
       case Kind::If:
         return execute(parts[evaluate(parts[0], scope).is_true() ? 1 : 2], scope, out);
@@ -109,7 +114,13 @@ class Interpreter {
     return Flow::Next;
   }
 
-  Flow repeat(const Node& node, Scope& scope, std::string& out) {
+  void print(const text::MarkedText& text, Output& out) const {
+    if (out.text.size() + text.size() > limits_.max_text_bytes)
+      fail("the text grows past {}", format_bytes(limits_.max_text_bytes));
+    out.allocation.resize(out.text.append(text).allocated_bytes());
+  }
+
+  Flow repeat(const Node& node, Scope& scope, Output& out) {
     const Node& target = node.children[0];
     List items;
     for (const Value& item : evaluate(node.children[1], scope).items()) {
@@ -117,6 +128,7 @@ class Interpreter {
       assign(target, item, inner);
       if (evaluate(node.children[2], inner).is_true()) items.push_back(item);
     }
+    const Allocation allocation(items.capacity() * sizeof(Value));
     if (items.empty()) return execute(node.children[4], scope, out);
     for (std::size_t index = 0; index < items.size(); ++index) {
       Scope inner{&scope, {{"loop", loop_state(items, index)}}};
@@ -165,9 +177,10 @@ class Interpreter {
 
   Value capture(const Node& body, const Scope& scope) {
     Scope inner{&scope};
-    std::string text;
-    execute(body, inner, text);
-    return text;
+    Output out;
+    execute(body, inner, out);
+    out.allocation.resize(0);
+    return std::move(out.text);
   }
 
   Value evaluate(const Node& node, const Scope& scope) {
@@ -254,6 +267,7 @@ class Interpreter {
   }
 
   const Dict& given_;
+  const Limits limits_;
   Scope root_{nullptr};
   int line_ = 1;
   int depth_ = 0;
@@ -264,10 +278,12 @@ class Interpreter {
 
 }  // namespace
 
-std::string render(std::string_view source, const Dict& variables) {
+text::MarkedText render(std::string_view source, const Dict& variables) {
   if (source.size() > kMostTemplateBytes)
     fail("it is larger than {}", format_bytes(kMostTemplateBytes));
-  return Interpreter(variables).run(parse(source));
+  std::optional<Budget> by_default;
+  if (Budget::current() == nullptr) by_default.emplace(Limits());
+  return Interpreter(variables, Budget::current()->limits()).run(parse(source));
 }
 
 }  // namespace chaski::jinja

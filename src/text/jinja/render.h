@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include "text/jinja/value.h"
@@ -9,8 +8,8 @@ namespace chaski::jinja {
 
 inline constexpr std::size_t kMostTemplateBytes = 1 << 20;
 
-/// Renders as transformers' sandboxed Jinja does, within bounds on time and memory. Errors start
-/// with the line.
-std::string render(std::string_view source, const Dict& variables);
+/// Renders as transformers' sandboxed Jinja does, within the thread's Budget or else the default
+/// Limits. The template's own text is marked as trusted. Errors start with the line.
+text::MarkedText render(std::string_view source, const Dict& variables);
 
 }  // namespace chaski::jinja

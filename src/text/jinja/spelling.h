@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -10,6 +11,8 @@
 namespace chaski::jinja {
 
 std::string str(const Value& value);
+/// `str` with marks: a string keeps its own, and the digits of a number are trusted.
+Value as_string(const Value& value);
 std::string repr(const Value& value);
 
 /// The options of Python's `json.dumps`.
@@ -22,8 +25,14 @@ struct JsonStyle {
 };
 
 std::string to_json(const Value& value, const JsonStyle& style = {});
+/// The same, and the strings inside keep their marks.
+text::MarkedText to_marked_json(const Value& value, const JsonStyle& style = {});
 
 /// Keeps the order of keys. Gives nothing for text that is not JSON or nests too deep.
 std::optional<Value> from_json(std::string_view text);
+
+/// Builds only these members of the object that `text` holds, and passes over the rest.
+std::optional<Dict> members_from_json(std::string_view text,
+                                      std::span<const std::string_view> keys);
 
 }  // namespace chaski::jinja

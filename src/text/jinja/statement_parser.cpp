@@ -19,7 +19,7 @@ class StatementParser : private ExpressionParser {
     while (peek().kind != Token::Kind::End) {
       const Token& token = next();
       if (token.kind == Token::Kind::Text) {
-        adopt(statements, node(Kind::Print, "", literal(token.text)));
+        adopt(statements, node(Kind::Print, "", literal(text::MarkedText::trusted(token.text))));
         continue;
       }
       const bool prints = token.kind == Token::Kind::OpenPrint;

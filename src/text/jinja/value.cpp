@@ -4,7 +4,6 @@
 #include <array>
 
 #include "base/error.h"
-#include "base/units.h"
 #include "text/jinja/spelling.h"
 #include "text/utf8.h"
 
@@ -15,28 +14,43 @@ std::string index_key(const Value& key) {
   return key.is(Value::Kind::String) ? "'" + key.string() : repr(key);
 }
 
-}  // namespace
+/// Shares `data`, which has allocated `bytes`, and counts its memory while it lives.
+template <typename T>
+std::shared_ptr<void> counted(T data, std::size_t bytes) {
+  struct Counted {
+    Counted(T from, std::size_t size) : allocation(size), data(std::move(from)) {}
 
-void check_value_size(double bytes) {
-  if (bytes > kMostValueBytes) fail("a value grows past {}", format_bytes(kMostValueBytes));
+    Allocation allocation;
+    T data;
+  };
+  constexpr std::size_t kAllocatorBytes = 48;
+  const auto owner =
+      std::make_shared<Counted>(std::move(data), kAllocatorBytes + sizeof(Counted) + bytes);
+  return {owner, &owner->data};
 }
 
-Value::Value(std::string value) : kind_(Kind::String), spelled_bytes_(16 + value.size()) {
+}  // namespace
+
+Value::Value(text::MarkedText value) : kind_(Kind::String), spelled_bytes_(16 + value.size()) {
   check_value_size(static_cast<double>(spelled_bytes_));
-  data_ = std::make_shared<std::string>(std::move(value));
+  const std::size_t bytes = value.allocated_bytes();
+  data_ = counted(std::move(value), bytes);
 }
 
 Value::Value(jinja::List items, Sequence sequence) : kind_(Kind::List), sequence_(sequence) {
   for (const Value& item : items) hold(item);
-  data_ = std::make_shared<jinja::List>(std::move(items));
+  const std::size_t bytes = items.capacity() * sizeof(Value);
+  data_ = counted(std::move(items), bytes);
 }
 
 Value::Value(jinja::Dict entries) : kind_(Kind::Dict) {
+  std::size_t bytes = 0;
   for (const auto& [key, value] : entries) {
     hold(key);
     hold(value);
+    bytes += 4 * sizeof(Value) + key.spelled_bytes_;  // the entry, and its place in the index
   }
-  data_ = std::make_shared<jinja::Dict>(std::move(entries));
+  data_ = counted(std::move(entries), bytes);
 }
 
 void Value::hold(const Value& part) {
@@ -84,7 +98,8 @@ void Value::fail_expecting(std::string_view what) const {
   constexpr std::array kNames = {"",         "none",   "a boolean", "an integer",  "a number",
                                  "a string", "a list", "a mapping", "a namespace", "a function"};
   if (is(Kind::Undefined)) {
-    fail("\"{:.60}\" is undefined", *static_cast<const std::string*>(std::get<2>(data_).get()));
+    fail("\"{:.60}\" is undefined",
+         static_cast<const text::MarkedText*>(std::get<2>(data_).get())->string());
   }
   fail("expected {}, not {}", what, kNames[static_cast<int>(kind_)]);
 }
@@ -99,8 +114,8 @@ double Value::number() const {
   return is_integer() ? static_cast<double>(integer()) : std::get<double>(data_);
 }
 
-const std::string& Value::string() const {
-  return shared<std::string>(Kind::String, "a string");
+const text::MarkedText& Value::marked() const {
+  return shared<text::MarkedText>(Kind::String, "a string");
 }
 
 const List& Value::list() const {
@@ -134,7 +149,7 @@ List Value::items() const {
   } else if (is(Kind::String)) {
     check_value_size(1.0 * sizeof(Value) * string().size());
     for (std::string_view rest = string(); !rest.empty();) {
-      items.emplace_back(rest.substr(0, text::character_length(rest[0])));
+      items.emplace_back(marked().part(rest.substr(0, text::character_length(rest[0]))));
       rest.remove_prefix(items.back().string().size());
     }
   } else if (!is(Kind::Undefined)) {

@@ -9,6 +9,9 @@
 #include <variant>
 #include <vector>
 
+#include "text/jinja/budget.h"
+#include "text/marked_text.h"
+
 namespace chaski::jinja {
 
 class Value;
@@ -18,14 +21,10 @@ struct Arguments;
 using List = std::vector<Value>;
 using Function = std::function<Value(const Arguments&)>;
 
-/// No value spells out to more, so whatever walks one is bounded too.
-inline constexpr std::size_t kMostValueBytes = 128 << 20;
 inline constexpr int kMostValueDepth = 200;
 
-/// Call it before making a value of that size.
-void check_value_size(double bytes);
-
-/// What Python would hold. All but a namespace are immutable, and copies are cheap.
+/// What Python would hold. All but a namespace are immutable, and copies are cheap. A string
+/// keeps the marks of the text that it was made from.
 class Value {
  public:
   enum class Kind { Undefined, None, Bool, Int, Float, String, List, Dict, Namespace, Function };
@@ -37,7 +36,8 @@ class Value {
   template <std::integral T>
   Value(T value) : kind_(Kind::Int), data_(static_cast<std::int64_t>(value)) {}
   Value(double value) : kind_(Kind::Float), data_(value) {}
-  Value(std::string value);
+  Value(text::MarkedText value);
+  Value(std::string value) : Value(text::MarkedText(std::move(value))) {}
   Value(std::string_view value) : Value(std::string(value)) {}
   Value(const char* value) : Value(std::string(value)) {}
   Value(List items, Sequence sequence = Sequence::List);
@@ -63,7 +63,8 @@ class Value {
   // These refuse a value of another kind.
   std::int64_t integer() const;
   double number() const;
-  const std::string& string() const;
+  const std::string& string() const { return marked().string(); }
+  const text::MarkedText& marked() const;
   const List& list() const;
   const Dict& dict() const;
   Dict& attributes() const;  ///< of a namespace

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace chaski::jinja {
+
+/// No value spells out to more, so whatever walks one is bounded too.
+inline constexpr std::size_t kMostValueBytes = 128 << 20;
+
+struct Limits {
+  std::size_t max_text_bytes = kMostValueBytes;  ///< of what a template prints
+  std::size_t max_memory_bytes = 1 << 30;        ///< of all values that live at once
+  int max_steps = 5'000'000;
+
+  /// In proportion to the JSON text that the variables come from.
+  static Limits for_input(std::size_t bytes);
+};
+
+/// While it lives, the values that this thread makes and the templates that it renders are held to
+/// `limits`. Going past one is an Error.
+class Budget {
+ public:
+  explicit Budget(const Limits& limits);
+  ~Budget();
+  Budget(const Budget&) = delete;
+  Budget& operator=(const Budget&) = delete;
+
+  /// This thread's newest, or null.
+  static const Budget* current();
+
+  const Limits& limits() const { return limits_; }
+
+ private:
+  friend class Allocation;
+
+  Limits limits_;
+  const Budget* outer_;
+  std::int64_t bytes_at_start_;
+};
+
+/// Counts memory against the thread's Budget for as long as it lives.
+class Allocation {
+ public:
+  explicit Allocation(std::size_t bytes = 0) { resize(bytes); }
+  ~Allocation();
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+
+  void resize(std::size_t bytes);
+  std::size_t size() const { return bytes_; }
+
+ private:
+  std::size_t bytes_ = 0;
+};
+
+/// Call it before making a value of that size.
+void check_value_size(double bytes);
+
+}  // namespace chaski::jinja
