@@ -10,7 +10,9 @@
 #include "cli/decoding_flags.h"
 #include "cli/line_reader.h"
 #include "cli/output.h"
+#include "engine/unset_values.h"
 #include "model/model.h"
+#include "text/chat_prompt.h"
 
 namespace chaski::cli {
 namespace {
@@ -51,6 +53,8 @@ class Chat final : public Command {
   void declare(Flags& flags) override {
     flags.heading("Conversation");
     chat_.declare(flags);
+    flags.toggle("--special-tokens-in-messages", encoding_.special_tokens_in_messages,
+                 "Read a special token's spelling in a message as that token");
     flags.value("-n,--max-tokens,--predict,--n-predict", reply_.max_tokens,
                 "The most tokens in a reply; default: up to the context");
     sampling_.declare(flags);
@@ -60,7 +64,7 @@ class Chat final : public Command {
 
   void run() override {
     const EngineOptions options = engine_.settle();
-    if (reply_.max_tokens == -1) reply_.max_tokens.reset();
+    reply_.max_tokens = engine::max_tokens_if_set(reply_.max_tokens);
     decoding_.apply(reply_, sampling_.asks_for_sampling());
     sampling_.over(reply_);
     Engine engine(options);
@@ -86,8 +90,9 @@ class Chat final : public Command {
   text::Conversation after_turn(Engine& engine, const text::ChatTemplate& format,
                                 text::Conversation conversation, const std::string& message) const {
     conversation.add("user", message);
-    const std::vector<TokenId> prompt = engine.model().require_tokenizer().encode(
-        format.render(conversation), {.add_special = false});
+    const std::vector<TokenId> prompt =
+        text::encode_chat(engine.model().require_tokenizer(), format, conversation, encoding_)
+            .tokens;
     const Completion reply = stream_reply(engine, {prompt, reply_});
     if (reply.finish_reason == FinishReason::Length)
       log_note("the reply reached its limit of tokens");
@@ -96,6 +101,7 @@ class Chat final : public Command {
   }
 
   ChatFlags chat_;
+  text::ChatOptions encoding_;
   SamplingParams reply_;
   SamplingFlags sampling_;
   DecodingFlags decoding_;

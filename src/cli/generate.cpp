@@ -12,7 +12,9 @@
 #include "cli/decoding_flags.h"
 #include "cli/prompts.h"
 #include "cli/reply_printer.h"
+#include "engine/unset_values.h"
 #include "model/model.h"
+#include "text/chat_prompt.h"
 
 namespace chaski::cli {
 namespace {
@@ -28,6 +30,8 @@ class Generate final : public Command {
     flags.toggle("--chat,--cnv,--st,--single-turn,!--no-cnv", as_chat_,
                  "Send each prompt as a user's message, through the chat template");
     chat_.declare(flags);
+    flags.toggle("--special-tokens-in-messages", encoding_.special_tokens_in_messages,
+                 "Read a special token's spelling in a message as that token");
 
     flags.heading("Replies");
     flags.value("-n,--max-tokens,--predict,--n-predict", reply_.max_tokens,
@@ -51,8 +55,10 @@ class Generate final : public Command {
     const EngineOptions options = engine_.settle();
     if (!as_chat_ && !(chat_.system + chat_.template_choice).empty())
       fail("--system and --chat-template need --chat");
+    if (!as_chat_ && encoding_.special_tokens_in_messages)
+      fail("--special-tokens-in-messages needs --chat");
     if (reply_.logprobs && !json_) fail("--logprobs needs --json");
-    if (reply_.max_tokens == -1) reply_.max_tokens.reset();  // llama.cpp's "no limit"
+    reply_.max_tokens = engine::max_tokens_if_set(reply_.max_tokens);
     decoding_.apply(reply_, sampling_.asks_for_sampling());
     sampling_.over(reply_);
     const std::vector<Prompt> prompts = read_prompts();
@@ -98,7 +104,8 @@ class Generate final : public Command {
     if (given == nullptr) fail("--chat takes text, not prompt_token_ids");
     text::Conversation conversation = chat_.start();
     conversation.add("user", *given);
-    return engine.model().tokenizer->encode(format->render(conversation), {.add_special = false});
+    return text::encode_chat(*engine.model().tokenizer, *format, std::move(conversation), encoding_)
+        .tokens;
   }
 
   void complete(Engine& engine, const std::vector<Request>& requests) const {
@@ -133,6 +140,7 @@ class Generate final : public Command {
   bool escapes_ = false;
   bool as_chat_ = false;
   ChatFlags chat_;
+  text::ChatOptions encoding_;
   SamplingParams reply_;
   bool json_ = false;
   SamplingFlags sampling_;

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from program import PROGRAM, refusal, run, run_json
+from serving import Server
 from transformers import AutoTokenizer
 
 PARAMETERS = {
@@ -51,7 +52,13 @@ SNIPPETS = [
 
 
 @pytest.fixture(scope="module")
-def assert_renders_alike(scripted, scripted_model):
+def trusting(scripted_model):
+    with Server(scripted_model, "--trust-request-chat-template") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def assert_renders_alike(trusting, scripted_model):
     tokenizer = AutoTokenizer.from_pretrained(scripted_model)
 
     def check(template, messages, variables=None, **fields):
@@ -68,11 +75,11 @@ def assert_renders_alike(scripted, scripted_model):
             )
         except Exception:
             assert (
-                "chat_template: line" in scripted.post("/tokenize", 400, **body)["error"]["message"]
+                "chat_template: line" in trusting.post("/tokenize", 400, **body)["error"]["message"]
             )
             return False
         assert (
-            scripted.post("/detokenize", tokens=scripted.post("/tokenize", **body)["tokens"])[
+            trusting.post("/detokenize", tokens=trusting.post("/tokenize", **body)["tokens"])[
                 "prompt"
             ]
             == expected
@@ -89,7 +96,8 @@ def test_published_templates(assert_renders_alike, reference_data):
         cases = itertools.product(
             CONVERSATIONS,
             ([], [SYSTEM]),
-            (None, TOOLS),
+            # A template with no place for tools gets the built-in prompt instead.
+            (None, TOOLS) if "tools" in path.read_text() else (None,),
             (True, False),
             ({}, {"enable_thinking": False}),
         )

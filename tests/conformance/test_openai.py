@@ -7,7 +7,10 @@ from program import run_json
 from scripted_model import BOS
 
 FRANCE = "The capital of France is"
-TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
+TOOLS = [
+    {"type": "function", "function": {"name": name, "parameters": {"type": "object"}}}
+    for name in ("weather", "time")
+]
 BOTH_WAYS = pytest.mark.parametrize("stream", [False, True])
 
 
@@ -273,7 +276,7 @@ def test_the_tokenizers_routes(real):
         {"top_p": 2},
         {"n": 0},
         {"n": 10**6},
-        {"max_tokens": -1},
+        {"max_tokens": -3},
         {"max_tokens": 5000},
         {"max_tokens": 2**40},
         {"stop": [1]},

@@ -1,10 +1,10 @@
 #include "base/error.h"
+#include "engine/unset_values.h"
 #include "server/openai/conversation.h"
 #include "server/openai/generation.h"
 #include "server/openai/request_fields.h"
 #include "server/openai/routes.h"
 #include "server/openai/structured_fields.h"
-#include "text/python_strings.h"
 #include "text/reply_parser.h"
 
 namespace chaski::server::openai {
@@ -71,16 +71,19 @@ class Chat final : public Generation {
   std::map<int, Reply> replies_;
 };
 
-text::ReplySyntax syntax_for(const ServedModel& model, const RenderedChat& chat,
+text::ReplySyntax syntax_for(const ServedModel& model, Body& body, text::ReplySyntax syntax,
                              const StructuredOutput& format) {
   // A grammar holds from the first token, so the reply can be nothing else.
   if (!format.allows_anything()) return {.llama_calls = !format.tools.empty()};
-  const std::string& calls = model.options.tool_call_parser;
-  const bool reasoning = model.options.reasoning_parser != "none";
-  return {.reasoning = reasoning,
-          .starts_reasoning = reasoning && text::strip_right(chat.text).ends_with("<think>"),
-          .hermes_calls = chat.may_call_tools && calls != "llama3_json",
-          .llama_calls = chat.may_call_tools && calls != "hermes"};
+  if (model.options.reasoning_parser == "none") syntax.reasoning = syntax.starts_reasoning = false;
+  const std::string& parser = model.options.tool_call_parser;
+  if (!syntax.tool_names || body.raw("tool_choice") == "none") {
+    syntax.hermes_calls = syntax.llama_calls = false;
+  } else if (parser != "auto") {
+    syntax.hermes_calls = parser == "hermes";
+    syntax.llama_calls = parser == "llama3_json";
+  }
+  return syntax;
 }
 
 bool tags_are_special(const text::Tokenizer& tokenizer, const text::ReplySyntax& syntax) {
@@ -100,18 +103,21 @@ Answer chat_completions(const ServedModel& model, const HttpRequest& http) {
   const bool has_newer_name =
       body.raw("max_tokens").is_null() || !body.raw("max_completion_tokens").is_null();
   const std::string length_field = has_newer_name ? "max_completion_tokens" : "max_tokens";
-  sampling.max_tokens = body.find<int>(length_field);
+  sampling.max_tokens = engine::max_tokens_if_set(body.find<int>(length_field));
   if (sampling.max_tokens.value_or(1) < 1)
     fail_field(length_field, "should be at least 1, not {}", *sampling.max_tokens);
   const int listed = read_score_count(model, body, "top_logprobs").value_or(0);
   if (body.get("logprobs", false)) sampling.logprobs = listed;
   if (listed > 0 && !sampling.logprobs) fail_field("top_logprobs", "needs \"logprobs\": true");
 
-  const RenderedChat chat = render_chat(model, body);
-  request.prompt = read_prompt(model, body, "messages", chat.text, false);
+  const std::optional<int> kept = read_kept_tokens(model, body, sampling.max_tokens);
+  ChatRequest chat = read_chat(model, body, !kept);
+  request.prompt = std::move(chat.prompt.tokens);
+  keep_last_tokens(request.prompt, kept);
   model.check_fits(request, "messages", length_field);
-  read_required_tools(body, sampling.structured_output);
-  const text::ReplySyntax syntax = syntax_for(model, chat, sampling.structured_output);
+  read_required_tools(body, chat.tools, sampling.structured_output);
+  const text::ReplySyntax syntax =
+      syntax_for(model, body, chat.prompt.reply, sampling.structured_output);
   if (tags_are_special(model.tokenizer, syntax)) sampling.skip_special_tokens = false;
 
   auto generation =

@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "engine/request_check.h"
+#include "engine/unset_values.h"
 #include "server/openai/generation.h"
 #include "server/openai/request_fields.h"
 #include "server/openai/routes.h"
@@ -61,7 +62,8 @@ Answer completions(const ServedModel& model, const HttpRequest& http) {
   Request common = read_request(model, body);
   SamplingParams& sampling = common.sampling;
   const bool echo = body.get("echo", false);
-  sampling.max_tokens = body.find<int>("max_tokens");
+  const std::optional<int> length = body.find<int>("max_tokens");
+  sampling.max_tokens = engine::max_tokens_if_set(length);
   sampling.logprobs = read_score_count(model, body, "logprobs");
   if (echo) sampling.prompt_logprobs = std::max(sampling.prompt_logprobs, sampling.logprobs);
   if (sampling.max_tokens == 0 && !echo && !sampling.prompt_logprobs) {
@@ -78,8 +80,7 @@ Answer completions(const ServedModel& model, const HttpRequest& http) {
     Request& request = requests.emplace_back(common);
     request.prompt = read_prompt(model, body, "prompt", prompt, true);
     model.check_fits(request, "prompt", "max_tokens");
-    request.sampling.max_tokens =
-        sampling.max_tokens.value_or(std::max(kUsualMaxTokens, sampling.min_tokens));
+    if (!length) request.sampling.max_tokens = std::max(kUsualMaxTokens, sampling.min_tokens);
     const bool is_as_sent = prompt.is_string() && body.raw("truncate_prompt_tokens").is_null();
     if (echo)
       echoes.push_back(is_as_sent

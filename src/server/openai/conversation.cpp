@@ -1,147 +1,55 @@
 #include "server/openai/conversation.h"
 
-#include <algorithm>
-#include <array>
-#include <mutex>
-
 #include "base/error.h"
-#include "base/log.h"
+#include "server/openai/request_fields.h"
 #include "text/jinja/spelling.h"
 
 namespace chaski::server::openai {
 namespace {
 
-using jinja::Dict;
-using jinja::List;
-using jinja::Value;
-using Kind = Value::Kind;
-
-constexpr std::array kRoles = {"system", "developer", "user",    "assistant",
-                               "tool",   "function",  "ipython", "observation"};
-
-const Dict& object_at(const Value& value, const std::string& field) {
-  if (!value.is(Kind::Dict)) fail_field(field, "should be an object");
-  return value.dict();
-}
-
-const List& list_at(const Value& value, const std::string& field) {
-  if (!value.is(Kind::List)) fail_field(field, "should be a list");
-  return value.list();
-}
-
-std::string string_in(const Dict& object, const std::string& key, const std::string& field) {
-  const Value value = object.get(key);
-  if (!value.is(Kind::String)) fail_field(field + "." + key, "should be a string");
-  return value.string();
-}
-
-Value plain_content(const Value& content, const std::string& field) {
-  if (content.is_absent()) return "";
-  if (content.is(Kind::String)) return content;
-  if (!content.is(Kind::List)) fail_field(field, "should be a string or a list of text parts");
-  std::string text;
-  for (int index = 0; const Value& item : content.list()) {
-    const Dict& part = object_at(item, field);
-    if (const std::string type = string_in(part, "type", field); type != "text") {
-      fail_field(field, "has a part of the type \"{:.40}\", but only text is supported", type);
-    }
-    text += (index++ > 0 ? "\n" : "") + string_in(part, "text", field);
+text::ChatTemplate template_for(const ServedModel& model, Body& body) {
+  std::string field = "chat_template";
+  auto source = body.get<std::string>(field, "");
+  if (const auto variables = body.child("chat_template_kwargs"); variables && source.empty()) {
+    source = variables->get<std::string>(field, "");
+    field = "chat_template_kwargs.chat_template";
   }
-  return text;
+  if (source.empty()) return model.chat;
+  if (!model.options.trust_request_chat_template) {
+    fail_field(field,
+               "is not run unless the server is started with --trust-request-chat-template; "
+               "--chat-template sets one for all requests");
+  }
+  return {field, std::move(source), "", model.chat.special_tokens};
 }
 
-/// The API sends arguments as a string of JSON, and templates expect an object.
-Value with_parsed_arguments(const Value& given, const std::string& field) {
-  Dict call = object_at(given, field);
-  Dict function = object_at(call.get("function"), field + ".function");
-  string_in(function, "name", field + ".function");
-  Value arguments = function.get("arguments");
-  if (!arguments.is_true()) arguments = Dict();
-  if (arguments.is(Kind::String))
-    arguments = jinja::from_json(arguments.string()).value_or(Value());
-  if (arguments.is_absent()) fail_field(field + ".function.arguments", "is not valid JSON");
-  function.set("arguments", arguments);
-  call.set("function", std::move(function));
-  return call;
-}
-
-Value for_template(const Value& given, const std::string& field) {
-  Dict message;
-  for (const auto& [key, value] : object_at(given, field)) {
-    // Templates ask whether a key is there, so one that is empty must not be.
-    if (value.is_true() || (!value.is_absent() && key != "tool_calls")) message.set(key, value);
-  }
-  const std::string role = string_in(message, "role", field);
-  if (std::ranges::count(kRoles, role) == 0) {
-    fail_field(field + ".role", "should be system, user, assistant or tool, not \"{:.40}\"", role);
-  }
-  if (role == "developer") message.set("role", "system");
-  if (role != "assistant" && message.get("content").is_absent())
-    fail_field(field + ".content", "is missing");
-  message.set("content", plain_content(message.get("content"), field + ".content"));
-  if (const Value* found = message.find("tool_calls")) {
-    List calls = list_at(*found, field + ".tool_calls");
-    for (Value& call : calls) call = with_parsed_arguments(call, field + ".tool_calls");
-    message.set("tool_calls", std::move(calls));
-  }
-  return message;
-}
-
-Value checked_tools(const Value& tools) {
-  if (tools.is_absent()) return {};
-  for (int index = 0; const Value& tool : list_at(tools, "tools")) {
-    const std::string field = fmt::format("tools[{}].function", index++);
-    string_in(object_at(object_at(tool, field).get("function"), field), "name", field);
-  }
-  return tools.is_true() ? tools : Value();
+text::Conversation conversation_in(const ServedModel& model, Body& body,
+                                   const text::ChatTemplate& chat) {
+  for (const std::string_view key : text::kConversationFields) body.raw(std::string(key));
+  // These are read from the text, because a template prints keys in the order they were sent in.
+  return text::read_conversation(
+      jinja::members_from_json(body.text(), text::kConversationFields).value(), chat,
+      model.options.trust_request_chat_template);
 }
 
 }  // namespace
 
-RenderedChat render_chat(const ServedModel& model, Body& body) {
-  if (!body.raw("messages").is_array() || body.raw("messages").empty()) {
-    fail_field("messages", "should be a list of at least one message");
-  }
-  // Read again, because a template prints keys in the order in which they were sent.
-  const Value ordered = jinja::from_json(body.text()).value();
-  const auto sent = [&](const std::string& key) {
-    return body.raw(key).is_null() ? Value() : ordered.dict().get(key);
-  };
+ChatRequest read_chat(const ServedModel& model, Body& body, bool must_fit) {
+  const jinja::Budget budget(jinja::Limits::for_input(body.text().size()));
+  const text::ChatTemplate chat = template_for(model, body);
+  text::Conversation conversation = conversation_in(model, body, chat);
+  ChatRequest request{.tools = conversation.tools};
+  if (!conversation.add_generation_prompt)
+    request.continued = conversation.messages.back().dict().get("content").string();
 
-  const bool continues = body.get("continue_final_message", false);
-  text::Conversation conversation{
-      .tools = checked_tools(sent("tools")),
-      .add_generation_prompt = body.get("add_generation_prompt", !continues),
-      .continue_final_message = continues};
-  if (continues && conversation.add_generation_prompt) {
-    fail_field("continue_final_message", "and add_generation_prompt cannot both be true");
-  }
-  for (const Value messages = sent("messages"); const Value& message : messages.list()) {
-    conversation.messages.push_back(
-        for_template(message, fmt::format("messages[{}]", conversation.messages.size())));
-  }
-  if (body.child("chat_template_kwargs"))
-    conversation.variables = sent("chat_template_kwargs").dict();
-  for (const char* key : {"documents", "reasoning_effort"}) {
-    if (!sent(key).is_absent()) conversation.variables.set(key, sent(key));
-  }
-
-  text::ChatTemplate chat = model.chat;
-  if (auto source = body.find<std::string>("chat_template")) {
-    chat = {"chat_template", *std::move(source), "", chat.special_tokens};
-  }
-  const bool has_tools = conversation.tools.is_true();
-  if (has_tools && chat.tool_source.empty() && chat.source.find("tools") == std::string::npos) {
-    static std::once_flag warned;
-    std::call_once(warned, [&] {
-      log_warning("a request has tools, which {} does not show to the model; see --chat-template",
-                  chat.name);
-    });
-  }
-  return {chat.render(conversation), has_tools && body.raw("tool_choice") != "none",
-          conversation.add_generation_prompt
-              ? ""
-              : conversation.messages.back().dict().get("content").string()};
+  const text::ChatOptions options{
+      .special_tokens_in_messages = model.options.special_tokens_in_messages,
+      .encoding = read_encode_options(body, false),
+      .check_text = [&](std::string_view text) {
+        if (must_fit) check_may_fit(model, "messages", text);
+      }};
+  request.prompt = text::encode_chat(model.tokenizer, chat, std::move(conversation), options);
+  return request;
 }
 
 }  // namespace chaski::server::openai

@@ -3,16 +3,18 @@
 #include <string>
 
 #include "server/openai/body.h"
+#include "text/chat_prompt.h"
 
 namespace chaski::server::openai {
 
-struct RenderedChat {
-  std::string text;
-  bool may_call_tools;
+struct ChatRequest {
+  text::ChatPrompt prompt;
+  jinja::Value tools;     ///< checked, and None if there are none
   std::string continued;  ///< the last message, if the reply goes on from it
 };
 
-/// The body's `messages` and `tools`, through the chat template.
-RenderedChat render_chat(const ServedModel& model, Body& body);
+/// The body's conversation as ids, at a cost in proportion to the body's size. If it `must_fit`, a
+/// text that is far too long for the context is refused without being encoded.
+ChatRequest read_chat(const ServedModel& model, Body& body, bool must_fit);
 
 }  // namespace chaski::server::openai

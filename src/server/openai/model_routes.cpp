@@ -1,7 +1,10 @@
+#include <fmt/ranges.h>
+
 #include "base/error.h"
 #include "engine/request_check.h"
 #include "model/model.h"
 #include "server/openai/conversation.h"
+#include "server/openai/request_fields.h"
 #include "server/openai/routes.h"
 #include "server/refusal.h"
 
@@ -52,18 +55,20 @@ Answer tokenize(const ServedModel& model, const HttpRequest& request) {
   const std::optional<std::string> prompt = body.find<std::string>("prompt");
   if (!prompt && body.raw("messages").is_null()) fail_field("prompt", "or messages is needed");
   const std::vector<TokenId> tokens =
-      model.tokenizer.encode(prompt ? *prompt : render_chat(model, body).text,
-                             {.add_special = body.get("add_special_tokens", prompt.has_value())});
-  Json spellings;
-  if (body.get("return_token_strs", false)) {
-    spellings = Json::array();
-    for (const TokenId token : tokens) spellings.push_back(model.tokenizer.spelling(token));
-  }
+      prompt ? model.tokenizer.encode(*prompt, read_encode_options(body, true))
+             : read_chat(model, body, false).prompt.tokens;
+  const bool spells = body.get("return_token_strs", false);
   body.warn_of_unknown();
-  return {json_response({{"count", tokens.size()},
-                         {"max_model_len", model.engine.info().max_model_len},
-                         {"tokens", tokens},
-                         {"token_strs", spellings}})};
+  // As a JSON tree, the reply would take ten times the memory.
+  HttpResponse response = json_response(nullptr);
+  std::string& text = response.body;
+  text = fmt::format(R"({{"count":{},"max_model_len":{},"tokens":[{}],"token_strs":)",
+                     tokens.size(), model.engine.info().max_model_len, fmt::join(tokens, ","));
+  text += spells ? "[" : "null}";
+  for (std::size_t i = 0; spells && i < tokens.size(); ++i)
+    text.append(i > 0 ? "," : "").append(json_text(model.tokenizer.spelling(tokens[i])));
+  if (spells) text += "]}";
+  return {std::move(response)};
 }
 
 Answer detokenize(const ServedModel& model, const HttpRequest& request) {

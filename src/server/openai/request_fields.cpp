@@ -3,17 +3,22 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "engine/unset_values.h"
 #include "server/openai/structured_fields.h"
 
 namespace chaski::server::openai {
 namespace {
 
+constexpr std::size_t kMaxBytesPerToken = 256;
+constexpr std::size_t kMaxWordLength = 1 << 20;
+
 void refuse_missing_features(Body& body) {
   for (const char* key :
-       {"guided_grammar", "structural_tag", "prompt_embeds", "logits_processors", "lora_request",
-        "audio", "prediction", "web_search_options", "functions", "function_call"}) {
+       {"prompt_embeds", "lora_request", "audio", "prediction", "web_search_options"})
     body.allow_only(key);
-  }
+  for (const char* key : {"guided_grammar", "structural_tag"}) body.allow_only(key, "");
+  for (const char* key : {"logits_processors", "functions"}) body.allow_only(key, Json::array());
+  body.allow_only("function_call", "none");
   body.allow_only("modalities", Json::array({"text"}));
   body.allow_only("suffix", "");
   body.allow_only("store", false);
@@ -44,6 +49,7 @@ void read_beam_search(Body& body, SamplingParams& sampling) {
 
 std::map<TokenId, float> read_logit_bias(Body& body) {
   std::map<TokenId, float> biases;
+  if (body.raw("logit_bias") == Json::array()) return biases;  // llama.cpp's is a list
   const std::optional<Fields> given = body.child("logit_bias");
   for (const std::string& key : given ? given->keys() : std::vector<std::string>()) {
     TokenId token = 0;
@@ -79,16 +85,20 @@ Request read_request(const ServedModel& model, Body& body) {
   read("repetition_penalty", sampling.repetition_penalty);
   read("presence_penalty", sampling.presence_penalty);
   read("frequency_penalty", sampling.frequency_penalty);
-  read("stop", sampling.stop);
   read("stop_token_ids", sampling.stop_token_ids);
-  read("bad_words", sampling.bad_words);
   read("allowed_token_ids", sampling.allowed_token_ids);
   read("ignore_eos", sampling.ignore_eos);
   read("include_stop_str_in_output", sampling.include_stop_str_in_output);
   read("skip_special_tokens", sampling.skip_special_tokens);
   if (body.raw("allowed_token_ids") == Json::array()) fail_field("allowed_token_ids", "is empty");
-  std::erase(sampling.stop, "");
-  sampling.seed = body.find<std::int64_t>("seed");
+  for (const auto& [key, words] :
+       {std::pair("stop", &sampling.stop), {"bad_words", &sampling.bad_words}}) {
+    // The checkpoint's own stay.
+    for (std::string& word : body.get<std::vector<std::string>>(key, {})) {
+      if (!word.empty()) words->push_back(std::move(word));
+    }
+  }
+  sampling.seed = engine::seed_if_set(body.find<std::int64_t>("seed"));
   sampling.logit_bias = read_logit_bias(body);
   sampling.prompt_logprobs = read_score_count(model, body, "prompt_logprobs");
   sampling.structured_output = read_structured_output(body);
@@ -98,6 +108,7 @@ Request read_request(const ServedModel& model, Body& body) {
 }
 
 std::optional<int> read_score_count(const ServedModel& model, Body& body, const std::string& key) {
+  if (key == "logprobs" && body.raw(key) == false) return std::nullopt;  // as in chat
   const std::optional<int> count = body.find<int>(key);
   if (count && (*count < 0 || *count > model.options.max_logprobs)) {
     fail_field(key, "should be between 0 and {} (--max-logprobs), not {}",
@@ -106,24 +117,47 @@ std::optional<int> read_score_count(const ServedModel& model, Body& body, const 
   return count;
 }
 
-std::vector<TokenId> read_prompt(const ServedModel& model, Body& body, const std::string& field,
-                                 const Json& prompt, bool usually_adds_special) {
-  const bool add_special = body.get("add_special_tokens", usually_adds_special);
+text::EncodeOptions read_encode_options(Body& body, bool usually_adds_special) {
+  return {.add_special = body.get("add_special_tokens", usually_adds_special),
+          .max_word_length = kMaxWordLength};
+}
+
+void check_may_fit(const ServedModel& model, std::string_view field, std::string_view text) {
+  const int context = model.engine.info().max_model_len;
+  if (text.size() > kMaxBytesPerToken * context) {
+    fail_field(field, "has {} bytes, but the maximum context length is {} tokens", text.size(),
+               context);
+  }
+}
+
+std::optional<int> read_kept_tokens(const ServedModel& model, Body& body,
+                                    std::optional<int> max_tokens) {
   std::optional<int> kept = body.find<int>("truncate_prompt_tokens");
-  if (kept == -1) kept = model.engine.info().max_model_len - std::max(1, body.get("max_tokens", 1));
+  if (kept == -1) kept = model.engine.info().max_model_len - std::max(1, max_tokens.value_or(1));
   if (kept && *kept < 1)
     fail_field("truncate_prompt_tokens", "should leave at least one token, not {}", *kept);
+  return kept;
+}
 
+void keep_last_tokens(std::vector<TokenId>& tokens, std::optional<int> kept) {
+  if (kept && *kept < std::ssize(tokens))
+    tokens = std::vector<TokenId>(tokens.end() - *kept, tokens.end());
+}
+
+std::vector<TokenId> read_prompt(const ServedModel& model, Body& body, const std::string& field,
+                                 const Json& prompt, bool usually_adds_special) {
+  const text::EncodeOptions options = read_encode_options(body, usually_adds_special);
+  const std::optional<int> kept = read_kept_tokens(model, body, body.find<int>("max_tokens"));
   std::vector<TokenId> tokens;
-  if (!prompt.is_string()) {
+  if (prompt.is_string()) {
+    const auto& text = prompt.get_ref<const std::string&>();
+    if (!kept) check_may_fit(model, field, text);
+    tokens = model.tokenizer.encode(text, options);
+  } else {
     const Json named = {{field, prompt}};
     tokens = Fields::of_request(named).require<std::vector<int>>(field);
-  } else if (const auto& text = prompt.get_ref<const std::string&>(); kept) {
-    tokens = model.tokenizer.encode(text, {.add_special = add_special});
-  } else {
-    tokens = model.encode_prompt(field, text, add_special);
   }
-  if (kept && *kept < std::ssize(tokens)) tokens.erase(tokens.begin(), tokens.end() - *kept);
+  keep_last_tokens(tokens, kept);
   return tokens;
 }
 

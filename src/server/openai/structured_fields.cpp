@@ -10,7 +10,9 @@ using jinja::Value;
 
 /// It is read again, because a reply has its keys in the order in which the schema lists them.
 Value as_sent(const Body& body, std::initializer_list<const char*> path) {
-  Value value = jinja::from_json(body.text()).value();
+  const jinja::Budget budget(jinja::Limits::for_input(body.text().size()));
+  const std::string_view member = *path.begin();
+  Value value = jinja::members_from_json(body.text(), {&member, 1}).value();
   for (const char* key : path)
     value = value.is(Value::Kind::Dict) ? value.dict().get(key) : Value();
   return value;
@@ -27,8 +29,9 @@ std::vector<std::string> choices_in(const char* field, std::vector<std::string> 
 
 void add_response_format(Body& body, std::vector<StructuredOutput>& formats) {
   const std::optional<Fields> given = body.child("response_format");
-  const std::string type = given ? given->require<std::string>("type") : "text";
-  if (type == "text") return;
+  if (!given || given->keys().empty()) return;
+  const auto type = given->require<std::string>("type");
+  if (type.empty() || type == "text") return;
   if (type == "json_object") return formats.push_back(StructuredOutput::json_object());
   if (type != "json_schema")
     fail_field("response_format.type", "should be text, json_object or json_schema");
@@ -74,14 +77,13 @@ StructuredOutput read_structured_output(Body& body) {
   return formats.empty() ? StructuredOutput() : formats[0];
 }
 
-void read_required_tools(Body& body, StructuredOutput& format) {
+void read_required_tools(Body& body, const Value& tools, StructuredOutput& format) {
   const Json& choice = body.raw("tool_choice");
   if (choice.is_null() || choice == "auto" || choice == "none") return;
   const Json wanted =
       choice.is_object() ? choice.flatten().value("/function/name", Json()) : Json();
   if (choice != "required" && !wanted.is_string())
     fail_field("tool_choice", "should be none, auto or required, or name a function");
-  const Value tools = as_sent(body, {"tools"});
   if (!tools.is_true()) fail_field("tool_choice", "needs tools");
 
   // As with OpenAI, a call takes the place of the formatted reply.

@@ -2,6 +2,7 @@
 
 #include "chaski/structured_output.h"
 #include "server/openai/body.h"
+#include "text/jinja/value.h"
 
 namespace chaski::server::openai {
 
@@ -9,6 +10,6 @@ namespace chaski::server::openai {
 StructuredOutput read_structured_output(Body& body);
 
 /// Adds the tools that `tool_choice` requires a call of, if any.
-void read_required_tools(Body& body, StructuredOutput& format);
+void read_required_tools(Body& body, const jinja::Value& tools, StructuredOutput& format);
 
 }  // namespace chaski::server::openai
