@@ -73,6 +73,18 @@ def test_a_performance_run_follows_the_rules(tiny, tmp_path, scenario):
     assert scenario == "Offline" or "ttft_latency (ns): 450000000" in result.stdout
 
 
+def test_its_inputs_are_not_written_over(tiny, tmp_path):
+    data, conf = tmp_path / "data.json", tmp_path / "user.conf"
+    data.write_text(json.dumps([{"tok_input": [5, 6, 7]}]))
+    conf.write_text("# mine\n")
+    flags = ("--accuracy", "--benchmark", "llama2-70b", "--model", tiny, "--max-new-tokens", 1)
+    assert mlperf(tmp_path, *flags, "--dataset-path", data).returncode == 0
+    assert conf.read_text() == "# mine\n"
+    data = data.replace(tmp_path / "mlperf_log_accuracy.json")
+    assert "write over" in mlperf(tmp_path, *flags, "--dataset-path", data).stderr
+    assert "tok_input" in data.read_text()
+
+
 @pytest.mark.parametrize(
     ("rows", "named"),
     [

@@ -4,6 +4,7 @@ import argparse
 import json
 import signal
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +72,10 @@ def settings_for(args: argparse.Namespace, samples: int) -> Any:
     )
     # LoadGen reads the rules that it carries along with any file. It takes no BOM.
     text = args.user_conf.read_text(encoding="utf-8-sig") if args.user_conf else ""
-    (conf := args.output_log_dir / "user.conf").write_text(text)
-    if settings.FromConfig(str(conf), args.benchmark, args.scenario) != 0:
-        raise ValueError(f"LoadGen cannot read {args.user_conf}")
+    with tempfile.TemporaryDirectory() as folder:
+        (conf := Path(folder, "user.conf")).write_text(text)
+        if settings.FromConfig(str(conf), args.benchmark, args.scenario) != 0:
+            raise ValueError(f"LoadGen cannot read {args.user_conf}")
     settings.use_token_latencies = True
     settings.ttft_latency = int(BENCHMARKS[args.benchmark].ttft_ms * 1e6)
     settings.tpot_latency = int(BENCHMARKS[args.benchmark].tpot_ms * 1e6)
@@ -87,7 +89,15 @@ def settings_for(args: argparse.Namespace, samples: int) -> Any:
     return settings
 
 
+def check_inputs_are_kept(args: argparse.Namespace) -> None:
+    for log in args.output_log_dir.glob("mlperf_log_*"):
+        for given in (args.dataset_path, args.user_conf):
+            if given and log.samefile(given):
+                raise ValueError(f"LoadGen would write over {given}; give another --output-log-dir")
+
+
 def run(args: argparse.Namespace) -> None:
+    check_inputs_are_kept(args)
     prompts = read_prompts(args.dataset_path)[: args.total_sample_count]
     args.output_log_dir.mkdir(parents=True, exist_ok=True)
     settings = settings_for(args, len(prompts))
