@@ -67,6 +67,7 @@ void bind_request(nb::module_& module) {
       .def_rw("logit_bias", &SamplingParams::logit_bias)
       .def_rw("allowed_token_ids", &SamplingParams::allowed_token_ids)
       .def_rw("bad_words", &SamplingParams::bad_words)
+      .def_rw("bad_sequences", &SamplingParams::bad_sequences)
       .def_rw("stop", &SamplingParams::stop)
       .def_rw("stop_token_ids", &SamplingParams::stop_token_ids)
       .def_rw("ignore_eos", &SamplingParams::ignore_eos)

@@ -1,7 +1,9 @@
+#include <nanobind/stl/pair.h>
+
 #include "base/error.h"
 #include "bindings.h"
 #include "model/model.h"
-#include "text/chat_template.h"
+#include "text/chat_prompt.h"
 #include "text/jinja/spelling.h"
 
 namespace chaski::python {
@@ -9,18 +11,42 @@ namespace {
 
 using model::Model;
 
-/// `messages` and `variables` are JSON, which keeps the order of their keys.
-std::string render_chat(const Model& model, const std::string& choice, std::string_view messages,
-                        std::string_view tools, std::string_view variables,
-                        bool add_generation_prompt, bool continue_final_message) {
-  const auto parsed = [](std::string_view json) {
-    const std::optional<jinja::Value> value = jinja::from_json(json);
-    if (!value) fail("a conversation should be plain data, and not nest too deep");
-    return *value;
-  };
-  return model.chat_template(choice).render({parsed(messages).list(), parsed(tools),
-                                             parsed(variables).dict(), add_generation_prompt,
-                                             continue_final_message});
+using TextAndIds = std::pair<std::string, std::vector<TokenId>>;
+
+/// Conversations come as JSON, which keeps the order of their keys.
+jinja::Dict parsed(std::string_view json) {
+  const std::optional<jinja::Value> value = jinja::from_json(json);
+  if (!value) fail("a conversation should be plain data, and not nest too deep");
+  return value->dict();
+}
+
+/// Reads the request as the server does.
+TextAndIds encode_chat(const Model& model, const std::string& choice, std::string_view request,
+                       bool special_tokens_in_messages) {
+  const text::ChatTemplate chat = model.chat_template(choice);
+  text::ChatPrompt prompt = text::encode_chat(
+      model.require_tokenizer(), chat, text::read_conversation(parsed(request), chat, true),
+      {.special_tokens_in_messages = special_tokens_in_messages});
+  return {std::move(prompt.text), std::move(prompt.tokens)};
+}
+
+/// Gives the template its arguments unchanged, as transformers does.
+std::variant<std::string, std::vector<TokenId>> apply_chat_template(
+    const Model& model, const std::string& choice, std::string_view request, bool tokenizes,
+    bool special_tokens_in_messages) {
+  const jinja::Dict given = parsed(request);
+  const text::Conversation conversation{
+      .messages = given.get("messages").list(),
+      .tools = given.get("tools"),
+      .variables = text::with_trusted_special_tokens(given.get("chat_template_kwargs").dict()),
+      .add_generation_prompt = given.get("add_generation_prompt").is_true(),
+      .continue_final_message = given.get("continue_final_message").is_true()};
+  const text::ChatTemplate chat = model.chat_template(choice);
+  if (!tokenizes) return chat.render(conversation);
+  return text::encode_chat(
+             model.require_tokenizer(), chat, conversation,
+             {.special_tokens_in_messages = special_tokens_in_messages, .built_in_prompts = false})
+      .tokens;
 }
 
 }  // namespace
@@ -52,7 +78,8 @@ void bind_tokenizer(nb::module_& module) {
            [](const Model& model) { return model.chat_template().special_tokens; })
       .def("vocabulary_size", [](const Model& model) { return model.require_tokenizer().size(); })
       .def("has_tokenizer", [](const Model& model) { return model.tokenizer != nullptr; })
-      .def("render_chat", &render_chat, WithoutGil());
+      .def("encode_chat", &encode_chat, WithoutGil())
+      .def("apply_chat_template", &apply_chat_template, WithoutGil());
 }
 
 }  // namespace chaski::python

@@ -19,9 +19,16 @@ from .tokenizer import Tokenizer
 class AsyncLLM:
     """A loaded model whose requests run in one batch as they come. The arguments are `LLM`'s."""
 
-    def __init__(self, model: str | os.PathLike[str], **arguments: object) -> None:
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        special_tokens_in_messages: bool = False,
+        **arguments: object,
+    ) -> None:
         engine = load_engine({"model": model, **arguments})
         self._model = engine.model()
+        self._tokenizer = Tokenizer(self._model, special_tokens_in_messages)
         self._advised = advised_by(engine)
         self._requests = Requests(engine)
         self._check = engine.check
@@ -29,7 +36,7 @@ class AsyncLLM:
         self._tickets: dict[str, Ticket] = {}
 
     async def get_tokenizer(self) -> Tokenizer:
-        return Tokenizer(self._model)
+        return self._tokenizer
 
     async def generate(
         self,

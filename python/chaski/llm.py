@@ -1,6 +1,7 @@
 """Batches of prompts, run to their end."""
 
 import itertools
+import json
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +14,7 @@ from .lora import LoRARequest, Requests
 from .outputs import OutputBuilder, RequestOutput
 from .prompts import Prompt, PromptType, read_prompt
 from .sampling_params import SamplingParams, advised_by, to_core
-from .tokenizer import Message, Tokenizer
+from .tokenizer import Message, Tokenizer, checked_message
 
 Prompts = PromptType | Iterable[PromptType]
 Params = SamplingParams | Sequence[SamplingParams] | None
@@ -27,11 +28,14 @@ class LLM:
         self,
         model: str | os.PathLike[str],
         tokenizer: str | os.PathLike[str] | None = None,
+        *,
+        special_tokens_in_messages: bool = False,
         **arguments: object,
     ) -> None:
         self._engine = load_engine({"model": model, "tokenizer": tokenizer, **arguments})
         self._model = self._engine.model()
-        self._tokenizer = Tokenizer(self._model)
+        self._special_tokens_in_messages = special_tokens_in_messages
+        self._tokenizer = Tokenizer(self._model, special_tokens_in_messages)
         self._scorer = _core.Scorer(self._engine)
         self._requests = Requests(self._engine)
         self._lock = threading.Lock()
@@ -84,19 +88,21 @@ class LLM:
         conversations: Sequence[Any] = (
             [messages] if messages and isinstance(messages[0], Mapping) else messages
         )
+        variables = dict(chat_template_kwargs or {})
+        choice = variables.pop("chat_template", None) or chat_template or ""
         prompts = []
         for conversation in conversations:
-            text = self._tokenizer.apply_chat_template(
-                conversation,
-                tools,
-                chat_template,
-                add_generation_prompt,
-                continue_final_message,
-                False,
-                **chat_template_kwargs or {},
+            request = {
+                "messages": [checked_message(message) for message in conversation],
+                "tools": tools,
+                "chat_template_kwargs": variables,
+                "add_generation_prompt": bool(add_generation_prompt),
+                "continue_final_message": bool(continue_final_message),
+            }
+            text, ids = self._model.encode_chat(
+                choice, json.dumps(request), self._special_tokens_in_messages
             )
-            assert isinstance(text, str)
-            prompts.append(Prompt(text, self._tokenizer.encode(text, add_special_tokens=False)))
+            prompts.append(Prompt(text, ids))
         return self._run(prompts, sampling_params, use_tqdm, lora_request)
 
     def beam_search(

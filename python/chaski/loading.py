@@ -29,6 +29,20 @@ INERT = {
 }
 
 
+# What vLLM, llama.cpp and Ollama take as "none" or "choose for me".
+UNSET = {
+    "seed": (-1, 2**32 - 1),
+    "max_tokens": (-1, -2),
+    "max_model_len": (-1, 0, "auto"),
+    "max_num_seqs": (-1,),
+    "threads": (-1,),
+}
+
+
+def is_unset(name: str, value: object) -> bool:
+    return value is None or value in UNSET.get(name, ())
+
+
 def set_field(record: object, name: str, value: object) -> None:
     try:
         setattr(record, name, value)
@@ -44,7 +58,7 @@ def load_engine(arguments: Mapping[str, object]) -> _core.Engine:
         elif name.startswith("_") or not hasattr(options, name):
             known = ", ".join(field for field in dir(options) if not field.startswith("_"))
             raise TypeError(f"chaski has no engine argument {name}; it has {known}")
-        elif value is not None:
+        elif not is_unset(name, value):
             set_field(options, name, _plain(name, value))
     return _core.Engine(options)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Literal
 
 from . import _core
-from .loading import set_field
+from .loading import is_unset, set_field
 from .structured import StructuredOutputsParams
 
 EARLY_STOPPING = {
@@ -32,6 +32,7 @@ class SamplingParams:
     logit_bias: dict[int, float] | None = None
     allowed_token_ids: list[int] | None = None
     bad_words: list[str] | None = None
+    bad_sequences: list[list[int]] | None = None
     stop: str | list[str] | None = None
     stop_token_ids: list[int] | None = None
     ignore_eos: bool = False
@@ -49,10 +50,8 @@ class SamplingParams:
 
 def to_core(params: SamplingParams) -> _core.Sampling:
     values = {field.name: getattr(params, field.name) for field in fields(params)}
-    if isinstance(params.stop, str):
-        values["stop"] = [params.stop]
-    if params.seed == -1:
-        del values["seed"]
+    stop = [params.stop] if isinstance(params.stop, str) else params.stop
+    values["stop"] = [text for text in stop or [] if text != ""]
     width = values.pop("best_of") or params.n
     if values.pop("use_beam_search"):
         values |= {"beam_width": width, "temperature": 0}
@@ -68,7 +67,7 @@ def to_core(params: SamplingParams) -> _core.Sampling:
 
     sampling = _core.Sampling()
     for name, value in values.items():
-        if value is not None:
+        if not is_unset(name, value):
             set_field(sampling, name, value)
     return sampling
 
@@ -77,4 +76,5 @@ def advised_by(engine: _core.Engine) -> SamplingParams:
     """What the checkpoint recommends."""
     advice = engine.default_sampling()
     names = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
-    return SamplingParams(**{name: getattr(advice, name) for name in names})
+    lists = {name: getattr(advice, name) or None for name in ("stop", "bad_sequences")}
+    return SamplingParams(**{name: getattr(advice, name) for name in names}, **lists)

@@ -18,8 +18,9 @@ class Encoding(dict[str, Any]):
 
 
 class Tokenizer:
-    def __init__(self, model: _core.Model) -> None:
+    def __init__(self, model: _core.Model, special_tokens_in_messages: bool = False) -> None:
         self._model = model
+        self._special_tokens_in_messages = special_tokens_in_messages
 
     def __len__(self) -> int:
         return self._model.vocabulary_size()
@@ -80,16 +81,19 @@ class Tokenizer:
     ) -> str | list[int]:
         if add_generation_prompt and continue_final_message:
             raise ValueError("continue_final_message needs add_generation_prompt=False")
-        messages = [_with_plain_content(message) for message in conversation]
-        text = self._model.render_chat(
+        request = {
+            "messages": [_with_plain_content(message) for message in conversation],
+            "tools": tools,
+            "chat_template_kwargs": variables,
+            "add_generation_prompt": add_generation_prompt,
+            "continue_final_message": continue_final_message,
+        }
+        return self._model.apply_chat_template(
             chat_template or "",
-            json.dumps(messages),
-            json.dumps(tools),
-            json.dumps(variables),
-            add_generation_prompt,
-            continue_final_message,
+            json.dumps(request),
+            bool(tokenize),
+            self._special_tokens_in_messages,
         )
-        return self.encode(text, add_special_tokens=False) if tokenize else text
 
     @cached_property
     def special_tokens_map(self) -> dict[str, str]:
@@ -120,12 +124,17 @@ class Tokenizer:
         return self._model.find(self.pad_token or "")
 
 
-def _with_plain_content(message: object) -> Message:
+def checked_message(message: object) -> dict[str, Any]:
     if not isinstance(message, Mapping) or "role" not in message:
         raise TypeError(f"a message is a dict with a role, not {message!r:.100}")
+    return dict(message)
+
+
+def _with_plain_content(given: object) -> Message:
+    message = checked_message(given)
     parts = message.get("content")
     if not isinstance(parts, list):
-        return dict(message)
+        return message
     if any(part.get("type") != "text" for part in parts):
         raise ValueError("only text is supported in a message's content")
     return {**message, "content": "\n".join(part["text"] for part in parts)}
