@@ -72,7 +72,7 @@ class Generate final : public Command {
     std::vector<Request> requests;
     for (const Prompt& prompt : prompts) {
       try {
-        requests.push_back({encode(engine, format, prompt), sampling});
+        requests.push_back({encode(engine, format, prompt), prompt.sampling_over(sampling)});
         engine.check(requests.back());
       } catch (const Error& error) {
         if (prompts.size() == 1) throw;
