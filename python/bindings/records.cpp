@@ -18,6 +18,8 @@ void bind_options(nb::module_& module) {
       .def_rw("dtype", &EngineOptions::dtype)
       .def_rw("kv_cache_dtype", &EngineOptions::kv_cache_dtype)
       .def_rw("quantization_param_path", &EngineOptions::quantization_param_path)
+      .def_rw("hf_overrides", &EngineOptions::hf_overrides)
+      .def_rw("generation_config", &EngineOptions::generation_config)
       .def_rw("device", &EngineOptions::device)
       .def_rw("isa", &EngineOptions::isa)
       .def_rw("threads", &EngineOptions::threads)

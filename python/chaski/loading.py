@@ -1,5 +1,6 @@
 """vLLM's engine arguments as a loaded engine."""
 
+import json
 import os
 import warnings
 from collections.abc import Mapping
@@ -78,6 +79,8 @@ def _flattened(arguments: Mapping[str, object]) -> dict[str, object]:
 
 
 def _plain(name: str, value: object) -> object:
+    if name == "hf_overrides" and isinstance(value, Mapping):
+        return json.dumps(dict(value))
     if name == "dtype":
         return str(value).removeprefix("torch.")
     return os.fspath(value) if isinstance(value, os.PathLike) else value

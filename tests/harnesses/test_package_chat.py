@@ -1,5 +1,7 @@
 """Conversations in the Python package, against transformers."""
 
+import json
+
 import pytest
 from chaski import LLM, SamplingParams
 from chat_models import called, everywhere, result, tool, user, write_chat_model
@@ -87,3 +89,17 @@ def test_the_values_that_other_engines_take_as_unset(model):
         first, second = (output.outputs[0].token_ids for output in outputs)
         assert first != second
         assert len(first) == 26
+
+
+def test_the_checkpoints_defaults_and_overrides(tmp_path):
+    advice = {"stop_strings": ["x"], "bad_words_ids": [[5, 6]]}
+    (write_chat_model(tmp_path) / "generation_config.json").write_text(json.dumps(advice))
+    advised = LLM(tmp_path, gpu_memory_utilization=0.1).get_default_sampling_params()
+    assert (advised.stop, advised.bad_sequences) == (["x"], [[5, 6]])
+    llm = LLM(
+        tmp_path,
+        generation_config="vllm",
+        hf_overrides={"max_position_embeddings": 64},
+        gpu_memory_utilization=0.1,
+    )
+    assert (llm.max_model_len, llm.get_default_sampling_params().stop) == (64, None)
