@@ -12,6 +12,10 @@ class Convert final : public Command {
  public:
   void declare(Flags& flags) override {
     declare_source(flags, options_.source);
+    flags.value("--hf-overrides", options_.source.hf_overrides,
+                "A JSON object of keys that replace those of the model's config");
+    flags.value("--generation-config", options_.source.generation_config,
+                "auto, or vllm to leave the checkpoint's sampling defaults out of a GGUF");
     flags.value("--lora", options_.lora,
                 "An adapter to merge; without --quantization, into floats");
     flags.heading("Output");
@@ -22,7 +26,7 @@ class Convert final : public Command {
     flags.toggle("-q,--quiet", quiet_, "Print no notes or progress");
     flags.heading("GPTQ");
     flags.value("-f,--calibration-file", options_.calibration_file,
-                "Text like what the model will see");
+                "Text or chat records like what the model will see");
     flags.value("--calibration-samples", options_.calibration_samples, "Default: 128");
     flags.value("--calibration-length", options_.calibration_length,
                 "Tokens in a sample; default: 512");

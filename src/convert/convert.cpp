@@ -32,6 +32,8 @@ void check(const ConvertOptions& options, const std::string& recipe) {
   if (options.output.ends_with(".gguf") && makes_a_folder(recipe)) {
     fail("{} makes a folder; give -o a name that does not end in .gguf", name_of(recipe));
   }
+  if (makes_a_folder(recipe) && options.source.generation_config != "auto")
+    fail("{} copies generation_config.json; leave out --generation-config", name_of(recipe));
   if (recipe != "gptq") {
     if (options.bits || options.group_size || !options.calibration_file.empty() ||
         options.calibration_samples || options.calibration_length) {
@@ -54,6 +56,8 @@ void check(const ConvertOptions& options, const std::string& recipe) {
 std::string write(const ConvertOptions& options, ModelOptions source, const std::string& recipe,
                   const std::filesystem::path& folder) {
   source.dtype = "float32";
+  // A folder gets generation_config.json as it is, so chaski need not be able to follow it.
+  if (makes_a_folder(recipe)) source.generation_config = "vllm";
   const model::Model model = model::open_model(source);
   const checkpoint::Checkpoint checkpoint = model::open_checkpoint(source);
   const quant::WeightRows& typical = *model.weights.layers[0].up.segments[0];
@@ -98,7 +102,7 @@ std::filesystem::path convert(const ConvertOptions& options) {
   if (!options.lora.empty() && !recipe.empty()) {
     std::filesystem::create_directory(merged);
     write(options, source, "", merged);
-    source = {.model = merged};
+    source = {.model = merged, .generation_config = source.generation_config};
   }
   const std::string file = write(options, source, recipe, output.folder());
   std::filesystem::remove_all(merged);

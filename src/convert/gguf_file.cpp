@@ -5,6 +5,7 @@
 #include "base/strings.h"
 #include "convert/gguf_keys.h"
 #include "convert/writers.h"
+#include "model/generation_defaults.h"
 #include "model/gguf_form.h"
 #include "model/linear.h"
 #include "model/recipes.h"
@@ -151,6 +152,22 @@ void write_tensor(const PlannedTensor& tensor, ThreadPool& pool, OutputFile& fil
   file.write(checkpoint::gguf_padding(tensor.bytes()));
 }
 
+void add_sampling_keys(const model::Model& model, checkpoint::GgufMetadata& metadata) {
+  const SamplingParams& sampling = model.default_sampling;
+  const SamplingParams neutral;
+  if (sampling.temperature != neutral.temperature)
+    metadata.emplace_back("general.sampling.temp", sampling.temperature);
+  if (sampling.top_k > 0) metadata.emplace_back("general.sampling.top_k", sampling.top_k);
+  if (sampling.top_p != neutral.top_p)
+    metadata.emplace_back("general.sampling.top_p", sampling.top_p);
+  if (sampling.min_p != neutral.min_p)
+    metadata.emplace_back("general.sampling.min_p", sampling.min_p);
+  if (sampling.repetition_penalty != neutral.repetition_penalty)
+    metadata.emplace_back("general.sampling.penalty_repeat", sampling.repetition_penalty);
+  if (std::string rest = model::generation_config_of(model); !rest.empty())
+    metadata.emplace_back("chaski.generation_config", std::move(rest));
+}
+
 int file_type_of(const std::string& recipe) {
   return std::map<std::string, int>{{"F32", 0},  {"F16", 1},     {"Q4_0", 2},
                                     {"Q8_0", 7}, {"Q4_K_M", 15}, {"BF16", 32}}
@@ -166,6 +183,7 @@ void write_gguf_file(const Job& job, const std::filesystem::path& file) {
                                        {"general.file_type", file_type_of(recipe)},
                                        {"general.quantization_version", kQuantizationVersion}};
   add_shape_keys(job.model.spec, form, metadata);
+  add_sampling_keys(job.model, metadata);
   add_vocabulary_keys(job.model, metadata);
 
   const Plan plan(job.model, form, recipe);

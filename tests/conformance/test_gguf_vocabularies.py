@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from program import refusal, run, run_json
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
-from trained_tokenizers import like_llama3
+from trained_tokenizers import TEKKEN_PATTERN, like_llama3
 from vocabulary_files import read_keys, rewrite, write_keys
 
 NORMAL, CONTROL, USER_DEFINED, UNUSED = 1, 3, 4, 5
@@ -28,11 +28,6 @@ OTHER_NAMES = """
     afmoe chameleon cohere2moe exaone-moe gemma4 granite-embed-multi-311m granite-embed-multi-97m
     jais-2 kimi-k2 laguna sarvam-moe superbpe tiny_aya whitespace youtu
 """.split()  # noqa: SIM905
-TEKKEN_PATTERN = (
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
-    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
-    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 
 BITS = [" ", " ", "  ", "\n", "\r\n", "\t", "the", "The", "CAT", "'s", "'LL", "1", "12345", "é"]
 BITS += ["мир", "驿站", "かな", "한글", "。", "，", ".", "!?", "/", "(", "$", "+=", "`", "_", "🦩"]
