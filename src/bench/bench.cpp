@@ -23,12 +23,13 @@ constexpr int kFirstTokenRounds = 10;
 constexpr int kLeastVocabulary = 256;
 
 std::vector<Exchange> exchanges_of(const Measurement& measured, const model::Model& model) {
-  const auto& [requests, prompts, references] = measured.workload;
+  const auto& [requests, prompts, systems, references] = measured.workload;
   std::vector<Exchange> exchanges;
   for (std::size_t i = 0; i < requests.size(); ++i) {
     const TimedReply& reply = measured.run.replies[i * requests[i].sampling.n];
     exchanges.push_back(
-        {prompts.empty() ? model.require_tokenizer().decode(requests[i].prompt) : prompts[i],
+        {systems.empty() ? "" : systems[i],
+         prompts.empty() ? model.require_tokenizer().decode(requests[i].prompt) : prompts[i],
          reply.text, reply.token_ids});
   }
   return exchanges;

@@ -6,6 +6,7 @@
 #include "bench/demos.h"
 #include "bench/sharegpt.h"
 #include "model/model.h"
+#include "text/chat_prompt.h"
 
 namespace chaski::bench {
 namespace {
@@ -57,28 +58,34 @@ class Builder {
     request.sampling.ignore_eos = !options_.runs_demo() && !options_.acc;
   }
 
-  std::string rendered(const std::vector<Demo::Message>& messages) const {
-    if (options_.chat_template.empty()) return messages.back().content;
+  /// Without a template, the messages as paragraphs of plain text.
+  text::ChatPrompt prompt_of(const std::vector<Demo::Message>& messages) const {
+    if (options_.chat_template.empty()) {
+      std::string plain;
+      for (const auto& [role, content] : messages) plain += (plain.empty() ? "" : "\n\n") + content;
+      return {plain, tokenizer().encode(plain), {}};
+    }
     text::Conversation conversation{.add_generation_prompt = options_.add_generation_prompt};
     for (const auto& [role, content] : messages) conversation.add(role, content);
-    return audience_.chat.render(conversation);
-  }
-
-  std::vector<TokenId> encoded(const std::string& prompt) const {
-    return tokenizer().encode(prompt, {.add_special = options_.chat_template.empty()});
+    return encode_chat(tokenizer(), audience_.chat, std::move(conversation));
   }
 
   void add_demo(Demo demo) {
     for (const std::string& text : demo.texts) demo.conversations.push_back({{"user", text}});
-    for (const auto& messages : demo.conversations)
-      add(encoded(workload_.prompts.emplace_back(rendered(messages))), *options_.output_len);
+    for (const auto& messages : demo.conversations) {
+      text::ChatPrompt prompt = prompt_of(messages);
+      workload_.prompts.push_back(std::move(prompt.text));
+      add(std::move(prompt.tokens), *options_.output_len);
+    }
   }
 
   void add_dataset() {
     int too_long = 0;
     for (Exchange& exchange : read_sharegpt(options_.dataset, seed_)) {
       if (is_full()) break;
-      std::vector<TokenId> prompt = encoded(rendered({{"user", exchange.prompt}}));
+      std::vector<Demo::Message> messages = {{"user", exchange.prompt}};
+      if (!exchange.system.empty()) messages.insert(messages.begin(), {"system", exchange.system});
+      std::vector<TokenId> prompt = prompt_of(messages).tokens;
       const std::vector<TokenId> reply = tokenizer().encode(exchange.reply, {.add_special = false});
       const int output_len = options_.output_len.value_or(static_cast<int>(reply.size()));
       if (std::ssize(prompt) < kFewestTokens || output_len < kFewestTokens) continue;
@@ -87,6 +94,7 @@ class Builder {
         continue;
       }
       add(std::move(prompt), output_len);
+      workload_.systems.push_back(std::move(exchange.system));
       workload_.prompts.push_back(std::move(exchange.prompt));
       workload_.references.push_back(output_len < std::ssize(reply)
                                          ? tokenizer().decode(std::span(reply).first(output_len))
@@ -94,8 +102,8 @@ class Builder {
     }
     if (too_long > 0) log_warning("{} conversations were too long for the context", too_long);
     if (workload_.requests.empty()) {
-      fail("{} has no two turns that fit the context and have {} tokens each", options_.dataset,
-           kFewestTokens);
+      fail("{} has no question and answer that fit the context and have {} tokens each",
+           options_.dataset, kFewestTokens);
     }
   }
 
@@ -118,7 +126,7 @@ class Builder {
 
   void add_cut_prompts(int size, int output_len) {
     for (const Exchange& exchange : read_sharegpt(options_.dataset_for_perf, seed_)) {
-      const std::vector<TokenId> prompt = encoded(exchange.prompt);
+      const std::vector<TokenId> prompt = tokenizer().encode(exchange.prompt);
       if (std::ssize(prompt) >= size) add({prompt.begin(), prompt.begin() + size}, output_len);
       if (is_full()) return;
     }

@@ -12,6 +12,7 @@ namespace chaski::bench {
 struct Workload {
   std::vector<Request> requests;
   std::vector<std::string> prompts;     ///< as text, where they came as text
+  std::vector<std::string> systems;     ///< the system turns of a data set
   std::vector<std::string> references;  ///< the replies of a data set
 };
 

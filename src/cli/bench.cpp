@@ -63,7 +63,8 @@ class Bench final : public Command {
   }
 
   void run() override {
-    const EngineOptions engine = engine_.settle();
+    EngineOptions engine = engine_.settle();
+    engine.generation_config = "vllm";  // Only the flags say how a workload is sampled.
     if (backend_ != "vllm") fail("--backend {} is another engine; leave it out", backend_);
     if (is_async_) log_note("--async-engine and its flags change nothing: there is one engine");
     options_.sampling = sampling_.over(options_.sampling);

@@ -84,7 +84,8 @@ class Eval final : public Command {
     flags.value("-o,--output", mmlu_.output, "Keep the answers there, and resume from them");
     flags.heading("For perplexity and kl");
     flags.value("-f,--file,--input-file", text_.file,
-                "The text, read in windows of -c tokens; default: 512");
+                "A text, read in windows of -c tokens (512), or chat records");
+    declare_chat_template(flags, text_.chat_template);
     flags.value("--chunks", text_.chunks, "Stop after this many windows");
     flags.toggle("--second-half", text_.second_half,
                  "Score only each window's second half, as llama.cpp does");
@@ -94,12 +95,13 @@ class Eval final : public Command {
 
   void run() override {
     EngineOptions options = engine_.settle();
+    options.generation_config = "vllm";  // No measure uses the checkpoint's sampling defaults.
     if (measure_ != "mmlu" && measure_ != "perplexity" && measure_ != "kl")
       fail("say what to measure: chaski eval mmlu, chaski eval perplexity, or chaski eval kl");
     if (measure_ != "kl" && !reference_.empty()) fail("--reference is for chaski eval kl");
     if (measure_ == "mmlu") {
       if (text_ != eval::TextOptions())
-        fail("--file, --chunks and --second-half are not for mmlu, which reads --data");
+        fail("--file and the flags listed with it are not for mmlu, which reads --data");
       std::vector<FlagPath> inputs = engine_inputs(options);
       for (const auto& file : eval::question_files(mmlu_.data)) inputs.push_back({"--data", file});
       check_outputs({{"--output", mmlu_.output}}, inputs);
@@ -117,17 +119,24 @@ class Eval final : public Command {
  private:
   ModelOptions reference_for(const ModelOptions& options) const {
     if (!reference_.empty())
-      return {.model = reference_, .offline = options.offline, .dtype = options.dtype};
+      return {.model = reference_,
+              .tokenizer = options.tokenizer,
+              .offline = options.offline,
+              .dtype = options.dtype,
+              .generation_config = options.generation_config};
     if (options.quantization.empty() && options.kv_cache_dtype == "auto") {
       fail(
           "name what to compare with: --reference, or else --quantization or --kv-cache-dtype to "
           "compare the model with itself");
     }
     return {.model = options.model,
+            .tokenizer = options.tokenizer,
             .revision = options.revision,
             .offline = options.offline,
             .load_format = options.load_format,
-            .dtype = options.dtype};
+            .dtype = options.dtype,
+            .hf_overrides = options.hf_overrides,
+            .generation_config = options.generation_config};
   }
 
   std::string measure_;

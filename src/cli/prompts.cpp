@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "engine/request_check.h"
+#include "engine/unset_values.h"
 #include "text/json_file.h"
 #include "text/text_file.h"
 
@@ -45,10 +46,13 @@ void read_sampling(const Fields& fields, SamplingParams& sampling) {
     using Written = std::conditional_t<std::is_same_v<T, float>, double, T>;
     target = static_cast<T>(fields.get<Written>(key, target));
   };
-  // For these two, -1 stands for none.
   if (const auto most = fields.find<int>("max_tokens"))
-    sampling.max_tokens = most == -1 ? std::nullopt : most;
-  if (const auto seed = fields.find<std::int64_t>("seed"); seed && seed != -1) sampling.seed = seed;
+    sampling.max_tokens = engine::max_tokens_if_set(most);
+  if (const auto seed = fields.find<std::int64_t>("seed"))
+    sampling.seed = engine::seed_if_set(*seed);
+  for (std::string& stop : fields.get<std::vector<std::string>>("stop", {})) {
+    if (!stop.empty()) sampling.stop.push_back(std::move(stop));
+  }
   read("min_tokens", sampling.min_tokens);
   read("temperature", sampling.temperature);
   read("top_k", sampling.top_k);
@@ -57,7 +61,6 @@ void read_sampling(const Fields& fields, SamplingParams& sampling) {
   read("repetition_penalty", sampling.repetition_penalty);
   read("presence_penalty", sampling.presence_penalty);
   read("frequency_penalty", sampling.frequency_penalty);
-  read("stop", sampling.stop);
   read("stop_token_ids", sampling.stop_token_ids);
   read("ignore_eos", sampling.ignore_eos);
 }

@@ -5,33 +5,57 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "text/text_file.h"
+#include "checkpoint/chat.h"
+#include "text/chat_prompt.h"
+#include "text/corpus.h"
 
 namespace chaski::convert {
 namespace {
 
-constexpr int kUsualSamples = 128;
-constexpr int kUsualLength = 512;
+constexpr int kDefaultSamples = 128;
+constexpr int kDefaultLength = 512;
 constexpr int kBlockSize = 16;
+
+/// The file's text, or its conversations one after another as the model would meet them.
+std::vector<TokenId> calibration_tokens(const Job& job) {
+  const text::Tokenizer& tokenizer = job.model.require_tokenizer();
+  const text::Corpus corpus = text::read_corpus(job.options.calibration_file);
+  if (corpus.chats.empty())
+    return tokenizer.encode(corpus.text, {.add_special = false, .parse_special = false});
+  const text::ChatTemplate chat = checkpoint::find_chat_template(
+      job.model.tokenizer_path, tokenizer, job.model.spec.architecture);
+  std::vector<TokenId> tokens;
+  for (const text::ChatRecord& record : corpus.chats) {
+    try {
+      text::Conversation conversation = record.conversation(chat);
+      conversation.add_generation_prompt = false;
+      const std::vector<TokenId> ids = encode_chat(tokenizer, chat, std::move(conversation)).tokens;
+      // A sample gets its own start tokens.
+      const auto start = std::ranges::mismatch(ids, tokenizer.start_tokens()).in1;
+      tokens.insert(tokens.end(), start, ids.end());
+    } catch (const Error& error) {
+      fail("{}: {}", record.source, error.what());
+    }
+  }
+  return tokens;
+}
 
 /// Spread evenly over the text, and each started as a text would be.
 std::vector<std::vector<TokenId>> choose_samples(const Job& job) {
   const ConvertOptions& options = job.options;
   const text::Tokenizer& tokenizer = job.model.require_tokenizer();
-  const std::vector<TokenId> tokens =
-      tokenizer.encode(text::read_text_file(options.calibration_file),
-                       {.add_special = false, .parse_special = false});
+  const std::vector<TokenId> tokens = calibration_tokens(job);
   const int context = job.model.spec.default_context();
   check_flag("--calibration-length", options.calibration_length, 2, context);
   const std::size_t length = std::min<std::size_t>(
-      options.calibration_length.value_or(std::min(kUsualLength, context)), tokens.size());
+      options.calibration_length.value_or(std::min(kDefaultLength, context)), tokens.size());
   if (length < 2) fail("{} has no text to calibrate on", options.calibration_file);
   if (const TokenId highest = std::ranges::max(tokens); highest >= job.model.spec.vocabulary) {
     fail("the tokenizer gives the id {}, but the model has only {} tokens", highest,
          job.model.spec.vocabulary);
   }
 
-  const std::size_t wanted = options.calibration_samples.value_or(kUsualSamples);
+  const std::size_t wanted = options.calibration_samples.value_or(kDefaultSamples);
   std::vector<std::vector<TokenId>> samples(std::min(wanted, tokens.size() / length));
   if (samples.size() < wanted)
     log_warning("{} has text for only {} of {} samples", options.calibration_file, samples.size(),

@@ -3,4 +3,4 @@ chaski_library(eval
           windows.cpp
   USES engine)
 target_sources(chaski_text PRIVATE ../text/gguf_markers.cpp ../text/gguf_overrides.cpp
-                                   ../text/json_file.cpp)
+                                   ../text/json_file.cpp ../text/corpus.cpp ../text/records.cpp)

@@ -47,6 +47,7 @@ Json settings_of(const MmluOptions& options, const EngineOptions& engine) {
           {"tokenizer", engine.tokenizer},
           {"lora", engine.lora},
           {"quantization_param_path", engine.quantization_param_path},
+          {"hf_overrides", engine.hf_overrides},
           {"load_format", engine.load_format},
           {"quantization", engine.quantization},
           {"dtype", engine.dtype},

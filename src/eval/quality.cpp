@@ -10,12 +10,12 @@
 #include "chaski/engine.h"
 #include "engine/memory_plan.h"
 #include "model/model.h"
-#include "text/text_file.h"
+#include "text/corpus.h"
 
 namespace chaski::eval {
 namespace {
 
-constexpr int kUsualWindow = 512;
+constexpr int kDefaultWindow = 512;
 
 class Mean {
  public:
@@ -115,16 +115,18 @@ class Comparer {
 };
 
 model::Model open_reference(const ModelOptions& options, const model::Model& model,
-                            const std::string& text) {
+                            const std::vector<Window>& windows) {
   model::Model reference = model::open_model(options);
   if (reference.spec.vocabulary != model.spec.vocabulary) {
     fail("the reference has {} tokens and the model {}; compare two forms of one model",
          reference.spec.vocabulary, model.spec.vocabulary);
   }
-  for (const TokenId token :
-       reference.tokenizer ? model.require_tokenizer().encode(text.substr(0, text.find('\n', 1000)))
-                           : std::vector<TokenId>()) {
-    if (reference.tokenizer->bytes_of(token) == model.tokenizer->bytes_of(token)) continue;
+  const auto is_shared = [&](TokenId token) {
+    return !reference.tokenizer ||
+           reference.tokenizer->bytes_of(token) == model.tokenizer->bytes_of(token);
+  };
+  for (const Window& window : windows) {
+    if (std::ranges::all_of(window.tokens, is_shared)) continue;
     fail("the reference and the model have different tokenizers; compare two forms of one model");
   }
   return reference;
@@ -137,30 +139,37 @@ Quality measure_quality(const TextOptions& text, const EngineOptions& options,
   if (text.file.empty()) fail("name a text to score with -f");
   check_flag("--chunks", text.chunks, 1, std::numeric_limits<int>::max());
   engine::check_sizes(options);
-  const std::string content = text::read_text_file(text.file);
+  const text::Corpus corpus = text::read_corpus(text.file);
   model::Model model = model::open_model(options);
   EngineOptions sized = options;
-  sized.max_model_len =
-      options.max_model_len.value_or(std::min(kUsualWindow, model.spec.default_context()));
   sized.max_num_seqs = 1;
-  const Windows windows =
-      cut_windows(content, model.require_tokenizer(), *sized.max_model_len, text);
+  const int context = model.spec.default_context();
+  std::vector<Window> windows;
+  if (corpus.chats.empty()) {
+    sized.max_model_len = options.max_model_len.value_or(std::min(kDefaultWindow, context));
+    windows = cut_windows(corpus.text, model.require_tokenizer(), *sized.max_model_len, text);
+  } else {
+    windows = answer_windows(corpus.chats, model, options.max_model_len.value_or(context), text);
+    sized.max_model_len = 0;
+    for (const Window& window : windows)
+      sized.max_model_len = std::max<int>(*sized.max_model_len, std::ssize(window.tokens));
+  }
 
   std::optional<Scorer> reference_scorer;
-  if (reference) reference_scorer.emplace(open_reference(*reference, model, content), sized, true);
+  if (reference) reference_scorer.emplace(open_reference(*reference, model, windows), sized, true);
   Scorer scorer(std::move(model), sized, reference.has_value());
 
-  Quality quality{*sized.max_model_len, static_cast<int>(windows.tokens.size())};
+  Quality quality{*sized.max_model_len, static_cast<int>(windows.size())};
   Mean loss;
   Comparer comparer;
-  Progress progress("windows", windows.tokens.size(), Progress::Unit::Items);
-  for (const std::vector<TokenId>& window : windows.tokens) {
-    scorer.start(window);
-    if (reference) reference_scorer->start(window);
-    for (int place = 1; place < std::ssize(window); ++place) {
+  Progress progress("windows", windows.size(), Progress::Unit::Items);
+  for (const auto& [tokens, is_scored] : windows) {
+    scorer.start(tokens);
+    if (reference) reference_scorer->start(tokens);
+    for (int place = 1; place < std::ssize(tokens); ++place) {
       const TokenScore score = scorer.next();
       const TokenScore reference_score = reference ? reference_scorer->next() : TokenScore();
-      if (place < windows.first_scored) continue;
+      if (!is_scored[place]) continue;
       ++quality.scored_tokens;
       loss.add(-score.logprob);
       if (reference) comparer.add(reference_score, score);

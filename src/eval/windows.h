@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "text/tokenizer.h"
+#include "model/model.h"
+#include "text/corpus.h"
 
 namespace chaski::eval {
 
@@ -13,18 +14,24 @@ struct TextOptions {
   std::string file;
   std::optional<int> chunks;
   bool second_half = false;
+  std::string chat_template;
 
   bool operator==(const TextOptions&) const = default;
 };
 
-/// A text cut into runs of tokens that do not overlap, each of which a model reads from its start.
-struct Windows {
-  std::vector<std::vector<TokenId>> tokens;
-  int first_scored;  ///< the place in a window of the first token that counts
+/// A run of tokens that a model reads from its start.
+struct Window {
+  std::vector<TokenId> tokens;
+  std::vector<bool> is_scored;  ///< for each token; never the first
 };
 
-/// Refuses a text with nothing to score.
-Windows cut_windows(const std::string& text, const text::Tokenizer& tokenizer, int size,
-                    const TextOptions& options);
+/// A text in windows that do not overlap. Refuses a text with nothing to score.
+std::vector<Window> cut_windows(const std::string& text, const text::Tokenizer& tokenizer, int size,
+                                const TextOptions& options);
+
+/// Conversations through the model's template, with only the assistant's answers scored. Refuses
+/// records with no answer in their first `size` tokens.
+std::vector<Window> answer_windows(const std::vector<text::ChatRecord>& records,
+                                   const model::Model& model, int size, const TextOptions& options);
 
 }  // namespace chaski::eval

@@ -13,6 +13,8 @@
 namespace chaski::text {
 namespace {
 
+constexpr int kMaxDepth = 100;
+
 /// A parsed value keeps only the last of two equal keys, so this follows the parser's events.
 class RepeatedKeyCheck final : public Json::json_sax_t {
  public:
@@ -20,7 +22,7 @@ class RepeatedKeyCheck final : public Json::json_sax_t {
 
   bool start_object(std::size_t /*size*/) override {
     open_objects_.emplace_back();
-    return true;
+    return ++depth_ <= kMaxDepth;
   }
   bool key(std::string& name) override {
     if (!open_objects_.back().insert(name).second)
@@ -29,7 +31,7 @@ class RepeatedKeyCheck final : public Json::json_sax_t {
   }
   bool end_object() override {
     open_objects_.pop_back();
-    return true;
+    return end_array();
   }
 
   bool null() override { return true; }
@@ -39,8 +41,11 @@ class RepeatedKeyCheck final : public Json::json_sax_t {
   bool number_float(number_float_t /*value*/, const std::string& /*text*/) override { return true; }
   bool string(std::string& /*value*/) override { return true; }
   bool binary(binary_t& /*value*/) override { return true; }
-  bool start_array(std::size_t /*size*/) override { return true; }
-  bool end_array() override { return true; }
+  bool start_array(std::size_t /*size*/) override { return ++depth_ <= kMaxDepth; }
+  bool end_array() override {
+    --depth_;
+    return true;
+  }
   bool parse_error(std::size_t /*at*/, const std::string& /*token*/,
                    const Json::exception& /*error*/) override {
     return false;
@@ -48,16 +53,22 @@ class RepeatedKeyCheck final : public Json::json_sax_t {
 
  private:
   std::string_view source_;
+  int depth_ = 0;
   std::vector<std::set<std::string>> open_objects_;
 };
 
 }  // namespace
 
-Json parse_user_json(std::string_view text, std::string_view source) {
-  Json value = parse_json(text, source);
+void check_user_json(std::string_view text, std::string_view source) {
   RepeatedKeyCheck check(source);
-  Json::sax_parse(text, &check);
-  return value;
+  if (Json::sax_parse(text, &check)) return;
+  parse_json(text, source);  // It words the error.
+  fail("{} nests JSON more than {} levels deep", source, kMaxDepth);
+}
+
+Json parse_user_json(std::string_view text, std::string_view source) {
+  check_user_json(text, source);
+  return parse_json(text, source);
 }
 
 Json read_json_file(const std::filesystem::path& path) {

@@ -8,7 +8,9 @@
 // JSON that users write. A key that is repeated in one object is refused by name.
 namespace chaski::text {
 
-/// `source` names the text in errors.
+/// Refuses what `parse_json` does too. `source` names the text in errors.
+void check_user_json(std::string_view text, std::string_view source);
+
 Json parse_user_json(std::string_view text, std::string_view source);
 
 Json read_json_file(const std::filesystem::path& path);

@@ -10,15 +10,16 @@ namespace chaski::text {
 
 std::string read_text_file(const std::filesystem::path& path) {
   constexpr std::string_view kByteOrderMark = "\uFEFF";
-  const std::string bytes = read_file(path);
+  std::string bytes = read_file(path);
   // UTF-16 without a mark is valid UTF-8, but for its zeros.
   const std::size_t bad =
       std::min(find_invalid_utf8(bytes).value_or(bytes.size()), bytes.find('\0'));
   if (bad < bytes.size()) {
     fail("{} is not UTF-8 text at byte {}; save it as UTF-8", path.string(), bad);
   }
-  return with_line_feeds(
-      bytes.substr(bytes.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
+  if (bytes.starts_with(kByteOrderMark)) bytes.erase(0, kByteOrderMark.size());
+  if (bytes.find('\r') == std::string::npos) return bytes;
+  return with_line_feeds(bytes);
 }
 
 std::string with_line_feeds(std::string_view text) {
