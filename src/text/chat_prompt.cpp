@@ -5,6 +5,7 @@
 #include <memory>
 #include <set>
 
+#include "base/strings.h"
 #include "text/chat_built_in_prompts.h"
 #include "text/python_strings.h"
 
@@ -25,7 +26,7 @@ bool is_control_spelling(std::string_view spelling, const ChatTemplate& chat) {
                       (spelling.starts_with('[') && spelling.ends_with(']'));
   if (!is_tag) return false;
   const auto is_this_role = [&](std::string_view role) {
-    return strip(spelling, "<>[]|｜/") == role;
+    return to_lower(strip(spelling, "<>[]|｜/")) == role;
   };
   const auto is_this_token = [&](const auto& named) { return named.second == spelling; };
   return contains(chat.source, spelling) || contains(chat.tool_source, spelling) ||

@@ -51,13 +51,16 @@ void Allocation::resize(std::size_t bytes) {
   bytes_ = bytes;
 }
 
-void check_value_size(double bytes) {
-  const auto check = [&](std::size_t most) {
-    if (bytes > static_cast<double>(most)) fail("a value grows past {}", format_bytes(most));
-  };
-  check(kMostValueBytes);
+std::size_t max_value_bytes() {
+  if (current_budget == nullptr) return kMostValueBytes;
   // A value is not counted until it is whole, and it may be copied once as it grows.
-  if (current_budget != nullptr) check(current_budget->limits().max_memory_bytes / 2);
+  return std::min(kMostValueBytes, current_budget->limits().max_memory_bytes / 2);
+}
+
+void check_value_size(double bytes) {
+  for (const std::size_t most : {kMostValueBytes, max_value_bytes()}) {
+    if (bytes > static_cast<double>(most)) fail("a value grows past {}", format_bytes(most));
+  }
 }
 
 }  // namespace chaski::jinja

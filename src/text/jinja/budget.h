@@ -54,6 +54,8 @@ class Allocation {
   std::size_t bytes_ = 0;
 };
 
+/// The size of the largest value that this thread may make.
+std::size_t max_value_bytes();
 /// Call it before making a value of that size.
 void check_value_size(double bytes);
 

@@ -19,7 +19,6 @@ using Methods =
 
 constexpr int kLongestRange = 100'000;  // as in Jinja's sandbox
 constexpr int kMostStrippedBytes = 1024;
-constexpr int kMostParts = kMostValueBytes / sizeof(Value);
 
 template <std::string_view (*Strip)(std::string_view, text::Stripped)>
 Value stripped(const Value& self, const Arguments& arguments) {
@@ -47,10 +46,11 @@ Value has_affix(const Value& self, const Arguments& arguments) {
 /// Views into `self`.
 std::vector<std::string_view> cut(const Value& self, const Value& separator, std::int64_t most) {
   if (separator == "") fail("the separator is empty");
+  const auto max_parts = static_cast<std::int64_t>(max_value_bytes() / sizeof(Value));
   auto parts =
       text::split(self.string(), separator.is(Kind::None) ? text::Stripped() : separator.string(),
-                  most < 0 || most > kMostParts ? kMostParts : most);
-  if (parts.size() > kMostParts) fail("a string is cut into more than {} parts", kMostParts);
+                  most < 0 || most > max_parts ? max_parts : most);
+  check_value_size(1.0 * sizeof(Value) * parts.size());
   return parts;
 }
 
