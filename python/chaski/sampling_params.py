@@ -76,5 +76,6 @@ def advised_by(engine: _core.Engine) -> SamplingParams:
     """What the checkpoint recommends."""
     advice = engine.default_sampling()
     names = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
-    lists = {name: getattr(advice, name) or None for name in ("stop", "bad_sequences")}
-    return SamplingParams(**{name: getattr(advice, name) for name in names}, **lists)
+    values = {name: getattr(advice, name) for name in names}
+    values |= {name: getattr(advice, name) or None for name in ("stop", "bad_sequences")}
+    return SamplingParams(**values)

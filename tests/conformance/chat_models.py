@@ -2,15 +2,22 @@
 
 import json
 
-from reference import tiny_llama
-from tokenizers import AddedToken, normalizers
-from trained_tokenizers import like_llama3
+from reference import SAMPLES, tiny_llama
+from tokenizers import (
+    AddedToken,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    trainers,
+)
 
 SPECIAL = ["<|im_start|>", "<|im_end|>"]
 # Qwen's tokenizer does not flag these as special, and DeepSeek's has its roles normalised.
 UNFLAGGED = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
 UNFLAGGED += ["<think>", "</think>"]
-NORMALIZED = ["<|user|>", "<|system|>"]
+NORMALIZED = ["<|user|>", "<|system|>", "<|Assistant|>"]
 ORDINARY = ["<br>", "chaski"]
 
 TEMPLATE = """
@@ -41,7 +48,16 @@ def save_with_model(tokenizer, folder, **config):
 
 
 def write_chat_model(folder, more_tokens=()):
-    tokenizer = like_llama3(normalizers.NFKC())
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.normalizer = normalizers.NFKC()
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=900,
+        special_tokens=["<unk>", "<s>", "</s>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+    )
+    tokenizer.train_from_iterator(SAMPLES.values(), trainer)
     tokenizer.add_special_tokens(SPECIAL)
     tokenizer.add_tokens(
         [AddedToken(spelling, normalized=False) for spelling in [*UNFLAGGED, *more_tokens]]
