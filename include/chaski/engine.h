@@ -18,6 +18,11 @@ namespace model {
 struct Model;
 }
 
+namespace engine {
+struct PreparedRequest;
+struct RequestMemory;
+}  // namespace engine
+
 /// What was settled when the model was loaded.
 struct EngineInfo {
   std::string device;
@@ -25,6 +30,7 @@ struct EngineInfo {
   int block_size = 0;
   int cache_blocks = 0;
   bool prefix_caching = false;
+  std::uint64_t request_memory = 0;  ///< bytes that the memory plan leaves to a server
 };
 
 struct EngineStats {
@@ -49,6 +55,8 @@ class Engine {
   /// Downloads the model if it must. A model that cannot fit is refused before it is loaded.
   explicit Engine(const EngineOptions& options);
   Engine(model::Model model, const EngineOptions& options);
+  /// For a server, whose requests need a part of the memory plan.
+  Engine(model::Model model, const EngineOptions& options, const engine::RequestMemory& requests);
   ~Engine();
   Engine(Engine&&) noexcept;
   Engine& operator=(Engine&&) noexcept;
@@ -68,6 +76,14 @@ class Engine {
   /// `submit` need not.
   void check(const Request& request) const;
   RequestId submit(Request request);
+
+  /// `submit` in two halves, for a server: any thread may do the checks and the slow work.
+  engine::PreparedRequest prepare(Request request) const;
+  /// The same request for another prompt. The two share all that was prepared.
+  engine::PreparedRequest prepare_like(const engine::PreparedRequest& other,
+                                       std::vector<TokenId> prompt) const;
+  RequestId submit_prepared(engine::PreparedRequest request);
+
   /// Frees the request's blocks at once. The next `step` reports its replies as cancelled.
   void cancel(RequestId request);
 

@@ -64,6 +64,8 @@ struct SamplingParams {
   EarlyStopping early_stopping = EarlyStopping::WhenUnlikelyToGain;
 
   StructuredOutput structured_output;
+
+  bool operator==(const SamplingParams&) const = default;
 };
 
 struct Request {
@@ -108,6 +110,7 @@ struct Completion {
   std::variant<std::monostate, std::string, TokenId> stop_reason;
   bool has_end_token = false;  ///< the last of `token_ids` is an end token or a stop token
   std::string error;
+  bool is_request_at_fault = false;  ///< the error comes from its own grammar or rules
 
   void append(Completion later);
 };

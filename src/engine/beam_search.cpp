@@ -54,9 +54,7 @@ bool BeamSearch::offer(int beam, const Sequence& sequence, backend::OutputResult
   own.sequence = sequence;
   own.next = std::move(result.score);
   if (result.failed) {
-    Completion last;
-    own.sequence->fail(last);
-    error_ = last.error;
+    own.sequence->fail(failure_);
   } else {
     for (const auto& [token, logprob] :
          own.next.logits.empty() ? own.next.top
@@ -68,7 +66,7 @@ bool BeamSearch::offer(int beam, const Sequence& sequence, backend::OutputResult
 
 TokenScore BeamSearch::score_of(const Beam& beam, TokenId token) const {
   const TokenScore& next = beam.next;
-  const SamplingParams& sampling = beam.sequence->request().sampling;
+  const SamplingParams& sampling = beam.sequence->request().sampling();
   TokenScore score{.token = token, .rank = 1, .top = next.top};
   if (const auto listed = std::ranges::find(next.top, token, &TokenLogprob::token);
       listed != next.top.end()) {
@@ -108,7 +106,8 @@ std::vector<BeamSearch::Fork> BeamSearch::advance() {
       forks.push_back({parent, std::move(sequence)});
       next.push_back({std::move(reply), total});
     } else if (reply.finish_reason == FinishReason::Error) {
-      error_ = reply.error;
+      failure_.error = reply.error;
+      failure_.is_request_at_fault = reply.is_request_at_fault;
     } else if (place < width_) {
       finished_.emplace_back(score(total, length), std::move(reply));
     }
@@ -130,10 +129,12 @@ bool BeamSearch::is_settled(int length, int most_length) const {
 }
 
 std::vector<Completion> BeamSearch::replies(FinishReason reason, const std::string& error) const {
-  const bool has_failed = finished_.empty() && !error_.empty();
-  std::vector<Completion> best(replies_,
-                               {.finish_reason = has_failed ? FinishReason::Error : reason,
-                                .error = has_failed ? error_ : error});
+  std::vector<Completion> best(replies_, {.finish_reason = reason, .error = error});
+  if (finished_.empty() && !failure_.error.empty()) {
+    best.assign(replies_, {.finish_reason = FinishReason::Error,
+                           .error = failure_.error,
+                           .is_request_at_fault = failure_.is_request_at_fault});
+  }
   // A search that is cut short has no best beams.
   if (reason != FinishReason::Length) return best;
   for (std::size_t place = 0; place < std::min(best.size(), finished_.size()); ++place)

@@ -53,7 +53,7 @@ class BeamSearch {
   std::vector<Beam> beams_;
   std::vector<Candidate> candidates_;
   std::vector<std::pair<float, Completion>> finished_;  ///< best first
-  std::string error_;
+  Completion failure_;  ///< has the error of the last beam that failed
 };
 
 }  // namespace chaski::engine

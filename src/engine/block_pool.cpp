@@ -13,9 +13,9 @@ std::string key_of(BlockPool::Prefix before, std::span<const TokenId> tokens) {
 
 }  // namespace
 
-BlockPool::Prefix BlockPool::root(std::string_view salt, std::uint64_t generation) {
+BlockPool::Prefix BlockPool::root(std::string_view salt, std::uint64_t scope) {
   // Counting never reaches the top bit.
-  return random_bits(std::hash<std::string_view>()(salt), generation) | Prefix{1} << 63;
+  return random_bits(std::hash<std::string_view>()(salt), scope) | Prefix{1} << 63;
 }
 
 int BlockPool::allocate() {

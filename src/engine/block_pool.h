@@ -27,8 +27,8 @@ class BlockPool {
     Prefix prefix;
   };
 
-  /// The empty prefix, in a space of names that is apart for each salt and generation.
-  static Prefix root(std::string_view salt, std::uint64_t generation);
+  /// The empty prefix, in a space of names that is apart for each salt and scope.
+  static Prefix root(std::string_view salt, std::uint64_t scope);
 
   explicit BlockPool(int size) : size_(size) {}
 

@@ -43,7 +43,7 @@ class DraftModel final : public Drafter {
     std::vector<Request> requests;
     std::vector<std::size_t> places;
     for (const auto& wish : wishes) {
-      const auto& [tokens, sampling, most] = wish;
+      const auto& [tokens, sampling, most, seed] = wish;
       if (std::ssize(tokens) >= engine_.info().max_model_len ||
           std::ranges::max(tokens) >= engine_.model().spec.vocabulary)
         continue;
@@ -54,7 +54,7 @@ class DraftModel final : public Drafter {
                            .top_k = sampling.top_k,
                            .top_p = sampling.top_p,
                            .min_p = sampling.min_p,
-                           .seed = sampling.seed}});
+                           .seed = seed}});
       places.push_back(&wish - wishes.data());
     }
     std::vector<std::vector<TokenId>> drafts(wishes.size());

@@ -18,6 +18,7 @@ class Drafter {
     std::span<const TokenId> tokens;
     const SamplingParams& sampling;
     int most;
+    std::uint64_t seed;
   };
 
   virtual ~Drafter() = default;

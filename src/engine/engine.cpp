@@ -5,16 +5,17 @@
 #include <random>
 
 #include "base/error.h"
+#include "base/host_limits.h"
 #include "base/log.h"
 #include "base/random.h"
 #include "base/units.h"
 #include "engine/draft_model.h"
+#include "engine/prepared_request.h"
 #include "engine/request_check.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
 #include "model/peft.h"
 #include "text/grammar/compiler.h"
-#include "text/python_strings.h"
 
 namespace chaski {
 namespace {
@@ -85,10 +86,15 @@ void report(const engine::Offer& offer, const engine::MemoryPlan& plan,
 
 /// Sizes the KV cache, and loads the weights.
 engine::MemoryPlan load(const model::ModelSpec& spec, const EngineOptions& options,
-                        engine::Runner& runner, std::uint64_t drafter_bytes) {
+                        engine::Runner& runner, std::uint64_t drafter_bytes,
+                        const engine::RequestMemory& requests) {
   engine::Offer offer = runner.offer();
   if (!offer.is_gpu) offer.needs.working += drafter_bytes;
-  const engine::MemoryPlan plan = plan_memory(spec, offer.needs, options);
+  engine::MemoryPlan plan =
+      plan_memory(spec, offer.needs, options, offer.is_gpu ? engine::RequestMemory() : requests);
+  // A card's plan is of its own memory, and the replicas share the host's.
+  if (offer.is_gpu)
+    plan.request_memory = requests.share_of(available_memory() / options.data_parallel_size);
   if (options.data_parallel_rank == 0) report(offer, plan, options);
   engine::Loading loading{{offer.sizes.rows, options.block_size, options.max_loras.value_or(0),
                            options.max_lora_rank.value_or(0)},
@@ -98,36 +104,19 @@ engine::MemoryPlan load(const model::ModelSpec& spec, const EngineOptions& optio
   return plan;
 }
 
-/// A word has other tokens after a space than at the start of a line.
-void add_spellings(const text::Tokenizer& tokenizer, std::string_view word,
-                   std::vector<std::vector<TokenId>>& sequences) {
-  const auto encode = [&](std::string_view before, std::string_view text) {
-    return tokenizer.encode(fmt::format("{}{}", before, text), {.add_special = false});
-  };
-  sequences.push_back(encode("", word));
-  for (const auto& [context, space] : {std::pair("\n", ""), {"a", " "}}) {
-    const std::vector<TokenId> before = encode(context, "");
-    const std::vector<TokenId> both =
-        encode(std::string(context) + space, text::strip_left(word, " "));
-    const auto [left, own] = std::ranges::mismatch(before, both);
-    if (left == before.end()) sequences.emplace_back(own, both.end());
-  }
-  std::erase(sequences, std::vector<TokenId>());
-}
-
 }  // namespace
 
 struct Engine::Parts {
-  Parts(model::Model opened, const EngineOptions& asked)
+  Parts(model::Model opened, const EngineOptions& asked, const engine::RequestMemory& requests)
       : model(std::move(opened)),
         own_adapter(asked.lora.empty() ? nullptr : read_adapter(model.spec, asked.lora)),
         options(with_adapter_limits(asked, own_adapter)),
         speculation(engine::open_drafter(model, options)),
         runner(engine::open_runner(model, options)),
         plan(load(model.spec, with_sizes(options, runner->offer().sizes), *runner,
-                  speculation.untouched_bytes)),
-        info{runner->offer().description, plan.usable_context, options.block_size,
-             plan.cache_blocks, options.enable_prefix_caching},
+                  speculation.untouched_bytes, requests)),
+        info{runner->offer().description, plan.usable_context,           options.block_size,
+             plan.cache_blocks,           options.enable_prefix_caching, plan.request_memory},
         scheduler(
             {runner->offer().sizes.rows, runner->offer().sizes.sequences, options.block_size,
              plan.cache_blocks, options.enable_prefix_caching,
@@ -153,10 +142,29 @@ struct Engine::Parts {
   std::string fault;  ///< written once, before `has_failed`
   std::atomic<bool> has_failed = false;
 
-  std::shared_ptr<grammar::Matcher> matcher_for(const Request& request) const {
+  /// Checks all of a request, and returns its grammar's matcher or null.
+  std::shared_ptr<grammar::Matcher> check(const Request& request) const {
+    engine::check(request.sampling);
+    engine::check_tokens(request, model.spec.vocabulary);
+    if (!request.sampling.stop.empty() || !request.sampling.bad_words.empty())
+      model.require_tokenizer();
+    if (request.adapter && !fits(*request.adapter, model.spec))
+      fail_field("adapter", "is for another model");
+    if (request.adapter) check_rank(*request.adapter, options);
+    check_prompt(request.prompt, request.sampling);
     if (request.sampling.structured_output.allows_anything()) return nullptr;
     if (!model.grammars) fail_field("structured_output", "needs the model's tokenizer");
     return model.grammars->matcher_for(request.sampling.structured_output);
+  }
+
+  void check_prompt(std::span<const TokenId> prompt, const SamplingParams& sampling) const {
+    if (prompt.empty()) fail_field("prompt", "is empty; give it at least one token");
+    engine::check_tokens("prompt", prompt, model.spec.vocabulary);
+    if (std::ssize(prompt) + (sampling.max_tokens == 0 ? 0 : 1) <= plan.usable_context) return;
+    fail_field("prompt",
+               "has {} tokens, but the maximum context length is {} tokens, reply included{}",
+               prompt.size(), plan.usable_context,
+               plan.usable_context < plan.context ? " (the KV cache holds no more)" : "");
   }
 
   void advance() {
@@ -173,7 +181,11 @@ struct Engine::Parts {
 Engine::Engine(const EngineOptions& options) : Engine(open_checked(options), options) {}
 
 Engine::Engine(model::Model model, const EngineOptions& options)
-    : parts_(std::make_unique<Parts>(std::move(model), options)) {}
+    : Engine(std::move(model), options, {}) {}
+
+Engine::Engine(model::Model model, const EngineOptions& options,
+               const engine::RequestMemory& requests)
+    : parts_(std::make_unique<Parts>(std::move(model), options, requests)) {}
 
 Engine::~Engine() = default;
 Engine::Engine(Engine&&) noexcept = default;
@@ -206,36 +218,33 @@ AdapterPointer Engine::open_adapter(const std::string& path) const {
 }
 
 void Engine::check(const Request& request) const {
-  engine::check(request.sampling);
-  engine::check_tokens(request, model().spec.vocabulary);
-  if (!request.sampling.stop.empty() || !request.sampling.bad_words.empty())
-    model().require_tokenizer();
-  if (request.adapter && !fits(*request.adapter, model().spec))
-    fail_field("adapter", "is for another model");
-  if (request.adapter) check_rank(*request.adapter, parts_->options);
-  parts_->matcher_for(request);
-
-  const engine::MemoryPlan& plan = parts_->plan;
-  const std::size_t size = request.prompt.size();
-  if (std::cmp_less_equal(size + (request.sampling.max_tokens == 0 ? 0 : 1), plan.usable_context)) {
-    return;
-  }
-  fail_field("prompt",
-             "has {} tokens, but the maximum context length is {} tokens, reply included{}", size,
-             plan.usable_context,
-             plan.usable_context < plan.context ? " (the KV cache holds no more)" : "");
+  parts_->check(request);
 }
 
 RequestId Engine::submit(Request request) {
-  check(request);
-  const RequestId id = parts_->next_id++;
-  if (!request.sampling.seed) request.sampling.seed = random_bits(parts_->seed, id);
-  for (const std::string& word : request.sampling.bad_words) {
-    add_spellings(*model().tokenizer, word, request.sampling.bad_sequences);
-  }
+  return submit_prepared(prepare(std::move(request)));
+}
+
+engine::PreparedRequest Engine::prepare(Request request) const {
+  std::shared_ptr<grammar::Matcher> matcher = parts_->check(request);
   if (!request.adapter) request.adapter = parts_->own_adapter;
-  const std::shared_ptr<grammar::Matcher> matcher = parts_->matcher_for(request);
-  parts_->scheduler.add(id, std::move(request), matcher);
+  return engine::prepare(std::move(request), model().tokenizer.get(), model().spec.vocabulary,
+                         std::move(matcher));
+}
+
+engine::PreparedRequest Engine::prepare_like(const engine::PreparedRequest& other,
+                                             std::vector<TokenId> prompt) const {
+  parts_->check_prompt(prompt, other.sampling());
+  engine::PreparedRequest request{
+      {}, other.prepared, other.priority, other.cache_salt, other.adapter};
+  request.set_prompt(std::move(prompt));
+  return request;
+}
+
+RequestId Engine::submit_prepared(engine::PreparedRequest request) {
+  const RequestId id = parts_->next_id++;
+  request.seed = request.sampling().seed.value_or(random_bits(parts_->seed, id));
+  parts_->scheduler.add(id, std::move(request));
   return id;
 }
 
@@ -277,12 +286,14 @@ EngineStats Engine::stats() const {
 std::vector<std::vector<Completion>> Engine::generate(std::vector<Request> requests,
                                                       const std::function<void(int)>& on_step) {
   if (busy()) fail("generate needs an idle engine; finish or cancel the submitted requests");
-  for (const Request& request : requests) check(request);
+  std::vector<engine::PreparedRequest> prepared;
+  prepared.reserve(requests.size());
+  for (Request& request : requests) prepared.push_back(prepare(std::move(request)));
   const RequestId first = parts_->next_id;
   std::vector<std::vector<Completion>> replies;
-  for (Request& request : requests) {
-    replies.emplace_back(request.sampling.n);
-    submit(std::move(request));
+  for (engine::PreparedRequest& request : prepared) {
+    replies.emplace_back(request.sampling().n);
+    submit_prepared(std::move(request));
   }
   for (int ended = 0; busy();) {
     for (Event& event : step()) {

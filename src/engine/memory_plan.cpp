@@ -57,8 +57,12 @@ std::uint64_t cache_bytes_for(std::uint64_t tokens, const MemoryNeeds& needs,
   return round_up<std::uint64_t>(tokens, options.block_size) * needs.cache_per_token;
 }
 
+std::uint64_t RequestMemory::share_of(std::uint64_t spare) const {
+  return std::clamp(spare / 4, least, most);
+}
+
 MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
-                       const EngineOptions& options) {
+                       const EngineOptions& options, const RequestMemory& requests) {
   const int context = options.max_model_len.value_or(spec.default_context());
   if (context > spec.longest_context()) {
     fail("--max-model-len {} is more than the {} positions that the model was made for", context,
@@ -70,7 +74,9 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
       options.max_model_len.value_or(std::min(context, kShortestDefaultContext));
   const std::uint64_t fewest =
       options.num_gpu_blocks_override.value_or(divide_up(fewest_tokens, options.block_size));
-  const std::uint64_t spare = allowed - std::min(allowed, needs.working);
+  const std::uint64_t model_bytes = needs.weights + needs.working + fewest * block_bytes;
+  const std::uint64_t request_bytes = requests.share_of(allowed - std::min(allowed, model_bytes));
+  const std::uint64_t spare = allowed - std::min(allowed, needs.working + request_bytes);
   std::uint64_t resident = needs.weights;
   std::uint64_t room = (spare - std::min(spare, resident)) / block_bytes;
 
@@ -93,11 +99,12 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
             ? fmt::format("lower --num-gpu-blocks-override to {}", room)
             : fmt::format("lower --max-model-len to {}", room * options.block_size);
     fail(
-        "{} needs {} ({} of weights, {} to work in, and {} for a KV cache of {} tokens), but "
+        "{} needs {} ({} of weights, {} to work in, {}and {} for a KV cache of {} tokens), but "
         "--gpu-memory-utilization {} allows {} of the {} available; {}",
         options.tensor_parallel_size > 1 ? "each rank" : "the model",
-        format_bytes(needs.weights + needs.working + fewest * block_bytes),
-        format_bytes(needs.weights), format_bytes(needs.working),
+        format_bytes(model_bytes + request_bytes), format_bytes(needs.weights),
+        format_bytes(needs.working),
+        request_bytes > 0 ? format_bytes(request_bytes) + " of --request-memory, " : "",
         format_bytes(fewest * block_bytes), fewest * options.block_size,
         options.gpu_memory_utilization, format_bytes(allowed), format_bytes(needs.available),
         remedy);
@@ -108,7 +115,7 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
   const std::uint64_t countable = kMostInt / options.block_size;
   const int blocks = options.num_gpu_blocks_override.value_or(
       static_cast<int>(std::min({room, ever_needed, countable})));
-  return {context, blocks, std::min(context, blocks * options.block_size), resident};
+  return {context, blocks, std::min(context, blocks * options.block_size), resident, request_bytes};
 }
 
 }  // namespace chaski::engine

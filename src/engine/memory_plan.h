@@ -16,11 +16,23 @@ struct MemoryNeeds {
   bool can_leave_weights = false;  ///< in their files
 };
 
+/// The host memory that a server's requests may take, in bytes.
+struct RequestMemory {
+  static constexpr std::uint64_t kMinDefault = std::uint64_t{64} << 20;
+  static constexpr std::uint64_t kMaxDefault = std::uint64_t{2} << 30;
+
+  std::uint64_t least = 0, most = 0;
+
+  /// A quarter of `spare`, within the two bounds.
+  std::uint64_t share_of(std::uint64_t spare) const;
+};
+
 struct MemoryPlan {
   int context;  ///< what was asked for, or the model's own
   int cache_blocks;
   int usable_context;  ///< no more than the cache holds
   std::uint64_t resident_weights;
+  std::uint64_t request_memory;
 };
 
 /// Refuses sizes that no machine could run.
@@ -33,8 +45,9 @@ std::uint64_t allowed_bytes(const MemoryNeeds& needs, const EngineOptions& optio
 std::uint64_t cache_bytes_for(std::uint64_t tokens, const MemoryNeeds& needs,
                               const EngineOptions& options);
 
-/// Gives the KV cache what the rest leaves. Refuses what cannot fit, saying what would.
+/// Gives the KV cache what the rest leaves. Refuses what cannot fit, saying what would. `requests`
+/// is for a server whose device is the CPU.
 MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
-                       const EngineOptions& options);
+                       const EngineOptions& options, const RequestMemory& requests = {});
 
 }  // namespace chaski::engine

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "chaski/request.h"
+#include "engine/prepared_request.h"
 #include "text/detokenizer.h"
 
 namespace chaski::engine {
@@ -13,7 +13,10 @@ namespace chaski::engine {
 class ReplyText {
  public:
   /// The tokenizer and the request must outlive this. With no tokenizer there is no text.
-  ReplyText(const text::Tokenizer* tokenizer, const Request& request);
+  ReplyText(const text::Tokenizer* tokenizer, const PreparedRequest& request);
+
+  /// The bytes that stand for a skipped special token while stops are matched. No UTF-8 has them.
+  static std::string marker_of(TokenId token);
 
   /// Adds to `text` what is now certain. Returns the stop string that ends the reply, or null.
   const std::string* push(TokenId token, bool may_stop, std::string& text);
@@ -24,7 +27,7 @@ class ReplyText {
  private:
   std::size_t undecided_bytes() const;
 
-  const SamplingParams* sampling_;
+  const PreparedSampling* sampling_;
   std::optional<text::Detokenizer> detokenizer_;
   std::string held_;
 };

@@ -30,6 +30,7 @@ void Completion::append(Completion later) {
   stop_reason = std::move(later.stop_reason);
   has_end_token = later.has_end_token;
   error = std::move(later.error);
+  is_request_at_fault = later.is_request_at_fault;
 }
 
 }  // namespace chaski

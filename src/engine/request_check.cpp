@@ -91,8 +91,6 @@ void check_tokens(std::string_view field, std::span<const TokenId> tokens, int v
 
 void check_tokens(const Request& request, int vocabulary) {
   const SamplingParams& sampling = request.sampling;
-  if (request.prompt.empty()) fail_field("prompt", "is empty; give it at least one token");
-  check_tokens("prompt", request.prompt, vocabulary);
   check_tokens("stop_token_ids", sampling.stop_token_ids, vocabulary);
   check_count("allowed_token_ids", sampling.allowed_token_ids.size(), vocabulary);
   check_tokens("allowed_token_ids", sampling.allowed_token_ids, vocabulary);

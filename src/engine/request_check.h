@@ -17,7 +17,8 @@ inline constexpr int kMostListedTokens = 8192;
 /// Throws a FieldError for a value that no model could take.
 void check(const SamplingParams& sampling);
 
-/// Throws a FieldError for a token that is not in a vocabulary of that size.
+/// Throws a FieldError for a token that is not in a vocabulary of that size. The first leaves out
+/// the prompt.
 void check_tokens(const Request& request, int vocabulary);
 void check_tokens(std::string_view field, std::span<const TokenId> tokens, int vocabulary);
 

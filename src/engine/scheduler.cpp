@@ -11,6 +11,13 @@ namespace chaski::engine {
 
 using backend::Step;
 
+namespace {
+
+// Logit biases and penalties are written out for each sequence, so this bounds a step's memory.
+constexpr std::size_t kMaxStepAdjustments = 1 << 20;
+
+}  // namespace
+
 Scheduler::Scheduler(const SchedulerLimits& limits, SequenceRules rules, AdapterSlots adapters,
                      Drafter* drafter)
     : limits_(limits),
@@ -21,19 +28,21 @@ Scheduler::Scheduler(const SchedulerLimits& limits, SequenceRules rules, Adapter
   ensure(divide_up(rules_.max_size, limits.block_size) <= limits.blocks, "any one sequence fits");
 }
 
-void Scheduler::add(RequestId id, Request request,
-                    const std::shared_ptr<grammar::Matcher>& matcher) {
-  const auto shared = std::make_shared<const Request>(std::move(request));
+void Scheduler::add(RequestId id, PreparedRequest request) {
+  const auto shared = std::make_shared<const PreparedRequest>(std::move(request));
   // Before every job of a later priority that has not started yet.
   auto place = waiting_.end();
-  while (place != waiting_.begin() && !place[-1]->was_admitted &&
+  while (place != waiting_.begin() && !place[-1]->was_preempted &&
          place[-1]->sequence.request().priority > shared->priority)
     --place;
-  const SamplingParams& sampling = shared->sampling;
+  has_priorities_ = !waiting_.empty() && (has_priorities_ || place != waiting_.end());
+  const SamplingParams& sampling = shared->sampling();
+  const std::shared_ptr<Share> share = shares_.of(shared->sender);
   std::vector<JobPointer> jobs(sampling.beam_width > 1 ? 1 : sampling.n);
-  for (int choice = 0; choice < std::ssize(jobs); ++choice)
-    jobs[choice] =
-        std::make_shared<Job>(Job{id, choice, Sequence(shared, choice, rules_, matcher)});
+  for (int choice = 0; choice < std::ssize(jobs); ++choice) {
+    jobs[choice] = std::make_shared<Job>(
+        Job{id, choice, Sequence(shared, choice, rules_), share, totals_.steps});
+  }
   waiting_.insert(place, jobs.begin(), jobs.end());
   if (sampling.beam_width > 1) searches_.emplace(id, Search{{sampling, rules_}, jobs});
 }
@@ -66,29 +75,55 @@ void Scheduler::end_jobs(std::optional<RequestId> id, FinishReason reason,
 const Step* Scheduler::schedule() {
   ensure(in_flight_.size() < 2, "a carried token comes from the step just before");
   Batch batch;
-  const auto has_room = [&] { return batch.step.rows() < limits_.step_rows; };
-  const std::uint64_t preemptions_before = totals_.preemptions;
-  if (wants_drafts()) make_drafts();
+  Step& step = batch.step;
+  shares_.begin_step();
+  for (const JobPointer& job : running_) job->share->add_running(1);
+  if (is_full_ && shares_.has_several()) share_slots(step);
 
-  for (std::size_t index = 0; index < running_.size() && has_room(); ++index) {
-    const JobPointer job = running_[index];
-    if (!can_advance(*job)) continue;
-    while (index < running_.size() && missing_blocks(*job) > pool_.available()) preempt_newest();
-    if (index < running_.size()) add_turn(job, batch);
-  }
+  const std::uint64_t preemptions_before = totals_.preemptions;
+  std::vector<JobPointer> decodes, prefills;
+  for (JobPointer& job : grow_running(step))
+    (job->gap() > 1 ? prefills : decodes).push_back(std::move(job));
+  if (wants_drafts()) make_drafts();
+  const int kept_for_prefill = prefills.empty() ? 0 : std::max(1, limits_.step_rows / 4);
+  add_decodes(std::move(decodes), limits_.step_rows - kept_for_prefill, batch);
   // After a preemption there is no room to spare, and a newcomer would only be the next to go.
-  while (totals_.preemptions == preemptions_before && has_room() && !waiting_.empty() &&
-         std::ssize(running_) < limits_.running && admit(*waiting_.front())) {
-    running_.push_back(std::move(waiting_.front()));
-    waiting_.pop_front();
-    add_turn(running_.back(), batch);
+  is_full_ = totals_.preemptions > preemptions_before || !has_free_slot() || !has_room(step) ||
+             step.rows() >= limits_.step_rows - kept_for_prefill;
+  if (!prefills.empty()) add_prefills(std::move(prefills), batch);
+
+  while (totals_.preemptions == preemptions_before && has_room(step) && has_free_slot()) {
+    const Candidate next = next_waiting();
+    if (!next.job) break;
+    if (!admit(next, step)) {
+      is_full_ = true;
+      break;
+    }
+    add_turn(next.job, limits_.step_rows, batch);
   }
+  shares_.end_step();
 
   if (!batch.turns.empty()) return &in_flight_.emplace_back(std::move(batch)).step;
-  if (!in_flight_.empty() || running_.empty() || waiting_.empty()) return nullptr;
-  // Only beams are left running, and they wait for one that cannot start beside them.
-  preempt_newest();
+  if (!in_flight_.empty() || running_.empty() || !next_waiting().job) return nullptr;
+  // What is left running is paused, or is beams that wait for one that cannot start beside them.
+  preempt(victim([](const Job& /*job*/) { return true; }));
   return schedule();
+}
+
+std::vector<Scheduler::JobPointer> Scheduler::grow_running(Step& step) {
+  std::vector<JobPointer> ready;
+  for (const JobPointer& job : running_) {
+    if (can_advance(*job) && !job->is_paused()) ready.push_back(job);
+  }
+  // A running job always has a block, and a preempted one has none.
+  const auto was_preempted = [](const JobPointer& job) { return job->blocks.empty(); };
+  for (const JobPointer& job : ready) {
+    while (!was_preempted(job) && missing_blocks(*job) > pool_.available())
+      preempt(victim([](const Job& /*other*/) { return true; }));
+    if (!was_preempted(job)) take_blocks(*job, job->size(), step);
+  }
+  std::erase_if(ready, was_preempted);
+  return ready;
 }
 
 void Scheduler::commit(backend::StepResult result) {
@@ -96,8 +131,11 @@ void Scheduler::commit(backend::StepResult result) {
   ensure(result.size() == batch.step.outputs.size(), "each output has a result");
   bool any_finished = false;
   for (std::span rest(result); const Turn& turn : batch.turns) {
-    if (!turn.job->sequence.is_finished() && (turn.outputs > 0 || turn.ends))
+    if (!turn.job->sequence.is_finished() && (turn.outputs > 0 || turn.ends)) {
+      const Stopwatch watch;
       commit(turn, rest.first(turn.outputs));
+      shares_.count_commit_time(*turn.job->share, watch.seconds());
+    }
     rest = rest.subspan(turn.outputs);
     any_finished |= turn.job->sequence.is_finished();
   }
@@ -147,6 +185,26 @@ EngineStats Scheduler::stats() const {
   return stats;
 }
 
+bool Scheduler::Job::is_paused() const {
+  const auto& flag = sequence.request().is_paused;
+  return flag && *flag;
+}
+
+bool Scheduler::has_room(const Step& step) const {
+  return step.rows() < limits_.step_rows && step.adjustments.size() < kMaxStepAdjustments;
+}
+
+bool Scheduler::has_free_slot() const {
+  std::int64_t taken = std::ssize(running_);
+  // A search that is still on its prompt is about to fork.
+  for (const auto& [id, search] : searches_) {
+    const Job& first = *search.beams.front();
+    if (!first.blocks.empty() && first.sequence.reply_size() == 0)
+      taken += first.sequence.request().sampling().beam_width - 1;
+  }
+  return taken < limits_.running;
+}
+
 bool Scheduler::can_advance(const Job& job) {
   if (job.unseen == 0) return job.scheduled < job.size();
   return job.scheduled < job.size() && job.size() < job.sequence.max_size() &&
@@ -170,16 +228,18 @@ std::span<const TokenId> Scheduler::block_tokens(const Job& job, int index) cons
 
 /// A job starts only when all its known tokens have room, so a long prompt is never half done and
 /// then thrown away for lack of it.
-bool Scheduler::admit(Job& job) {
+bool Scheduler::admit(const Candidate& candidate, Step& step, int max_gap) {
+  Job& job = *candidate.job;
   if (job.unseen > 0) return false;
   // The last token is always computed: the cache holds no logits.
   const int reusable =
       limits_.prefix_caching ? std::min(job.size() - 1, job.sequence.first_unscored()) : 0;
   std::vector<int> hits;
-  const Request& request = job.sequence.request();
+  const PreparedRequest& request = job.sequence.request();
+  const std::uint64_t weights = request.adapter ? request.adapter->identity : 0;
   BlockPool::Prefix prefix =
       BlockPool::root(request.cache_salt,
-                      random_bits(cache_resets_, request.adapter ? request.adapter->identity : 0));
+                      random_bits(request.sender.cache_scope, random_bits(cache_resets_, weights)));
   int needed = missing_blocks(job);
   for (int index = 0; index < reusable / limits_.block_size; ++index) {
     const auto cached = pool_.find(prefix, block_tokens(job, index));
@@ -188,7 +248,8 @@ bool Scheduler::admit(Job& job) {
     prefix = cached->prefix;
     if (pool_.is_held(cached->block)) --needed;
   }
-  if (needed > pool_.available()) return false;
+  if (needed > pool_.available() || job.size() - std::ssize(hits) * limits_.block_size > max_gap)
+    return false;
   if (request.adapter) job.adapter = adapters_.lease(*request.adapter);
   if (request.adapter && !job.adapter) return false;
 
@@ -202,13 +263,21 @@ bool Scheduler::admit(Job& job) {
     totals_.prefix_hit_tokens += job.scheduled;
     report(job, {.cached_tokens = job.scheduled, .queue_seconds = job.since_submitted.seconds()});
   }
+  take_blocks(job, job.size(), step);
+  job.since_admitted = since_prefill_ = {};
+  job.share->add_running(1);
+  if (candidate.overtaken) ++candidate.overtaken->times_overtaken;
+  running_.push_back(candidate.job);
+  waiting_.erase(std::ranges::find(waiting_, candidate.job));
   return true;
 }
 
-void Scheduler::preempt_newest() {
-  release(*running_.back());
-  if (!running_.back()->awaits_search) waiting_.push_front(std::move(running_.back()));
-  running_.pop_back();
+void Scheduler::preempt(const JobPointer& job) {
+  release(*job);
+  job->was_preempted = true;
+  job->share->add_running(-1);
+  if (!job->awaits_search) waiting_.push_front(job);
+  std::erase(running_, job);
   ++totals_.preemptions;
 }
 
@@ -220,19 +289,22 @@ void Scheduler::make_drafts() {
     const Sequence& sequence = job->sequence;
     job->draft.clear();
     if (job->unseen > 0 || job->scheduled + 1 != job->size() || sequence.reply_size() == 0 ||
-        sequence.is_beam())
+        sequence.is_beam() || job->is_paused() || shares_.is_throttled(*job->share))
       continue;
     const int room = std::min({limits_.draft_tokens, limits_.step_rows / sequences - 1,
                                sequence.max_size() - job->size() - 1});
     const int length = job->draft_record.length_for(std::max(room, 0), sequences, drafter_->cost());
     if (length == 0) continue;
     jobs.push_back(job.get());
-    wishes.push_back({sequence.tokens(), sequence.request().sampling, length});
+    wishes.push_back(
+        {sequence.tokens(), sequence.request().sampling(), length, sequence.request().seed});
   }
   for (std::size_t index = 0; std::vector<TokenId> & draft : drafter_->guess(wishes)) {
     Job& job = *jobs[index++];
     job.draft = std::move(draft);
+    const Stopwatch watch;
     job.sequence.trim(job.draft);
+    shares_.count_commit_time(*job.share, watch.seconds());
   }
 }
 
@@ -245,9 +317,13 @@ void Scheduler::take_blocks(Job& job, int size, Step& step) {
   while (std::ssize(job.blocks) * limits_.block_size < size) job.blocks.push_back(pool_.allocate());
 }
 
-void Scheduler::add_turn(const JobPointer& job, Batch& batch) {
+void Scheduler::add_turn(const JobPointer& job, int max_rows, Batch& batch) {
   Step& step = batch.step;
-  const int rows = std::min(job->size() - job->scheduled, limits_.step_rows - step.rows());
+  const int rows = std::min({job->gap(), max_rows, limits_.step_rows - step.rows()});
+  if (job->gap() > 1) {
+    job->prefill_seconds = job->since_admitted.seconds();
+    since_prefill_ = {};
+  }
   // A draft takes only the rows and blocks that are free.
   std::vector<TokenId> draft = std::exchange(job->draft, {});
   const std::int64_t free_slots =
@@ -272,7 +348,9 @@ void Scheduler::add_turn(const JobPointer& job, Batch& batch) {
 
   const bool samples = caught_up && job->size() < job->sequence.max_size();
   const int first_output = static_cast<int>(step.outputs.size());
+  const Stopwatch watch;
   job->sequence.add_outputs(samples, draft, step);
+  shares_.count_mask_time(*job->share, watch.seconds());
   const int outputs = static_cast<int>(step.outputs.size()) - first_output;
   if (samples) {
     ++job->unseen;

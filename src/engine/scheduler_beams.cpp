@@ -27,6 +27,7 @@ void Scheduler::hand_to_search(const JobPointer& job, backend::OutputResult resu
   for (const JobPointer& parent : search.beams) release(*parent);
   for (const JobPointer& child : children) {
     if (child->blocks.empty()) {
+      child->was_preempted = true;
       waiting_.push_front(child);
     } else {
       running_.insert(running_.begin() + place++, child);

@@ -19,17 +19,17 @@ bool contains(const std::vector<TokenId>& tokens, TokenId token) {
 
 }  // namespace
 
-Sequence::Sequence(std::shared_ptr<const Request> request, int choice, const SequenceRules& rules,
-                   std::shared_ptr<grammar::Matcher> matcher)
+Sequence::Sequence(std::shared_ptr<const PreparedRequest> request, int choice,
+                   const SequenceRules& rules)
     : request_(std::move(request)),
       rules_(&rules),
-      random_key_(random_bits(*sampling().seed, choice)),
+      random_key_(random_bits(request_->seed, choice)),
       max_size_(prompt_size() + std::min(rules.max_size - prompt_size(),
                                          sampling().max_tokens.value_or(rules.max_size))),
       score_until_(choice == 0 && sampling().prompt_logprobs ? prompt_size() : 0),
       next_to_score_(sampling().prompt_logprobs_from - 1),
       tokens_(request_->prompt),
-      token_rules_(*request_, rules, std::move(matcher)),
+      token_rules_(*request_, rules),
       text_(rules.tokenizer, *request_) {}
 
 bool Sequence::reply_ends_with(std::span<const TokenId> tokens) const {
@@ -107,10 +107,17 @@ Completion Sequence::accept(std::span<backend::OutputResult> results, bool sampl
 }
 
 void Sequence::fail(Completion& last) {
-  last.error = "no token can follow: " +
-               (token_rules_.problem().empty()
-                    ? "the model's logits are not numbers, or every token is ruled out"
-                    : token_rules_.problem());
+  const bool has_no_token =
+      !token_rules_.problem().empty() || !token_rules_.allow_any(reply_size());
+  last.is_request_at_fault = has_no_token;
+  if (has_no_token) {
+    const std::string& problem = token_rules_.problem();
+    last.error = "no token can follow: " + (problem.empty() ? "every token is ruled out" : problem);
+  } else {
+    last.error =
+        "the model's logits are not numbers; if its values are too large for float16, use --dtype "
+        "bfloat16";
+  }
   finish(FinishReason::Error, last);
 }
 

@@ -14,13 +14,12 @@ namespace chaski::engine {
 /// tokens are in the cache is the scheduler's business.
 class Sequence {
  public:
-  /// The request has been checked and has a seed. `rules` must outlive this.
-  Sequence(std::shared_ptr<const Request> request, int choice, const SequenceRules& rules,
-           std::shared_ptr<grammar::Matcher> matcher = nullptr);
+  /// `rules` must outlive this.
+  Sequence(std::shared_ptr<const PreparedRequest> request, int choice, const SequenceRules& rules);
 
   /// The prompt, then the reply.
   std::span<const TokenId> tokens() const { return tokens_; }
-  const Request& request() const { return *request_; }
+  const PreparedRequest& request() const { return *request_; }
   const TokenRules& token_rules() const { return token_rules_; }
   int prompt_size() const { return static_cast<int>(request_->prompt.size()); }
   int reply_size() const { return static_cast<int>(tokens_.size()) - prompt_size(); }
@@ -55,12 +54,12 @@ class Sequence {
   void fail(Completion& last);
 
  private:
-  const SamplingParams& sampling() const { return request_->sampling; }
+  const SamplingParams& sampling() const { return request_->sampling(); }
   bool reply_ends_with(std::span<const TokenId> tokens) const;
   backend::Step::Output next_token_output(int row, int position, const TokenRules& rules,
                                           backend::Step& step) const;
 
-  std::shared_ptr<const Request> request_;
+  std::shared_ptr<const PreparedRequest> request_;
   const SequenceRules* rules_;
   std::uint64_t random_key_;
   int max_size_;

@@ -21,15 +21,12 @@ void allow(const std::vector<TokenId>& tokens, std::span<std::uint32_t> mask) {
 
 }  // namespace
 
-TokenRules::TokenRules(const Request& request, const SequenceRules& rules,
-                       std::shared_ptr<Matcher> matcher)
-    : sampling_(&request.sampling),
+TokenRules::TokenRules(const PreparedRequest& request, const SequenceRules& rules)
+    : request_(&request),
+      sampling_(&request.sampling()),
       rules_(&rules),
-      matcher_(std::move(matcher)),
-      state_(Matcher::kStart) {
-  if (sampling_->repetition_penalty == 1) return;
-  for (const TokenId token : request.prompt) times_in_reply_[token] = 0;
-}
+      matcher_(request.prepared->matcher.get()),
+      state_(Matcher::kStart) {}
 
 bool TokenRules::has_penalties() const {
   return sampling_->repetition_penalty != 1 || sampling_->presence_penalty != 0 ||
@@ -62,33 +59,55 @@ std::vector<TokenId> TokenRules::ending_tokens() const {
   return tokens;
 }
 
+bool TokenRules::allow_any(int length) const {
+  Step step;
+  Step::Output output{};
+  apply(length, output, step);
+  std::vector<float> logits(rules_->vocabulary);
+  step.adjust(output, logits);
+  return std::ranges::any_of(logits, [](float logit) { return logit > kRuledOut; });
+}
+
 void TokenRules::add_mask(std::vector<std::uint32_t>& words) const {
+  const std::vector<std::uint32_t>& listed = request_->prepared->allowed_mask;
+  if (!matcher_) {
+    words.insert(words.end(), listed.begin(), listed.end());
+    return;
+  }
   const std::size_t first = words.size();
   const std::size_t count = divide_up(rules_->vocabulary, 32);
   try {
-    if (matcher_) matcher_->append_mask(state_, words);
+    matcher_->append_mask(state_, words);
   } catch (const Error& error) {
     problem_ = error.what();
   }
   words.resize(first + count);
   const std::span mask = std::span(words).last(count);
-  if (!matcher_) return allow(sampling_->allowed_token_ids, mask);
   if (problem_.empty() && matcher_->may_end(state_)) allow(ending_tokens(), mask);
-  if (sampling_->allowed_token_ids.empty()) return;
-  std::vector<std::uint32_t> listed(count);
-  allow(sampling_->allowed_token_ids, listed);
-  std::ranges::transform(mask, listed, mask.begin(), std::bit_and());
+  if (!listed.empty()) std::ranges::transform(mask, listed, mask.begin(), std::bit_and());
+}
+
+/// Each token of the prompt or the reply gets one adjustment.
+void TokenRules::add_penalties(std::vector<Step::Adjustment>& adjustments) const {
+  const SamplingParams& params = *sampling_;
+  const std::vector<TokenId>& in_prompt = request_->penalised_tokens;
+  auto next = in_prompt.begin();
+  for (const auto& [token, times] : times_in_reply_) {
+    for (; next != in_prompt.end() && *next <= token; ++next) {
+      if (*next < token) adjustments.push_back({*next, 0, params.repetition_penalty});
+    }
+    adjustments.push_back({token, 0, params.repetition_penalty,
+                           params.frequency_penalty * times + params.presence_penalty});
+  }
+  for (; next != in_prompt.end(); ++next)
+    adjustments.push_back({*next, 0, params.repetition_penalty});
 }
 
 void TokenRules::apply(int length, Step::Output& output, Step& step) const {
   const SamplingParams& params = *sampling_;
   output.first_adjustment = static_cast<int>(step.adjustments.size());
   for (const auto& [token, bias] : params.logit_bias) step.adjustments.push_back({token, bias});
-  for (const auto& [token, times] : times_in_reply_) {
-    const float penalty =
-        params.frequency_penalty * times + (times > 0 ? params.presence_penalty : 0);
-    step.adjustments.push_back({token, 0, params.repetition_penalty, penalty});
-  }
+  add_penalties(step.adjustments);
   for (const std::vector<TokenId>& bad : params.bad_sequences) {
     if (bad.size() - 1 <= reply_.size() &&
         std::equal(bad.rbegin() + 1, bad.rend(), reply_.rbegin()))

@@ -1,19 +1,11 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "backend/step.h"
-
-namespace chaski::grammar {
-class Matcher;
-}
-
-namespace chaski::text {
-class Tokenizer;
-}
+#include "engine/prepared_request.h"
 
 namespace chaski::engine {
 
@@ -29,9 +21,8 @@ struct SequenceRules {
 /// and the grammar. A copy can look ahead along a draft.
 class TokenRules {
  public:
-  /// The first two must outlive this. `matcher` may be null.
-  TokenRules(const Request& request, const SequenceRules& rules,
-             std::shared_ptr<grammar::Matcher> matcher);
+  /// Both must outlive this.
+  TokenRules(const PreparedRequest& request, const SequenceRules& rules);
 
   bool depend_on_the_reply() const;
   void push(TokenId token);
@@ -40,20 +31,24 @@ class TokenRules {
 
   /// Whether the grammar has nothing more to add, or has refused a token.
   bool is_complete() const;
+  /// Whether the rules leave any token to follow `length` others.
+  bool allow_any(int length) const;
   /// Why the grammar could not be followed, if so.
   const std::string& problem() const { return problem_; }
 
  private:
   bool has_penalties() const;
   std::vector<TokenId> ending_tokens() const;
+  void add_penalties(std::vector<backend::Step::Adjustment>& adjustments) const;
   void add_mask(std::vector<std::uint32_t>& words) const;
 
+  const PreparedRequest* request_;
   const SamplingParams* sampling_;
   const SequenceRules* rules_;
-  std::shared_ptr<grammar::Matcher> matcher_;
+  grammar::Matcher* matcher_;
   int state_;
   std::vector<TokenId> reply_;             ///< kept only for bad sequences
-  std::map<TokenId, int> times_in_reply_;  ///< 0 for a token that is only in the prompt
+  std::map<TokenId, int> times_in_reply_;  ///< kept only for penalties
   mutable std::string problem_;
 };
 

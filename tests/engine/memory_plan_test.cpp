@@ -29,6 +29,21 @@ TEST(MemoryPlan, AContextThatCannotFitShrinksToTheMemory) {
   EXPECT_NEAR(plan.usable_context, (14.4 - 4.6 - 0.25) * 8192, 1000);
 }
 
+TEST(MemoryPlan, AServersRequestsTakeTheirShareFromTheCache) {
+  const model::ModelSpec spec = *model::built_in_shape("llama3.1-8b");
+  const auto plan = [&](std::uint64_t available, int context = 256) {
+    return plan_memory(spec, {available, 4 * kGiB, 0, 1 << 17},
+                       {.max_model_len = context, .gpu_memory_utilization = 1},
+                       {RequestMemory::kMinDefault, RequestMemory::kMaxDefault});
+  };
+  const MemoryPlan ample = plan(64 * kGiB);
+  EXPECT_EQ(ample.request_memory, RequestMemory::kMaxDefault);
+  EXPECT_EQ(ample.cache_blocks * 16, (64 - 4 - 2) * 8192);
+  // The context that was asked for comes first.
+  EXPECT_EQ(plan(6 * kGiB, 8192).request_memory, kGiB / 4);
+  EXPECT_THAT([&] { plan(5 * kGiB, 8192); }, refuses_with("64.0 MiB of --request-memory"));
+}
+
 TEST(MemoryPlan, RefusalsSayWhatWouldFit) {
   EXPECT_THAT([] { plan_8b(16 * kGiB, {.max_model_len = 131072}); },
               refuses_with("16.0 GiB available", "lower --max-model-len to 7"));

@@ -13,7 +13,7 @@ using ::testing::ElementsAre;
 std::vector<std::string> pieces(const std::vector<std::string>& words,
                                 const SamplingParams& sampling) {
   const text::Tokenizer tokenizer = testing::word_tokenizer(words);
-  const Request request{{'x'}, sampling};
+  const PreparedRequest request = prepare({{'x'}, sampling}, &tokenizer, tokenizer.size(), nullptr);
   ReplyText text(&tokenizer, request);
   std::vector<std::string> released;
   for (const std::string& word : words) {
@@ -39,6 +39,25 @@ TEST(ReplyText, ReleasesAFalseStart) {
 
 TEST(ReplyText, TheStopThatEndsFirstWins) {
   EXPECT_THAT(pieces({"abcd"}, {.stop = {"abcd", "bc"}}), ElementsAre("a"));
+}
+
+TEST(ReplyText, StopsAtASpecialTokenThatItLeavesOut) {
+  const text::Tokenizer tokenizer = testing::word_tokenizer({"a", "b"});
+  const auto text_until_stop = [&](const std::string& stop) {
+    const PreparedRequest request =
+        prepare({{'x'}, {.stop = {stop}}}, &tokenizer, tokenizer.size(), nullptr);
+    ReplyText reply(&tokenizer, request);
+    std::string text;
+    for (const char* word : {"a", "</s>", "a", "</s>", "b", "a"}) {
+      if (reply.push(*tokenizer.find(word), true, text) != nullptr) return text;
+    }
+    return text + reply.finish();
+  };
+  EXPECT_EQ(text_until_stop("</s>"), "a");
+  EXPECT_EQ(text_until_stop("a</s>b"), "a");
+  EXPECT_EQ(text_until_stop("</s>b"), "aa");
+  EXPECT_EQ(text_until_stop("</s>c"), "aaba");
+  EXPECT_EQ(text_until_stop("s"), "aaba");
 }
 
 TEST(ReplyText, CanIncludeTheStop) {

@@ -7,45 +7,10 @@
 
 #include <gtest/gtest.h>
 
-#include "base/random.h"
-#include "base/units.h"
-#include "text/grammar/matcher.h"
-#include "text/grammar/regex.h"
+#include "engine/hashing_model.h"
 
 namespace chaski::engine {
 namespace {
-
-using backend::Step;
-
-// So few that prompts often start alike.
-constexpr int kVocabulary = 3;
-
-constexpr int kSlots = 2;
-
-std::vector<float> logprobs_after(std::span<const TokenId> tokens, std::uint64_t adapter) {
-  std::uint64_t hash = adapter;
-  for (const TokenId token : tokens) hash = random_bits(hash, token);
-  std::vector<float> logprobs(kVocabulary);
-  for (int token = 0; token < kVocabulary; ++token)
-    logprobs[token] = -static_cast<float>(random_fraction(hash, token));
-  return logprobs;
-}
-
-backend::OutputResult result_of(const Step& step, const Step::Output& output,
-                                const std::vector<float>& logprobs) {
-  std::vector<float> adjusted = logprobs;
-  step.adjust(output, adjusted);
-  const TokenId token =
-      output.token >= 0
-          ? output.token
-          : static_cast<TokenId>(std::ranges::max_element(adjusted) - adjusted.begin());
-  TokenScore score{token, logprobs[token], 1};
-  for (TokenId other = 0; other < kVocabulary && output.top_logprobs > 0; ++other)
-    score.top.push_back({other, logprobs[other]});
-  std::ranges::sort(score.top, std::greater(), &TokenLogprob::logprob);
-  if (output.keep_logits) score.logits = logprobs;
-  return {score};
-}
 
 /// Right about half the time.
 class GuessingDrafter final : public Drafter {
@@ -54,7 +19,7 @@ class GuessingDrafter final : public Drafter {
 
   std::vector<std::vector<TokenId>> guess(std::span<const Wish> wishes) override {
     std::vector<std::vector<TokenId>> drafts;
-    for (const auto& [known, sampling, most] : wishes) {
+    for (const auto& [known, sampling, most, seed] : wishes) {
       std::vector<TokenId> tokens(known.begin(), known.end());
       for (int i = 0; i < most; ++i)
         tokens.push_back(result_of({}, {}, logprobs_after(tokens, 0)).score.token);
@@ -64,74 +29,12 @@ class GuessingDrafter final : public Drafter {
   }
 };
 
-std::shared_ptr<grammar::Matcher> matcher_for(const Request& request) {
-  const std::optional<std::string>& regex = request.sampling.structured_output.regex;
-  if (!regex) return nullptr;
-  grammar::Grammar grammar;
-  const grammar::Term root = add_regex(*regex, false, grammar).term;
-  return std::make_shared<grammar::Matcher>(
-      grammar, root,
-      std::make_shared<grammar::TokenIndex>(std::vector<std::string>{"0", "1", "2"}));
-}
-
-/// A model whose cache holds the tokens themselves, so any block that is wrong changes its answer.
-class HashingModel {
- public:
-  explicit HashingModel(const SchedulerLimits& limits)
-      : block_size_(limits.block_size), cache_(limits.blocks * limits.block_size, -1) {}
-
-  AdapterSlots slots() {
-    return {kSlots, [this](int slot, const model::Adapter& adapter) {
-              adapters_[slot] = static_cast<TokenId>(adapter.identity);
-            }};
-  }
-
-  backend::StepResult run(const Step& step) {
-    for (const auto& [from, to] : step.copies)
-      std::copy_n(&cache_.at(from * block_size_), block_size_, &cache_.at(to * block_size_));
-    copies += step.copies.size();
-    for (const Step::Chunk& chunk : step.chunks) {
-      for (int row = 0; row < chunk.rows; ++row) {
-        const TokenId token = step.tokens[chunk.first_row + row];
-        slot(step, chunk, chunk.position + row) =
-            (token >= 0 ? token : last_.at(Step::carried(token)).score.token) +
-            kVocabulary * adapters_[chunk.adapter];
-      }
-    }
-    last_.clear();
-    for (const Step::Output& output : step.outputs) {
-      const Step::Chunk& chunk = *std::prev(
-          std::ranges::upper_bound(step.chunks, output.row, {}, &Step::Chunk::first_row));
-      std::vector<TokenId> seen;
-      for (int i = 0; i <= chunk.position + output.row - chunk.first_row; ++i) {
-        seen.push_back(slot(step, chunk, i));
-      }
-      for (TokenId& token : seen) token -= kVocabulary * adapters_[chunk.adapter];
-      last_.push_back(result_of(step, output, logprobs_after(seen, adapters_[chunk.adapter])));
-    }
-    return last_;
-  }
-
-  std::size_t copies = 0;
-
- private:
-  TokenId& slot(const Step& step, const Step::Chunk& chunk, int position) {
-    const int block = step.blocks.at(chunk.first_block + position / block_size_);
-    return cache_.at(block * block_size_ + position % block_size_);
-  }
-
-  int block_size_;
-  std::vector<TokenId> cache_;  ///< each marked by its adapter
-  std::map<int, TokenId> adapters_;
-  backend::StepResult last_;
-};
-
 /// With room for all, in blocks that are never shared while they are written, and with no drafts.
 std::vector<Completion> replies_alone(const Request& request, int context) {
   const SchedulerLimits limits{1000, 10, 1, 1000, false};
   HashingModel model(limits);
   Scheduler scheduler(limits, {.max_size = context, .vocabulary = kVocabulary}, model.slots());
-  scheduler.add(0, request, matcher_for(request));
+  scheduler.add(0, prepared(request));
   while (const Step* step = scheduler.schedule()) scheduler.commit(model.run(*step));
   std::vector<Completion> replies(request.sampling.n);
   for (const Event& event : scheduler.take_events()) replies[event.choice].append(event.added);
@@ -141,10 +44,12 @@ std::vector<Completion> replies_alone(const Request& request, int context) {
 /// Random limits, with random requests that keep coming and are sometimes cancelled.
 class Simulation {
  public:
-  explicit Simulation(int seed)
-      : random_(seed),
-        limits_{between(1, 24), between(1, 6),     between(1, 5),
-                between(6, 20), between(0, 3) > 0, between(1, 5)},
+  /// With several `connections`, requests come from two clients, and are paused now and then.
+  explicit Simulation(int seed, int connections = 0)
+      : connections_(connections),
+        random_(seed),
+        limits_{between(1, 24),    between(1, 6), between(1, 5),          between(6, 20),
+                between(0, 3) > 0, between(1, 5), seed % 2 == 0 ? 0 : 1e9},
         context_(std::min(30, limits_.blocks * limits_.block_size)),
         depth_(between(1, 2)),
         model_(limits_),
@@ -157,6 +62,7 @@ class Simulation {
     for (now_ = 0; now_ < 400 || scheduler_.busy(); ++now_) {
       if (now_ < 400 && replies_.size() < 8) submit();
       if (between(0, 30) == 0 && !requests_.empty()) cancel();
+      if (connections_ > 0) *is_paused_ = now_ < 400 && now_ % 50 < 10;
       step();
       // Newcomers never stop coming, so one that they could overtake would wait for ever.
       const RequestId oldest = replies_.empty() ? requests_.size() : replies_.begin()->first.first;
@@ -165,7 +71,8 @@ class Simulation {
       const int rounds = oldest < requests_.size() && requests_[oldest].sampling.beam_width > 1
                              ? 40 * context_
                              : 3;
-      if (now_ - oldest_since_ > rounds * (2 * context_ + 2)) {
+      // With several connections, it shares the engine with up to eight other replies.
+      if (now_ - oldest_since_ > rounds * (2 * context_ + 2) * (connections_ > 0 ? 8 : 1)) {
         ADD_FAILURE() << "request " << oldest << " starves";
         break;
       }
@@ -193,7 +100,13 @@ class Simulation {
       request.adapter = std::make_shared<model::Adapter>(model::Adapter{1U + between(0, kSlots)});
     for (int choice = 0; choice < request.sampling.n; ++choice)
       replies_[{requests_.size(), choice}];
-    scheduler_.add(requests_.size(), request, matcher_for(request));
+    PreparedRequest sent = prepared(request);
+    if (connections_ > 0) {
+      const std::uint64_t connection = between(1, connections_);
+      sent.sender = {connection % 2, connection, connection % 2};
+      if (connection == 1) sent.is_paused = is_paused_;
+    }
+    scheduler_.add(requests_.size(), std::move(sent));
     requests_.push_back(request);
   }
 
@@ -208,7 +121,7 @@ class Simulation {
       const Step* step = scheduler_.schedule();
       if (step == nullptr) break;
       EXPECT_LE(step->rows(), limits_.step_rows);
-      EXPECT_LE(scheduler_.stats().running, 4 * limits_.running);
+      EXPECT_LE(scheduler_.stats().running, 4 * (limits_.running + connections_));
       results_.push_back(model_.run(*step));
     }
     if (!results_.empty()) {
@@ -253,6 +166,8 @@ class Simulation {
     }
   }
 
+  int connections_;
+  std::shared_ptr<std::atomic<bool>> is_paused_ = std::make_shared<std::atomic<bool>>();
   std::mt19937 random_;
   SchedulerLimits limits_;
   int context_;
@@ -284,6 +199,13 @@ TEST(Scheduler, AnswersEveryRequestRightAndLeaksNoBlock) {
     wrong += stats.draft_tokens - stats.accepted_draft_tokens;
   }
   for (const std::uint64_t count : {preemptions, hits, copies, right, wrong}) EXPECT_GT(count, 100);
+}
+
+TEST(Scheduler, SharingBetweenSendersChangesNoReply) {
+  for (int seed = 0; seed < 80 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    EXPECT_GT(Simulation(seed, 4).run().steps, 0);
+  }
 }
 
 TEST(Drafts, GrowWithHitsAndShrinkWithMissesAndLoad) {
