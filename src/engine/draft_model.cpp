@@ -78,7 +78,8 @@ Speculation open_drafter(const model::Model& target, const EngineOptions& option
   EngineOptions own{{.model = name,
                      .offline = options.offline,
                      .load_format = options.load_format == "dummy" ? "dummy" : "auto",
-                     .dtype = options.dtype},
+                     .dtype = options.dtype,
+                     .generation_config = "vllm"},
                     options.device == "gcu" ? "auto" : options.device,
                     options.isa,
                     options.threads};
