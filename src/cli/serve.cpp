@@ -1,16 +1,59 @@
 #include "server/serve.h"
 
+#include <algorithm>
+#include <cstdlib>
+#include <iterator>
+
 #include <nlohmann/json.hpp>
 
-#include "base/environment.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
+#include "text/python_strings.h"
+#include "text/text_file.h"
 
 namespace chaski::cli {
 namespace {
+
+/// An empty key, as an unset shell variable gives, is refused: it would leave the server open.
+std::vector<std::string> api_keys(std::vector<std::string> keys,
+                                  const std::vector<std::string>& files) {
+  const auto check = [](std::string_view source, std::string_view key) {
+    if (text::strip(key).empty())
+      fail("{} is empty; give a key, or leave it out to serve without one", source);
+  };
+  for (const std::string& key : keys) check("--api-key", key);
+  for (const std::string& file : files) {
+    const std::string lines = text::read_text_file(file);
+    check("--api-key-file " + file, lines);
+    for (const std::string_view line : text::split(lines, "\n")) {
+      if (!text::strip(line).empty()) keys.emplace_back(line);
+    }
+  }
+  for (const char* name : {"CHASKI_API_KEY", "VLLM_API_KEY"}) {
+    const char* key = std::getenv(name);
+    if (key == nullptr || !keys.empty()) continue;
+    check(name, key);
+    keys.emplace_back(key);
+  }
+  // HTTP drops the spaces around a header's value, so a key with any could never match.
+  for (std::string& key : keys) key = std::string(text::strip(key));
+  return keys;
+}
+
+/// Each value may be a JSON list, as in vLLM.
+std::vector<std::string> flattened(const std::string& flag,
+                                   const std::vector<std::string>& values) {
+  std::vector<std::string> items;
+  for (const std::string& given : values) {
+    const Json named = {{"list", given.starts_with('[') ? parse_json(given, flag) : Json(given)}};
+    std::ranges::copy(Fields(named, flag).require<std::vector<std::string>>("list"),
+                      std::back_inserter(items));
+  }
+  return items;
+}
 
 class Serve final : public Command {
  public:
@@ -23,18 +66,27 @@ class Serve final : public Command {
     flags.toggle("!--no-grpc", options_.grpc, "Speak only HTTP");
     flags.list("--served-model-name,-a,--alias", options_.served_model_name,
                "The model's name in the OpenAI API; may be repeated");
-    flags.value("--api-key", options_.api_key,
-                "Ask for this bearer token; default: CHASKI_API_KEY or VLLM_API_KEY");
+    flags.list(
+        "--api-key", options_.api_key,
+        "Ask for this bearer token; may be repeated; default: CHASKI_API_KEY or VLLM_API_KEY");
+    flags.list("--api-key-file", key_files_, "A file with a key on each line");
+    flags.list("--allowed-hosts", hosts_,
+               "Answer to this host name too, or to any with *; may be repeated");
     flags.list("--allowed-origins", origins_,
                "Let pages from there call the API (CORS); may be repeated");
     flags.value("--max-queued-requests", options_.max_queued_requests,
                 "The most sequences that wait or run in a replica");
+    flags.value("--request-memory", options_.request_memory,
+                "MiB for requests and replies; default: a quarter of what the model leaves, from "
+                "64 to 2048");
     flags.value("--data-parallel-size,--dp", replicas_, "Replicas of the model behind the port");
     flags.value("--max-logprobs", options_.max_logprobs,
                 "The most alternatives listed for a token");
     flags.always("--metrics,--cb,--cont-batching", "Always on");
     flags.value("--timeout-keep-alive", options_.timeout_keep_alive,
                 "Seconds that a client may keep us waiting");
+    flags.value("--stall-timeout", options_.stall_timeout,
+                "Seconds without a finished step after which /health fails");
     flags.value("--shutdown-timeout", options_.shutdown_timeout,
                 "Seconds to finish requests in after SIGTERM");
 
@@ -66,26 +118,16 @@ class Serve final : public Command {
     if (!model_.empty()) engine.model = model_;
     engine.data_parallel_size = replicas_;
     if (auto_tool_choice_) log_note("--enable-auto-tool-choice changes nothing: it is always on");
-    for (const char* name : {"CHASKI_API_KEY", "VLLM_API_KEY"}) {
-      if (options_.api_key.empty()) options_.api_key = environment(name).value_or("");
-    }
-    for (const std::string& given : origins_) {
-      // vLLM takes a JSON list.
-      const Json named = {{"origins", given.starts_with('[')
-                                          ? parse_json(given, "--allowed-origins")
-                                          : Json(given)}};
-      const auto origins =
-          Fields(named, "--allowed-origins").require<std::vector<std::string>>("origins");
-      options_.allowed_origins.insert(options_.allowed_origins.end(), origins.begin(),
-                                      origins.end());
-    }
+    options_.api_key = api_keys(options_.api_key, key_files_);
+    options_.allowed_origins = flattened("--allowed-origins", origins_);
+    options_.allowed_hosts = flattened("--allowed-hosts", hosts_);
     server::serve(options_, engine);
   }
 
  private:
   std::string model_;
   server::ServerOptions options_;
-  std::vector<std::string> origins_;
+  std::vector<std::string> origins_, hosts_, key_files_;
   int replicas_ = 1;
   bool auto_tool_choice_ = false;
   EngineFlags engine_;

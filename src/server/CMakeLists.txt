@@ -8,8 +8,9 @@ endforeach()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/page_files.inc CONTENT "@page_files@" @ONLY)
 
 chaski_library(server
-  SOURCES engine_thread.cpp http.cpp http_connection.cpp http_server.cpp mailbox.cpp metrics.cpp
-          memory_budget.cpp named_adapters.cpp workers.cpp openai/structured_fields.cpp
+  SOURCES access.cpp engine_thread.cpp http.cpp http_connection.cpp http_server.cpp mailbox.cpp
+          memory_budget.cpp metrics.cpp named_adapters.cpp request_cost.cpp workers.cpp
+          openai/structured_fields.cpp
           replica_chooser.cpp replicas.cpp router.cpp serve.cpp served_model.cpp page/page.cpp
           openai/body.cpp openai/chat.cpp openai/completions.cpp openai/conversation.cpp
           openai/generation.cpp openai/model_routes.cpp openai/request_fields.cpp openai/scores.cpp

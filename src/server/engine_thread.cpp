@@ -1,20 +1,23 @@
 #include "server/engine_thread.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
-#include "engine/request_check.h"
 #include "server/refusal.h"
 
 namespace chaski::server {
+namespace {
 
-void require_health(const Engine& engine) {
-  if (const std::string fault = engine.fault(); !fault.empty()) throw Refusal(503, fault);
-}
+// One place in so many of the queue is kept for connections that have none yet.
+constexpr int kPlacesPerKeptPlace = 64;
+constexpr double kStallFactor = 4;
 
-EngineThread::EngineThread(Engine& engine, int most_sequences, std::function<void()> on_failure)
+}  // namespace
+
+EngineThread::EngineThread(Engine& engine, int max_sequences, std::function<void()> on_failure)
     : engine_(engine),
-      most_sequences_(most_sequences),
+      max_sequences_(max_sequences),
       metrics_(engine.info()),
       thread_([this, on_failure = std::move(on_failure)] {
         try {
@@ -31,29 +34,31 @@ EngineThread::~EngineThread() {
   thread_.join();
 }
 
-std::shared_ptr<Ticket> EngineThread::submit(std::vector<Request> requests, bool streams) {
-  require_health(engine_);
-  const int choices = requests.at(0).sampling.n;
-  const std::int64_t sequences = std::ssize(requests) * choices;
-  if (const int most = std::min(engine::kMostChoices, most_sequences_); sequences > most) {
-    fail_field("n", "times the number of prompts should be at most {}, not {}", most, sequences);
-  }
+void EngineThread::submit(std::vector<engine::PreparedRequest> requests,
+                          const std::shared_ptr<Mailbox>& mailbox) {
+  const int sequences = static_cast<int>(requests.size()) * requests.at(0).sampling().n;
+  const std::uint64_t connection = requests[0].sender.connection;
   {
     const std::lock_guard lock(mutex_);
-    if (sequences_ + sequences > most_sequences_) {
+    const bool may_fill =
+        sequences_ == 0 || (sequences == 1 && !sequences_by_connection_.contains(connection));
+    const int places = max_sequences_ - (may_fill ? 0 : max_sequences_ / kPlacesPerKeptPlace);
+    if (sequences_ + sequences > places) {
       throw Refusal(
           429, fmt::format("the queue is full, with {} sequences; try again later", sequences_));
     }
-    sequences_ += static_cast<int>(sequences);
+    sequences_ += sequences;
+    sequences_by_connection_[connection] += sequences;
   }
-  auto mailbox = std::make_shared<Mailbox>(requests.size(), choices, streams);
-  post([this, mailbox, requests = std::move(requests), arrival = Stopwatch()]() mutable {
-    for (RequestId index = 0; index < requests.size(); ++index) {
-      Client client{mailbox, index, RequestRecord(requests[index], arrival)};
-      clients_.emplace(engine_.submit(std::move(requests[index])), std::move(client));
-    }
-  });
-  return std::make_shared<Ticket>(*this, std::move(mailbox));
+  mailbox->on_resume([this] { post([] {}); });
+  post(
+      [this, mailbox, connection, requests = std::move(requests), arrival = Stopwatch()]() mutable {
+        for (RequestId index = 0; index < requests.size(); ++index) {
+          Client client{mailbox, index, connection, RequestRecord(requests[index], arrival)};
+          requests[index].is_paused = {mailbox, &mailbox->is_paused()};
+          clients_.emplace(engine_.submit_prepared(std::move(requests[index])), std::move(client));
+        }
+      });
 }
 
 void EngineThread::cancel(const std::shared_ptr<Mailbox>& mailbox) {
@@ -73,6 +78,12 @@ int EngineThread::sequences() const {
   return sequences_;
 }
 
+bool EngineThread::is_stalled(double seconds) const {
+  const std::lock_guard lock(mutex_);
+  return since_work_began_ &&
+         since_work_began_->seconds() > std::max(seconds, kStallFactor * longest_work_seconds_);
+}
+
 Metrics EngineThread::metrics() const {
   const std::lock_guard lock(mutex_);
   Metrics metrics = metrics_;
@@ -86,21 +97,33 @@ void EngineThread::rethrow_failure() const {
   if (failure_) std::rethrow_exception(failure_);
 }
 
-void EngineThread::post(std::function<void()> chore) {
+void EngineThread::post(std::function<void()> task) {
   const std::lock_guard lock(mutex_);
-  chores_.push_back(std::move(chore));
-  has_chores_.notify_one();
+  tasks_.push_back(std::move(task));
+  has_tasks_.notify_one();
 }
 
 void EngineThread::work() {
-  while (!stopping_) {
+  for (bool can_run = false; !stopping_;) {
     std::unique_lock lock(mutex_);
-    has_chores_.wait(lock, [&] { return !chores_.empty() || engine_.busy(); });
-    const std::vector<std::function<void()>> chores = std::exchange(chores_, {});
+    if (since_work_began_)
+      longest_work_seconds_ = std::max(longest_work_seconds_, since_work_began_->seconds());
+    since_work_began_.reset();
+    has_tasks_.wait(lock, [&] { return !tasks_.empty() || can_run; });
+    since_work_began_ = Stopwatch();
+    const std::vector<std::function<void()>> tasks = std::exchange(tasks_, {});
     lock.unlock();
-    for (const auto& chore : chores) chore();
-    if (engine_.busy() && !stopping_) deliver(engine_.step());
+    for (const auto& task : tasks) task();
+    can_run = engine_.busy() && !stopping_ && step();
   }
+}
+
+bool EngineThread::step() {
+  const std::uint64_t steps = engine_.stats().steps;
+  std::vector<Event> events = engine_.step();
+  const bool has_run = !events.empty() || engine_.stats().steps > steps;
+  deliver(std::move(events));
+  return has_run;
 }
 
 void EngineThread::deliver(std::vector<Event> events) {
@@ -109,13 +132,18 @@ void EngineThread::deliver(std::vector<Event> events) {
     const std::lock_guard lock(mutex_);
     metrics_.count_step(engine_.stats());
     for (const Event& event : events) {
-      metrics_.count_event(event, clients_.at(event.request).record);
-      if (event.added.finish_reason) --sequences_;
+      Client& client = clients_.at(event.request);
+      metrics_.count_event(event, client.record);
+      if (!event.added.finish_reason) continue;
+      --sequences_;
+      if (--sequences_by_connection_[client.connection] == 0)
+        sequences_by_connection_.erase(client.connection);
     }
   }
   for (Event& event : events) {
     const Client& client = clients_.at(event.request);
-    client.mailbox->put({client.index, event.choice, std::move(event.added)});
+    if (!client.mailbox->put({client.index, event.choice, std::move(event.added)}))
+      cancel(client.mailbox);
   }
   for (const Event& event : events) {
     const auto found = clients_.find(event.request);

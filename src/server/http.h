@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "base/json.h"
 #include "server/engine_thread.h"
@@ -13,19 +14,29 @@ namespace chaski::server {
 
 struct HttpRequest {
   std::string method;
-  std::string path;                            ///< without the query
+  std::string path;                            ///< percent-decoded, and without the query
   std::map<std::string, std::string> headers;  ///< by their names in lower case
   std::string body;
   std::string peer;  ///< names the connection
+  /// For what a route makes of the body. It lasts until the route has given its Answer.
+  std::shared_ptr<Reservation> memory;
 
   /// Empty if it is absent.
   std::string header(const std::string& name) const;
+  /// Parses the body or a part of it, once `memory` has room for the result.
+  Json parse_json(std::string_view text) const;
 };
 
 struct HttpResponse {
   int status = 200;
   std::map<std::string, std::string> headers;
   std::string body;
+  std::shared_ptr<Reservation> memory;  ///< for `append`
+
+  /// Adds to the body. It refuses as a Reservation does if the body outgrows `memory`.
+  void append(std::string_view text);
+  /// Adds a text of any length as a JSON string, with no copy of the whole.
+  void append_json_string(std::string_view text);
 };
 
 /// A response, which may wait for the engine.
@@ -37,13 +48,21 @@ struct Answer {
   std::function<bool(HttpResponse&)> proceed;
 };
 
+/// Throws if a reply ended with an error.
+void require_success(const Completion& reply);
+
 void require_method(const HttpRequest& request, std::string_view method);
 
 /// Bytes that are not UTF-8 become U+FFFD.
 std::string json_text(const Json& value);
 
+/// The text of an object without its closing brace, so that more members can follow.
+std::string open_json_object(const Json& object);
+
 HttpResponse json_response(const Json& body, int status = 200);
-HttpResponse event_stream();
+/// Empty responses, whose bodies are appended piece by piece.
+HttpResponse json_pieces(std::shared_ptr<Reservation> memory);
+HttpResponse event_stream(std::shared_ptr<Reservation> memory);
 std::string stream_event(const Json& data);
 
 }  // namespace chaski::server

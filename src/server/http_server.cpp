@@ -1,5 +1,6 @@
 #include "server/http_server.h"
 
+#include <algorithm>
 #include <csignal>
 #include <set>
 
@@ -21,14 +22,17 @@ namespace {
 using asio::ip::tcp;
 using boost::system::error_code;
 
-constexpr int kWorkers = 4;
 constexpr std::chrono::milliseconds kPauseWithoutDescriptors(100);
+// A connection's buffers and headers, apart from its body and its reply.
+constexpr std::uint64_t kBytesPerConnection = 48 << 10;
 
-void allow_many_connections() {
+/// Raises the limit on open files as far as it goes, and returns it.
+std::uint64_t allow_many_connections() {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
+  return files.rlim_cur;
 }
 
 }  // namespace
@@ -36,23 +40,52 @@ void allow_many_connections() {
 struct HttpServer::Parts {
   explicit Parts(ServerOptions given) : options(std::move(given)) {}
 
-  void accept(const HttpHandler& handler) {
-    acceptor.async_accept([this, &handler](error_code error, tcp::socket socket) {
+  void accept(ConnectionContext& context) {
+    acceptor.async_accept([this, &context](error_code error, tcp::socket socket) {
       if (!acceptor.is_open()) return;
       if (error) {
         pause.expires_after(kPauseWithoutDescriptors);
-        return pause.async_wait([this, &handler](error_code) { accept(handler); });
+        return pause.async_wait([this, &context](error_code) { accept(context); });
       }
-      const auto connection = std::make_shared<HttpConnection>(
-          std::move(socket), handler, workers, std::chrono::seconds(options.timeout_keep_alive));
-      connections.insert(connection.get());
+      accept(context);
+      if (connections.size() >= max_connections && !drop_most_silent()) return turn_away(socket);
+      const auto connection = std::make_shared<HttpConnection>(std::move(socket), context);
       asio::co_spawn(sockets, connection->run(), [this, connection](const std::exception_ptr&) {
         connections.erase(connection.get());
         connection->hang_up();
         stop_if_drained();
       });
-      accept(handler);
+      connections.insert(connection.get());
     });
+  }
+
+  /// Makes room for a new connection, if any other is waiting for its client.
+  bool drop_most_silent() {
+    HttpConnection* const connection =
+        std::ranges::min(connections, {}, &HttpConnection::silent_since);
+    if (connection->silent_since() == HttpConnection::kNotSilent) return false;
+    connection->hang_up();
+    return true;
+  }
+
+  static void turn_away(tcp::socket& socket) {
+    constexpr std::string_view kResponse =
+        "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nContent-Length: 0\r\n"
+        "Connection: close\r\n\r\n";
+    error_code ignored;
+    socket.write_some(asio::buffer(kResponse), ignored);
+  }
+
+  /// A failed allocation ends the connection that it was for, and no other.
+  void serve() {
+    while (true) {
+      try {
+        sockets.run();
+        return;
+      } catch (const std::bad_alloc&) {
+        continue;
+      }
+    }
   }
 
   void drain() {
@@ -73,7 +106,7 @@ struct HttpServer::Parts {
 
   const ServerOptions options;
   asio::io_context sockets{1};
-  asio::thread_pool workers{kWorkers};
+  std::uint64_t max_connections = 0;
   tcp::acceptor acceptor{sockets};
   tcp::endpoint endpoint;
   asio::signal_set signals{sockets};
@@ -82,7 +115,6 @@ struct HttpServer::Parts {
 };
 
 HttpServer::HttpServer(const ServerOptions& options) : parts_(std::make_unique<Parts>(options)) {
-  allow_many_connections();
   try {
     const tcp::endpoint wanted =
         *tcp::resolver(parts_->sockets).resolve(options.host, std::to_string(options.port)).begin();
@@ -109,7 +141,12 @@ int HttpServer::port() const {
   return parts_->endpoint.port();
 }
 
-void HttpServer::run(const HttpHandler& handler, const std::function<void()>& on_listening,
+bool HttpServer::is_on_loopback() const {
+  return parts_->endpoint.address().is_loopback();
+}
+
+void HttpServer::run(const HttpHandler& handler, Workers& workers, ServerMemory& memory,
+                     const std::function<void()>& on_listening,
                      const std::function<void()>& on_draining) {
   error_code error;
   if (parts_->acceptor.listen(asio::socket_base::max_listen_connections, error)) {
@@ -121,9 +158,14 @@ void HttpServer::run(const HttpHandler& handler, const std::function<void()>& on
     on_draining();
     parts_->drain();
   });
-  parts_->accept(handler);
+  // A quarter of the descriptors is left to files and to gRPC.
+  parts_->max_connections =
+      std::min(memory.part / kBytesPerConnection, allow_many_connections() / 4 * 3);
+  ConnectionContext context{handler, workers, memory,
+                            std::chrono::seconds(parts_->options.timeout_keep_alive)};
+  parts_->accept(context);
   on_listening();
-  parts_->sockets.run();
+  parts_->serve();
 
   // What is left holds tickets, which must go before the engine's thread does.
   parts_->acceptor.close();

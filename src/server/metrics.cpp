@@ -68,13 +68,13 @@ enum class Metrics::Spread {
   StepTokens
 };
 
-RequestRecord::RequestRecord(const Request& request, Stopwatch arrival)
+RequestRecord::RequestRecord(const engine::PreparedRequest& request, Stopwatch arrival)
     : since_arrival(arrival),
       submitted(arrival.seconds()),
       prompt_tokens(static_cast<int>(request.prompt.size())),
-      max_tokens(request.sampling.max_tokens),
-      replies(request.sampling.n),
-      unfinished(request.sampling.n) {}
+      max_tokens(request.sampling().max_tokens),
+      replies(request.sampling().n),
+      unfinished(request.sampling().n) {}
 
 void Histogram::add(double value) {
   ++counts_[std::ranges::lower_bound(bounds_, value) - bounds_.begin()];

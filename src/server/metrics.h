@@ -9,6 +9,7 @@
 
 #include "base/stopwatch.h"
 #include "chaski/engine.h"
+#include "engine/prepared_request.h"
 
 namespace chaski::server {
 
@@ -19,7 +20,7 @@ struct RequestRecord {
     int tokens = 0;
   };
 
-  RequestRecord(const Request& request, Stopwatch arrival);
+  RequestRecord(const engine::PreparedRequest& request, Stopwatch arrival);
 
   Stopwatch since_arrival;
   double submitted;

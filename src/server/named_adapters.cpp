@@ -24,6 +24,19 @@ fs::path inside(const fs::path& folder, const std::string& path) {
   return whole;
 }
 
+/// An adapter, and its part of the server's memory.
+struct Charged {
+  explicit Charged(MemoryBudget& budget) : memory(budget) {}
+
+  Reservation memory;
+  NamedAdapters::Pointer adapter;
+};
+
+/// Of an adapter of that rank, which is read into floats.
+std::uint64_t adapter_bytes(const model::ModelSpec& spec, int rank) {
+  return most_adapter_weights(spec, rank) * sizeof(float);
+}
+
 }  // namespace
 
 NamedAdapters::NamedAdapters(const ServerOptions& options, const model::ModelSpec& spec)
@@ -53,6 +66,14 @@ EngineOptions NamedAdapters::with_room(EngineOptions options) const {
   return options;
 }
 
+std::uint64_t NamedAdapters::loadable_bytes(const model::ModelSpec& spec,
+                                            const EngineOptions& options) const {
+  if (options_.lora_dir.empty()) return 0;
+  const int rank =
+      std::clamp(options.max_lora_rank.value_or(model::kUsualLoraRank), 1, model::kMostLoraRank);
+  return options_.max_cpu_loras * adapter_bytes(spec, rank);
+}
+
 NamedAdapters::Pointer NamedAdapters::find(const std::string& name) const {
   const std::lock_guard lock(mutex_);
   return adapters_.contains(name) ? adapters_.at(name) : nullptr;
@@ -66,12 +87,19 @@ std::vector<std::string> NamedAdapters::names() const {
 }
 
 void NamedAdapters::load(const std::string& name, const std::string& path, bool replaces,
-                         const Engine& engine) {
+                         const Engine& engine, MemoryBudget& budget) {
   require_folder();
-  Pointer adapter = engine.open_adapter(inside(options_.lora_dir, path));
+  const fs::path folder = inside(options_.lora_dir, path);
+  int rank = 0;
+  for (const auto peft = model::PeftFolder::read(folder);
+       const auto& [module, update] : peft.updates)
+    rank = std::max(rank, static_cast<int>(update.a->rows()));
+  const auto charged = std::make_shared<Charged>(budget);
+  charged->memory.cover(adapter_bytes(engine.model().spec, rank));
+  charged->adapter = engine.open_adapter(folder);
   const std::lock_guard lock(mutex_);
   check_name(name, replaces);
-  adapters_[name] = std::move(adapter);
+  adapters_[name] = Pointer(charged, charged->adapter.get());
 }
 
 void NamedAdapters::unload(const std::string& name) {

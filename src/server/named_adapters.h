@@ -6,6 +6,7 @@
 
 #include "chaski/engine.h"
 #include "model/model.h"
+#include "server/memory_budget.h"
 #include "server/options.h"
 
 namespace chaski::server {
@@ -20,13 +21,16 @@ class NamedAdapters {
 
   /// `options`, with room for these.
   EngineOptions with_room(EngineOptions options) const;
+  /// The most memory that the adapters which clients load could take.
+  std::uint64_t loadable_bytes(const model::ModelSpec& spec, const EngineOptions& options) const;
 
   /// Null for any other name.
   Pointer find(const std::string& name) const;
   std::vector<std::string> names() const;
 
   // For clients, and so only with `--lora-dir`. Requests that have begun keep their adapter.
-  void load(const std::string& name, const std::string& path, bool replaces, const Engine& engine);
+  void load(const std::string& name, const std::string& path, bool replaces, const Engine& engine,
+            MemoryBudget& budget);
   void unload(const std::string& name);
 
  private:

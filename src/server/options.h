@@ -13,8 +13,9 @@ struct ServerOptions {
   std::optional<int> grpc_port;
   bool grpc = true;
   std::vector<std::string> served_model_name;
-  std::string api_key;
+  std::vector<std::string> api_key;  ///< any of them will do
   std::vector<std::string> allowed_origins;
+  std::vector<std::string> allowed_hosts;
 
   std::string chat_template;
   bool trust_request_chat_template = false;
@@ -28,11 +29,15 @@ struct ServerOptions {
 
   int max_logprobs = 20;
   int max_queued_requests = 4096;
+  std::optional<int> request_memory;  ///< in MiB
+  int stall_timeout = 60;
   int timeout_keep_alive = 60;
   int shutdown_timeout = 30;
 };
 
 inline constexpr int kDefaultGrpcPort = 8001;
-inline constexpr int kMostBodyBytes = 32 << 20;
+inline constexpr int kMaxBodyBytes = 32 << 20;
+/// Of a client's own name for its request, which every piece of the reply repeats.
+inline constexpr std::size_t kMaxRequestIdBytes = 1024;
 
 }  // namespace chaski::server

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <new>
 #include <string>
 
 #include "chaski/error.h"
@@ -19,6 +20,7 @@ class Refusal : public Error {
 
 inline int status_of(const std::exception& error) {
   if (const auto* refusal = dynamic_cast<const Refusal*>(&error)) return refusal->status();
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return 503;
   return dynamic_cast<const Error*>(&error) != nullptr ? 400 : 500;
 }
 

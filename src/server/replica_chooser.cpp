@@ -16,7 +16,7 @@ constexpr int kMostRemembered = 1 << 18;
 ReplicaChooser::ReplicaChooser(int replicas, const EngineInfo& each)
     : each_(each), sent_(replicas), last_choice_(replicas - 1) {}
 
-int ReplicaChooser::choose(const Request& request, std::span<const int> sequences) {
+int ReplicaChooser::choose(const engine::PreparedRequest& request, std::span<const int> sequences) {
   const int replicas = static_cast<int>(sent_.size());
   if (replicas == 1) return 0;
   const std::vector<std::uint64_t> prefixes = prefixes_of(request);
@@ -46,10 +46,11 @@ void ReplicaChooser::forget() {
   std::ranges::fill(sent_, Sent());
 }
 
-std::vector<std::uint64_t> ReplicaChooser::prefixes_of(const Request& request) const {
+std::vector<std::uint64_t> ReplicaChooser::prefixes_of(
+    const engine::PreparedRequest& request) const {
   std::vector<std::uint64_t> prefixes;
   if (!each_.prefix_caching) return prefixes;
-  std::uint64_t hash = std::hash<std::string>()(request.cache_salt);
+  std::uint64_t hash = std::hash<std::string>()(request.cache_salt) ^ request.sender.cache_scope;
   for (int count = 0; const TokenId token : request.prompt) {
     hash = random_bits(hash, token);
     if (++count % each_.block_size == 0) prefixes.push_back(hash);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "chaski/engine.h"
+#include "engine/prepared_request.h"
 
 namespace chaski::server {
 
@@ -19,7 +20,7 @@ class ReplicaChooser {
   ReplicaChooser(int replicas, const EngineInfo& each);
 
   /// `sequences` has each replica's count.
-  int choose(const Request& request, std::span<const int> sequences);
+  int choose(const engine::PreparedRequest& request, std::span<const int> sequences);
   void forget();
 
  private:
@@ -28,7 +29,7 @@ class ReplicaChooser {
     std::unordered_set<std::uint64_t> newer, older;
   };
 
-  std::vector<std::uint64_t> prefixes_of(const Request& request) const;
+  std::vector<std::uint64_t> prefixes_of(const engine::PreparedRequest& request) const;
 
   const EngineInfo each_;
   std::vector<Sent> sent_;

@@ -1,19 +1,25 @@
 #include "server/replicas.h"
 
+#include <algorithm>
 #include <future>
 
 #include "engine/runner.h"
+#include "server/refusal.h"
 
 namespace chaski::server {
 namespace {
 
-std::vector<Engine> load_all(const model::Model& model, EngineOptions options) {
+std::vector<Engine> load_all(const model::Model& model, EngineOptions options,
+                             engine::RequestMemory requests) {
   engine::prepare_ranks(model, options);
+  requests.least /= options.data_parallel_size;
+  requests.most /= options.data_parallel_size;
   std::vector<std::future<Engine>> loading;
   for (int replica = 0; replica < options.data_parallel_size; ++replica) {
     options.data_parallel_rank = replica;
-    loading.push_back(std::async(replica == 0 ? std::launch::deferred : std::launch::async,
-                                 [&model, options] { return Engine(model, options); }));
+    loading.push_back(
+        std::async(replica == 0 ? std::launch::deferred : std::launch::async,
+                   [&model, options, requests] { return Engine(model, options, requests); }));
   }
   std::vector<Engine> engines;
   engines.reserve(loading.size());
@@ -23,22 +29,36 @@ std::vector<Engine> load_all(const model::Model& model, EngineOptions options) {
 
 }  // namespace
 
-Replicas::Replicas(const model::Model& model, const EngineOptions& options, int most_sequences,
+Replicas::Replicas(const model::Model& model, const EngineOptions& options,
+                   const engine::RequestMemory& requests, int max_sequences,
                    const std::function<void()>& on_failure)
-    : engines_(load_all(model, options)), chooser_(options.data_parallel_size, first().info()) {
-  for (Engine& engine : engines_) threads_.emplace_back(engine, most_sequences, on_failure);
+    : engines_(load_all(model, options, requests)),
+      chooser_(options.data_parallel_size, first().info()) {
+  for (Engine& engine : engines_) threads_.emplace_back(engine, max_sequences, on_failure);
 }
 
-std::shared_ptr<Ticket> Replicas::submit(std::vector<Request> requests, bool streams) {
-  // Outside the lock, because it may compile a grammar.
-  for (const Request& request : requests) first().check(request);
+std::uint64_t Replicas::request_memory() const {
+  std::uint64_t bytes = 0;
+  for (const Engine& engine : engines_) bytes += engine.info().request_memory;
+  return bytes;
+}
+
+bool Replicas::is_stalled(double seconds) const {
+  return std::ranges::any_of(
+      threads_, [&](const EngineThread& thread) { return thread.is_stalled(seconds); });
+}
+
+EngineThread& Replicas::submit(std::vector<engine::PreparedRequest> requests,
+                               const std::shared_ptr<Mailbox>& mailbox) {
   // Held until the choice counts as load, so that a burst is spread.
   const std::lock_guard lock(choice_mutex_);
   std::vector<int> sequences;
   sequences.reserve(threads_.size());
   for (const EngineThread& thread : threads_) sequences.push_back(thread.sequences());
-  EngineThread& chosen = threads_[chooser_.choose(requests.at(0), sequences)];
-  return chosen.submit(std::move(requests), streams);
+  const int chosen = chooser_.choose(requests.at(0), sequences);
+  if (const std::string fault = engines_[chosen].fault(); !fault.empty()) throw Refusal(503, fault);
+  threads_[chosen].submit(std::move(requests), mailbox);
+  return threads_[chosen];
 }
 
 void Replicas::reset_prefix_cache() {

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "engine/memory_plan.h"
 #include "model/model.h"
 #include "server/engine_thread.h"
 #include "server/replica_chooser.h"
@@ -11,15 +12,22 @@ namespace chaski::server {
 /// The engines behind the port, each with its thread. Any thread may call these functions.
 class Replicas {
  public:
-  /// Loads them all at once. The last two are each EngineThread's.
-  Replicas(const model::Model& model, const EngineOptions& options, int most_sequences,
+  /// Loads them all at once. `requests` is for all together, and the last two are each
+  /// EngineThread's.
+  Replicas(const model::Model& model, const EngineOptions& options,
+           const engine::RequestMemory& requests, int max_sequences,
            const std::function<void()>& on_failure);
 
   /// For all that they have in common.
   const Engine& first() const { return engines_.front(); }
 
-  /// They all go to one replica.
-  std::shared_ptr<Ticket> submit(std::vector<Request> requests, bool streams);
+  /// What their memory plans leave to requests, in bytes.
+  std::uint64_t request_memory() const;
+  bool is_stalled(double seconds) const;
+
+  /// They all go to one replica, whose thread it returns.
+  EngineThread& submit(std::vector<engine::PreparedRequest> requests,
+                       const std::shared_ptr<Mailbox>& mailbox);
   void reset_prefix_cache();
 
   /// In Prometheus's text format.

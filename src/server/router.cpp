@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -14,6 +16,9 @@
 
 namespace chaski::server {
 namespace {
+
+// For a request that needs no API key.
+constexpr std::size_t kMaxOpenBodyBytes = 4096;
 
 struct Route {
   std::string_view method;
@@ -42,7 +47,8 @@ Answer reset_prefix_cache(const ServedModel& model, const HttpRequest& /*request
 }
 
 Answer health(const ServedModel& model, const HttpRequest& /*request*/) {
-  require_health(model.engine);
+  if (const std::string problem = model.health_problem(); !problem.empty())
+    throw Refusal(503, problem);
   return {};
 }
 
@@ -84,8 +90,16 @@ const Route* find_route(const HttpRequest& request) {
   return found;
 }
 
+/// A failure that repeats is logged once, so that no client can fill the log.
+void log_failure(const std::string& message) {
+  static std::mutex mutex;
+  static std::string last;
+  const std::lock_guard lock(mutex);
+  if (std::exchange(last, message) != message) log_warning("a request failed: {}", message);
+}
+
 Json error_body(bool is_tritons, const std::exception& error) {
-  if (status_of(error) == 500) log_warning("a request failed: {}", error.what());
+  if (status_of(error) == 500) log_failure(error.what());
   return is_tritons ? Json{{"error", error.what()}} : openai::error_body(error);
 }
 
@@ -109,8 +123,14 @@ Answer Router::answer(const HttpRequest& request) const {
       if (!streams) allow_origin(request, response);
       return is_whole;
     } catch (const std::exception& error) {
-      if (!streams) response = refuse(request, error);
-      if (streams) response.body += stream_event(error_body(is_tritons(request), error));
+      if (!streams) {
+        response = refuse(request, error);
+        return true;
+      }
+      // An event that was half written is dropped.
+      const std::size_t last = response.body.rfind("\n\n");
+      response.body.resize(last == std::string::npos ? 0 : last + 2);
+      response.body += stream_event(error_body(is_tritons(request), error));
       return true;
     }
   };
@@ -127,16 +147,25 @@ HttpResponse Router::refuse(const HttpRequest& request, const std::exception& er
   return response;
 }
 
-Answer Router::route(const HttpRequest& request) const {
-  if (request.method == "OPTIONS") return {};
+std::size_t Router::screen(const HttpRequest& request) const {
+  model_.access.check_site(request.header("host"), request.header("origin"));
   const Route* route = find_route(request);
-  if ((route == nullptr || route->needs_key) && !model_.admits(request.header("authorization"))) {
+  if (request.method == "OPTIONS" || (route != nullptr && !route->needs_key))
+    return kMaxOpenBodyBytes;
+  if (!model_.access.has_key(request.header("authorization"))) {
     throw Refusal(401, "this server needs its API key, as \"Authorization: Bearer KEY\"");
   }
   if (const std::string coding = request.header("content-encoding");
       !coding.empty() && coding != "identity") {
     throw Refusal(415, "compressed bodies are not supported; leave out Content-Encoding");
   }
+  return kMaxBodyBytes;
+}
+
+Answer Router::route(const HttpRequest& request) const {
+  screen(request);
+  if (request.method == "OPTIONS") return {};
+  const Route* route = find_route(request);
   if (route == nullptr && is_tritons(request)) return triton::answer(triton_, request);
   if (route == nullptr) throw Refusal(404, fmt::format("there is no route {:.200}", request.path));
   require_method(request, route->method);
@@ -144,12 +173,10 @@ Answer Router::route(const HttpRequest& request) const {
 }
 
 void Router::allow_origin(const HttpRequest& request, HttpResponse& response) const {
-  const std::vector<std::string>& allowed = model_.options.allowed_origins;
-  if (allowed.empty()) return;
+  if (model_.options.allowed_origins.empty()) return;
   response.headers["Vary"] = "Origin";
   const std::string origin = request.header("origin");
-  if (origin.empty() || std::ranges::count(allowed, origin) + std::ranges::count(allowed, "*") == 0)
-    return;
+  if (origin.empty() || !model_.access.allows_origin(origin)) return;
   response.headers["Access-Control-Allow-Origin"] = origin;
   if (request.method != "OPTIONS") return;
   response.headers["Access-Control-Allow-Methods"] = "GET, POST";

@@ -6,11 +6,12 @@
 
 namespace chaski::server {
 
-/// Sends a request to its route, behind the API key and CORS, and shapes errors as its API does.
+/// Sends a request to its route, behind the checks of Access, and shapes errors as its API does.
 class Router final : public HttpHandler {
  public:
   Router(const ServedModel& model, triton::Service& triton) : model_(model), triton_(triton) {}
 
+  std::size_t screen(const HttpRequest& request) const override;
   Answer answer(const HttpRequest& request) const override;
   HttpResponse refuse(const HttpRequest& request, const std::exception& error) const override;
 

@@ -1,16 +1,22 @@
 #include "server/serve.h"
 
 #include <algorithm>
+#include <condition_variable>
+#include <csignal>
 #include <ctime>
+
+#include <malloc.h>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/module.h"
+#include "base/units.h"
 #include "engine/ranks/job.h"
 #include "model/model.h"
 #include "server/grpc/grpc_server.h"
 #include "server/router.h"
 #include "server/triton/model_set.h"
+#include "text/grammar/compiler.h"
 
 namespace chaski::server {
 namespace {
@@ -23,23 +29,57 @@ void check(const ServerOptions& options) {
   check_flag("--max-cpu-loras", options.max_cpu_loras, 1, 1 << 16);
   check_flag("--max-logprobs", options.max_logprobs, 0, 1 << 20);
   check_flag("--max-queued-requests", options.max_queued_requests, 1, 1 << 20);
+  check_flag("--request-memory", options.request_memory, 16, 1 << 24);
+  check_flag("--stall-timeout", options.stall_timeout, 1, kDay);
   check_flag("--timeout-keep-alive", options.timeout_keep_alive, 1, kDay);
   check_flag("--shutdown-timeout", options.shutdown_timeout, 0, kDay);
   check_choice("--tool-call-parser", options.tool_call_parser, {"auto", "hermes", "llama3_json"});
   check_choice("--reasoning-parser", options.reasoning_parser,
                {"auto", "none", "deepseek_r1", "qwen3"});
   if (options.grpc_port && !options.grpc) fail("give --grpc-port or --no-grpc, not both");
+  if (options.host.empty()) fail("--host is empty; give an address, such as 127.0.0.1");
+}
+
+void prepare_process() {
+  // A log whose reader has gone must not end the server.
+  std::signal(SIGPIPE, SIG_IGN);
+  // With one heap, the memory that one thread frees serves the others, as the budget assumes.
+  constexpr int kMinMappedBytes = 4 << 20;
+  mallopt(M_ARENA_MAX, 1);
+  mallopt(M_MMAP_THRESHOLD, kMinMappedBytes);
+  mallopt(M_TRIM_THRESHOLD, 8 * kMinMappedBytes);
+}
+
+engine::RequestMemory wanted_memory(const ServerOptions& options, std::uint64_t adapter_bytes) {
+  if (!options.request_memory)
+    return {engine::RequestMemory::kMinDefault, engine::RequestMemory::kMaxDefault + adapter_bytes};
+  const std::uint64_t bytes = static_cast<std::uint64_t>(*options.request_memory) << 20;
+  return {bytes, bytes};
+}
+
+/// Ends the process if it is still there some time after the requests' deadline, because a step or
+/// a worker's job cannot be interrupted.
+std::jthread exit_after(std::chrono::seconds deadline, const engine::Job* job) {
+  return std::jthread([deadline, job](const std::stop_token& stop) {
+    constexpr std::chrono::seconds kGrace(10);
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any().wait_for(lock, stop, deadline + kGrace, [] { return false; });
+    if (stop.stop_requested()) return;
+    log_warning("leaving without the work that is still under way");
+    std::_Exit(job != nullptr && !job->loss().empty() ? 1 : 0);
+  });
 }
 
 /// Null if it is not wanted, or was not asked for and cannot start.
 std::unique_ptr<GrpcServer> start_grpc(const ServerOptions& options, const HttpServer& http,
-                                       triton::Service& service) {
+                                       triton::Service& service, std::uint64_t buffer_bytes) {
   if (!options.grpc) return nullptr;
   try {
     const int port = options.grpc_port.value_or(options.port == 0 ? 0 : kDefaultGrpcPort);
     if (port == http.port()) fail("port {} is HTTP's; change --grpc-port", port);
     const auto start = reinterpret_cast<StartGrpc>(find_in_module("grpc", "chaski_start_grpc"));
-    return std::unique_ptr<GrpcServer>(start(service, http.host(), port));
+    return std::unique_ptr<GrpcServer>(start(service, http.host(), port, buffer_bytes));
   } catch (const Error& error) {
     if (options.grpc_port) throw;
     log_warning("serving without gRPC: {}", error.what());
@@ -61,17 +101,30 @@ std::jthread drain_on_loss(const engine::Job& job, HttpServer& http) {
 void serve(ServerOptions options, const EngineOptions& engine_options) {
   check(options);
   if (options.served_model_name.empty()) options.served_model_name = {engine_options.model};
+  prepare_process();
+  std::jthread last_resort;
+  // It is sized once the model has loaded, but outlives all that holds a part of it.
+  std::optional<ServerMemory> memory;
   HttpServer http(options);
   const model::Model opened = model::open_model(engine_options);
   text::ChatTemplate chat = opened.chat_template(options.chat_template);
 
   NamedAdapters adapters(options, opened.spec);
-  Replicas replicas(opened, adapters.with_room(engine_options), options.max_queued_requests,
-                    [&] { http.abort(); });
+  const EngineOptions sized = adapters.with_room(engine_options);
+  Replicas replicas(opened, sized,
+                    wanted_memory(options, adapters.loadable_bytes(opened.spec, sized)),
+                    options.max_queued_requests, [&] { http.abort(); });
+  memory.emplace(replicas.request_memory());
+  if (opened.grammars) opened.grammars->limit_bytes(memory->part);
+  log_note("requests may take {} of memory", format_bytes(replicas.request_memory()));
+
+  const Access access(options, http.is_on_loopback());
   const ServedModel model{options,         replicas.first(),   replicas, opened.require_tokenizer(),
-                          std::move(chat), std::time(nullptr), adapters};
-  triton::ModelSet triton_models(model);
-  const std::unique_ptr<GrpcServer> grpc = start_grpc(options, http, triton_models);
+                          std::move(chat), std::time(nullptr), adapters, access,
+                          *memory};
+  Workers workers;
+  triton::ModelSet triton_models(model, workers);
+  const std::unique_ptr<GrpcServer> grpc = start_grpc(options, http, triton_models, memory->part);
 
   const auto announce = [&] {
     const std::string also = grpc ? fmt::format(", and gRPC on port {}", grpc->port()) : "";
@@ -80,7 +133,8 @@ void serve(ServerOptions options, const EngineOptions& engine_options) {
   };
   engine::Job* const job = engine::Job::current();
   const std::jthread watcher = job != nullptr ? drain_on_loss(*job, http) : std::jthread();
-  http.run(Router(model, triton_models), announce, [&] {
+  http.run(Router(model, triton_models), workers, *memory, announce, [&] {
+    last_resort = exit_after(std::chrono::seconds(options.shutdown_timeout), job);
     if (job != nullptr) job->expect_termination();
     if (grpc) grpc->drain(options.shutdown_timeout);
   });

@@ -1,38 +1,82 @@
 #include "server/served_model.h"
 
+#include <algorithm>
+
 #include "base/error.h"
-#include "base/strings.h"
+#include "engine/request_check.h"
+#include "model/model.h"
+#include "server/refusal.h"
+#include "server/request_cost.h"
 
 namespace chaski::server {
 namespace {
 
-constexpr std::size_t kMostBytesPerToken = 256;
+constexpr std::size_t kMaxBytesPerToken = 256;
 
 }  // namespace
 
-bool ServedModel::admits(std::string_view authorization) const {
-  const std::string& key = options.api_key;
-  if (key.empty()) return true;
-  constexpr std::string_view kScheme = "bearer ";
-  if (to_lower(authorization.substr(0, kScheme.size())) != kScheme) return false;
-  authorization.remove_prefix(kScheme.size());
-  // The time taken must not tell how much of a guess was right.
-  std::size_t difference = authorization.size() ^ key.size();
-  for (std::size_t i = 0; i < authorization.size(); ++i) {
-    difference |= static_cast<unsigned char>(authorization[i] ^ key[i % key.size()]);
+std::string ServedModel::health_problem() const {
+  if (std::string fault = engine.fault(); !fault.empty()) return fault;
+  if (!replicas.is_stalled(options.stall_timeout)) return "";
+  return fmt::format("the engine has finished no step for over {} s (--stall-timeout)",
+                     options.stall_timeout);
+}
+
+void ServedModel::check_reply_count(std::size_t prompts, int choices) const {
+  const std::int64_t replies = static_cast<std::int64_t>(prompts) * choices;
+  if (const int most = std::min(engine::kMostChoices, options.max_queued_requests); replies > most)
+    fail_field("n", "times the number of prompts should be at most {}, not {}", most, replies);
+}
+
+std::shared_ptr<Ticket> ServedModel::submit(Submission submission) const {
+  std::vector<engine::PreparedRequest>& requests = submission.requests;
+  const int choices = requests.at(0).sampling().n;
+  check_reply_count(requests.size(), choices);
+  const auto reservation = std::make_shared<Reservation>(memory.requests);
+  reservation->cover(running_bytes(requests, submission.streams, engine.info().max_model_len,
+                                   engine.model().spec.vocabulary) +
+                     submission.held_bytes + submission.text_bytes);
+  std::shared_ptr<Reservation> text_memory = reservation->split(submission.text_bytes);
+  auto mailbox =
+      std::make_shared<Mailbox>(Mailbox::Shape{static_cast<int>(requests.size()), choices,
+                                               submission.streams, submission.echo_bytes},
+                                reservation);
+  for (engine::PreparedRequest& request : requests) request.sender = submission.sender;
+  EngineThread& thread = replicas.submit(std::move(requests), mailbox);
+  return std::make_shared<Ticket>(thread, std::move(mailbox), std::move(text_memory));
+}
+
+std::vector<TokenId> ServedModel::encode(std::string_view text, bool add_special) const {
+  Reservation scratch(memory.requests);
+  scratch.cover(encoding_bytes(text));
+  return tokenizer.encode(text, {.add_special = add_special, .max_word_length = kMaxWordLength});
+}
+
+std::string ServedModel::decode(std::span<const TokenId> tokens, bool skip_special,
+                                Reservation& reservation) const {
+  // The text doubles as it grows, and a byte that is not UTF-8 becomes three.
+  constexpr std::uint64_t kCopies = 4;
+  std::uint64_t size = 0;
+  for (const TokenId token : tokens) size += tokenizer.bytes_of(token).size();
+  reservation.add(kCopies * size);
+  return tokenizer.decode(tokens, skip_special);
+}
+
+void ServedModel::check_may_fit(std::string_view field, std::string_view text) const {
+  const int context = engine.info().max_model_len;
+  if (text.size() > kMaxBytesPerToken * context) {
+    fail_field(field, "has {} bytes, but the maximum context length is {} tokens", text.size(),
+               context);
   }
-  return difference == 0;
 }
 
 std::vector<TokenId> ServedModel::encode_prompt(std::string_view field, std::string_view text,
                                                 bool add_special) const {
-  const int context = engine.info().max_model_len;
-  if (text.size() > kMostBytesPerToken * context) {
-    fail_field(field, "has {} bytes, but the maximum context length is {} tokens", text.size(),
-               context);
-  }
+  check_may_fit(field, text);
   try {
-    return tokenizer.encode(text, {.add_special = add_special});
+    return encode(text, add_special);
+  } catch (const Refusal&) {
+    throw;
   } catch (const Error& error) {
     fail_field(field, "cannot be encoded: {}", error.what());
   }

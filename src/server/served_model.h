@@ -1,17 +1,34 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "chaski/engine.h"
+#include "server/access.h"
+#include "server/memory_budget.h"
 #include "server/named_adapters.h"
 #include "server/options.h"
 #include "server/replicas.h"
 #include "text/chat_template.h"
 
 namespace chaski::server {
+
+/// The prompts of one API call, and what its API needs for them, in bytes.
+struct Submission {
+  std::vector<engine::PreparedRequest> requests;  ///< with one `n`
+  engine::Sender sender;
+  bool streams = false;
+  std::uint64_t echo_bytes = 0;  ///< see Mailbox::Shape
+  std::uint64_t held_bytes = 0;  ///< of the API's own records
+  std::uint64_t text_bytes = 0;  ///< of the response, or of one piece of a stream
+};
+
+/// The characters in one word of a text that a client sends.
+inline constexpr std::size_t kMaxWordLength = 1 << 20;
 
 /// What every route works with.
 struct ServedModel {
@@ -22,13 +39,28 @@ struct ServedModel {
   text::ChatTemplate chat;
   std::int64_t created;
   NamedAdapters& adapters;
+  const Access& access;
+  ServerMemory& memory;
 
   const std::string& name() const { return options.served_model_name.front(); }
 
-  /// `authorization` is the value of that header.
-  bool admits(std::string_view authorization) const;
+  /// Why the server is not healthy, or else empty.
+  std::string health_problem() const;
 
-  /// Refuses, without encoding it, a text that is far too long for the context.
+  /// Refuses more replies than one call may ask for.
+  void check_reply_count(std::size_t prompts, int choices) const;
+  /// Reserves the memory of the requests and their replies, and starts them.
+  std::shared_ptr<Ticket> submit(Submission submission) const;
+
+  /// The tokenizer's memory comes out of the budget meanwhile.
+  std::vector<TokenId> encode(std::string_view text, bool add_special) const;
+  /// Adds the text's size to `reservation` first.
+  std::string decode(std::span<const TokenId> tokens, bool skip_special,
+                     Reservation& reservation) const;
+
+  /// Refuses a text that is far too long for the context.
+  void check_may_fit(std::string_view field, std::string_view text) const;
+  /// That check, and then `encode`.
   std::vector<TokenId> encode_prompt(std::string_view field, std::string_view text,
                                      bool add_special) const;
 

@@ -14,7 +14,8 @@ COMPLETIONS = "/v1/completions"
 
 @pytest.fixture(scope="module")
 def capped(scripted_model):
-    with Server(scripted_model, "-c", 4096, "-t", 2, launcher=CAPS) as server:
+    flags = ("-c", 4096, "-t", 2, "--trust-request-chat-template")
+    with Server(scripted_model, *flags, launcher=CAPS) as server:
         yield server
 
 

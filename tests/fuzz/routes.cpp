@@ -13,10 +13,13 @@ namespace {
 struct Served {
   const server::ServerOptions options{.served_model_name = {"m"}, .max_queued_requests = 16};
   const model::Model model = tiny_model();
+  server::ServerMemory memory{64 << 20};
+  const server::Access access{options, true};
   server::NamedAdapters adapters{options, model.spec};
   server::Replicas replicas{
       model,
       {.device = "cpu", .threads = 1, .max_model_len = 48, .num_gpu_blocks_override = 32},
+      {},
       options.max_queued_requests,
       std::abort};
   const server::ServedModel served{options,
@@ -25,20 +28,25 @@ struct Served {
                                    *model.tokenizer,
                                    {"fuzz", std::string(*text::built_in_chat_format("chatml"))},
                                    0,
-                                   adapters};
-  server::triton::ModelSet triton{served};
+                                   adapters,
+                                   access,
+                                   memory};
+  server::Workers workers;
+  server::triton::ModelSet triton{served, workers};
   const server::Router router{served, triton};
 };
 
 }  // namespace
 
-void exercise(const server::HttpRequest& request) {
+void exercise(server::HttpRequest request) {
   static Served served;
+  request.memory = std::make_shared<server::Reservation>(served.memory.requests);
   server::Answer answer = served.router.answer(request);
   for (bool is_whole = !answer.ticket; !is_whole; is_whole = answer.proceed(answer.response)) {
     const auto ready = std::make_shared<std::promise<void>>();
     answer.ticket->mailbox().on_ready([ready] { ready->set_value(); });
     ready->get_future().wait();
+    answer.response.body.clear();
   }
   ensure(answer.response.status != 500, answer.response.body);
 }

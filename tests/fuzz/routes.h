@@ -5,6 +5,6 @@
 namespace chaski::testing {
 
 /// Gives the request to the routes of a tiny model, with no socket between, and waits for the end.
-void exercise(const server::HttpRequest& request);
+void exercise(server::HttpRequest request);
 
 }  // namespace chaski::testing

@@ -1,137 +1,56 @@
 #include "server/grpc/grpc_server.h"
 
+#include <algorithm>
 #include <thread>
 
 #include <grpcpp/grpcpp.h>
 
-#include "chaski/version.h"
-#include "server/grpc/calls.h"
-#include "server/grpc/messages.h"
+#include "chaski/error.h"
+#include "server/grpc/call.h"
 #include "server/options.h"
-#include "server/refusal.h"
 
 namespace chaski::server::rpc {
 namespace {
 
-using grpc::ServerContext;
-using grpc::Status;
-using inference::ModelName;
-using inference::Nothing;
-using inference::Readiness;
-
-constexpr int kMostCalls = 2048;
-
-grpc::StatusCode code_of(const std::exception& error) {
-  const std::map<int, grpc::StatusCode> codes = {{400, grpc::INVALID_ARGUMENT},
-                                                 {404, grpc::NOT_FOUND},
-                                                 {429, grpc::UNAVAILABLE},
-                                                 {503, grpc::UNAVAILABLE}};
-  return codes.contains(status_of(error)) ? codes.at(status_of(error)) : grpc::INTERNAL;
-}
-
-class Methods final : public inference::GRPCInferenceService::Service {
- public:
-  explicit Methods(triton::Service& service) : service_(service) {}
-
-  Status ServerLive(ServerContext* /*context*/, const Nothing* /*request*/,
-                    Readiness* response) override {
-    response->set_ready(service_.is_healthy());
-    return Status::OK;
-  }
-
-  Status ServerReady(ServerContext* context, const Nothing* request, Readiness* response) override {
-    return ServerLive(context, request, response);
-  }
-
-  Status ModelReady(ServerContext* context, const ModelName* model, Readiness* response) override {
-    const Status status = guarded(*context, [&] { signature_of(*model); });
-    response->set_ready(status.ok() && service_.is_healthy());
-    return status.error_code() == grpc::NOT_FOUND ? Status::OK : status;
-  }
-
-  Status ServerMetadata(ServerContext* context, const Nothing* /*request*/,
-                        inference::ServerMetadataResponse* response) override {
-    return guarded(*context, [&] {
-      response->set_name("chaski");
-      response->set_version(kVersion);
-      for (const char* extension : triton::kExtensions) response->add_extensions(extension);
-    });
-  }
-
-  Status ModelMetadata(ServerContext* context, const ModelName* model,
-                       inference::ModelMetadataResponse* response) override {
-    return guarded(*context, [&] { describe(signature_of(*model), *response); });
-  }
-
-  Status ModelConfig(ServerContext* context, const ModelName* model,
-                     inference::ModelConfigResponse* response) override {
-    return guarded(*context, [&] { describe(signature_of(*model), *response); });
-  }
-
-  Status RepositoryIndex(ServerContext* context, const Nothing* /*request*/,
-                         inference::RepositoryIndexResponse* response) override {
-    return guarded(*context, [&] {
-      for (const triton::Signature& signature : service_.signatures()) {
-        auto& model = *response->add_models();
-        model.set_name(signature.name);
-        model.set_version(triton::kModelVersion);
-        model.set_state("READY");
-      }
-    });
-  }
-
-  Status ModelInfer(ServerContext* context, const inference::ModelInferRequest* request,
-                    inference::ModelInferResponse* response) override {
-    return guarded(*context, [&] { infer(service_, *context, *request, *response); });
-  }
-
-  Status ModelStreamInfer(ServerContext* context, Stream* stream) override {
-    return guarded(*context, [&] { infer_stream(service_, *context, *stream); });
-  }
-
- private:
-  const triton::Signature& signature_of(const ModelName& model) const {
-    return service_.signature(model.name(), model.version());
-  }
-
-  /// Checks the key, and turns errors into statuses.
-  Status guarded(const ServerContext& context, const std::function<void()>& call) const {
-    const auto found = context.client_metadata().find("authorization");
-    const grpc::string_ref sent = found == context.client_metadata().end() ? "" : found->second;
-    if (!service_.admits({sent.data(), sent.size()})) {
-      return {grpc::UNAUTHENTICATED,
-              "this server needs its API key, as \"authorization: Bearer KEY\""};
-    }
-    try {
-      call();
-      return context.IsCancelled() ? Status::CANCELLED : Status::OK;
-    } catch (const std::exception& error) {
-      return {code_of(error), error.what()};
-    }
-  }
-
-  triton::Service& service_;
-};
+constexpr int kMaxCallsOfConnection = 2048;
+// gRPC's own records of a call, which its quota does not limit.
+constexpr std::uint64_t kBytesPerCall = 32 << 10;
 
 class Server final : public GrpcServer {
  public:
-  Server(triton::Service& service, const std::string& host, int port) : methods_(service) {
+  Server(triton::Service& service, const std::string& host, int port, std::uint64_t buffer_bytes)
+      : service_(service), max_calls_(buffer_bytes / kBytesPerCall) {
     // Its log would only repeat the error below.
     gpr_set_log_function([](gpr_log_func_args* /*entry*/) {});
     grpc::ServerBuilder builder;
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0)
+        .AddChannelArgument(
+            GRPC_ARG_MAX_CONCURRENT_STREAMS,
+            static_cast<int>(std::min<std::uint64_t>(kMaxCallsOfConnection, max_calls_ / 2)))
         .AddListeningPort(host + ":" + std::to_string(port), grpc::InsecureServerCredentials(),
                           &port_)
-        .SetMaxReceiveMessageSize(kMostBodyBytes)
-        .SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMostCalls))
-        .RegisterService(&methods_);
+        .SetMaxReceiveMessageSize(kMaxBodyBytes)
+        // gRPC inflates a message whole before it looks at its size.
+        .SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false)
+        .SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false)
+        .SetResourceQuota(grpc::ResourceQuota().Resize(buffer_bytes))
+        .RegisterAsyncGenericService(&methods_);
+    loop_.emplace(builder.AddCompletionQueue());
     server_ = builder.BuildAndStart();
     if (!server_ || port_ == 0)
       throw Error("cannot listen on port " + std::to_string(port) + "; change --grpc-port");
+    await_call();
+    thread_ = std::jthread([this] { loop_->run(); });
   }
 
   ~Server() override {
     if (!draining_.joinable()) drain(0);
+    draining_.join();
+    loop_->post([this] {
+      is_stopping_ = true;
+      stop_if_idle();
+    });
+    thread_.join();
   }
 
   int port() const override { return port_; }
@@ -142,17 +61,38 @@ class Server final : public GrpcServer {
   }
 
  private:
-  Methods methods_;
+  void await_call() {
+    ++calls_;
+    const auto on_end = [this] {
+      --calls_;
+      stop_if_idle();
+    };
+    std::make_shared<Call>(service_, *loop_, on_end)->await(methods_, [this](bool came) {
+      if (came) await_call();
+      return calls_ <= max_calls_;
+    });
+  }
+
+  void stop_if_idle() {
+    if (is_stopping_ && calls_ == 0) loop_->queue()->Shutdown();
+  }
+
+  triton::Service& service_;
+  const std::uint64_t max_calls_;
+  grpc::AsyncGenericService methods_;
+  std::optional<EventLoop> loop_;
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;
-  std::jthread draining_;
+  std::uint64_t calls_ = 0;  ///< with the one that waits for a client
+  bool is_stopping_ = false;
+  std::jthread thread_, draining_;
 };
 
 }  // namespace
 
 extern "C" GrpcServer* chaski_start_grpc(triton::Service& service, const std::string& host,
-                                         int port) {
-  return new Server(service, host, port);
+                                         int port, std::uint64_t buffer_bytes) {
+  return new Server(service, host, port, buffer_bytes);
 }
 
 }  // namespace chaski::server::rpc

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "server/triton/service.h"
@@ -18,6 +19,7 @@ class GrpcServer {
 };
 
 /// The module's `chaski_start_grpc`. The caller owns what it returns.
-using StartGrpc = GrpcServer* (*)(triton::Service& service, const std::string& host, int port);
+using StartGrpc = GrpcServer* (*)(triton::Service& service, const std::string& host, int port,
+                                  std::uint64_t buffer_bytes);
 
 }  // namespace chaski::server

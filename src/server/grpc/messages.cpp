@@ -1,9 +1,56 @@
 #include "server/grpc/messages.h"
 
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
+
 #include "chaski/error.h"
+#include "server/options.h"
 
 namespace chaski::server::rpc {
 namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::internal::WireFormatLite;
+
+// Two bytes on the wire can be a whole message, and one byte a 64-bit integer in a list that
+// doubles as it grows. Each is then converted.
+constexpr std::uint64_t kBytesPerField = 384;
+constexpr std::uint64_t kBytesPerPackedByte = 32;
+constexpr std::uint64_t kCopiesOfBytes = 3;
+
+[[noreturn]] void fail_to_parse() {
+  throw Error("the message is not valid protobuf");
+}
+
+std::uint64_t parsed_bytes(google::protobuf::io::CodedInputStream& input,
+                           const google::protobuf::Descriptor& type) {
+  std::uint64_t bytes = 0;
+  while (const std::uint32_t tag = input.ReadTag()) {
+    bytes += kBytesPerField;
+    const WireFormatLite::WireType wire_type = WireFormatLite::GetTagWireType(tag);
+    if (wire_type != WireFormatLite::WIRETYPE_LENGTH_DELIMITED) {
+      if (wire_type == WireFormatLite::WIRETYPE_START_GROUP ||
+          !WireFormatLite::SkipField(&input, tag))
+        fail_to_parse();
+      continue;
+    }
+    int size = 0;
+    if (!input.ReadVarintSizeAsInt(&size)) fail_to_parse();
+    const FieldDescriptor* field = type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
+    if (field != nullptr && field->message_type() != nullptr) {
+      const auto outer = input.PushLimit(size);
+      bytes += parsed_bytes(input, *field->message_type());
+      input.PopLimit(outer);
+      continue;
+    }
+    const bool is_varints = field != nullptr && field->is_packed() &&
+                            field->type() != FieldDescriptor::TYPE_FLOAT &&
+                            field->type() != FieldDescriptor::TYPE_DOUBLE;
+    bytes += size * (is_varints ? kBytesPerPackedByte : kCopiesOfBytes);
+    if (!input.Skip(size)) fail_to_parse();
+  }
+  return bytes;
+}
 
 /// Typed contents hold narrow integers in 32 bits, so the tensor takes that type.
 void add_contents(const inference::Tensor::Contents& contents, triton::Tensor& tensor) {
@@ -47,6 +94,36 @@ Message& describe_spec(const triton::TensorSpec& spec, Message& message) {
 
 }  // namespace
 
+std::string take_bytes(grpc::ByteBuffer& buffer) {
+  std::vector<grpc::Slice> slices;
+  std::string bytes;
+  bytes.reserve(buffer.Length());
+  if (!buffer.Dump(&slices).ok()) fail_to_parse();
+  for (const grpc::Slice& slice : slices)
+    bytes.append(reinterpret_cast<const char*>(slice.begin()), slice.size());
+  buffer.Clear();
+  return bytes;
+}
+
+std::uint64_t parsed_request_bytes(const std::string& bytes) {
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<const std::uint8_t*>(bytes.data()),
+                                               static_cast<int>(bytes.size()));
+  return parsed_bytes(input, *inference::ModelInferRequest::descriptor());
+}
+
+void parse(const std::string& bytes, google::protobuf::Message& message) {
+  if (!message.ParseFromString(bytes)) fail_to_parse();
+}
+
+grpc::ByteBuffer serialized(const google::protobuf::Message& message) {
+  // gRPC aborts if it cannot allocate, and a string throws.
+  auto* bytes = new std::string(message.SerializeAsString());
+  const grpc::Slice slice(
+      bytes->data(), bytes->size(), [](void* text) { delete static_cast<std::string*>(text); },
+      bytes);
+  return {&slice, 1};
+}
+
 triton::InferRequest from_message(const inference::ModelInferRequest& message) {
   const bool is_raw = message.raw_input_contents_size() > 0;
   if (is_raw && message.raw_input_contents_size() != message.inputs_size()) {
@@ -66,9 +143,11 @@ triton::InferRequest from_message(const inference::ModelInferRequest& message) {
 
 inference::ModelInferResponse envelope_for(const inference::ModelInferRequest& request) {
   inference::ModelInferResponse message;
-  message.set_model_name(request.model_name());
+  // Longer ones are refused, and are not sent back with the error.
+  if (request.model_name().size() <= kMaxRequestIdBytes)
+    message.set_model_name(request.model_name());
   message.set_model_version(triton::kModelVersion);
-  message.set_id(request.id());
+  if (request.id().size() <= kMaxRequestIdBytes) message.set_id(request.id());
   return message;
 }
 

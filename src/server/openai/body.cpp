@@ -16,7 +16,9 @@ constexpr std::size_t kMostWarnings = 100;
 
 Body::Body(const ServedModel& model, const HttpRequest& request)
     : text_(request.body),
-      json_(parse_json(text_, "the body")),
+      memory_(*request.memory),
+      sender_(model.access.sender(request.header("authorization"), request.peer)),
+      json_(request.parse_json(text_)),
       fields_(Fields::of_request(json_)) {
   if (const auto name = find<std::string>("model"); name && !name->empty()) {
     adapter_ = adapter_named(model, *name);

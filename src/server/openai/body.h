@@ -19,6 +19,9 @@ class Body {
   Body& operator=(const Body&) = delete;
 
   const std::string& text() const { return text_; }
+  /// For what is made of the body before the engine has it.
+  Reservation& memory() const { return memory_; }
+  const engine::Sender& sender() const { return sender_; }
   /// That `model` names, or null.
   const NamedAdapters::Pointer& adapter() const { return adapter_; }
 
@@ -46,6 +49,8 @@ class Body {
 
  private:
   const std::string& text_;
+  Reservation& memory_;
+  const engine::Sender sender_;
   const Json json_;
   const Fields fields_;
   std::set<std::string> seen_;

@@ -15,7 +15,7 @@ constexpr int kCallIdSize = 9;  // the only size that Mistral's templates take b
 class Chat final : public Generation {
  public:
   Chat(const ServedModel& model, Body& body, const text::ReplySyntax& syntax, std::string echo)
-      : Generation(model, body, {"chatcmpl-", "chat.completion", "chat.completion.chunk"}),
+      : Generation(model, body, {"chatcmpl-", "chat.completion", "chat.completion.chunk", false}),
         syntax_(syntax),
         echo_(std::move(echo)),
         has_scores_(body.get("logprobs", false)),
@@ -51,11 +51,17 @@ class Chat final : public Generation {
     }
     if (reply.calls > 0 && added.finish_reason == FinishReason::Stop)
       choice["finish_reason"] = "tool_calls";
-    if (has_scores_) choice["logprobs"] = scores().for_chat(added.scores);
     return !message.empty();
   }
 
-  Json& prompt_holder(Json& response, Json& /*choice*/) const override { return response; }
+  void append_scores(const Piece& piece, HttpResponse& response) override {
+    if (!has_scores_) return response.append("null");
+    scores().append_for_chat(piece.added.scores, response);
+  }
+
+  std::uint64_t echo_bytes(int /*prompt_index*/, std::size_t /*prompt_size*/) const override {
+    return echo_.size();
+  }
 
   Json opening(int index) const override {
     return {{"index", index},
@@ -123,7 +129,7 @@ Answer chat_completions(const ServedModel& model, const HttpRequest& http) {
   auto generation =
       std::make_shared<Chat>(model, body, syntax, body.get("echo", false) ? chat.continued : "");
   body.warn_of_unknown();
-  return Generation::start(std::move(generation), {std::move(request)});
+  return Generation::start(std::move(generation), {model.engine.prepare(std::move(request))});
 }
 
 }  // namespace chaski::server::openai

@@ -9,12 +9,14 @@ namespace chaski::server::openai {
 namespace {
 
 constexpr int kUsualMaxTokens = 16;
+// A request has its prompt and the tokens that are penalised, and the response has the prompt too.
+constexpr std::uint64_t kCopiesOfPrompt = 3;
 
 class Completions final : public Generation {
  public:
   Completions(const ServedModel& model, Body& body, std::optional<int> listed,
               std::vector<std::string> echoes)
-      : Generation(model, body, {"cmpl-", "text_completion", "text_completion"}),
+      : Generation(model, body, {"cmpl-", "text_completion", "text_completion", true}),
         listed_(listed),
         echoes_(std::move(echoes)) {}
 
@@ -22,23 +24,22 @@ class Completions final : public Generation {
   bool write_choice(const Piece& piece, Json& choice) override {
     const bool echoes = piece.is_first && !echoes_.empty();
     choice["text"] = echoes ? echoes_[piece.prompt_index] + piece.added.text : piece.added.text;
-    if (!listed_) return !piece.added.text.empty();
-
-    Json& lists = choice["logprobs"];
-    for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"})
-      lists[key] = Json::array();
-    const auto add = [&](const TokenScore& score, bool is_scored = true) {
-      scores().add_to_lists(score, is_scored, *listed_, offsets_[piece.index], lists);
-    };
-    if (echoes) {
-      add({.token = piece.prompt.tokens[0]}, false);
-      std::ranges::for_each(piece.prompt.scores, add);
-    }
-    std::ranges::for_each(piece.added.scores, add);
-    return true;
+    return !piece.added.text.empty();
   }
 
-  Json& prompt_holder(Json& /*response*/, Json& choice) const override { return choice; }
+  void append_scores(const Piece& piece, HttpResponse& response) override {
+    if (!listed_) return response.append("null");
+    const bool echoes = piece.is_first && !echoes_.empty();
+    scores().append_lists(echoes ? std::optional(piece.prompt.tokens[0]) : std::nullopt,
+                          echoes ? piece.prompt.scores : std::span<const TokenScore>(),
+                          piece.added.scores, *listed_, offsets_[piece.index], response);
+  }
+
+  std::uint64_t echo_bytes(int prompt_index, std::size_t prompt_size) const override {
+    if (echoes_.empty()) return 0;
+    return echoes_[prompt_index].size() +
+           (listed_ ? prompt_size * ScoreWriter::planned_bytes(*listed_) : 0);
+  }
 
   const std::optional<int> listed_;
   const std::vector<std::string> echoes_;
@@ -69,23 +70,27 @@ Answer completions(const ServedModel& model, const HttpRequest& http) {
   if (sampling.max_tokens == 0 && !echo && !sampling.prompt_logprobs) {
     fail_field("max_tokens", "should be at least 1, unless the prompt is echoed or scored");
   }
-  // Before it is copied for each prompt.
+  // A prompt needs room for one token, even where the usual length would be cut short.
+  Request fitted{.sampling = {.max_tokens = sampling.max_tokens}};
+  if (!length) sampling.max_tokens = std::max(kUsualMaxTokens, sampling.min_tokens);
   common.prompt = {0};
-  model.engine.check(common);
-
-  std::vector<Request> requests;
-  std::vector<std::string> echoes;
+  const engine::PreparedRequest shared = model.engine.prepare(common);
   const std::span<const Json> prompts = prompts_in(body.raw("prompt"));
+  model.check_reply_count(prompts.size(), sampling.n);
+
+  std::vector<engine::PreparedRequest> requests;
+  std::vector<std::string> echoes;
   for (const Json& prompt : prompts) {
-    Request& request = requests.emplace_back(common);
-    request.prompt = read_prompt(model, body, "prompt", prompt, true);
-    model.check_fits(request, "prompt", "max_tokens");
-    if (!length) request.sampling.max_tokens = std::max(kUsualMaxTokens, sampling.min_tokens);
+    fitted.prompt = read_prompt(model, body, "prompt", prompt, true);
+    model.check_fits(fitted, "prompt", "max_tokens");
+    body.memory().add(kCopiesOfPrompt * fitted.prompt.size() * sizeof(TokenId));
+    const std::vector<TokenId>& tokens =
+        requests.emplace_back(model.engine.prepare_like(shared, fitted.prompt)).prompt;
     const bool is_as_sent = prompt.is_string() && body.raw("truncate_prompt_tokens").is_null();
     if (echo)
       echoes.push_back(is_as_sent
                            ? prompt.get<std::string>()
-                           : model.tokenizer.decode(request.prompt, sampling.skip_special_tokens));
+                           : model.decode(tokens, sampling.skip_special_tokens, body.memory()));
   }
   auto generation =
       std::make_shared<Completions>(model, body, sampling.logprobs, std::move(echoes));

@@ -1,7 +1,9 @@
 #include "server/openai/conversation.h"
 
+#include <algorithm>
+
 #include "base/error.h"
-#include "server/openai/request_fields.h"
+#include "server/request_cost.h"
 #include "text/jinja/spelling.h"
 
 namespace chaski::server::openai {
@@ -32,10 +34,24 @@ text::Conversation conversation_in(const ServedModel& model, Body& body,
       model.options.trust_request_chat_template);
 }
 
+/// The limits of rendering, whose memory is added to the request's.
+jinja::Limits reserve_rendering(const ServedModel& model, Body& body) {
+  constexpr std::uint64_t kTemplateBytes = 1 << 20;
+  constexpr std::uint64_t kCopiesOfConversation = 3;
+  jinja::Limits limits = jinja::Limits::for_input(body.text().size());
+  // The server's own template needs little beside the conversation.
+  if (!model.options.trust_request_chat_template) {
+    limits.max_memory_bytes = std::min<std::uint64_t>(
+        limits.max_memory_bytes, kTemplateBytes + kCopiesOfConversation * body.memory().bytes());
+  }
+  body.memory().add(limits.max_memory_bytes);
+  return limits;
+}
+
 }  // namespace
 
 ChatRequest read_chat(const ServedModel& model, Body& body, bool must_fit) {
-  const jinja::Budget budget(jinja::Limits::for_input(body.text().size()));
+  const jinja::Budget budget(reserve_rendering(model, body));
   const text::ChatTemplate chat = template_for(model, body);
   text::Conversation conversation = conversation_in(model, body, chat);
   ChatRequest request{.tools = conversation.tools};
@@ -44,9 +60,11 @@ ChatRequest read_chat(const ServedModel& model, Body& body, bool must_fit) {
 
   const text::ChatOptions options{
       .special_tokens_in_messages = model.options.special_tokens_in_messages,
-      .encoding = read_encode_options(body, false),
+      .encoding = {.add_special = body.get("add_special_tokens", false),
+                   .max_word_length = kMaxWordLength},
       .check_text = [&](std::string_view text) {
-        if (must_fit) check_may_fit(model, "messages", text);
+        if (must_fit) model.check_may_fit("messages", text);
+        body.memory().add(encoding_bytes(text));
       }};
   request.prompt = text::encode_chat(model.tokenizer, chat, std::move(conversation), options);
   return request;

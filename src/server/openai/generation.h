@@ -15,12 +15,15 @@ class Generation {
  public:
   struct Names {
     std::string id_prefix, object, chunk_object;
+    bool has_prompt_in_choice;  ///< vLLM puts the prompt's ids and scores there, or beside the
+                                ///< choices
   };
 
   Generation(const ServedModel& model, Body& body, Names names);
   virtual ~Generation() = default;
 
-  static Answer start(std::shared_ptr<Generation> generation, std::vector<Request> requests);
+  static Answer start(std::shared_ptr<Generation> generation,
+                      std::vector<engine::PreparedRequest> requests);
 
  protected:
   struct Prompt {
@@ -39,8 +42,10 @@ class Generation {
 
   /// Adds to `choice`, which has its index and its reasons. Returns whether there is any news.
   virtual bool write_choice(const Piece& piece, Json& choice) = 0;
-  /// Where vLLM puts the prompt's ids and scores.
-  virtual Json& prompt_holder(Json& response, Json& choice) const = 0;
+  /// Appends the value of the choice's `logprobs`.
+  virtual void append_scores(const Piece& piece, HttpResponse& response) = 0;
+  /// The text that the first piece of a reply to that prompt echoes, with any scores.
+  virtual std::uint64_t echo_bytes(int prompt_index, std::size_t prompt_size) const = 0;
   /// A choice that a stream sends before each one's first piece, or null.
   virtual Json opening(int /*index*/) const { return nullptr; }
 
@@ -48,13 +53,23 @@ class Generation {
   const ScoreWriter& scores() const { return scores_; }
 
  private:
+  void plan_text(Submission& submission) const;
   bool proceed(Mailbox::Mail mail, HttpResponse& response);
-  bool add_choice(const Event& event, Json& response);
+  void append_whole(std::span<const Event> events, HttpResponse& response);
+  void append_chunks(const Event& event, HttpResponse& response);
+  Piece begin_piece(const Event& event);
+  /// Nothing if a stream has no news to send.
+  std::optional<Json> choice_for(const Piece& piece);
+  void append_choice(const Piece& piece, const Json& choice, HttpResponse& response);
+  /// Appends the members that have the prompt's ids and scores, if they were asked for.
+  void append_prompt(const Prompt& prompt, HttpResponse& response) const;
+  /// The members of a response or a chunk but its choices.
   Json envelope() const;
+  Json chunk_envelope() const;
   Json usage() const;
-  std::string chunk(Json response) const;
 
   const ServedModel& model_;
+  const engine::Sender sender_;
   const Names names_;
   const std::string id_;
   const std::string model_name_;

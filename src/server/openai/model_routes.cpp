@@ -1,10 +1,7 @@
-#include <fmt/ranges.h>
-
 #include "base/error.h"
 #include "engine/request_check.h"
 #include "model/model.h"
 #include "server/openai/conversation.h"
-#include "server/openai/request_fields.h"
 #include "server/openai/routes.h"
 #include "server/refusal.h"
 
@@ -37,7 +34,7 @@ Answer load_adapter(const ServedModel& model, const HttpRequest& request) {
   Body body(model, request);
   const auto name = body.get<std::string>("lora_name", "");
   model.adapters.load(name, body.get<std::string>("lora_path", ""), body.get("load_inplace", false),
-                      model.engine);
+                      model.engine, model.memory.requests);
   body.warn_of_unknown();
   return {json_response({{"loaded", name}})};
 }
@@ -55,19 +52,25 @@ Answer tokenize(const ServedModel& model, const HttpRequest& request) {
   const std::optional<std::string> prompt = body.find<std::string>("prompt");
   if (!prompt && body.raw("messages").is_null()) fail_field("prompt", "or messages is needed");
   const std::vector<TokenId> tokens =
-      prompt ? model.tokenizer.encode(*prompt, read_encode_options(body, true))
+      prompt ? model.encode(*prompt, body.get("add_special_tokens", true))
              : read_chat(model, body, false).prompt.tokens;
   const bool spells = body.get("return_token_strs", false);
   body.warn_of_unknown();
-  // As a JSON tree, the reply would take ten times the memory.
-  HttpResponse response = json_response(nullptr);
-  std::string& text = response.body;
-  text = fmt::format(R"({{"count":{},"max_model_len":{},"tokens":[{}],"token_strs":)",
-                     tokens.size(), model.engine.info().max_model_len, fmt::join(tokens, ","));
-  text += spells ? "[" : "null}";
-  for (std::size_t i = 0; spells && i < tokens.size(); ++i)
-    text.append(i > 0 ? "," : "").append(json_text(model.tokenizer.spelling(tokens[i])));
-  if (spells) text += "]}";
+  body.memory().add(tokens.capacity() * sizeof(TokenId));
+  HttpResponse response = json_pieces(std::make_shared<Reservation>(model.memory.requests));
+  const auto append_list = [&](const auto& text_of) {
+    for (std::size_t i = 0; i < tokens.size(); ++i)
+      response.append((i > 0 ? "," : "") + text_of(tokens[i]));
+  };
+  response.append(open_json_object({{"count", tokens.size()},
+                                    {"max_model_len", model.engine.info().max_model_len}}) +
+                  R"(,"tokens":[)");
+  append_list([](TokenId token) { return std::to_string(token); });
+  response.append(spells ? R"(],"token_strs":[)" : R"(],"token_strs":null})");
+  if (spells) {
+    append_list([&](TokenId token) { return json_text(model.tokenizer.spelling(token)); });
+    response.append("]}");
+  }
   return {std::move(response)};
 }
 
@@ -78,7 +81,11 @@ Answer detokenize(const ServedModel& model, const HttpRequest& request) {
   engine::check_tokens("tokens", *tokens,
                        std::max(model.engine.model().spec.vocabulary, model.tokenizer.size()));
   body.warn_of_unknown();
-  return {json_response({{"prompt", model.tokenizer.decode(*tokens, false)}})};
+  HttpResponse response = json_pieces(std::make_shared<Reservation>(model.memory.requests));
+  response.append(R"({"prompt":)");
+  response.append_json_string(model.decode(*tokens, false, body.memory()));
+  response.append("}");
+  return {std::move(response)};
 }
 
 Answer tokenizer_info(const ServedModel& model, const HttpRequest& /*request*/) {
@@ -93,11 +100,9 @@ Answer tokenizer_info(const ServedModel& model, const HttpRequest& /*request*/) 
 
 Json error_body(const std::exception& error) {
   const int status = status_of(error);
-  const std::map<int, const char*> types = {{401, "AuthenticationError"},
-                                            {404, "NotFoundError"},
-                                            {429, "RateLimitError"},
-                                            {500, "InternalServerError"},
-                                            {501, "NotImplementedError"}};
+  const std::map<int, const char*> types = {
+      {401, "AuthenticationError"}, {403, "PermissionDeniedError"}, {404, "NotFoundError"},
+      {429, "RateLimitError"},      {500, "InternalServerError"},   {501, "NotImplementedError"}};
   const auto* in_field = dynamic_cast<const FieldError*>(&error);
   return {{"error",
            {{"message", error.what()},

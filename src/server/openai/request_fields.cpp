@@ -9,9 +9,6 @@
 namespace chaski::server::openai {
 namespace {
 
-constexpr std::size_t kMaxBytesPerToken = 256;
-constexpr std::size_t kMaxWordLength = 1 << 20;
-
 void refuse_missing_features(Body& body) {
   for (const char* key :
        {"prompt_embeds", "lora_request", "audio", "prediction", "web_search_options"})
@@ -117,19 +114,6 @@ std::optional<int> read_score_count(const ServedModel& model, Body& body, const 
   return count;
 }
 
-text::EncodeOptions read_encode_options(Body& body, bool usually_adds_special) {
-  return {.add_special = body.get("add_special_tokens", usually_adds_special),
-          .max_word_length = kMaxWordLength};
-}
-
-void check_may_fit(const ServedModel& model, std::string_view field, std::string_view text) {
-  const int context = model.engine.info().max_model_len;
-  if (text.size() > kMaxBytesPerToken * context) {
-    fail_field(field, "has {} bytes, but the maximum context length is {} tokens", text.size(),
-               context);
-  }
-}
-
 std::optional<int> read_kept_tokens(const ServedModel& model, Body& body,
                                     std::optional<int> max_tokens) {
   std::optional<int> kept = body.find<int>("truncate_prompt_tokens");
@@ -146,13 +130,12 @@ void keep_last_tokens(std::vector<TokenId>& tokens, std::optional<int> kept) {
 
 std::vector<TokenId> read_prompt(const ServedModel& model, Body& body, const std::string& field,
                                  const Json& prompt, bool usually_adds_special) {
-  const text::EncodeOptions options = read_encode_options(body, usually_adds_special);
+  const bool add_special = body.get("add_special_tokens", usually_adds_special);
   const std::optional<int> kept = read_kept_tokens(model, body, body.find<int>("max_tokens"));
   std::vector<TokenId> tokens;
   if (prompt.is_string()) {
     const auto& text = prompt.get_ref<const std::string&>();
-    if (!kept) check_may_fit(model, field, text);
-    tokens = model.tokenizer.encode(text, options);
+    tokens = kept ? model.encode(text, add_special) : model.encode_prompt(field, text, add_special);
   } else {
     const Json named = {{field, prompt}};
     tokens = Fields::of_request(named).require<std::vector<int>>(field);

@@ -12,12 +12,6 @@ Request read_request(const ServedModel& model, Body& body);
 /// How many of the likeliest tokens to list.
 std::optional<int> read_score_count(const ServedModel& model, Body& body, const std::string& key);
 
-/// `add_special_tokens`, and the server's bound on a word.
-text::EncodeOptions read_encode_options(Body& body, bool usually_adds_special);
-
-/// Refuses a text that is far too long for the context.
-void check_may_fit(const ServedModel& model, std::string_view field, std::string_view text);
-
 /// How many of a prompt's last tokens `truncate_prompt_tokens` keeps.
 std::optional<int> read_kept_tokens(const ServedModel& model, Body& body,
                                     std::optional<int> max_tokens);

@@ -1,5 +1,8 @@
 #include "server/openai/scores.h"
 
+#include <algorithm>
+#include <utility>
+
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
@@ -28,51 +31,73 @@ std::string ScoreWriter::spell(TokenId token) const {
   return spelling;
 }
 
-void ScoreWriter::add_to_lists(const TokenScore& score, bool is_scored, int most_listed,
-                               std::size_t& offset, Json& lists) const {
-  Json top;
-  if (is_scored) {
+void ScoreWriter::append_lists(std::optional<TokenId> first, std::span<const TokenScore> prompt,
+                               std::span<const TokenScore> reply, int max_listed,
+                               std::size_t& offset, HttpResponse& response) const {
+  const TokenScore unscored{.token = first.value_or(0)};
+  const auto append_list = [&](std::string_view opening, const auto& value_of) {
+    response.append(opening);
+    std::string_view separator;
+    for (const auto scores : {std::span(&unscored, first ? 1 : 0), prompt, reply}) {
+      for (const TokenScore& score : scores) {
+        response.append(std::exchange(separator, ","));
+        response.append(json_text(value_of(score)));
+      }
+    }
+  };
+  append_list(R"({"tokens":[)", [&](const TokenScore& score) { return spell(score.token); });
+  append_list(R"(],"token_logprobs":[)", [&](const TokenScore& score) {
+    return &score == &unscored ? Json() : Json(floored(score.logprob));
+  });
+  append_list(R"(],"top_logprobs":[)", [&](const TokenScore& score) {
+    Json top;
+    if (&score == &unscored) return top;
     // Of two tokens that are spelled alike, the likelier stays.
-    for (const auto& [token, logprob] : likeliest(score, most_listed))
+    for (const auto& [token, logprob] : likeliest(score, max_listed))
       top.emplace(spell(token), floored(logprob));
     top.emplace(spell(score.token), floored(score.logprob));
-  }
-  lists["tokens"].push_back(spell(score.token));
-  lists["token_logprobs"].push_back(is_scored ? Json(floored(score.logprob)) : Json());
-  lists["top_logprobs"].push_back(std::move(top));
-  lists["text_offset"].push_back(offset);
-  offset += text::count_characters(tokenizer_.bytes_of(score.token));
+    return top;
+  });
+  append_list(R"(],"text_offset":[)", [&](const TokenScore& score) {
+    return std::exchange(offset, offset + text::count_characters(tokenizer_.bytes_of(score.token)));
+  });
+  response.append("]}");
 }
 
-Json ScoreWriter::for_chat(std::span<const TokenScore> scores) const {
+void ScoreWriter::append_for_chat(std::span<const TokenScore> scores,
+                                  HttpResponse& response) const {
   const auto entry = [&](TokenId token, float logprob) {
     const std::string_view bytes = tokenizer_.bytes_of(token);
     return Json{{"token", spell(token)},
                 {"logprob", floored(logprob)},
                 {"bytes", std::vector<std::uint8_t>(bytes.begin(), bytes.end())}};
   };
-  Json content = Json::array();
+  response.append(R"({"content":[)");
   for (const TokenScore& score : scores) {
-    Json& top = content.emplace_back(entry(score.token, score.logprob))["top_logprobs"] =
-        Json::array();
+    Json own = entry(score.token, score.logprob);
+    Json& top = own["top_logprobs"] = Json::array();
     for (const auto& [token, logprob] : score.top) top.push_back(entry(token, logprob));
+    if (&score != scores.data()) response.append(",");
+    response.append(json_text(own));
   }
-  return {{"content", std::move(content)}};
+  response.append("]}");
 }
 
-Json ScoreWriter::for_prompt(std::span<const TokenScore> scores, int most_listed) const {
-  Json list = Json::array({nullptr});
+void ScoreWriter::append_for_prompt(std::span<const TokenScore> scores, int max_listed,
+                                    HttpResponse& response) const {
+  response.append("[null");
   for (const TokenScore& score : scores) {
-    Json& by_id = list.emplace_back();
+    Json by_id;
     const auto add = [&](TokenId token, float logprob, int rank) {
       by_id[std::to_string(token)] = {
           {"logprob", floored(logprob)}, {"rank", rank}, {"decoded_token", spell(token)}};
     };
     add(score.token, score.logprob, score.rank);
-    for (int rank = 1; const auto& [token, logprob] : likeliest(score, most_listed))
+    for (int rank = 1; const auto& [token, logprob] : likeliest(score, max_listed))
       add(token, logprob, rank++);
+    response.append("," + json_text(by_id));
   }
-  return list;
+  response.append("]");
 }
 
 }  // namespace chaski::server::openai

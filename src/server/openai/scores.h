@@ -1,15 +1,18 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
-#include "base/json.h"
 #include "chaski/request.h"
+#include "server/http.h"
 #include "text/tokenizer.h"
 
 namespace chaski::server::openai {
 
-/// Writes log-probabilities in the shapes that the API has for them.
+/// Appends log-probabilities to a response, a token at a time, in the shapes that the API has for
+/// them.
 class ScoreWriter {
  public:
   ScoreWriter(const text::Tokenizer& tokenizer, bool spells_ids)
@@ -18,15 +21,20 @@ class ScoreWriter {
   /// A token that is not whole characters is spelled as OpenAI does, such as "bytes:\xe9".
   std::string spell(TokenId token) const;
 
-  /// Adds to the lists of a completion's `logprobs`, and moves `offset` past the token. A prompt's
-  /// first token has no score, and only its `token` counts.
-  void add_to_lists(const TokenScore& score, bool is_scored, int most_listed, std::size_t& offset,
-                    Json& lists) const;
+  /// A completion's `logprobs`. If the prompt is echoed, `first` is its first token, which has no
+  /// score, and `prompt` has the rest. `offset` moves past the tokens.
+  void append_lists(std::optional<TokenId> first, std::span<const TokenScore> prompt,
+                    std::span<const TokenScore> reply, int max_listed, std::size_t& offset,
+                    HttpResponse& response) const;
 
-  Json for_chat(std::span<const TokenScore> scores) const;
+  void append_for_chat(std::span<const TokenScore> scores, HttpResponse& response) const;
 
   /// vLLM's `prompt_logprobs`.
-  Json for_prompt(std::span<const TokenScore> scores, int most_listed) const;
+  void append_for_prompt(std::span<const TokenScore> scores, int max_listed,
+                         HttpResponse& response) const;
+
+  /// The most text that a token usually takes in any of these, with so many others listed.
+  static std::uint64_t planned_bytes(int listed) { return std::uint64_t{112} * (listed + 1); }
 
  private:
   const text::Tokenizer& tokenizer_;

@@ -1,15 +1,25 @@
 #include "server/triton/generation.h"
 
+#include <algorithm>
+#include <cstring>
+#include <iterator>
+#include <utility>
+
 #include "base/error.h"
 #include "base/units.h"
 #include "model/model.h"
-#include "server/refusal.h"
+#include "server/http.h"
+#include "server/request_cost.h"
 #include "server/triton/requests.h"
 
 namespace chaski::server::triton {
 namespace {
 
-constexpr double kMostLogitBytes = 256 << 20;
+constexpr std::uint64_t kMaxLogitBytes = 256 << 20;
+constexpr std::uint64_t kJsonBytesPerValue = 22;
+constexpr std::uint64_t kTextBytesPerToken = 16;
+constexpr std::uint64_t kEnvelopeBytes = 8 << 10;
+constexpr std::uint64_t kStreamPieceBytes = 64 << 10;
 
 std::vector<std::string> usual_outputs(const Inputs& inputs, bool takes_text, bool needs_indices) {
   std::vector<std::string> names = {takes_text ? "text_output" : "output_ids"};
@@ -20,10 +30,6 @@ std::vector<std::string> usual_outputs(const Inputs& inputs, bool takes_text, bo
   if (inputs.flag("return_generation_logits")) names.emplace_back("generation_logits");
   if (needs_indices) names.insert(names.end(), {"batch_index", "sequence_index"});
   return names;
-}
-
-void append_logits(const TokenScore& score, std::vector<float>& logits) {
-  logits.insert(logits.end(), score.logits.begin(), score.logits.end());
 }
 
 }  // namespace
@@ -42,24 +48,69 @@ Generation::Generation(const ServedModel& model, const InferRequest& request, co
   if (outputs_.empty())
     outputs_ = usual_outputs(inputs, takes_text_, streams_ && (inputs.batch() > 1 || choices_ > 1));
 
-  std::vector<Request> requests;
-  double logit_bytes = 0;
+  model.check_reply_count(inputs.batch(), choices_);
+  submission_ = {.sender = model.access.sender(request.authorization, request.peer),
+                 .streams = streams_};
   for (int row = 0; row < inputs.batch(); ++row) {
-    Request& added = requests.emplace_back(read_request(model, inputs, takes_text_, row));
-    ask_for_scores(added);
-    rows_.push_back({added.prompt, takes_text_ ? inputs.texts("text_input", row)[0] : ""});
-    const double scored = 1.0 * choices_ * *added.sampling.max_tokens +
-                          (added.sampling.prompt_logprobs ? added.prompt.size() : 0);
-    if (added.sampling.keep_logits)
-      logit_bytes += scored * sizeof(float) * model.engine.model().spec.vocabulary;
+    Request read = read_request(model, inputs, takes_text_, row);
+    ask_for_scores(read);
+    rows_.push_back(
+        {read.prompt, takes_text_ && repeats_prompt_ ? inputs.texts("text_input", row)[0] : ""});
+    const engine::PreparedRequest& added =
+        submission_.requests.emplace_back(prepare(model, std::move(read), takes_text_));
+    const std::uint64_t row_bytes =
+        added.prompt.size() * sizeof(TokenId) + rows_.back().text.size();
+    submission_.held_bytes += row_bytes;
+    request.memory->add(3 * row_bytes + added.prepared->bytes());
   }
-  if (logit_bytes > kMostLogitBytes) {
+  plan_responses(request);
+  total_logprobs_.resize(rows_.size() * choices_);
+}
+
+void Generation::plan_responses(const InferRequest& request) {
+  std::uint64_t longest_prompt = 0, longest_reply = 0, echoed_text = 0;
+  for (const engine::PreparedRequest& row : submission_.requests) {
+    longest_prompt = std::max<std::uint64_t>(longest_prompt, row.prompt.size());
+    longest_reply = std::max<std::uint64_t>(longest_reply, *row.sampling().max_tokens);
+  }
+  for (const Row& row : rows_) echoed_text += choices_ * row.text.size();
+  const std::uint64_t vocabulary = model_.engine.model().spec.vocabulary;
+  // Each row of a tensor is padded to the longest. A stream's response has one row.
+  const std::uint64_t rows = streams_ ? 1 : rows_.size();
+  const std::uint64_t replies = streams_ ? 1 : rows * choices_;
+  const bool is_search = submission_.requests[0].sampling().beam_width > 1;
+  const std::uint64_t length = streams_ && !is_search ? 1 : longest_reply;
+  const auto values_in = [&](const std::string& name) {
+    if (name == "context_logits") return rows * longest_prompt * vocabulary;
+    if (name == "generation_logits") return replies * length * vocabulary;
+    if (name == "output_ids") return replies * (length + (repeats_prompt_ ? longest_prompt : 0));
+    return name == "output_log_probs" ? replies * length : replies;
+  };
+
+  std::uint64_t logit_bytes = 0;
+  submission_.text_bytes = streams_ ? kStreamPieceBytes : kEnvelopeBytes;
+  for (const std::string& name : outputs_) {
+    const bool is_text = name == "text_output";
+    const std::uint64_t bytes = is_text ? echoed_text + replies * length * kTextBytesPerToken
+                                        : values_in(name) * sizeof(float);
+    const bool is_logits = name.ends_with("logits");
+    if (is_logits) logit_bytes += bytes;
+    // The tensor is built beside its rows. Logits have theirs in the mailbox, whose memory then
+    // serves for the response's copy.
+    submission_.held_bytes += is_logits ? 0 : 2 * bytes;
+    const bool is_json = std::ranges::count(request.json_outputs, name) > 0 && !is_text;
+    submission_.text_bytes += is_json ? values_in(name) * kJsonBytesPerValue : bytes;
+  }
+  if (logit_bytes > kMaxLogitBytes) {
     fail_field(wants("context_logits") ? "context_logits" : "generation_logits",
                "would take {}, and the limit is {}", format_bytes(logit_bytes),
-               format_bytes(kMostLogitBytes));
+               format_bytes(kMaxLogitBytes));
   }
-  ticket_ = model.replicas.submit(std::move(requests), streams_);
-  total_logprobs_.resize(rows_.size() * choices_);
+  // Padding is in a tensor, and was never in the mailbox.
+  if (rows > 1) submission_.held_bytes += logit_bytes;
+  submission_.echo_bytes = wants("context_logits") ? longest_prompt * vocabulary * sizeof(float)
+                           : repeats_prompt_       ? longest_prompt * sizeof(TokenId)
+                                                   : 0;
 }
 
 bool Generation::wants(std::string_view output) const {
@@ -89,13 +140,13 @@ std::vector<InferResponse> Generation::take() {
 
 void Generation::absorb(Event& event) {
   Completion& added = event.added;
-  if (added.finish_reason == FinishReason::Error) throw Refusal(500, added.error);
+  require_success(added);
   Row& row = rows_[event.request];
-  for (const TokenScore& score : added.prompt_scores) append_logits(score, row.logits);
+  std::ranges::move(added.prompt_scores, std::back_inserter(row.scores));
   // The prompt's last position is the one that chose the reply's first token.
   if (wants("context_logits") && event.choice == 0 && !added.scores.empty() &&
       !std::exchange(row.has_all_logits, true)) {
-    append_logits(added.scores[0], row.logits);
+    row.scores.push_back(added.scores[0]);
   }
   if (added.has_end_token) {
     added.token_ids.pop_back();
@@ -152,22 +203,34 @@ Tensor Generation::output(const std::string& name, std::span<const Event> events
                                                     : event.choice;
                      }));
   }
+  return logits(name, events);
+}
 
+Tensor Generation::logits(const std::string& name, std::span<const Event> events) {
   const bool of_prompt = name == "context_logits";
-  std::vector<std::vector<float>> rows;
+  std::vector<std::span<const TokenScore>> rows;
+  std::size_t length = 0;
   for (const Event& event : events) {
     if (of_prompt && event.choice > 0 && !streams_) continue;
-    rows.push_back(of_prompt ? std::exchange(rows_[event.request].logits, {})
-                             : std::vector<float>());
-    for (const TokenScore& score : event.added.scores) {
-      if (!of_prompt) append_logits(score, rows.back());
-    }
+    rows.emplace_back(of_prompt ? rows_[event.request].scores : event.added.scores);
+    length = std::max(length, rows.back().size());
   }
-  Tensor logits = padded(name, of_prompt ? std::vector{batch} : by_reply, std::move(rows), 0.0F);
+  const std::int64_t batch = streams_ ? 1 : std::ssize(rows_);
   const int vocabulary = model_.engine.model().spec.vocabulary;
-  logits.shape.back() /= vocabulary;
-  logits.shape.push_back(vocabulary);
-  return logits;
+  Tensor tensor{name, "FP32", {batch}};
+  if (!of_prompt) tensor.shape.push_back(std::ssize(events) / batch);
+  tensor.shape.insert(tensor.shape.end(), {static_cast<std::int64_t>(length), vocabulary});
+
+  const std::size_t row_bytes = vocabulary * sizeof(float);
+  tensor.bytes.resize(rows.size() * length * row_bytes);
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    for (std::size_t place = row * length; const TokenScore& score : rows[row])
+      std::memcpy(&tensor.bytes[place++ * row_bytes], score.logits.data(), row_bytes);
+  }
+  for (const Event& event : events) {
+    if (of_prompt) rows_[event.request].scores = {};
+  }
+  return tensor;
 }
 
 }  // namespace chaski::server::triton

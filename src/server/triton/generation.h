@@ -13,24 +13,31 @@ class Generation final : public Inference {
  public:
   Generation(const ServedModel& model, const InferRequest& request, const Inputs& inputs);
 
+  /// Submits what the constructor prepared.
+  void start() { ticket_ = model_.submit(std::move(submission_)); }
+
   std::shared_ptr<Ticket> ticket() const override { return ticket_; }
   void on_ready(const std::function<void()>& wake) override { ticket_->mailbox().on_ready(wake); }
+  std::uint64_t ready_bytes() const override { return ticket_->mailbox().ready_bytes(); }
   std::vector<InferResponse> take() override;
 
  private:
   struct Row {
     std::vector<TokenId> prompt;
     std::string text;
-    std::vector<float> logits;  ///< of the prompt, until they are sent
+    std::vector<TokenScore> scores;  ///< of the prompt, until their logits are sent
     bool has_all_logits = false;
   };
 
   bool wants(std::string_view output) const;
   void ask_for_scores(Request& request) const;
+  /// Sets what the responses take of the submission's memory.
+  void plan_responses(const InferRequest& request);
   /// Keeps the prompt's logits, and takes the end token off the reply.
   void absorb(Event& event);
   InferResponse respond(std::span<const Event> events);
   Tensor output(const std::string& name, std::span<const Event> events);
+  Tensor logits(const std::string& name, std::span<const Event> events);
 
   const ServedModel& model_;
   const bool takes_text_;
@@ -41,6 +48,7 @@ class Generation final : public Inference {
   int choices_;
   TokenId padding_;
   std::vector<float> total_logprobs_;  ///< for each reply
+  Submission submission_;
   std::shared_ptr<Ticket> ticket_;
 };
 

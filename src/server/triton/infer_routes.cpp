@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <charconv>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -10,16 +12,28 @@
 namespace chaski::server::triton {
 namespace {
 
-/// `write` adds one of the inference's responses to the HTTP response.
-Answer answer_with(const std::shared_ptr<Inference>& inference, HttpResponse head,
-                   const std::function<void(const InferResponse&, HttpResponse&)>& write) {
-  Answer answer{std::move(head), inference->ticket(), [inference, write](HttpResponse& response) {
-                  const std::vector<InferResponse> ready = inference->take();
-                  for (const InferResponse& one : ready) write(one, response);
-                  return !ready.empty() && ready.back().is_final;
-                }};
-  if (!answer.ticket) answer.proceed(answer.response);
+using Write = std::function<void(const InferResponse&, HttpResponse&)>;
+
+/// `write` appends one of the inference's responses to the HTTP response.
+Answer answer_with(Service& service, const InferRequest& request, const Write& write) {
+  const std::shared_ptr<Inference> inference = service.start(request);
+  const std::shared_ptr<Ticket> ticket = inference->ticket();
+  std::shared_ptr<Reservation> memory = ticket ? ticket->text_memory() : service.reserve(0);
+  Answer answer{
+      request.may_stream ? event_stream(std::move(memory)) : json_pieces(std::move(memory)), ticket,
+      [inference, write](HttpResponse& response) {
+        const std::vector<InferResponse> ready = inference->take();
+        for (const InferResponse& one : ready) write(one, response);
+        return !ready.empty() && ready.back().is_final;
+      }};
+  if (!ticket) std::exchange(answer.proceed, {})(answer.response);
   return answer;
+}
+
+void append_values(const Tensor& tensor, bool as_list, HttpResponse& response) {
+  if (as_list) response.append("[");
+  append_json_values(tensor, response);
+  if (as_list) response.append("]");
 }
 
 Json envelope_for(const InferRequest& request) {
@@ -44,12 +58,14 @@ void add_flat_inputs(const Signature& signature, const Json& object, InferReques
   }
 }
 
-Json flat_outputs(const InferResponse& response, Json object) {
-  for (const Tensor& tensor : response.outputs) {
-    Json values = to_json(tensor);
-    object[tensor.name] = std::move(values.size() == 1 ? values[0] : values);
+void append_flat_outputs(const Json& envelope, const InferResponse& outputs,
+                         HttpResponse& response) {
+  response.append(open_json_object(envelope));
+  for (const Tensor& tensor : outputs.outputs) {
+    response.append("," + json_text(tensor.name) + ":");
+    append_values(tensor, count_elements(tensor) != 1, response);
   }
-  return object;
+  response.append("}");
 }
 
 std::size_t json_size_of(const HttpRequest& http) {
@@ -96,33 +112,35 @@ Tensor read_tensor(const Json& input, std::string_view& binary) {
   return tensor;
 }
 
-HttpResponse with_tensors(Json envelope, const InferResponse& response,
-                          const std::map<std::string, bool>& is_binary) {
-  std::optional<std::string> binary;
-  Json& outputs = envelope["outputs"] = Json::array();
-  for (const Tensor& tensor : response.outputs) {
-    Json& output = outputs.emplace_back(
-        Json{{"name", tensor.name}, {"datatype", tensor.type}, {"shape", tensor.shape}});
-    if (is_binary.at(tensor.name)) {
+void append_tensors(const Json& envelope, const InferResponse& outputs,
+                    const std::vector<std::string>& json_outputs, HttpResponse& response) {
+  std::vector<std::string_view> binary;
+  response.append(open_json_object(envelope) + R"(,"outputs":[)");
+  for (const Tensor& tensor : outputs.outputs) {
+    if (&tensor != outputs.outputs.data()) response.append(",");
+    Json output = {{"name", tensor.name}, {"datatype", tensor.type}, {"shape", tensor.shape}};
+    if (std::ranges::count(json_outputs, tensor.name) == 0) {
       output["parameters"] = {{"binary_data_size", tensor.bytes.size()}};
-      binary = std::move(binary).value_or("") + tensor.bytes;
+      response.append(json_text(output));
+      binary.emplace_back(tensor.bytes);
     } else {
-      output["data"] = to_json(tensor);
+      response.append(open_json_object(output) + R"(,"data":)");
+      append_values(tensor, true, response);
+      response.append("}");
     }
   }
-  HttpResponse http = json_response(envelope);
-  if (!binary) return http;
-  http.headers = {{"Content-Type", "application/octet-stream"},
-                  {"Inference-Header-Content-Length", std::to_string(http.body.size())}};
-  http.body += *binary;
-  return http;
+  response.append("]}");
+  if (binary.empty()) return;
+  response.headers = {{"Content-Type", "application/octet-stream"},
+                      {"Inference-Header-Content-Length", std::to_string(response.body.size())}};
+  for (const std::string_view bytes : binary) response.append(bytes);
 }
 
 }  // namespace
 
 Answer generate(Service& service, InferRequest request, const HttpRequest& http) {
   const Signature& signature = service.signature(request.model, request.version);
-  const Json body = parse_json(http.body, "the body");
+  const Json body = http.parse_json(http.body);
   const Fields fields = Fields::of_request(body);
   request.id = fields.get<std::string>("id", "");
   add_flat_inputs(signature, body, request);
@@ -131,18 +149,20 @@ Answer generate(Service& service, InferRequest request, const HttpRequest& http)
   Json envelope = envelope_for(request);
   if (request.model == "ensemble")
     envelope.update({{"sequence_end", false}, {"sequence_id", 0}, {"sequence_start", false}});
-  const bool as_events = request.may_stream;
-  return answer_with(service.start(request), as_events ? event_stream() : json_response({}),
-                     [envelope, as_events](const InferResponse& one, HttpResponse& response) {
-                       const Json object = flat_outputs(one, envelope);
-                       response.body = as_events ? std::move(response.body) + stream_event(object)
-                                                 : json_text(object);
-                     });
+  for (const TensorSpec& spec : signature.outputs) request.json_outputs.push_back(spec.name);
+  return answer_with(
+      service, request,
+      [envelope, as_events = request.may_stream](const InferResponse& one, HttpResponse& response) {
+        if (as_events) response.append("data: ");
+        append_flat_outputs(envelope, one, response);
+        if (as_events) response.append("\n\n");
+      });
 }
 
 Answer infer(Service& service, InferRequest request, const HttpRequest& http) {
   const std::string_view whole = http.body;
-  const Json body = parse_json(whole.substr(0, json_size_of(http)), "the body");
+  const Json body = http.parse_json(whole.substr(0, json_size_of(http)));
+  http.memory->add(whole.size() - json_size_of(http));
   const Fields fields = Fields::of_request(body);
   request.id = fields.get<std::string>("id", "");
   std::string_view binary = whole.substr(json_size_of(http));
@@ -162,10 +182,13 @@ Answer infer(Service& service, InferRequest request, const HttpRequest& http) {
     if (parameter_of<std::string>(output, "shared_memory_region"))
       fail_field("shared_memory_region", "is not supported");
   }
-  return answer_with(service.start(request), {},
-                     [envelope = envelope_for(request), is_binary](const InferResponse& one,
-                                                                   HttpResponse& response) {
-                       response = with_tensors(envelope, one, is_binary);
+  for (const auto& [name, binary_wanted] : is_binary) {
+    if (!binary_wanted) request.json_outputs.push_back(name);
+  }
+  return answer_with(service, request,
+                     [envelope = envelope_for(request), as_json = request.json_outputs](
+                         const InferResponse& one, HttpResponse& response) {
+                       append_tensors(envelope, one, as_json, response);
                      });
 }
 

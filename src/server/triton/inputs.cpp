@@ -3,10 +3,34 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/units.h"
+#include "server/memory_budget.h"
+#include "server/options.h"
 #include "server/triton/signatures.h"
 
 namespace chaski::server::triton {
 namespace {
+
+// A tensor of one row is read again for each row of the batch, so these limits are on all rows
+// together. Words are encoded several times each.
+constexpr std::uint64_t kMaxNumberBytes = 256 << 20;
+constexpr std::uint64_t kMaxWordBytes = 1 << 20;
+
+/// Of a tensor's rows, and of the values that are read from them.
+std::uint64_t reading_bytes(const Tensor& tensor) {
+  const std::uint64_t each =
+      tensor.type == "BYTES" ? 3 * sizeof(std::string) : 3 * sizeof(std::int64_t);
+  return 3 * tensor.bytes.size() + each * count_elements(tensor);
+}
+
+void check_expanded_size(const Tensor& tensor, const TensorSpec& spec, int repeats) {
+  const bool is_words = tensor.type == "BYTES" && spec.dims.back() < 0;
+  const std::uint64_t limit = is_words                 ? kMaxWordBytes
+                              : tensor.type == "BYTES" ? kMaxBodyBytes
+                                                       : kMaxNumberBytes;
+  if (tensor.bytes.size() * repeats > limit)
+    fail_field(tensor.name, "has more than {} over all rows of the batch", format_bytes(limit));
+}
 
 const TensorSpec& spec_of(const Signature& signature, const Tensor& tensor) {
   const auto spec = std::ranges::find(signature.inputs, tensor.name, &TensorSpec::name);
@@ -36,8 +60,7 @@ std::vector<Tensor> split_into_rows(const Tensor& tensor, const TensorSpec& spec
                        : tensor_of(tensor.name, {}, std::span(texts).subspan(row * size, size)));
     rows.back().shape = tensor.shape;
   }
-  const std::size_t each =
-      tensor.type == "BYTES" ? texts.size() / count : numbers_in(rows[0]).size();
+  const std::size_t each = tensor.type == "BYTES" ? texts.size() / count : count_elements(rows[0]);
   if (spec.dims == std::vector<std::int64_t>{1} && each != 1) {
     fail_field(tensor.name, "should have one value for each row of the batch, not {}", each);
   }
@@ -48,14 +71,18 @@ std::vector<Tensor> split_into_rows(const Tensor& tensor, const TensorSpec& spec
 
 Inputs::Inputs(const Signature& signature, const InferRequest& request) {
   for (const Tensor& tensor : request.inputs) {
-    const auto [entry, is_new] =
-        rows_.emplace(tensor.name, split_into_rows(tensor, spec_of(signature, tensor)));
+    const TensorSpec& spec = spec_of(signature, tensor);
+    request.memory->add(reading_bytes(tensor));
+    const auto [entry, is_new] = rows_.emplace(tensor.name, split_into_rows(tensor, spec));
     if (!is_new) fail_field(tensor.name, "is given twice");
     const int count = static_cast<int>(entry->second.size());
     if (count > 1 && batch_ > 1 && count != batch_)
       fail_field(tensor.name, "has a batch of {}, and another input one of {}", count, batch_);
     batch_ = std::max(batch_, count);
   }
+  for (const Tensor& tensor : request.inputs)
+    check_expanded_size(tensor, spec_of(signature, tensor),
+                        rows_.at(tensor.name).size() == 1 ? batch_ : 1);
   for (const TensorSpec& spec : signature.inputs) {
     if (!spec.optional && find(spec.name) == nullptr && !flag("stop"))
       fail_field(spec.name, "is missing");

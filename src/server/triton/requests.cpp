@@ -44,13 +44,15 @@ SamplingParams read_sampling(const Inputs& inputs, const Names& names, int row) 
   if (length < 1) fail_field(names.max_tokens, "should be at least 1, not {}", length);
   const int top_k = inputs.integer(names.top_k, row).value_or(0);
   const float top_p = inputs.number(names.top_p, row).value_or(0);
+  // A seed of -1 asks for a random one, as it does in the OpenAI API.
+  const std::uint64_t seed = inputs.uint64("random_seed", row);
   return {.n = replies_in(inputs),
           .max_tokens = length,
           .min_tokens = std::min(inputs.integer("min_length", row).value_or(1), length),
           .temperature = inputs.number("temperature", row).value_or(1),
           .top_k = top_k == 0 && top_p == 0 ? 1 : top_k,
           .top_p = top_p == 0 ? 1 : top_p,
-          .seed = inputs.uint64("random_seed", row),
+          .seed = seed == ~std::uint64_t{0} ? std::nullopt : std::optional(seed),
           .repetition_penalty = inputs.number("repetition_penalty", row).value_or(1),
           .presence_penalty = inputs.number("presence_penalty", row).value_or(0),
           .frequency_penalty = inputs.number("frequency_penalty", row).value_or(0),
@@ -87,29 +89,6 @@ void read_tokens(const Inputs& inputs, int row, Request& request) {
   }
 }
 
-/// Runs the engine's checks, and names the field as Triton does.
-void check(const ServedModel& model, const Request& request, const Names& names) {
-  model.check_fits(request, names.prompt, names.max_tokens);
-  try {
-    model.engine.check(request);
-  } catch (const FieldError& error) {
-    const std::map<std::string, const char*> renamed = {{"prompt", names.prompt},
-                                                        {"top_k", names.top_k},
-                                                        {"top_p", names.top_p},
-                                                        {"logit_bias", names.logit_bias},
-                                                        {"n", "num_return_sequences"},
-                                                        {"length_penalty", names.length_penalty},
-                                                        {"json_schema", "guided_decoding_guide"},
-                                                        {"regex", "guided_decoding_guide"},
-                                                        {"min_tokens", "min_length"},
-                                                        {"stop_token_ids", "end_id"},
-                                                        {"stop_sequences", "stop_words_list"},
-                                                        {"bad_sequences", "bad_words_list"}};
-    if (!renamed.contains(error.field())) throw;
-    throw FieldError(renamed.at(error.field()), error.problem());
-  }
-}
-
 }  // namespace
 
 int replies_in(const Inputs& inputs) {
@@ -126,8 +105,30 @@ Request read_request(const ServedModel& model, const Inputs& inputs, bool takes_
   const std::optional<int> end = inputs.integer("end_id", row);
   request.sampling.ignore_eos = end || !takes_text;
   if (end.value_or(-1) != -1) request.sampling.stop_token_ids = {*end};
-  check(model, request, names);
   return request;
+}
+
+engine::PreparedRequest prepare(const ServedModel& model, Request request, bool takes_text) {
+  const Names& names = takes_text ? kTextNames : kTokenNames;
+  model.check_fits(request, names.prompt, names.max_tokens);
+  try {
+    return model.engine.prepare(std::move(request));
+  } catch (const FieldError& error) {
+    const std::map<std::string, const char*> renamed = {{"prompt", names.prompt},
+                                                        {"top_k", names.top_k},
+                                                        {"top_p", names.top_p},
+                                                        {"logit_bias", names.logit_bias},
+                                                        {"n", "num_return_sequences"},
+                                                        {"length_penalty", names.length_penalty},
+                                                        {"json_schema", "guided_decoding_guide"},
+                                                        {"regex", "guided_decoding_guide"},
+                                                        {"min_tokens", "min_length"},
+                                                        {"stop_token_ids", "end_id"},
+                                                        {"stop_sequences", "stop_words_list"},
+                                                        {"bad_sequences", "bad_words_list"}};
+    if (!renamed.contains(error.field())) throw;
+    throw FieldError(renamed.at(error.field()), error.problem());
+  }
 }
 
 }  // namespace chaski::server::triton

@@ -58,7 +58,10 @@ Json index_of(const Service& service) {
 /// `steps` is the path after /v2/models/.
 Answer answer_for_model(Service& service, const HttpRequest& http,
                         std::span<const std::string_view> steps) {
-  InferRequest request{.model = std::string(steps[0]), .peer = http.peer};
+  InferRequest request{.model = std::string(steps[0]),
+                       .peer = http.peer,
+                       .authorization = http.header("authorization"),
+                       .memory = http.memory};
   const bool has_version = steps.size() > 2 && steps[1] == "versions";
   if (has_version) request.version = steps[2];
   steps = steps.subspan(has_version ? 3 : 1);
@@ -70,7 +73,8 @@ Answer answer_for_model(Service& service, const HttpRequest& http,
   const Signature& signature = service.signature(request.model, request.version);
   if (action.empty() || action == "config" || action == "ready") {
     require_method(http, "GET");
-    if (action == "ready" && !service.is_healthy()) throw Refusal(503, "the device has failed");
+    if (action == "ready" && !service.is_healthy())
+      throw Refusal(503, "the device has failed or stalled");
     if (action == "ready") return {};
     return {json_response(action.empty() ? metadata_of(signature) : config_of(signature))};
   }

@@ -10,8 +10,9 @@
 
 // Triton's protocol without a transport. The gRPC module knows nothing else of the program.
 namespace chaski::server {
+class Reservation;
 class Ticket;
-}
+}  // namespace chaski::server
 
 namespace chaski::server::triton {
 
@@ -45,10 +46,13 @@ inline constexpr std::array kExtensions = {"binary_tensor_data", "generate", "mo
 
 struct InferRequest {
   std::string model, version, id;
-  std::string peer;  ///< tells apart clients that use the same id
+  std::string peer;                     ///< tells apart clients that use the same id
+  std::string authorization;            ///< the value of that header
+  std::shared_ptr<Reservation> memory;  ///< for what is made of the inputs
   bool may_stream = false;
   std::vector<Tensor> inputs;
-  std::vector<std::string> outputs;  ///< empty means the usual ones
+  std::vector<std::string> outputs;       ///< empty means the usual ones
+  std::vector<std::string> json_outputs;  ///< those that will be written as JSON, if they are given
 };
 
 struct InferResponse {
@@ -65,6 +69,8 @@ class Inference {
   virtual std::shared_ptr<Ticket> ticket() const { return nullptr; }
   /// See Mailbox::on_ready.
   virtual void on_ready(const std::function<void()>& wake) { wake(); }
+  /// See Mailbox::ready_bytes.
+  virtual std::uint64_t ready_bytes() const { return 0; }
   /// Throws if the model failed.
   virtual std::vector<InferResponse> take() = 0;
 };
@@ -74,7 +80,13 @@ class Service {
  public:
   virtual ~Service() = default;
 
-  virtual bool admits(std::string_view authorization) const = 0;
+  virtual bool has_key(std::string_view authorization) const = 0;
+  /// Memory for a message as it came, and for what is made of it.
+  virtual std::shared_ptr<Reservation> reserve_body(std::uint64_t bytes) = 0;
+  virtual std::shared_ptr<Reservation> reserve(std::uint64_t bytes) = 0;
+  /// See Workers::post.
+  virtual void post(std::uint64_t bytes, std::function<void()> job) = 0;
+
   virtual bool is_healthy() const = 0;
   virtual const std::vector<Signature>& signatures() const = 0;
   /// An empty version means the only one.

@@ -60,6 +60,18 @@ Tensor filled(Tensor tensor, std::span<const T> values) {
   return tensor;
 }
 
+template <typename Visit>
+void for_each_text(const Tensor& tensor, const Visit& visit) {
+  for (std::string_view rest = tensor.bytes; !rest.empty();) {
+    if (rest.size() < 4 || rest.size() - 4 < load_unaligned<std::uint32_t>(rest.data())) {
+      fail_field(tensor.name, "ends inside a string");
+    }
+    const std::string_view text = rest.substr(4, load_unaligned<std::uint32_t>(rest.data()));
+    visit(text);
+    rest.remove_prefix(4 + text.size());
+  }
+}
+
 /// Returns whether the value suits the tensor's type.
 bool add_number(const Json& value, Tensor& tensor) {
   return with_element(tensor, [&]<typename T>(T) {
@@ -91,11 +103,22 @@ Family family_of(const std::string& name, const std::string& type) {
   });
 }
 
+std::uint64_t count_elements(const Tensor& tensor) {
+  if (tensor.type != "BYTES")
+    return tensor.bytes.size() / with_element(tensor, []<typename T>(T) { return sizeof(T); });
+  std::uint64_t count = 0;
+  for_each_text(tensor, [&](std::string_view /*text*/) { ++count; });
+  return count;
+}
+
 void check_size(const Tensor& tensor) {
+  constexpr std::size_t kMaxDimensions = 8;
+  if (tensor.shape.size() > kMaxDimensions)
+    fail_field(tensor.name, "has more than {} dimensions", kMaxDimensions);
   double elements = 1;
   for (const std::int64_t size : tensor.shape)
     elements *= size < 0 ? NAN : static_cast<double>(size);
-  const double held = tensor.type == "BYTES" ? static_cast<double>(texts_in(tensor).size())
+  const double held = tensor.type == "BYTES" ? static_cast<double>(count_elements(tensor))
                                              : with_element(tensor, [&]<typename T>(T) {
                                                  return 1.0 * tensor.bytes.size() / sizeof(T);
                                                });
@@ -115,13 +138,7 @@ std::vector<double> numbers_in(const Tensor& tensor) {
 
 std::vector<std::string> texts_in(const Tensor& tensor) {
   std::vector<std::string> texts;
-  for (std::string_view rest = tensor.bytes; !rest.empty();) {
-    if (rest.size() < 4 || rest.size() - 4 < load_unaligned<std::uint32_t>(rest.data())) {
-      fail_field(tensor.name, "ends inside a string");
-    }
-    texts.emplace_back(rest.substr(4, load_unaligned<std::uint32_t>(rest.data())));
-    rest.remove_prefix(4 + texts.back().size());
-  }
+  for_each_text(tensor, [&](std::string_view text) { texts.emplace_back(text); });
   return texts;
 }
 
@@ -156,10 +173,23 @@ std::int64_t add_json(const Json& data, Tensor& tensor) {
   return 1;
 }
 
-Json to_json(const Tensor& tensor) {
-  if (tensor.type == "BYTES") return texts_in(tensor);
-  if (family_of(tensor.name, tensor.type) == Family::Float) return numbers_in(tensor);
-  return integers_in(tensor);
+void append_json_values(const Tensor& tensor, HttpResponse& response) {
+  std::string separator;
+  if (tensor.type == "BYTES") {
+    for_each_text(tensor, [&](std::string_view text) {
+      response.append(std::exchange(separator, ","));
+      response.append_json_string(text);
+    });
+    return;
+  }
+  constexpr std::size_t kPieceBytes = 16 << 10;
+  const bool is_float = family_of(tensor.name, tensor.type) == Family::Float;
+  for (std::size_t start = 0; start < tensor.bytes.size(); start += kPieceBytes) {
+    const Tensor piece{tensor.name, tensor.type, {}, tensor.bytes.substr(start, kPieceBytes)};
+    const std::string list =
+        json_text(is_float ? Json(numbers_in(piece)) : Json(integers_in(piece)));
+    response.append(std::exchange(separator, ",") + list.substr(1, list.size() - 2));
+  }
 }
 
 }  // namespace chaski::server::triton

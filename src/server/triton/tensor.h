@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "server/http.h"
 #include "server/triton/service.h"
 
 // Values in and out of a Tensor. Errors are FieldErrors that name it.
@@ -15,6 +16,7 @@ enum class Family { Bool, Integer, Float, Text };
 
 Family family_of(const std::string& name, const std::string& type);
 
+std::uint64_t count_elements(const Tensor& tensor);
 /// Refuses a tensor whose bytes are not what its type and shape need.
 void check_size(const Tensor& tensor);
 
@@ -31,22 +33,23 @@ Tensor tensor_of(std::string name, std::vector<std::int64_t> shape,
 
 /// Rows padded to the longest, whose length ends the shape.
 template <typename T>
-Tensor padded(std::string name, std::vector<std::int64_t> shape, std::vector<std::vector<T>> rows,
-              T padding) {
+Tensor padded(std::string name, std::vector<std::int64_t> shape,
+              const std::vector<std::vector<T>>& rows, T padding) {
   std::size_t length = 0;
   for (const std::vector<T>& row : rows) length = std::max(length, row.size());
-  std::vector<T> values;
-  for (std::vector<T>& row : rows) {
-    row.resize(length, padding);
-    values.insert(values.end(), row.begin(), row.end());
-  }
   shape.push_back(static_cast<std::int64_t>(length));
-  return tensor_of(std::move(name), std::move(shape), values);
+  Tensor tensor = tensor_of(std::move(name), std::move(shape), std::span<const T>());
+  tensor.bytes.reserve(rows.size() * length * sizeof(T));
+  for (std::vector<T> row : rows) {
+    row.resize(length, padding);
+    tensor.bytes.append(reinterpret_cast<const char*>(row.data()), length * sizeof(T));
+  }
+  return tensor;
 }
 
 /// Adds a value, or the values of an array at any depth. Returns how many they were.
 std::int64_t add_json(const Json& data, Tensor& tensor);
-/// A flat array.
-Json to_json(const Tensor& tensor);
+/// Appends the values of a flat array, without its brackets.
+void append_json_values(const Tensor& tensor, HttpResponse& response);
 
 }  // namespace chaski::server::triton
