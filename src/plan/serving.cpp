@@ -63,6 +63,16 @@ std::vector<int> ranks_to_try(const model::ModelSpec& spec, const Device& device
   return sizes;
 }
 
+/// The default of `serve --request-memory`.
+std::uint64_t request_bytes(const engine::MemoryNeeds& needs, const EngineOptions& options) {
+  using engine::RequestMemory;
+  const std::uint64_t allowed = allowed_bytes(needs, options);
+  const std::uint64_t model =
+      needs.weights + needs.working + cache_bytes_for(*options.max_model_len, needs, options);
+  return RequestMemory{RequestMemory::kMinDefault, RequestMemory::kMaxDefault}.share_of(
+      allowed - std::min(allowed, model));
+}
+
 /// Empty if one sequence of the whole context fits.
 std::string shortfall_of(const engine::MemoryNeeds& needs, const EngineOptions& options) {
   const std::uint64_t allowed = allowed_bytes(needs, options);
@@ -111,14 +121,16 @@ ServingPlan plan_layout(const model::Model& model, const Device& device,
   ServingPlan plan{.engine = engine, .seat = seat_on(device, share, engine), .lengths = lengths};
   const Seat& seat = plan.seat;
   if (!seat.is_cpu) share = for_card(std::move(share));
-  if (const std::string shortfall = shortfall_of(seat.needs, engine); !shortfall.empty())
+  engine::MemoryNeeds needs = seat.needs;
+  // On a CPU, the server's requests are in the same memory as the model.
+  if (seat.is_cpu) needs.working += request_bytes(seat.needs, engine);
+  if (const std::string shortfall = shortfall_of(needs, engine); !shortfall.empty())
     throw DoesNotFit(shortfall);
 
   EngineOptions sized = engine;
   sized.max_num_seqs = seat.sizes.sequences;
-  const int blocks = plan_memory(share.spec, seat.needs, sized).cache_blocks;
-  const std::uint64_t room =
-      allowed_bytes(seat.needs, engine) - seat.needs.weights - seat.needs.working;
+  const int blocks = plan_memory(share.spec, needs, sized).cache_blocks;
+  const std::uint64_t room = allowed_bytes(needs, engine) - needs.weights - needs.working;
   plan.fitting_sequences = static_cast<int>(std::min<std::uint64_t>(
       room / cache_bytes_for(lengths.input + lengths.output, seat.needs, engine),
       std::numeric_limits<int>::max()));
