@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "chaski/version.h"
+#include "engine/unset_values.h"
 
 namespace chaski::cli {
 namespace {
@@ -75,6 +76,7 @@ void Flags::seed(const std::string& names, std::optional<std::uint64_t>& target,
     if (words.back() == "-1") return true;
     const char* end = words.back().data() + words.back().size();
     const auto parsed = std::from_chars(words.back().data(), end, target.emplace());
+    target = engine::seed_if_set(target);
     return parsed.ec == std::errc() && parsed.ptr == end;
   };
   command_.add_option(names, read, help)->type_name("UINT")->group(heading_);

@@ -47,7 +47,7 @@ void LlamaCppFlags::declare(Flags& flags, EngineOptions& options) {
 
 void LlamaCppFlags::apply(EngineOptions& options) const {
   // Its ways to say "choose for me".
-  if (options.max_model_len == 0) options.max_model_len.reset();
+  if (options.max_model_len == 0 || options.max_model_len == -1) options.max_model_len.reset();
   if (options.threads == -1) options.threads.reset();
   if (options.max_num_seqs == -1) options.max_num_seqs.reset();
 

@@ -51,7 +51,7 @@ def test_the_programs_length(scripted_model, length):
     assert len(reply["token_ids"]) == 38
 
 
-@pytest.mark.parametrize("seed", [-1])
+@pytest.mark.parametrize("seed", [-1, 2**32 - 1])
 def test_the_programs_seed(scripted_model, seed):
     flags = ("-p", "a", "-n", 20, "--ignore-eos", "--temp", 1000, "--seed", seed)
     first, second = (run_json("generate", "-m", scripted_model, *flags) for _ in range(2))

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "engine/request_check.h"
+#include "engine/unset_values.h"
 #include "server/triton/words.h"
 
 namespace chaski::server::triton {
@@ -44,15 +45,13 @@ SamplingParams read_sampling(const Inputs& inputs, const Names& names, int row) 
   if (length < 1) fail_field(names.max_tokens, "should be at least 1, not {}", length);
   const int top_k = inputs.integer(names.top_k, row).value_or(0);
   const float top_p = inputs.number(names.top_p, row).value_or(0);
-  // A seed of -1 asks for a random one, as it does in the OpenAI API.
-  const std::uint64_t seed = inputs.uint64("random_seed", row);
   return {.n = replies_in(inputs),
           .max_tokens = length,
           .min_tokens = std::min(inputs.integer("min_length", row).value_or(1), length),
           .temperature = inputs.number("temperature", row).value_or(1),
           .top_k = top_k == 0 && top_p == 0 ? 1 : top_k,
           .top_p = top_p == 0 ? 1 : top_p,
-          .seed = seed == ~std::uint64_t{0} ? std::nullopt : std::optional(seed),
+          .seed = engine::seed_if_set(inputs.uint64("random_seed", row)),
           .repetition_penalty = inputs.number("repetition_penalty", row).value_or(1),
           .presence_penalty = inputs.number("presence_penalty", row).value_or(0),
           .frequency_penalty = inputs.number("frequency_penalty", row).value_or(0),
