@@ -114,6 +114,20 @@ def test_millions_of_json_values_are_refused_unparsed(server, path, value):
     assert server.request("POST", path, body).status == 413
 
 
+def test_a_long_key_is_not_copied_for_each_value_under_it(server):
+    fields = {
+        "messages": [{"role": "user", "content": "a"}],
+        "tool_choice": {"k" * MIB: [0] * 10**4},
+    }
+    assert server.post("/v1/chat/completions", 400, **fields)["error"]["param"] == "tool_choice"
+
+
+def test_a_text_or_a_list_of_tokens_is_charged_for_what_it_becomes(server):
+    assert server.request("POST", "/tokenize", {"prompt": "a b " * 5 * MIB}).status == 413
+    longest = server.post("/tokenize", prompt="[glutton]")["tokens"][-1]
+    assert server.request("POST", "/detokenize", {"tokens": [longest] * 1_900_000}).status == 413
+
+
 def test_a_small_protobuf_message_of_many_parts_is_refused_unparsed(server):
     with grpc.insecure_channel(server.grpc_address) as channel:
         for message, code in ((b"\x2a\x00" * 10**7, "RESOURCE_EXHAUSTED"), (b"\x2a", "INVALID")):

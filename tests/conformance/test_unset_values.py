@@ -56,3 +56,28 @@ def test_the_programs_seed(scripted_model, seed):
     flags = ("-p", "a", "-n", 20, "--ignore-eos", "--temp", 1000, "--seed", seed)
     first, second = (run_json("generate", "-m", scripted_model, *flags) for _ in range(2))
     assert first != second
+
+
+def test_other_engines_fields_are_used_or_refused(server):
+    def text(**fields):
+        reply = server.post("/v1/completions", prompt="[loop]", temperature=0, **fields)
+        return reply["choices"][0]["text"]
+
+    assert text(json_schema={"const": 7}) == "7"
+    assert text(repeat_penalty=1e6) == text(repetition_penalty=1e6)
+    assert text(mirostat=0, typical_p=1.0, dry_multiplier=0.0, grammar="") == text()
+    for key, value in {"grammar": 'root ::= "a"', "mirostat": 2, "typical_p": 0.5}.items():
+        assert (
+            server.post("/v1/completions", 400, prompt="a", **{key: value})["error"]["param"] == key
+        )
+    assert "repetition_penalty" in str(
+        server.post("/v1/completions", 400, prompt="a", repeat_penalty=0)
+    )
+
+
+def test_tritons_newer_names(server):
+    def text(**fields):
+        fields |= {"text_input": "a", "max_tokens": 20, "temperature": 1000, "top_k": 200}
+        return server.post("/v2/models/ensemble/generate", **fields)["text_output"]
+
+    assert text(seed=5, min_tokens=20) == text(random_seed=5, min_length=20) != text()

@@ -13,12 +13,18 @@ void refuse_missing_features(Body& body) {
   for (const char* key :
        {"prompt_embeds", "lora_request", "audio", "prediction", "web_search_options"})
     body.allow_only(key);
-  for (const char* key : {"guided_grammar", "structural_tag"}) body.allow_only(key, "");
+  for (const char* key : {"guided_grammar", "structural_tag", "grammar"}) body.allow_only(key, "");
   for (const char* key : {"logits_processors", "functions"}) body.allow_only(key, Json::array());
   body.allow_only("function_call", "none");
   body.allow_only("modalities", Json::array({"text"}));
   body.allow_only("suffix", "");
   body.allow_only("store", false);
+  // Other engines' ways to choose tokens, each with the value that turns it off.
+  for (const char* key :
+       {"mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range", "no_repeat_ngram_size"})
+    body.allow_only(key, 0);
+  body.allow_only("typical_p", 1);
+  body.allow_only("truncation_side", "left");
   // These say who is asking, or only concern slow Python tokenizers.
   for (const char* key : {"user", "metadata", "safety_identifier", "spaces_between_special_tokens"})
     body.raw(key);
@@ -79,6 +85,7 @@ Request read_request(const ServedModel& model, Body& body) {
   read("top_k", sampling.top_k);
   read("top_p", sampling.top_p);
   read("min_p", sampling.min_p);
+  read("repeat_penalty", sampling.repetition_penalty);
   read("repetition_penalty", sampling.repetition_penalty);
   read("presence_penalty", sampling.presence_penalty);
   read("frequency_penalty", sampling.frequency_penalty);

@@ -65,8 +65,9 @@ StructuredOutput read_structured_output(Body& body) {
   std::vector<StructuredOutput> formats;
   add_response_format(body, formats);
   add_structured_outputs(body, formats);
-  if (!body.raw("guided_json").is_null())
-    formats.push_back({schema_text(as_sent(body, {"guided_json"}))});
+  for (const char* key : {"guided_json", "json_schema"}) {
+    if (!body.raw(key).is_null()) formats.push_back({schema_text(as_sent(body, {key}))});
+  }
   if (auto regex = body.find<std::string>("guided_regex"))
     formats.push_back({.regex = std::move(regex)});
   if (const auto choices = body.find<std::vector<std::string>>("guided_choice"))
@@ -80,8 +81,8 @@ StructuredOutput read_structured_output(Body& body) {
 void read_required_tools(Body& body, const Value& tools, StructuredOutput& format) {
   const Json& choice = body.raw("tool_choice");
   if (choice.is_null() || choice == "auto" || choice == "none") return;
-  const Json wanted =
-      choice.is_object() ? choice.flatten().value("/function/name", Json()) : Json();
+  const Json::json_pointer name("/function/name");
+  const Json wanted = choice.contains(name) ? choice.at(name) : Json();
   if (choice != "required" && !wanted.is_string())
     fail_field("tool_choice", "should be none, auto or required, or name a function");
   if (!tools.is_true()) fail_field("tool_choice", "needs tools");

@@ -46,7 +46,11 @@ Json envelope_for(const InferRequest& request) {
 void add_flat_inputs(const Signature& signature, const Json& object, InferRequest& request) {
   for (const auto& entry : object.items()) {
     if (entry.value().is_null()) continue;
-    const auto spec = std::ranges::find(signature.inputs, entry.key(), &TensorSpec::name);
+    // Later releases of the back end renamed two inputs.
+    const std::string name = entry.key() == "seed"         ? "random_seed"
+                             : entry.key() == "min_tokens" ? "min_length"
+                                                           : entry.key();
+    const auto spec = std::ranges::find(signature.inputs, name, &TensorSpec::name);
     if (spec == signature.inputs.end()) {
       if (is_unsupported_input(entry.key())) fail_field(entry.key(), "is not supported");
       continue;
