@@ -1,9 +1,21 @@
 #pragma once
 
+#include <limits>
+
 #include "model/kinds.h"
 #include "quant/rounding.h"
 
 namespace chaski::backend {
+
+// A token whose key or value a cache cannot hold is stored with NaN in its key and nothing but
+// finite numbers in its value. Every query that sees the token then becomes NaN, and its request
+// fails. Earlier tokens, whose blocks other requests may share, keep their bits: a mask hides a
+// key, but a value's NaN would get through a weight of zero.
+
+/// The least magnitude that a cache cannot hold.
+constexpr float cache_overflow(model::CacheType type) {
+  return type == model::CacheType::F16 ? Half::kOverflow : std::numeric_limits<float>::infinity();
+}
 
 /// Rounds one key or value for a cache of 8 bits, in the same way on every device.
 class CacheRounder {

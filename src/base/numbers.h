@@ -13,6 +13,9 @@ static_assert(std::endian::native == std::endian::little, "checkpoints are read 
 
 /// IEEE 754 binary16.
 struct Half {
+  /// The least number that rounds to infinity. The largest finite one is 65,504.
+  static constexpr float kOverflow = 65520;
+
   std::uint16_t bits;
 };
 
@@ -92,7 +95,7 @@ constexpr float to_float(std::int8_t value) {
   return value;
 }
 
-/// Rounds to nearest, ties to even. Half and Float8 saturate rather than becoming infinite.
+/// Rounds to nearest, ties to even. Float8 saturates, and the others overflow to infinity.
 template <typename T>
 constexpr T from_float(float value);
 
@@ -116,7 +119,8 @@ constexpr Half from_float<Half>(float value) {
   std::uint32_t rounded = (rest - 0x38000000 + 0xFFF + (rest >> 13 & 1)) >> 13;
   // Adding 0.5 leaves a subnormal's rounded digits at the bottom of the mantissa.
   if (rest < 0x38800000) rounded = std::bit_cast<std::uint32_t>(std::bit_cast<float>(rest) + 0.5F);
-  if (rest > 0x477FE000) rounded = rest > 0x7F800000 ? 0x7E00 : 0x7BFF;
+  if (rest >= std::bit_cast<std::uint32_t>(Half::kOverflow))
+    rounded = rest > 0x7F800000 ? 0x7E00 : 0x7C00;
   return {static_cast<std::uint16_t>(sign | (rounded & 0x7FFF))};
 }
 

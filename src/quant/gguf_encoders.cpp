@@ -3,6 +3,7 @@
 #include <span>
 
 #include "quant/gguf_blocks.h"
+#include "quant/narrowing.h"
 #include "quant/rounding.h"
 
 namespace chaski::quant {
@@ -11,7 +12,7 @@ namespace {
 using Codes = std::array<std::uint8_t, kTileWidth>;
 
 float store_half(float value, std::uint8_t* bytes) {
-  store_unaligned(bytes, from_float<Half>(value));
+  store_unaligned(bytes, narrow_scale(value));
   return half_at(bytes);
 }
 

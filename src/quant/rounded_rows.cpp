@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "quant/narrowing.h"
 #include "quant/rounding.h"
 #include "quant/weight_rows.h"
 
@@ -23,6 +24,7 @@ class RoundedRows final : public WeightRows {
       tile.scales.coarse[first / format.group] =
           format.fp8 ? round_to_fp8(group, &tile.codes[first])
                      : round_centred(group, format.code_bits, format.wide, &tile.codes[first]);
+      if (!format.wide && std::isinf(tile.scales.coarse[first / format.group])) fail_scale();
     }
   }
 

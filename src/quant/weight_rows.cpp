@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "quant/narrowing.h"
 
 namespace chaski::quant {
 namespace {
@@ -17,7 +18,7 @@ class ComputedRows final : public WeightRows {
     compute_(row, first, exact);
     with_float_type(std::get<FloatType>(encoding()), [&]<typename T>(T) {
       for (int i = 0; i < count; ++i)
-        store_unaligned(values + i * sizeof(T), from_float<T>(exact[i]));
+        store_unaligned(values + i * sizeof(T), narrow_weight<T>(exact[i]));
     });
   }
 

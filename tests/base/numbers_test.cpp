@@ -38,8 +38,10 @@ TEST(Numbers, HalfHasItsStandardValues) {
   EXPECT_EQ(to_float(Half{0x7C00}), INFINITY);
 }
 
-TEST(Numbers, HalfSaturatesAndNanSurvives) {
-  EXPECT_EQ(to_float(from_float<Half>(-1e9F)), -65504.0F);
+TEST(Numbers, HalfOverflowsAndNanSurvives) {
+  EXPECT_EQ(to_float(from_float<Half>(65519.0F)), 65504.0F);
+  EXPECT_EQ(to_float(from_float<Half>(65520.0F)), INFINITY);
+  EXPECT_EQ(to_float(from_float<Half>(-1e9F)), -INFINITY);
   EXPECT_TRUE(std::isnan(to_float(from_float<Half>(NAN))));
   EXPECT_TRUE(std::isnan(to_float(from_float<BFloat16>(NAN))));
 }

@@ -132,6 +132,10 @@ TEST(Engine, SumsPastTheRangeOfFloat16StayFinite) {
       layer.attention_norm.scale.assign(model.spec.hidden, 1e6);
       layer.mlp_norm->scale.assign(model.spec.hidden, 1e5);
     }
+    // The keys and values are past its range too, so they need another cache.
+    Engine narrow(model, {.threads = 1});
+    EXPECT_EQ(reply_to(narrow, {{1, 2, 3}, {.max_tokens = 4}}).finish_reason, FinishReason::Error);
+    model.cache_type = model::CacheType::BF16;
     Engine engine(model, {.threads = 1});
     const Completion reply = reply_to(engine, {{1, 2, 3}, {.max_tokens = 4, .logprobs = 0}});
     ASSERT_EQ(reply.scores.size(), 4) << recipe;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "backend/cache_rounder.h"
 #include "base/units.h"
@@ -9,11 +10,22 @@
 namespace chaski::backend::cpu {
 namespace {
 
+using Head = std::array<float, model::kMaxHeadSize>;
+
+constexpr Head kZeros{};
+constexpr Head kWithNan{std::numeric_limits<float>::quiet_NaN()};
+
+std::uint32_t largest_magnitude(std::span<const float> values) {
+  std::int32_t largest = 0;  // Signed, so that the loop vectorises on any x86.
+  for (const float value : values)
+    largest = std::max(largest, static_cast<std::int32_t>(CacheRounder::magnitude_of(value)));
+  return largest;
+}
+
 /// Returns the scale.
 template <typename Element>
 float round_to_bytes(std::span<const float> values, float fixed, Element* rounded) {
-  std::uint32_t largest = 0;
-  for (const float value : values) largest = std::max(largest, CacheRounder::magnitude_of(value));
+  const std::uint32_t largest = largest_magnitude(values);
   const CacheRounder rounder(
       std::is_integral_v<Element> ? model::CacheType::Int8 : model::CacheType::Fp8, largest, fixed);
   for (const float value : values) *rounded++ = std::bit_cast<Element>(rounder.code_of(value));
@@ -44,6 +56,12 @@ void KvCache::locate(int layer, int head, AttentionTask& task) const {
 
 void KvCache::write(const Kernels& kernels, int layer, int head, std::size_t slot, const float* key,
                     const float* value) {
+  if (std::max(largest_magnitude({key, key + head_size_}),
+               largest_magnitude({value, value + head_size_})) >=
+      CacheRounder::magnitude_of(cache_overflow(type_))) {
+    key = kWithNan.data();
+    value = kZeros.data();
+  }
   const int width = padded_head_size(head_size_);
   std::byte* keys = plane(layer, head, 0);
   std::byte* values = plane(layer, head, 1);

@@ -128,7 +128,7 @@ TEST_P(Fp8Products, GetTheSameInputsFromTheOperationBefore) {
     EXPECT_TRUE(result(scale, true) == result(scale, false)) << scale;
 }
 
-TEST(CudaFp8Products, Float16SaturatesRatherThanBecomingNaN) {
+TEST(CudaFp8Products, Float16OverflowsRatherThanSaturating) {
   constexpr int kColumns = 128;
   const quant::Rows integers = quant::grouped_rows(
       {.rows = 64,
@@ -149,8 +149,9 @@ TEST(CudaFp8Products, Float16SaturatesRatherThanBecomingNaN) {
                                matrix, out);
       device.keep(out, 64);
       device->end();
-      EXPECT_THAT(device.kept(), ::testing::Each(::testing::AnyOf(0, 65504))) << rows;
-      EXPECT_THAT(device.kept(), ::testing::Contains(65504));
+      EXPECT_THAT(device.kept(), ::testing::Each(::testing::AnyOf(0, INFINITY, ::testing::IsNan())))
+          << rows;
+      EXPECT_THAT(device.kept(), ::testing::Contains(INFINITY));
     }
   }
 }

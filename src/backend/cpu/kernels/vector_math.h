@@ -130,9 +130,8 @@ CHASKI_INLINE void store_floats(float* target, Floats values) {
   store(target, values);
 }
 
-/// Saturates: one outlier in the cache must not make every later token NaN.
 CHASKI_INLINE void store_floats(Half* target, Floats values) {
-  store_halves(target, smaller(larger(values, splat(-65504.0F)), splat(65504.0F)));
+  store_halves(target, values);
 }
 
 CHASKI_INLINE void store_floats(BFloat16* target, Floats values) {

@@ -1,8 +1,12 @@
+#include <limits>
+
 #include "backend/cache_rounder.h"
 #include "backend/cuda/kernels/runs.h"
 
 namespace chaski::backend::cuda {
 namespace {
+
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 /// A thread writes `Count` neighbouring dimensions of a head at a time.
 template <int Count, int Threads>
@@ -35,7 +39,7 @@ struct RopeKernel : Block<Threads> {
       std::byte* target = head < heads.queries
                               ? rope.queries.at(row, head * width)
                               : slot_of(rope, head, slot) + (is_value(rope, head) ? 2 * width : 0);
-      store_run(rope.qkv.type, target + first * sizeof(Half), read(rope, shared, head, first));
+      store_run(rope.qkv.type, target + first * sizeof(Half), to_store(rope, shared, head, first));
     }
     for (int head = float_heads + warp(); head < all_heads; head += Threads / kLanes)
       write_bytes(rope, shared, head, slot_of(rope, head, slot));
@@ -60,6 +64,22 @@ struct RopeKernel : Block<Threads> {
     return values;
   }
 
+  /// What the cache cannot hold becomes NaN in the key, and zero in the value.
+  static CHASKI_DEVICE Floats<Count> to_store(const RopeAndCache& rope, const Shared& shared,
+                                              int head, int first) {
+    Floats<Count> own = read(rope, shared, head, first);
+    if (head < rope.heads.queries) return own;
+    const bool is_key = !is_value(rope, head);
+    const Floats<Count> values = is_key ? read(rope, shared, head + rope.heads.kv, first) : own;
+    const float overflow = cache_overflow(rope.cache.type);
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      if (!(std::fabs(own[i]) < overflow && std::fabs(values[i]) < overflow))
+        own[i] = is_key ? kNan : 0;
+    }
+    return own;
+  }
+
   /// A warp rounds one key or value.
   static CHASKI_DEVICE void write_bytes(const RopeAndCache& rope, const Shared& shared, int head,
                                         std::byte* slot) {
@@ -69,7 +89,7 @@ struct RopeKernel : Block<Threads> {
     std::uint32_t largest = 0;
 #pragma unroll
     for (int i = 0; i < kTurns; ++i) {
-      values[i] = read(rope, shared, head, (i * kLanes + lane()) * Count);
+      values[i] = to_store(rope, shared, head, (i * kLanes + lane()) * Count);
 #pragma unroll
       for (const float value : values[i])
         largest = std::max(largest, CacheRounder::magnitude_of(value));

@@ -10,10 +10,8 @@ namespace chaski::backend::cuda {
 template <int Count>
 using Floats = std::array<float, Count>;
 
-/// cuBLAS lets float16 overflow. Infinity would turn into NaN, so it is read as the largest number.
 CHASKI_DEVICE float widen(FloatType type, std::uint32_t bits) {
   if (type == FloatType::BF16) return std::bit_cast<float>(bits << 16);
-  if ((bits & 0x7FFF) == 0x7C00) --bits;
   return ptx::widen(Half{static_cast<std::uint16_t>(bits)});
 }
 

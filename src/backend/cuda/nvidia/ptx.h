@@ -69,12 +69,12 @@ CHASKI_DEVICE float exp2(float power) {
   return result;
 }
 
-/// Two 16-bit floats in a word. Half saturates.
+/// Two 16-bit floats in a word.
 template <typename T>
 CHASKI_DEVICE std::uint32_t pack(float low, float high) {
   std::uint32_t word;
   if constexpr (std::is_same_v<T, Half>) {
-    asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   } else {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   }
