@@ -1,8 +1,14 @@
+#include <algorithm>
+#include <array>
+#include <exception>
+
+#include "base/error.h"
 #include "base/host_limits.h"
 #include "base/pages.h"
 #include "decoder/decoder.h"
 #include "engine/runner.h"
 #include "model/footprint.h"
+#include "parallel/group.h"
 
 namespace chaski::engine {
 namespace {
@@ -22,7 +28,8 @@ class DeviceRunner final : public Runner {
       : model_(std::move(model)),
         device_(backend::open_backend(model_, options, seat)),
         offer_(offer_of(model_, options, *device_)),
-        locks_pages_(options.mlock) {}
+        locks_pages_(options.mlock),
+        group_(seat.group) {}
 
   const Offer& offer() const override { return offer_; }
 
@@ -30,6 +37,8 @@ class DeviceRunner final : public Runner {
     if (loading.resident_weights) device_->limit_weights(*loading.resident_weights);
     device_->reserve(loading.limits, loading.cache_blocks);
     decoder_.emplace(model_, *device_, loading.limits.adapters > 0);
+    check_unchanged(model_.files);
+    runs_from_files_ = loading.resident_weights.has_value();
     if (locks_pages_) lock_pages();
   }
 
@@ -39,16 +48,38 @@ class DeviceRunner final : public Runner {
 
   bool is_asynchronous() const override { return device_->is_asynchronous(); }
   void start(const backend::Step& step) override { decoder_->run(step); }
-  backend::StepResult take_result() override { return device_->take_result(); }
+  backend::StepResult take_result() override {
+    backend::StepResult result = device_->take_result();
+    if (runs_from_files_) check_files();
+    return result;
+  }
 
   backend::DeviceLimits measure_limits() override { return device_->measure_limits(); }
   std::uint64_t peak_memory() override { return chaski::peak_memory(); }
 
  private:
+  /// Ranks on other hosts have their own copies, and the first rank answers for all.
+  void check_files() const {
+    std::exception_ptr failure;
+    try {
+      check_unchanged(model_.files);
+    } catch (const Error&) {
+      failure = std::current_exception();
+    }
+    const std::array own = {failure ? 1 : 0};
+    const bool any_failed = group_ != nullptr && std::ranges::max(group_->gathered<int>(own)) > 0;
+    if (failure) std::rethrow_exception(failure);
+    if (any_failed)
+      fail("another rank's copy of {} was changed, or could not be read, while it was in use",
+           model_.path.string());
+  }
+
   const model::Model model_;
   const std::unique_ptr<backend::Backend> device_;
   const Offer offer_;
   const bool locks_pages_;
+  parallel::Group* const group_;
+  bool runs_from_files_ = false;
   std::optional<decoder::Decoder> decoder_;
 };
 
@@ -62,13 +93,14 @@ backend::StepAdvice sizes_for(const EngineOptions& options, const backend::StepA
 Offer offer_of(const model::Model& model, const EngineOptions& options,
                const backend::Backend& device) {
   const backend::StepAdvice sizes = sizes_for(options, device.advice());
+  const model::Model held = device.is_asynchronous() ? model::for_card(model) : model;
   return {device.description(),
           device.is_asynchronous(),
           sizes,
           {.available = device.available_memory(),
-           .weights = footprint_of(model.spec, model.weights, model.cache_type).weight_bytes,
+           .weights = footprint_of(held.spec, held.weights, held.cache_type).weight_bytes,
            .working = device.working_bytes({sizes.rows, options.block_size}) +
-                      adapter_bytes(model, options, sizes.rows),
+                      adapter_bytes(held, options, sizes.rows),
            .cache_per_token = device.cache_bytes_per_token(),
            .can_leave_weights = device.can_leave_weights() && options.mmap && !options.mlock &&
                                 options.load_format != "dummy"}};

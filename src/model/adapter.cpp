@@ -156,6 +156,7 @@ LowRank LowRank::with_outputs(const std::vector<int>& kept) const {
 Adapter adapter_for(const ModelSpec& spec, const PeftFolder& folder) {
   static std::atomic<std::uint64_t> last_identity = 0;
   Adapter adapter = Assembler(spec, folder).assemble();
+  check_unchanged(folder.files);
   adapter.identity = ++last_identity;
   return adapter;
 }

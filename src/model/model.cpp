@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -72,6 +73,15 @@ text::Tokenizer tokenizer_at(const std::filesystem::path& path) {
   return path.empty() ? text::Tokenizer::of_bytes() : checkpoint::load_tokenizer(path);
 }
 
+MappedFiles files_of(const Checkpoint& checkpoint) {
+  std::set<MappedFiles::value_type> files;
+  for (const auto& [name, tensor] : checkpoint.tensors) files.insert(tensor.file);
+  for (const checkpoint::Tensors& tensors : checkpoint.later_ranks) {
+    for (const auto& [name, tensor] : tensors) files.insert(tensor.file);
+  }
+  return {files.begin(), files.end()};
+}
+
 }  // namespace
 
 const text::Tokenizer& Model::require_tokenizer() const {
@@ -138,6 +148,7 @@ Model open_model(const ModelOptions& options) {
       use_random_weights(options, recipe_of(checkpoint), model);
     } else {
       use_stored_weights(checkpoint, options, model);
+      model.files = files_of(checkpoint);
     }
     if (!tokenizer) {
       model.tokenizer_path = checkpoint.path;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/mapped_file.h"
 #include "chaski/options.h"
 #include "chaski/request.h"
 #include "model/spec.h"
@@ -40,6 +41,7 @@ struct Model {
   bool asks_for_sampling = false;               ///< transformers' `do_sample`
   std::shared_ptr<grammar::Compiler> grammars;  ///< for its tokenizer, shared by its engines
   std::optional<FloatType> card_dtype;          ///< what `--dtype auto` means on a card
+  MappedFiles files;                            ///< which `weights` are read from
 
   /// Refuses a model that has none.
   const text::Tokenizer& require_tokenizer() const;

@@ -171,6 +171,7 @@ PeftFolder PeftFolder::read(const fs::path& path) {
     folder.updates[module] = {a, b, static_cast<float>(alphas.of(module) / divisor)};
   }
   if (folder.updates.empty()) fail("{} holds no tensors", path.string());
+  folder.files = {tensors.begin()->second.file};
   return folder;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "base/mapped_file.h"
 #include "quant/weight_rows.h"
 
 namespace chaski::model {
@@ -23,6 +24,7 @@ struct PeftFolder {
   std::string base;  ///< the model that it says it is for
   bool covers_all_layers = false;
   std::map<std::string, Update> updates;  ///< by module
+  MappedFiles files;                      ///< which `updates` are read from
 
   /// Refuses, by name, any option or tensor that chaski would not follow.
   static PeftFolder read(const std::filesystem::path& path);

@@ -1,3 +1,3 @@
 chaski_test(engine
-  SOURCES determinism_test.cpp engine_test.cpp memory_plan_test.cpp overflow_test.cpp
-          reply_text_test.cpp scheduler_test.cpp sharing_test.cpp)
+  SOURCES changed_files_test.cpp determinism_test.cpp engine_test.cpp memory_plan_test.cpp
+          overflow_test.cpp reply_text_test.cpp scheduler_test.cpp sharing_test.cpp)
