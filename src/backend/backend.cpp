@@ -39,8 +39,8 @@ std::unique_ptr<Backend> open_backend(const model::Model& model, const EngineOpt
   check_device_options(options);
   if (options.device != "cpu" && options.isa == "auto") {
     try {
-      return cuda::open_backend(cuda::open_gpu(seat.place_on_host, seat.ranks_on_host), model,
-                                options, seat.group);
+      return cuda::open_backend(cuda::open_gpu(seat.place_on_host, seat.ranks_on_host),
+                                model::for_card(model), options, seat.group);
     } catch (const cuda::TooFewGpus&) {
       throw;
     } catch (const Error& error) {
