@@ -178,3 +178,14 @@ def test_a_damaged_file_is_refused_or_read(tmp_path, is_archive):
         result = launch("inspect", "-m", tmp_path)
         assert result.returncode in (0, 1), result.stderr
         assert "internal error" not in result.stderr
+
+
+def test_what_params_json_lacks_can_be_given_and_what_it_adds_is_refused(tmp_path):
+    model = llama_for_meta(rope_parameters=LLAMA_3_1 | {"factor": 2.0})
+    expected = logprobs_of_twin(model, tmp_path / "twin")
+    params = {"vocab_size": 212, "rope_theta": 5e5, "use_scaled_rope": True}
+    save_as_meta(model, tmp_path / "meta", 1, 0, params)
+    ours = our_logprobs(tmp_path / "meta", "--hf-overrides", '{"rope_scaling_factor": 2}')
+    assert distance(ours, expected) == 0 < distance(our_logprobs(tmp_path / "meta"), expected)
+    flags = ("--hf-overrides", '{"use_qk_norm": true}')
+    assert "use_qk_norm" in refusal("inspect", "-m", tmp_path / "meta", *flags)
