@@ -1,7 +1,7 @@
 import pytest
 import torch
 from program import REAL_MODEL, run, run_json
-from reference import SAMPLES, distance, our_logprobs, reference_logprobs
+from reference import SAMPLES, our_logprobs, reference_logprobs
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 (MACHINE,) = run_json("inspect")
@@ -25,16 +25,20 @@ def scored(model, tokenizer):
     return tokens, reference_logprobs(model, tokens)
 
 
-@pytest.mark.parametrize(
-    ("flags", "bound"),
-    [(("--dtype", "float32"), 1e-3), *((("--isa", path), 0.5) for path in VECTOR_PATHS)],
-    ids=str,
-)
-def test_logprobs_match_transformers(real_model, scored, flags, bound):
+# The largest and the mean error. avx512-bf16 rounds the inputs of products as well as the cache.
+BOUNDS = {("--dtype", "float32"): (1e-3, 2e-5)} | {
+    ("--isa", path): (0.25, 0.016 if path == "avx512-bf16" else 0.008) for path in VECTOR_PATHS
+}
+
+
+@pytest.mark.parametrize("flags", BOUNDS, ids=" ".join)
+def test_logprobs_match_transformers(real_model, scored, flags):
     tokens, expected = scored
-    largest = distance(our_logprobs(real_model, *flags, tokens=tokens), expected)
-    print("largest difference:", largest)
-    assert largest < bound
+    errors = abs(our_logprobs(real_model, *flags, tokens=tokens) - expected)
+    print("largest difference:", errors.max(), "mean:", errors.mean())
+    largest, mean = BOUNDS[flags]
+    assert errors.max() < largest
+    assert errors.mean() < mean
 
 
 @pytest.mark.parametrize("penalty", [1.0, 1.3])
