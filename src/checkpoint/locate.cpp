@@ -78,6 +78,12 @@ fs::path gather(const FileNames& names, const Wanted& wanted, const Fetch& fetch
   if (need != Need::Weights) return folder;
   const FileNames weights = choose_weights(names, name.repository);
   fetch(weights);
+  // An adapter beside the weights is a part of the model.
+  for (const char* adapter : {"adapter_model.safetensors", "adapter_model.bin"}) {
+    if (!contains(names, "adapter_config.json") || !contains(names, adapter)) continue;
+    fetch({"adapter_config.json", adapter});
+    break;
+  }
   if (is_index(weights.front())) fetch(indexed_shards(folder / weights.front()));
   return folder;
 }

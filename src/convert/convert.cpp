@@ -9,6 +9,7 @@
 #include "base/strings.h"
 #include "convert/staged_output.h"
 #include "convert/writers.h"
+#include "model/peft.h"
 
 namespace chaski::convert {
 namespace {
@@ -60,6 +61,8 @@ std::string write(const ConvertOptions& options, ModelOptions source, const std:
   if (makes_a_folder(recipe)) source.generation_config = "vllm";
   const model::Model model = model::open_model(source);
   const checkpoint::Checkpoint checkpoint = model::open_checkpoint(source);
+  if (options.lora.empty() && model::has_adapter(model.path))
+    fail("{0} has an adapter beside its weights; merge it with --lora {0}", model.path.string());
   const quant::WeightRows& typical = *model.weights.layers[0].up.segments[0];
   if (makes_a_folder(recipe) &&
       (!typical.is_float() || checkpoint.convention != checkpoint::Convention::HuggingFace))

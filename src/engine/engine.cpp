@@ -29,6 +29,14 @@ AdapterPointer read_adapter(const model::ModelSpec& spec, const std::string& pat
   return std::make_shared<model::Adapter>(adapter_for(spec, model::PeftFolder::read(path)));
 }
 
+/// The adapter of requests that bring none, or null.
+AdapterPointer default_adapter(const model::Model& model, const EngineOptions& options) {
+  if (!options.lora.empty()) return read_adapter(model.spec, options.lora);
+  if (options.load_format == "dummy" || !model::has_adapter(model.path)) return nullptr;
+  log_note("applying the adapter that is beside the weights");
+  return read_adapter(model.spec, model.path);
+}
+
 void check_rank(const model::Adapter& adapter, const EngineOptions& options) {
   if (!options.max_loras) fail_field("adapter", "needs --enable-lora");
   if (adapter.largest_rank > options.max_lora_rank)
@@ -109,7 +117,7 @@ engine::MemoryPlan load(const model::ModelSpec& spec, const EngineOptions& optio
 struct Engine::Parts {
   Parts(model::Model opened, const EngineOptions& asked, const engine::RequestMemory& requests)
       : model(std::move(opened)),
-        own_adapter(asked.lora.empty() ? nullptr : read_adapter(model.spec, asked.lora)),
+        own_adapter(default_adapter(model, asked)),
         options(with_adapter_limits(asked, own_adapter)),
         speculation(engine::open_drafter(model, options)),
         runner(engine::open_runner(model, options)),

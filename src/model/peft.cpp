@@ -135,6 +135,15 @@ quant::Rows matrix_of(const checkpoint::Tensors& tensors, const std::string& nam
 
 }  // namespace
 
+bool has_adapter(const fs::path& folder) {
+  const auto has = [&](const char* name) {
+    std::error_code ignored;
+    return fs::is_regular_file(folder / name, ignored);
+  };
+  return !folder.empty() && has("adapter_config.json") &&
+         (has("adapter_model.safetensors") || has("adapter_model.bin"));
+}
+
 PeftFolder PeftFolder::read(const fs::path& path) {
   const fs::path config_path = path / "adapter_config.json";
   if (std::error_code ignored; !fs::is_regular_file(config_path, ignored))

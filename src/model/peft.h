@@ -30,4 +30,7 @@ struct PeftFolder {
   static PeftFolder read(const std::filesystem::path& path);
 };
 
+/// Whether a checkpoint's folder holds an adapter beside its weights, which transformers applies.
+bool has_adapter(const std::filesystem::path& folder);
+
 }  // namespace chaski::model

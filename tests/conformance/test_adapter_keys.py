@@ -1,9 +1,11 @@
 """Each key of adapter_config.json gives what it gives in PEFT, or is refused by name."""
 
 import json
+import shutil
 
 import peft
 import pytest
+import transformers
 from program import refusal
 from reference import assert_matches, edit_json, tiny_llama
 from test_lora import adapted
@@ -50,3 +52,10 @@ def test_keys_that_are_not_followed_are_refused_by_name(tmp_path, flags):
     for key, value in changes.items():
         path.write_text(json.dumps(original | {key: value}))
         assert key in refusal("generate", "-m", *flags, "-p", "a")
+
+
+def test_an_adapter_beside_the_weights_is_applied_as_in_transformers(tmp_path, flags):
+    base = shutil.copytree(tmp_path / "lora", flags[0], dirs_exist_ok=True)
+    assert_matches(base, transformers.AutoModelForCausalLM.from_pretrained(base).eval())
+    convert = ("convert", "-m", base, "--quantization", "q8_0", "-o", tmp_path / "out.gguf")
+    assert "--lora" in refusal(*convert)

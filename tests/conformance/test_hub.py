@@ -13,6 +13,7 @@ from huggingface_hub import scan_cache_dir, snapshot_download, try_to_load_from_
 from local_hub import LocalHub, hash_of
 from program import PROGRAM, assert_is_cut_short, launch, refusal, run, run_json
 from reference import assert_matches, tiny_llama
+from test_lora import adapted
 
 NAME = "owner/model"
 INSPECT = ("inspect", "-m", NAME)
@@ -409,3 +410,9 @@ def test_a_model_is_named_by_its_address(hub, tmp_path):
             assert run("inspect", "-m", address).replace(address, plain[0]) == expected
     assert "leave one out" in refusal("inspect", "-m", f"{site}/tree/gguf", "--revision", "main")
     assert "model's own page" in refusal("inspect", "-m", f"{site}/tree/main/folder")
+
+
+def test_an_adapter_beside_the_weights_is_downloaded_with_them(hub, model, tmp_path):
+    with_adapter = adapted(model, tmp_path / "lora")
+    hub.publish(shutil.copytree(tmp_path / "lora", tmp_path / "published", dirs_exist_ok=True))
+    assert_matches(NAME, with_adapter)
