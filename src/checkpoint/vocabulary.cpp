@@ -51,6 +51,31 @@ std::optional<int> chatglm_version_named(const Json& value) {
   return is_second ? 2 : 3;
 }
 
+/// 2 or 3. The two have the same tokenizer.model, so it is none if no other file tells.
+std::optional<int> find_chatglm_version(const fs::path& folder) {
+  // Only version 3 has tokens for the roles.
+  const auto has_roles = [](std::string_view text) {
+    return text.find("<|user|>") != std::string_view::npos ||
+           text.find("<|assistant|>") != std::string_view::npos;
+  };
+  if (const fs::path code = folder / "tokenization_chatglm.py"; fs::is_regular_file(code)) {
+    const std::string source = read_file(code);
+    if (source.find("[gMASK]") != std::string::npos) return has_roles(source) ? 3 : 2;
+  }
+  const Json config = read_if_present(folder / "tokenizer_config.json");
+  if (has_roles(config.dump())) return 3;
+  // `auto_map` keeps the repository of the code. The recorded paths are only where a copy was.
+  const Json model = read_if_present(folder / kConfigName);
+  for (const auto& [file, key] : {std::pair(&model, "auto_map"),
+                                  {&config, "auto_map"},
+                                  {&model, "_name_or_path"},
+                                  {&config, "name_or_path"}}) {
+    if (!file->contains(key)) continue;
+    if (const std::optional<int> version = chatglm_version_named(file->at(key))) return version;
+  }
+  return std::nullopt;
+}
+
 void add_chatglm_tokens(const fs::path& folder, text::Tokenizer::Definition& definition) {
   const std::optional<int> version = find_chatglm_version(folder);
   if (!version) {
@@ -108,30 +133,6 @@ text::Tokenizer load_with_side_files(const fs::path& file) {
 }
 
 }  // namespace
-
-std::optional<int> find_chatglm_version(const fs::path& folder) {
-  // Only version 3 has tokens for the roles.
-  const auto has_roles = [](std::string_view text) {
-    return text.find("<|user|>") != std::string_view::npos ||
-           text.find("<|assistant|>") != std::string_view::npos;
-  };
-  if (const fs::path code = folder / "tokenization_chatglm.py"; fs::is_regular_file(code)) {
-    const std::string source = read_file(code);
-    if (source.find("[gMASK]") != std::string::npos) return has_roles(source) ? 3 : 2;
-  }
-  const Json config = read_if_present(folder / "tokenizer_config.json");
-  if (has_roles(config.dump())) return 3;
-  // `auto_map` keeps the repository of the code. The recorded paths are only where a copy was.
-  const Json model = read_if_present(folder / kConfigName);
-  for (const auto& [file, key] : {std::pair(&model, "auto_map"),
-                                  {&config, "auto_map"},
-                                  {&model, "_name_or_path"},
-                                  {&config, "name_or_path"}}) {
-    if (!file->contains(key)) continue;
-    if (const std::optional<int> version = chatglm_version_named(file->at(key))) return version;
-  }
-  return std::nullopt;
-}
 
 std::optional<text::Tokenizer> find_tokenizer(const fs::path& path) {
   if (is_tokenizer_file(path)) return load_with_side_files(path);

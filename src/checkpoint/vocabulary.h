@@ -16,8 +16,4 @@ std::optional<text::Tokenizer> find_tokenizer(const Checkpoint& checkpoint);
 /// The same, but refuses a model that has none.
 text::Tokenizer load_tokenizer(const std::filesystem::path& path);
 
-/// 2 or 3, for the folder of a ChatGLM with a SentencePiece tokenizer. The two have the same
-/// weights' shapes and the same tokenizer.model, so it is none if no other file tells.
-std::optional<int> find_chatglm_version(const std::filesystem::path& folder);
-
 }  // namespace chaski::checkpoint
