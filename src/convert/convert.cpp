@@ -78,10 +78,12 @@ std::string write(const ConvertOptions& options, ModelOptions source, const std:
     (recipe.empty()     ? write_merged_folder
      : recipe == "gptq" ? write_gptq_folder
                         : write_fp8_folder)(job, folder);
+    check_unchanged(model.files);
     return "";
   }
   std::string name = fmt::format("model-{}.gguf", to_upper(recipe));
   write_gguf_file(job, folder / name);
+  check_unchanged(model.files);
   return name;
 }
 

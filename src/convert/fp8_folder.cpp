@@ -4,6 +4,7 @@
 
 #include "base/progress.h"
 #include "convert/folder_writer.h"
+#include "quant/narrowing.h"
 
 // compressed-tensors' FP8_DYNAMIC: a scale for each row, and none stored for the inputs.
 namespace chaski::convert {
@@ -20,7 +21,7 @@ void add_module(const std::string& module, const quant::WeightRows& source, Thre
     const std::vector<float> weights = finite_row(source, row, module);
     float peak = 0;
     for (const float weight : weights) peak = std::max(peak, std::abs(weight));
-    scales[row] = from_float<Scale>(std::max(peak / Float8::kLargest, kSmallestScale));
+    scales[row] = quant::narrow_weight<Scale>(std::max(peak / Float8::kLargest, kSmallestScale));
     Float8* out = &codes[row * weights.size()];
     for (const float weight : weights) *out++ = from_float<Float8>(weight / to_float(scales[row]));
   });

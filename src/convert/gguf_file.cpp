@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/files.h"
 #include "base/progress.h"
 #include "base/strings.h"
@@ -9,6 +10,7 @@
 #include "model/gguf_form.h"
 #include "model/linear.h"
 #include "model/recipes.h"
+#include "quant/narrowing.h"
 
 namespace chaski::convert {
 namespace {
@@ -123,6 +125,8 @@ void encode_row(const PlannedTensor& tensor, const quant::WeightRows& source, in
   const std::vector<float> weights = finite_row(source, row, tensor.info.name);
   const quant::Format& format = *tensor.format;
   if (const auto* type = std::get_if<FloatType>(&format.encoding)) {
+    if (*type == FloatType::F16 && std::ranges::any_of(weights, quant::overflows_half))
+      fail("{} has weights too large for float16; use --quantization BF16", tensor.info.name);
     return with_float_type(*type, [&]<typename T>(T) {
       for (std::size_t i = 0; i < weights.size(); ++i)
         store_unaligned(out + i * sizeof(T), from_float<T>(weights[i]));

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "convert/writers.h"
+#include "quant/narrowing.h"
 #include "quant/rounding.h"
 
 namespace chaski::convert {
@@ -79,7 +80,7 @@ RoundedMatrix GptqRounder::round(const quant::WeightRows& source, std::string_vi
       const quant::GroupRounder group(
           {&weights[first], static_cast<std::size_t>(std::min(group_size, columns - first))}, bits);
       rounded.scales[first / group_size * rows + row] =
-          from_float<Half>(group.best_centred(false).scale);
+          quant::narrow_scale(group.best_centred(false).scale);
     }
     for (int place = 0; place < columns; ++place) values(row, place) = weights[order_[place]];
   });

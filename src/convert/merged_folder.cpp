@@ -4,6 +4,7 @@
 #include "convert/folder_writer.h"
 #include "model/adapter.h"
 #include "model/peft.h"
+#include "quant/narrowing.h"
 
 namespace chaski::convert {
 namespace {
@@ -21,7 +22,7 @@ std::vector<T> merged(const std::string& module, const quant::WeightRows& base,
       for (std::size_t i = 0; i < weights.size(); ++i)
         weights[i] += update.scale * factor * direction[i];
     }
-    std::ranges::transform(weights, &sums[row * weights.size()], from_float<T>);
+    std::ranges::transform(weights, &sums[row * weights.size()], quant::narrow_weight<T>);
   });
   base.release(0, base.rows());
   return sums;
@@ -52,6 +53,7 @@ void write_merged_folder(const Job& job, const std::filesystem::path& folder) {
     }
   }
   writer.finish(nullptr);
+  check_unchanged(adapter.files);
 }
 
 }  // namespace chaski::convert

@@ -157,6 +157,15 @@ def test_sampling_defaults_are_kept(folder, defaults):
     )
 
 
+def test_a_weight_that_float16_cannot_hold_is_refused(tmp_path):
+    model = tiny_llama()
+    model.model.layers[0].mlp.up_proj.weight.data[0, 0] = 1e5
+    model.save_pretrained(tmp_path / "folder")
+    command = ("convert", "-m", tmp_path / "folder", "-o", tmp_path / "m.gguf", "--quantization")
+    assert "--quantization BF16" in refusal(*command, "F16")
+    run(*command, "BF16")
+
+
 def test_a_template_keeps_its_special_tokens(folder):
     like_llama3().save(str(folder / "tokenizer.json"))
     save_config(
