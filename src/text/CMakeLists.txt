@@ -8,7 +8,8 @@ chaski_library(text
           python_strings.cpp reply_parser.cpp sentencepiece_model.cpp splittings.cpp text_file.cpp
           token_decoder.cpp tokenizer.cpp tokenizer_config.cpp tokenizer_json.cpp utf8.cpp
           vocabulary.cpp chat_built_in_prompts.cpp chat_conversation.cpp chat_prompt.cpp
-          marked_text.cpp jinja/budget.cpp
+          corpus.cpp gguf_markers.cpp gguf_overrides.cpp json_file.cpp marked_text.cpp records.cpp
+          jinja/budget.cpp
           jinja/expression_parser.cpp jinja/filters.cpp jinja/lexer.cpp jinja/methods.cpp
           jinja/operators.cpp jinja/render.cpp jinja/spelling.cpp jinja/statement_parser.cpp
           jinja/tests.cpp jinja/value.cpp
