@@ -37,12 +37,13 @@ text::Conversation conversation_in(const ServedModel& model, Body& body,
 /// The limits of rendering, whose memory is added to the request's.
 jinja::Limits reserve_rendering(const ServedModel& model, Body& body) {
   constexpr std::uint64_t kTemplateBytes = 1 << 20;
-  constexpr std::uint64_t kCopiesOfConversation = 3;
+  // The values of dense JSON, also inside the arguments of a call, are far larger than their text.
+  constexpr std::uint64_t kBytesPerBodyByte = 96;
   jinja::Limits limits = jinja::Limits::for_input(body.text().size());
   // The server's own template needs little beside the conversation.
   if (!model.options.trust_request_chat_template) {
     limits.max_memory_bytes = std::min<std::uint64_t>(
-        limits.max_memory_bytes, kTemplateBytes + kCopiesOfConversation * body.memory().bytes());
+        limits.max_memory_bytes, kTemplateBytes + kBytesPerBodyByte * body.text().size());
   }
   body.memory().add(limits.max_memory_bytes);
   return limits;
