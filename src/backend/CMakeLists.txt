@@ -31,12 +31,8 @@ foreach(path IN LISTS kernel_paths)
   set_source_files_properties(cpu/kernels/${path}.cpp PROPERTIES COMPILE_OPTIONS "${${path}_flags}")
 endforeach()
 
-chaski_library(backend
-  SOURCES backend.cpp step.cpp cpu/adapters.cpp
-          cpu/attention.cpp cpu/cpu_backend.cpp cpu/kernel_paths.cpp cpu/kv_cache.cpp
-          cpu/limits.cpp cpu/packed_matrix.cpp cpu/product.cpp cpu/rank_exchange.cpp
-          cpu/sampler.cpp $<TARGET_OBJECTS:chaski_kernels>
-  USES base model parallel quant)
+chaski_library(backend EXCEPT cpu/kernels/ cuda/nvidia/ USES base model parallel quant)
+target_sources(chaski_backend PRIVATE $<TARGET_OBJECTS:chaski_kernels>)
 # Their plain loops are on the path of every token, and only -O3 vectorises them.
 set_source_files_properties(cpu/adapters.cpp step.cpp
   cpu/attention.cpp cpu/packed_matrix.cpp cpu/product.cpp cpu/sampler.cpp

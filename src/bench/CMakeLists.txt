@@ -1,8 +1,4 @@
-chaski_library(bench
-  SOURCES bench.cpp demos.cpp engine_target.cpp options.cpp report.cpp rouge.cpp scenario.cpp
-          scenario_report.cpp sharegpt.cpp timed_run.cpp workload.cpp
-  USES engine report
-  LINKS nlohmann_json::nlohmann_json)
+chaski_library(bench EXCEPT "(no_)?url_target" USES engine report LINKS nlohmann_json::nlohmann_json)
 if(CMAKE_CROSSCOMPILING)
   target_sources(chaski_bench PRIVATE no_url_target.cpp)
 else()

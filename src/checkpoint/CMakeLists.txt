@@ -1,12 +1,7 @@
 pkg_check_modules(MINIZIP REQUIRED IMPORTED_TARGET GLOBAL minizip)
 
-chaski_library(checkpoint
-  SOURCES chat.cpp checkpoint.cpp container.cpp end_tokens.cpp ggml_types.cpp gguf.cpp
-          gguf_writer.cpp layout.cpp locate.cpp pickle.cpp pytorch.cpp
-          safetensors.cpp safetensors_writer.cpp shards.cpp vocabulary.cpp zip.cpp
-          hub/cache.cpp hub/name.cpp hub/repository.cpp hub/retries.cpp hub/settings.cpp
-  USES base text
-  LINKS PkgConfig::MINIZIP)
+chaski_library(checkpoint EXCEPT "(hub/)?(no_)?(http|digest)"
+  USES base text LINKS PkgConfig::MINIZIP)
 target_include_directories(chaski_checkpoint SYSTEM PRIVATE ${MINIZIP_INCLUDEDIR}/minizip)
 if(CMAKE_CROSSCOMPILING)
   target_sources(chaski_checkpoint PRIVATE no_http.cpp hub/no_digest.cpp)

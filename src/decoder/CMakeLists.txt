@@ -1,1 +1,1 @@
-chaski_library(decoder SOURCES decoder.cpp layer.cpp USES backend)
+chaski_library(decoder USES backend)

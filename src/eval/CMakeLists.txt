@@ -1,4 +1,1 @@
-chaski_library(eval
-  SOURCES answer_file.cpp mmlu.cpp mmlu_data.cpp mmlu_protocols.cpp quality.cpp scorer.cpp
-          windows.cpp
-  USES engine)
+chaski_library(eval USES engine)

@@ -1,7 +1,4 @@
-chaski_library(parallel
-  SOURCES courier.cpp pulse.cpp summer.cpp world.cpp
-          local/channel.cpp local/local_world.cpp local/shared_group.cpp
-  USES base)
+chaski_library(parallel EXCEPT mpi_world USES base)
 target_link_libraries(chaski_parallel PUBLIC Boost::headers)
 # Only -O3 vectorises its loop.
 set_source_files_properties(summer.cpp PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-O3>")

@@ -4,9 +4,5 @@ file(READ devices.json devices)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS devices.json)
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/devices.inc CONTENT "R\"json(@devices@)json\"" @ONLY)
 
-chaski_library(plan
-  SOURCES answer.cpp devices.cpp efficiencies.cpp hardware.cpp llama_factory.cpp queueing.cpp
-          roofline.cpp serving.cpp serving_answer.cpp training.cpp training_memory.cpp
-  USES engine report
-  LINKS PkgConfig::YAML)
+chaski_library(plan USES engine report LINKS PkgConfig::YAML)
 target_include_directories(chaski_plan SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)

@@ -1,1 +1,1 @@
-chaski_library(report SOURCES html.cpp plot.cpp table.cpp USES text)
+chaski_library(report USES text)

@@ -1,4 +1,4 @@
-chaski_test(backend SOURCES attention_test.cpp product_test.cpp sampler_test.cpp)
+chaski_test(backend)
 
 # The linker keeps one copy of a weak function, so one path's instructions could reach another path.
 # Sanitizers keep functions out of line, and cannot follow the simulation's fibres.

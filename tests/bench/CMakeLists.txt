@@ -1,1 +1,1 @@
-chaski_test(bench SOURCES scenario_test.cpp)
+chaski_test(bench)

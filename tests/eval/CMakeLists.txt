@@ -1,1 +1,1 @@
-chaski_test(eval SOURCES scorer_test.cpp)
+chaski_test(eval)

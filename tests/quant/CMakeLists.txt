@@ -1,1 +1,1 @@
-chaski_test(quant SOURCES sliced_rows_test.cpp)
+chaski_test(quant)

@@ -1,1 +1,1 @@
-chaski_test(server SOURCES mailbox_test.cpp replica_chooser_test.cpp)
+chaski_test(server)

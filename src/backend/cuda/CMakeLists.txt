@@ -1,11 +1,5 @@
 # The host's side is part of the program. Only what needs NVIDIA's toolkit is in the module.
-target_sources(chaski_backend PRIVATE adapters.cpp attention.cpp budget.cpp cuda_backend.cpp device_matrix.cpp
-  device_memory.cpp fp8_inputs.cpp launcher.cpp limits.cpp loader.cpp multiplier.cpp open_gpu.cpp
-  pieces.cpp step_records.cpp transfers.cpp tuner.cpp)
-
-set(kernels attention byte_attention few_token_product finish low_rank norm rope round_weights rows
-  sampler tile_product unpack)
-list(TRANSFORM kernels REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/kernels/\\0.cu")
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
 set_property(GLOBAL PROPERTY chaski_cuda_kernels ${kernels})
 if(NOT CUDAToolkit_FOUND)
   return()

@@ -14,8 +14,7 @@ target_compile_options(simulated_cuda PRIVATE -Wno-unknown-pragmas -Wno-pass-fai
 set_target_properties(simulated_cuda PROPERTIES OUTPUT_NAME chaski_cuda
                                                 LIBRARY_OUTPUT_DIRECTORY ${folder})
 
-chaski_test(cuda OF engine SOURCES attention_test.cpp collectives_test.cpp engine_test.cpp fp8_test.cpp
-  overflow_test.cpp pieces_test.cpp products_test.cpp rows_test.cpp sampler_test.cpp tiles_test.cpp)
+chaski_test(cuda OF engine)
 set_target_properties(cuda_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${folder})
 add_dependencies(cuda_test simulated_cuda)
 
