@@ -2,7 +2,7 @@ add_executable(product_benchmark products.cpp)
 target_link_libraries(product_benchmark PRIVATE chaski_backend)
 
 add_executable(mask_benchmark masks.cpp)
-target_link_libraries(mask_benchmark PRIVATE chaski_checkpoint)
+target_link_libraries(mask_benchmark PRIVATE chaski_checkpoint chaski_grammar)
 
 # Beside the module that it opens.
 add_executable(cuda_product_benchmark cuda_products.cpp)

@@ -8,7 +8,7 @@
 
 #include "base/stopwatch.h"
 #include "checkpoint/vocabulary.h"
-#include "text/grammar/compiler.h"
+#include "grammar/compiler.h"
 
 using namespace chaski;
 

@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "bindings.h"
+#include "chat/jinja/spelling.h"
+#include "chat/prompt.h"
 #include "model/model.h"
-#include "text/chat_prompt.h"
-#include "text/jinja/spelling.h"
 
 namespace chaski::python {
 namespace {

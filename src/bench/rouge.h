@@ -3,7 +3,7 @@
 #include <array>
 #include <string_view>
 
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace chaski::bench {
 

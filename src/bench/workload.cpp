@@ -5,8 +5,8 @@
 #include "base/random.h"
 #include "bench/demos.h"
 #include "bench/sharegpt.h"
+#include "chat/prompt.h"
 #include "model/model.h"
-#include "text/chat_prompt.h"
 
 namespace chaski::bench {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "bench/options.h"
 #include "chaski/engine.h"
-#include "text/chat_template.h"
+#include "chat/template.h"
 
 namespace chaski::bench {
 

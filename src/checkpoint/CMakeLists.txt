@@ -1,7 +1,7 @@
 pkg_check_modules(MINIZIP REQUIRED IMPORTED_TARGET GLOBAL minizip)
 
 chaski_library(checkpoint EXCEPT "(hub/)?(no_)?(http|digest)"
-  USES base text LINKS PkgConfig::MINIZIP)
+  USES chat LINKS PkgConfig::MINIZIP)
 target_include_directories(chaski_checkpoint SYSTEM PRIVATE ${MINIZIP_INCLUDEDIR}/minizip)
 if(CMAKE_CROSSCOMPILING)
   target_sources(chaski_checkpoint PRIVATE no_http.cpp hub/no_digest.cpp)

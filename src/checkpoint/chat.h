@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include "text/chat_template.h"
+#include "chat/template.h"
 
 namespace chaski::checkpoint {
 

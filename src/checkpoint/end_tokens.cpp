@@ -5,8 +5,8 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/layout.h"
-#include "text/gguf_markers.h"
-#include "text/gguf_overrides.h"
+#include "tokenizer/formats/gguf_markers.h"
+#include "tokenizer/formats/gguf_overrides.h"
 
 namespace chaski::checkpoint {
 namespace {

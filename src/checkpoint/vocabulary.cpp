@@ -7,8 +7,8 @@
 #include "base/strings.h"
 #include "checkpoint/container.h"
 #include "checkpoint/layout.h"
-#include "text/readers.h"
 #include "text/text_file.h"
+#include "tokenizer/formats/readers.h"
 
 namespace chaski::checkpoint {
 namespace {

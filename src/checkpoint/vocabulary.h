@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "checkpoint/checkpoint.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace chaski::checkpoint {
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "chaski/engine.h"
+#include "chat/prompt.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/decoding_flags.h"
@@ -12,7 +13,6 @@
 #include "cli/output.h"
 #include "engine/unset_values.h"
 #include "model/model.h"
-#include "text/chat_prompt.h"
 
 namespace chaski::cli {
 namespace {

@@ -6,11 +6,11 @@
 
 #include "chaski/options.h"
 #include "chaski/request.h"
+#include "chat/template.h"
 #include "cli/command_line.h"
 #include "cli/llama_cpp_flags.h"
 #include "cli/vllm_flags.h"
 #include "model/model.h"
-#include "text/chat_template.h"
 
 // The flags that commands share.
 namespace chaski::cli {

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "chaski/engine.h"
+#include "chat/prompt.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/decoding_flags.h"
@@ -14,7 +15,6 @@
 #include "cli/reply_printer.h"
 #include "engine/unset_values.h"
 #include "model/model.h"
-#include "text/chat_prompt.h"
 
 namespace chaski::cli {
 namespace {

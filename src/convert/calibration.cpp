@@ -5,9 +5,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "chat/corpus.h"
+#include "chat/prompt.h"
 #include "checkpoint/chat.h"
-#include "text/chat_prompt.h"
-#include "text/corpus.h"
 
 namespace chaski::convert {
 namespace {

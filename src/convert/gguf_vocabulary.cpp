@@ -7,10 +7,10 @@
 #include "base/log.h"
 #include "checkpoint/chat.h"
 #include "convert/gguf_keys.h"
-#include "text/byte_spelling.h"
-#include "text/gguf_overrides.h"
-#include "text/readers.h"
-#include "text/splittings.h"
+#include "tokenizer/byte_spelling.h"
+#include "tokenizer/formats/gguf_overrides.h"
+#include "tokenizer/formats/readers.h"
+#include "tokenizer/formats/splittings.h"
 
 namespace chaski::convert {
 namespace {

@@ -14,8 +14,8 @@
 #include "engine/request_check.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
+#include "grammar/compiler.h"
 #include "model/peft.h"
-#include "text/grammar/compiler.h"
 
 namespace chaski {
 namespace {

@@ -9,7 +9,7 @@
 #include "base/units.h"
 #include "engine/reply_text.h"
 #include "text/python_strings.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace chaski::engine {
 namespace {

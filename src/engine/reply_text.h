@@ -5,7 +5,7 @@
 #include <string>
 
 #include "engine/prepared_request.h"
-#include "text/detokenizer.h"
+#include "tokenizer/detokenizer.h"
 
 namespace chaski::engine {
 

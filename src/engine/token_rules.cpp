@@ -5,7 +5,7 @@
 
 #include "base/units.h"
 #include "chaski/error.h"
-#include "text/grammar/matcher.h"
+#include "grammar/matcher.h"
 
 namespace chaski::engine {
 namespace {

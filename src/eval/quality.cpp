@@ -8,9 +8,9 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "chaski/engine.h"
+#include "chat/corpus.h"
 #include "engine/memory_plan.h"
 #include "model/model.h"
-#include "text/corpus.h"
 
 namespace chaski::eval {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "text/chat_prompt.h"
+#include "chat/prompt.h"
 
 namespace chaski::eval {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "chat/corpus.h"
 #include "model/model.h"
-#include "text/corpus.h"
 
 namespace chaski::eval {
 

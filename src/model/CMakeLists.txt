@@ -1,1 +1,1 @@
-chaski_library(model USES base checkpoint quant text)
+chaski_library(model USES checkpoint grammar quant)

@@ -9,13 +9,13 @@
 #include "checkpoint/chat.h"
 #include "checkpoint/locate.h"
 #include "checkpoint/vocabulary.h"
+#include "grammar/compiler.h"
 #include "model/architecture.h"
 #include "model/built_in_shapes.h"
 #include "model/cache_scales.h"
 #include "model/choose_weights.h"
 #include "model/generation_defaults.h"
 #include "model/overrides.h"
-#include "text/grammar/compiler.h"
 
 namespace chaski::model {
 namespace {

@@ -10,7 +10,7 @@
 #include "chaski/request.h"
 #include "model/spec.h"
 #include "model/weights.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace chaski::checkpoint {
 struct Checkpoint;

@@ -12,11 +12,11 @@
 #include "base/module.h"
 #include "base/units.h"
 #include "engine/ranks/job.h"
+#include "grammar/compiler.h"
 #include "model/model.h"
 #include "server/grpc/grpc_server.h"
 #include "server/router.h"
 #include "server/triton/model_set.h"
-#include "text/grammar/compiler.h"
 
 namespace chaski::server {
 namespace {

@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "chaski/engine.h"
+#include "chat/template.h"
 #include "server/access.h"
 #include "server/memory_budget.h"
 #include "server/named_adapters.h"
 #include "server/options.h"
 #include "server/replicas.h"
-#include "text/chat_template.h"
 
 namespace chaski::server {
 

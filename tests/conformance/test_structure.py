@@ -6,7 +6,7 @@ from program import ROOT
 
 
 def test_a_folder_includes_only_lower_floors():
-    rows = re.findall(r"^\| (\d) \| `(\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.M)
+    rows = re.findall(r"^\| (\d+) \| `(\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.M)
     floors = {"chaski": 0} | {folder: int(floor) for floor, folder in rows}
     homes = {path.name: path for path in (ROOT / "src").iterdir() if path.is_dir()}
     homes["chaski"] = ROOT / "include/chaski"
@@ -16,7 +16,7 @@ def test_a_folder_includes_only_lower_floors():
         for folder, home in homes.items()
         for path in home.rglob("*.*")
         for included in re.findall(r'^#include "([\w.]+)/', path.read_text(), re.M)
-        if included != folder and floors.get(included, 10) >= floors[folder]
+        if included != folder and floors.get(included, 99) >= floors[folder]
     ]
     assert wrong == []
 

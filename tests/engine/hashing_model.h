@@ -5,8 +5,8 @@
 
 #include "base/random.h"
 #include "engine/scheduler.h"
-#include "text/grammar/matcher.h"
-#include "text/grammar/regex.h"
+#include "grammar/matcher.h"
+#include "grammar/regex.h"
 
 // A stand-in for a device, for the scheduler's tests.
 namespace chaski::engine {

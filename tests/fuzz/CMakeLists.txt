@@ -14,7 +14,7 @@ if(NOT CHASKI_FUZZERS)
 endif()
 
 # Only the parsers guide the search: counting the kernels' branches would just slow it.
-foreach(folder base text checkpoint model server)
+foreach(folder base text tokenizer chat grammar checkpoint model server)
   target_compile_options(chaski_${folder} PRIVATE
     -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp)
 endforeach()

@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/random.h"
+#include "grammar/compiler.h"
 #include "support/scratch_folder.h"
-#include "text/grammar/compiler.h"
 #include "text/utf8.h"
 
 namespace chaski::testing {

@@ -5,7 +5,7 @@
 
 #include "chaski/structured_output.h"
 #include "checkpoint/checkpoint.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 // Uses what a parser has accepted, as the engine would.
 namespace chaski::testing {

@@ -1,5 +1,5 @@
+#include "chat/template.h"
 #include "fuzz/fuzz.h"
-#include "text/chat_template.h"
 
 void chaski::testing::fuzz(std::string_view input) {
   text::Conversation conversation{

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "text/byte_spelling.h"
-#include "text/readers.h"
+#include "tokenizer/byte_spelling.h"
+#include "tokenizer/formats/readers.h"
 
 namespace chaski::testing {
 

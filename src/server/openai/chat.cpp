@@ -1,11 +1,11 @@
 #include "base/error.h"
+#include "chat/reply_parser.h"
 #include "engine/unset_values.h"
 #include "server/openai/conversation.h"
 #include "server/openai/generation.h"
 #include "server/openai/request_fields.h"
 #include "server/openai/routes.h"
 #include "server/openai/structured_fields.h"
-#include "text/reply_parser.h"
 
 namespace chaski::server::openai {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "chat/jinja/spelling.h"
 #include "server/request_cost.h"
-#include "text/jinja/spelling.h"
 
 namespace chaski::server::openai {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "chat/prompt.h"
 #include "server/openai/body.h"
-#include "text/chat_prompt.h"
 
 namespace chaski::server::openai {
 

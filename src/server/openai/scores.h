@@ -7,7 +7,7 @@
 
 #include "chaski/request.h"
 #include "server/http.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace chaski::server::openai {
 

@@ -1,7 +1,7 @@
 #include "server/openai/structured_fields.h"
 
 #include "base/error.h"
-#include "text/jinja/spelling.h"
+#include "chat/jinja/spelling.h"
 
 namespace chaski::server::openai {
 namespace {

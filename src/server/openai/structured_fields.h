@@ -1,8 +1,8 @@
 #pragma once
 
 #include "chaski/structured_output.h"
+#include "chat/jinja/value.h"
 #include "server/openai/body.h"
-#include "text/jinja/value.h"
 
 namespace chaski::server::openai {
 

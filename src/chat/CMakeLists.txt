@@ -1,0 +1,1 @@
+chaski_library(chat USES tokenizer LINKS Boost::headers)

@@ -1,0 +1,1 @@
+chaski_library(grammar USES tokenizer LINKS Boost::headers PkgConfig::UTF8PROC)

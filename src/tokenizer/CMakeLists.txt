@@ -1,0 +1,1 @@
+chaski_library(tokenizer USES text LINKS Boost::headers PkgConfig::UTF8PROC)

@@ -1,1 +1,0 @@
-chaski_test(text)
