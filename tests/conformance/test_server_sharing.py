@@ -64,6 +64,11 @@ def test_rules_that_leave_no_token_are_the_requests_fault(scripted):
     assert scripted.events(COMPLETIONS, **fields, stream=True)[-1]["error"]["code"] == 400
 
 
+def test_a_grammar_that_overruns_as_it_goes_is_the_requests_fault(scripted):
+    reply = scripted.post(COMPLETIONS, 400, prompt="a", guided_regex="xyz((a?){9999}){9999}")
+    assert "no token can follow" in reply["error"]["message"]
+
+
 def test_health_fails_while_a_step_stalls_and_sigterm_still_ends_the_server(scripted_model):
     flags = ("--stall-timeout", 1, "--shutdown-timeout", 0, "--max-num-batched-tokens", 65536)
     with Server(scripted_model, *flags, "-t", 1, "--isa", "portable") as server:
