@@ -44,7 +44,8 @@ void report(std::string_view name, std::vector<double> times) {
 
 int main(int argc, char** argv) try {
   if (argc != 2) throw std::invalid_argument("usage: mask_benchmark TOKENIZER < SCHEMAS");
-  const auto tokenizer = std::make_shared<text::Tokenizer>(checkpoint::load_tokenizer(argv[1]));
+  const auto tokenizer =
+      std::make_shared<tokenizer::Tokenizer>(checkpoint::load_tokenizer(argv[1]));
   grammar::Compiler compiler(tokenizer, tokenizer->size());
   std::mt19937 random(std::random_device{}());
   std::vector<double> first, later;

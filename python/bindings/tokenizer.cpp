@@ -23,9 +23,9 @@ jinja::Dict parsed(std::string_view json) {
 /// Reads the request as the server does.
 TextAndIds encode_chat(const Model& model, const std::string& choice, std::string_view request,
                        bool special_tokens_in_messages) {
-  const text::ChatTemplate chat = model.chat_template(choice);
-  text::ChatPrompt prompt = text::encode_chat(
-      model.require_tokenizer(), chat, text::read_conversation(parsed(request), chat, true),
+  const chat::ChatTemplate chat = model.chat_template(choice);
+  chat::ChatPrompt prompt = chat::encode_chat(
+      model.require_tokenizer(), chat, chat::read_conversation(parsed(request), chat, true),
       {.special_tokens_in_messages = special_tokens_in_messages});
   return {std::move(prompt.text), std::move(prompt.tokens)};
 }
@@ -35,15 +35,15 @@ std::variant<std::string, std::vector<TokenId>> apply_chat_template(
     const Model& model, const std::string& choice, std::string_view request, bool tokenizes,
     bool special_tokens_in_messages) {
   const jinja::Dict given = parsed(request);
-  const text::Conversation conversation{
+  const chat::Conversation conversation{
       .messages = given.get("messages").list(),
       .tools = given.get("tools"),
-      .variables = text::with_trusted_special_tokens(given.get("chat_template_kwargs").dict()),
+      .variables = chat::with_trusted_special_tokens(given.get("chat_template_kwargs").dict()),
       .add_generation_prompt = given.get("add_generation_prompt").is_true(),
       .continue_final_message = given.get("continue_final_message").is_true()};
-  const text::ChatTemplate chat = model.chat_template(choice);
+  const chat::ChatTemplate chat = model.chat_template(choice);
   if (!tokenizes) return chat.render(conversation);
-  return text::encode_chat(
+  return chat::encode_chat(
              model.require_tokenizer(), chat, conversation,
              {.special_tokens_in_messages = special_tokens_in_messages, .built_in_prompts = false})
       .tokens;

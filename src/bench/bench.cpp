@@ -91,7 +91,8 @@ Audience remote_audience(const BenchOptions& options, const EngineOptions& engin
     return {kLeastVocabulary, context};
   if (engine_options.model.empty() && engine_options.tokenizer.empty())
     fail("a data set needs the server's tokenizer; name it with --tokenizer");
-  const auto tokenizer = std::make_shared<text::Tokenizer>(model::open_tokenizer(engine_options));
+  const auto tokenizer =
+      std::make_shared<tokenizer::Tokenizer>(model::open_tokenizer(engine_options));
   return {tokenizer->size(), context, tokenizer};
 }
 

@@ -74,7 +74,7 @@ double summary_overlap(const std::vector<Tokens>& reply, const std::vector<Token
 }  // namespace
 
 Rouge rouge_of(std::string_view reply, std::string_view reference,
-               const text::Tokenizer& tokenizer) {
+               const tokenizer::Tokenizer& tokenizer) {
   const auto pieces = [&](std::string_view text) {
     return tokenizer.encode(text, {.add_special = false});
   };

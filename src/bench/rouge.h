@@ -12,6 +12,6 @@ using Rouge = std::array<double, kRougeNames.size()>;
 
 /// The F-measures of Lin (2004), over the tokenizer's pieces. For the last, a line is a sentence.
 Rouge rouge_of(std::string_view reply, std::string_view reference,
-               const text::Tokenizer& tokenizer);
+               const tokenizer::Tokenizer& tokenizer);
 
 }  // namespace chaski::bench

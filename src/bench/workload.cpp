@@ -12,7 +12,7 @@ namespace chaski::bench {
 namespace {
 
 /// "hi" over and over, after any special tokens that start a text.
-std::vector<TokenId> repeated_prompt(const text::Tokenizer& tokenizer, int size) {
+std::vector<TokenId> repeated_prompt(const tokenizer::Tokenizer& tokenizer, int size) {
   std::vector<TokenId> prompt = tokenizer.encode("hi");
   prompt.resize(size, tokenizer.encode("hi", {.add_special = false}).back());
   return prompt;
@@ -41,7 +41,7 @@ class Builder {
   }
 
  private:
-  const text::Tokenizer& tokenizer() const {
+  const tokenizer::Tokenizer& tokenizer() const {
     if (!audience_.tokenizer) fail("these prompts need a tokenizer; name one with --tokenizer");
     return *audience_.tokenizer;
   }
@@ -59,13 +59,13 @@ class Builder {
   }
 
   /// Without a template, the messages as paragraphs of plain text.
-  text::ChatPrompt prompt_of(const std::vector<Demo::Message>& messages) const {
+  chat::ChatPrompt prompt_of(const std::vector<Demo::Message>& messages) const {
     if (options_.chat_template.empty()) {
       std::string plain;
       for (const auto& [role, content] : messages) plain += (plain.empty() ? "" : "\n\n") + content;
       return {plain, tokenizer().encode(plain), {}};
     }
-    text::Conversation conversation{.add_generation_prompt = options_.add_generation_prompt};
+    chat::Conversation conversation{.add_generation_prompt = options_.add_generation_prompt};
     for (const auto& [role, content] : messages) conversation.add(role, content);
     return encode_chat(tokenizer(), audience_.chat, std::move(conversation));
   }
@@ -73,7 +73,7 @@ class Builder {
   void add_demo(Demo demo) {
     for (const std::string& text : demo.texts) demo.conversations.push_back({{"user", text}});
     for (const auto& messages : demo.conversations) {
-      text::ChatPrompt prompt = prompt_of(messages);
+      chat::ChatPrompt prompt = prompt_of(messages);
       workload_.prompts.push_back(std::move(prompt.text));
       add(std::move(prompt.tokens), *options_.output_len);
     }

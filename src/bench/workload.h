@@ -20,8 +20,8 @@ struct Workload {
 struct Audience {
   int vocabulary;
   int context;
-  std::shared_ptr<const text::Tokenizer> tokenizer;  ///< null if there is none
-  text::ChatTemplate chat;                           ///< set for --template
+  std::shared_ptr<const tokenizer::Tokenizer> tokenizer;  ///< null if there is none
+  chat::ChatTemplate chat;                                ///< set for --template
 };
 
 Audience audience_of(const model::Model& model, int context, const BenchOptions& options);

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "chat/jinja/spelling.h"
 
-namespace chaski::text {
+namespace chaski::chat {
 namespace {
 
 using jinja::Dict;
@@ -58,17 +58,18 @@ bool knows_only_dialogue(const ChatTemplate& chat, const Conversation& conversat
          prints_probe(chat, dialogue).value_or(false);
 }
 
-MarkedText joined(MarkedText first, std::string_view separator, const MarkedText& second) {
+text::MarkedText joined(text::MarkedText first, std::string_view separator,
+                        const text::MarkedText& second) {
   if (first.size() > 0 && second.size() > 0) first.append(separator, true);
   first.append(second);
   return first;
 }
 
-MarkedText content_of(const Value& message) {
+text::MarkedText content_of(const Value& message) {
   return jinja::as_string(message.dict().get("content")).marked();
 }
 
-Value with_content(const Value& message, MarkedText content) {
+Value with_content(const Value& message, text::MarkedText content) {
   Dict changed;
   for (const auto& [key, value] : message.dict()) {
     if (key != "tool_calls") changed.set(key, value);
@@ -77,7 +78,7 @@ Value with_content(const Value& message, MarkedText content) {
   return changed;
 }
 
-void add_instructions(const ChatTemplate& chat, const MarkedText& text,
+void add_instructions(const ChatTemplate& chat, const text::MarkedText& text,
                       Conversation& conversation) {
   List& messages = conversation.messages;
   if (knows_only_dialogue(chat, conversation)) {
@@ -91,8 +92,8 @@ void add_instructions(const ChatTemplate& chat, const MarkedText& text,
   messages[0] = with_content(messages[0], joined(content_of(messages[0]), "\n\n", text));
 }
 
-MarkedText json_lines(std::string_view start, const Value& items, std::string_view end) {
-  MarkedText text = MarkedText::trusted(start);
+text::MarkedText json_lines(std::string_view start, const Value& items, std::string_view end) {
+  text::MarkedText text = text::MarkedText::trusted(start);
   for (const Value& item : items.is(Value::Kind::List) ? items.list() : List{items})
     text.append(jinja::to_json(item), false).append("\n", true);
   text.append(end, true);
@@ -102,7 +103,7 @@ MarkedText json_lines(std::string_view start, const Value& items, std::string_vi
 Value with_calls_in_content(const Value& message) {
   const Value calls = message.dict().get("tool_calls");
   if (!calls.is_true()) return message;
-  MarkedText content = content_of(message);
+  text::MarkedText content = content_of(message);
   for (const Value& call : calls.list()) {
     const Dict function = call.dict().get("function").dict();
     const Dict written = {{"name", function.get("name")}, {"arguments", function.get("arguments")}};
@@ -116,14 +117,14 @@ Value with_calls_in_content(const Value& message) {
 /// templates insist that the roles alternate.
 List in_hermes_form(const List& messages) {
   List written;
-  MarkedText results;
+  text::MarkedText results;
   const auto end_results = [&] {
     if (results.size() > 0)
       written.emplace_back(Dict{{"role", "user"}, {"content", std::exchange(results, {})}});
   };
   for (const Value& message : messages) {
     if (has_role(message, "tool") || has_role(message, "function")) {
-      MarkedText result = MarkedText::trusted("<tool_response>\n");
+      text::MarkedText result = text::MarkedText::trusted("<tool_response>\n");
       result.append(content_of(message)).append("\n</tool_response>", true);
       results = joined(std::move(results), "\n", result);
     } else if (results.size() > 0 && has_role(message, "user")) {
@@ -166,4 +167,4 @@ Conversation with_documents_shown(const ChatTemplate& chat, Conversation convers
   return conversation;
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::chat

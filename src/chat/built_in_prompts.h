@@ -3,7 +3,7 @@
 #include "chat/template.h"
 
 // What a template has no place for is written into the messages, so that the model still sees it.
-namespace chaski::text {
+namespace chaski::chat {
 
 /// Whether the template itself shows the conversation's tools to the model.
 bool shows_tools(const ChatTemplate& chat, const Conversation& conversation);
@@ -14,4 +14,4 @@ Conversation with_tools_in_messages(const ChatTemplate& chat, Conversation conve
 /// Adds the conversation's documents to its messages, unless the template reads them.
 Conversation with_documents_shown(const ChatTemplate& chat, Conversation conversation);
 
-}  // namespace chaski::text
+}  // namespace chaski::chat

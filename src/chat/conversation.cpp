@@ -7,7 +7,7 @@
 #include "chat/template.h"
 #include "text/utf8.h"
 
-namespace chaski::text {
+namespace chaski::chat {
 namespace {
 
 using jinja::Dict;
@@ -155,7 +155,7 @@ void read_reasoning_effort(const Dict& request, Conversation& conversation) {
 }  // namespace
 
 void Conversation::add(std::string_view role, std::string_view content) {
-  if (const auto offset = find_invalid_utf8(content)) {
+  if (const auto offset = text::find_invalid_utf8(content)) {
     fail("the message is not valid UTF-8 at byte offset {}; convert it to UTF-8", *offset);
   }
   messages.emplace_back(Dict{{"role", role}, {"content", content}});
@@ -188,9 +188,9 @@ Conversation read_conversation(const Dict& request, const ChatTemplate& chat, bo
 Dict with_trusted_special_tokens(Dict variables) {
   for (const char* key : kSpecialTokenNames) {
     if (const Value token = variables.get(key); token.is(Kind::String))
-      variables.set(key, MarkedText::trusted(token.string()));
+      variables.set(key, text::MarkedText::trusted(token.string()));
   }
   return variables;
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::chat

@@ -5,7 +5,7 @@
 
 #include "chat/jinja/value.h"
 
-namespace chaski::text {
+namespace chaski::chat {
 
 struct ChatTemplate;
 
@@ -36,4 +36,4 @@ Conversation read_conversation(const jinja::Dict& request, const ChatTemplate& c
 /// A trusted caller's variables, in which the likes of `eos_token` spell tokens.
 jinja::Dict with_trusted_special_tokens(jinja::Dict variables);
 
-}  // namespace chaski::text
+}  // namespace chaski::chat

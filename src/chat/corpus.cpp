@@ -8,7 +8,7 @@
 #include "text/records.h"
 #include "text/text_file.h"
 
-namespace chaski::text {
+namespace chaski::chat {
 
 Conversation ChatRecord::conversation(const ChatTemplate& chat) const {
   const std::optional<jinja::Value> value = jinja::from_json(request);
@@ -17,24 +17,27 @@ Conversation ChatRecord::conversation(const ChatTemplate& chat) const {
 }
 
 Corpus read_corpus(const std::filesystem::path& path) {
-  std::string text = read_text_file(path);
-  if (!has_json_extension(path) && !starts_with_record(text)) return {std::move(text), {}};
+  std::string text = text::read_text_file(path);
+  if (!text::has_json_extension(path) && !text::starts_with_record(text))
+    return {std::move(text), {}};
 
   Corpus corpus;
-  for_each_record(text, path.string(), [&](const Record& record, const std::string& source) {
-    if (const Record request = chat_request_of(record, source); !request.is_null()) {
-      if (!request.at("messages").empty()) corpus.chats.push_back({source, request.dump()});
-    } else if (record.contains("text") && record.at("text").is_string()) {
-      corpus.text += (corpus.text.empty() ? "" : "\n\n") + record.at("text").get<std::string>();
-    } else {
-      fail(R"({} has no "messages", "conversations", "instruction" or "text"; to use the JSON )"
-           "itself as text, name the file .txt",
-           source);
-    }
-    if (!corpus.text.empty() && !corpus.chats.empty())
-      fail("{}: conversations and texts are mixed; give each kind its own file", source);
-  });
+  text::for_each_record(
+      text, path.string(), [&](const text::Record& record, const std::string& source) {
+        if (const text::Record request = text::chat_request_of(record, source);
+            !request.is_null()) {
+          if (!request.at("messages").empty()) corpus.chats.push_back({source, request.dump()});
+        } else if (record.contains("text") && record.at("text").is_string()) {
+          corpus.text += (corpus.text.empty() ? "" : "\n\n") + record.at("text").get<std::string>();
+        } else {
+          fail(R"({} has no "messages", "conversations", "instruction" or "text"; to use the JSON )"
+               "itself as text, name the file .txt",
+               source);
+        }
+        if (!corpus.text.empty() && !corpus.chats.empty())
+          fail("{}: conversations and texts are mixed; give each kind its own file", source);
+      });
   return corpus;
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::chat

@@ -6,7 +6,7 @@
 
 #include "chat/template.h"
 
-namespace chaski::text {
+namespace chaski::chat {
 
 struct ChatRecord {
   std::string source;   ///< for errors
@@ -25,4 +25,4 @@ struct Corpus {
 /// Reads plain text, chat records, or records with "text", which are joined by empty lines.
 Corpus read_corpus(const std::filesystem::path& path);
 
-}  // namespace chaski::text
+}  // namespace chaski::chat

@@ -2,7 +2,7 @@
 
 #include "chat/template.h"
 
-namespace chaski::text {
+namespace chaski::chat {
 namespace {
 
 struct Format {
@@ -110,7 +110,8 @@ std::vector<std::string_view> built_in_chat_format_names() {
   return names;
 }
 
-std::string_view likely_chat_format(const Tokenizer& tokenizer, std::string_view architecture) {
+std::string_view likely_chat_format(const tokenizer::Tokenizer& tokenizer,
+                                    std::string_view architecture) {
   if (tokenizer.find("<|start_header_id|>")) return "llama3";
   if (tokenizer.find("<|im_start|>")) return "chatml";
   if (tokenizer.find("[gMASK]")) {
@@ -124,4 +125,4 @@ std::string_view likely_chat_format(const Tokenizer& tokenizer, std::string_view
   return architecture == "mistral" ? "mistral" : "llama2";
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::chat

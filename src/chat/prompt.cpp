@@ -9,14 +9,14 @@
 #include "chat/built_in_prompts.h"
 #include "text/python_strings.h"
 
-namespace chaski::text {
+namespace chaski::chat {
 namespace {
 
 constexpr std::string_view kOpenReasoning = "<think>";
 constexpr std::string_view kHermesTags = "<tool_call></tool_call><tool_response></tool_response>";
 
 bool contains(std::string_view whole, std::string_view part) {
-  return find_in(whole, part) != std::string_view::npos;
+  return text::find_in(whole, part) != std::string_view::npos;
 }
 
 /// Whether an added token that is not flagged special still gives a conversation its structure,
@@ -26,7 +26,7 @@ bool is_control_spelling(std::string_view spelling, const ChatTemplate& chat) {
                       (spelling.starts_with('[') && spelling.ends_with(']'));
   if (!is_tag) return false;
   const auto is_this_role = [&](std::string_view role) {
-    return to_lower(strip(spelling, "<>[]|｜/")) == role;
+    return to_lower(text::strip(spelling, "<>[]|｜/")) == role;
   };
   const auto is_this_token = [&](const auto& named) { return named.second == spelling; };
   return contains(chat.source, spelling) || contains(chat.tool_source, spelling) ||
@@ -34,8 +34,8 @@ bool is_control_spelling(std::string_view spelling, const ChatTemplate& chat) {
          std::ranges::any_of(chat.special_tokens, is_this_token);
 }
 
-bool opens_reasoning(const MarkedText& text) {
-  const std::string_view written = strip_right(text.string());
+bool opens_reasoning(const text::MarkedText& text) {
+  const std::string_view written = text::strip_right(text.string());
   return written.ends_with(kOpenReasoning) &&
          text.is_trusted(written.substr(written.size() - kOpenReasoning.size()));
 }
@@ -60,7 +60,7 @@ std::shared_ptr<const std::set<std::string>> names_of(const jinja::Value& tools)
 
 }  // namespace
 
-ChatPrompt encode_chat(const Tokenizer& tokenizer, const ChatTemplate& chat,
+ChatPrompt encode_chat(const tokenizer::Tokenizer& tokenizer, const ChatTemplate& chat,
                        Conversation conversation, const ChatOptions& options) {
   ReplySyntax reply;
   if (options.built_in_prompts && conversation.tools.is_true()) {
@@ -71,8 +71,8 @@ ChatPrompt encode_chat(const Tokenizer& tokenizer, const ChatTemplate& chat,
   }
   if (options.built_in_prompts) conversation = with_documents_shown(chat, std::move(conversation));
 
-  MarkedText text = chat.render_marked(conversation);
-  if (options.special_tokens_in_messages) text = MarkedText::trusted(text.string());
+  text::MarkedText text = chat.render_marked(conversation);
+  if (options.special_tokens_in_messages) text = text::MarkedText::trusted(text.string());
   if (conversation.skips_reasoning && conversation.add_generation_prompt && opens_reasoning(text))
     text.append("\n</think>\n\n", true);
   reply.reasoning = true;
@@ -89,4 +89,4 @@ ChatPrompt encode_chat(const Tokenizer& tokenizer, const ChatTemplate& chat,
   return {text.string(), std::move(tokens), std::move(reply)};
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::chat

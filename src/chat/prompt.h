@@ -9,14 +9,14 @@
 #include "chat/template.h"
 #include "tokenizer/tokenizer.h"
 
-namespace chaski::text {
+namespace chaski::chat {
 
 struct ChatOptions {
   /// Read a control token's spelling as that token wherever it is, as transformers does.
   bool special_tokens_in_messages = false;
   /// Write tools and documents into the messages if the template has no place for them.
   bool built_in_prompts = true;
-  EncodeOptions encoding = {.add_special = false};  ///< a template writes its own BOS
+  tokenizer::EncodeOptions encoding = {.add_special = false};  ///< a template writes its own BOS
   /// If it is set, it may refuse the text before that is encoded.
   std::function<void(std::string_view)> check_text;
 };
@@ -29,7 +29,7 @@ struct ChatPrompt {
 
 /// The one way from a conversation to ids. Only the template writes control tokens: their spellings
 /// in what a client sent stay text.
-ChatPrompt encode_chat(const Tokenizer& tokenizer, const ChatTemplate& chat,
+ChatPrompt encode_chat(const tokenizer::Tokenizer& tokenizer, const ChatTemplate& chat,
                        Conversation conversation, const ChatOptions& options = {});
 
-}  // namespace chaski::text
+}  // namespace chaski::chat

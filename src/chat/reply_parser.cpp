@@ -6,7 +6,7 @@
 #include "chat/jinja/spelling.h"
 #include "text/python_strings.h"
 
-namespace chaski::text {
+namespace chaski::chat {
 namespace {
 
 constexpr std::string_view kOpenReasoning = "<think>", kCloseReasoning = "</think>";
@@ -50,14 +50,14 @@ ReplyParts ReplyParser::push(std::string_view text, bool is_last) {
   held_ += text;
   ReplyParts parts;
   do {
-    if (follows_tag_) held_ = std::string(strip_left(held_));
+    if (follows_tag_) held_ = std::string(text::strip_left(held_));
     follows_tag_ &= held_.empty();
   } while (advance(is_last, parts));
   return parts;
 }
 
 bool ReplyParser::advance(bool is_last, ReplyParts& parts) {
-  const std::string_view start = strip_left(held_);
+  const std::string_view start = text::strip_left(held_);
   switch (state_) {
     case State::Start:
       if (!syntax_.reasoning) return enter(State::ContentStart);
@@ -93,7 +93,7 @@ bool ReplyParser::enter(State state, std::string_view tag) {
 }
 
 bool ReplyParser::may_become(std::string_view tag) const {
-  return tag.starts_with(strip_left(held_));
+  return tag.starts_with(text::strip_left(held_));
 }
 
 /// Holds back the tag, or what may become it, with the white space before. Returns if it came.
@@ -105,7 +105,7 @@ bool ReplyParser::release_up_to(std::string_view tag, bool is_last, std::string&
       at == kNowhere && !is_last && last != kNowhere && tag.starts_with(held.substr(last))) {
     end = last;
   }
-  if (at != kNowhere || !is_last) end = strip_right(held.substr(0, end)).size();
+  if (at != kNowhere || !is_last) end = text::strip_right(held.substr(0, end)).size();
   part += held.substr(0, end);
   held_.erase(0, end);
   return at != kNowhere;
@@ -137,7 +137,7 @@ bool ReplyParser::read_hermes_call(bool is_last, ReplyParts& parts) {
 
 void ReplyParser::read_llama_calls(ReplyParts& parts) {
   std::vector<ToolCall> calls;
-  for (std::string_view rest = held_; !strip(rest).empty();) {
+  for (std::string_view rest = held_; !text::strip(rest).empty();) {
     const std::size_t end = std::min(find_outside_strings(rest, ";"), rest.size());
     std::optional<ToolCall> call = offered_call(rest.substr(0, end), true);
     if (!call) {
@@ -150,4 +150,4 @@ void ReplyParser::read_llama_calls(ReplyParts& parts) {
   parts.calls = std::move(calls);
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::chat

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace chaski::text {
+namespace chaski::chat {
 
 struct ToolCall {
   std::string name;
@@ -58,4 +58,4 @@ class ReplyParser {
   bool follows_tag_;  ///< the white space that comes next belongs to the tag
 };
 
-}  // namespace chaski::text
+}  // namespace chaski::chat

@@ -10,7 +10,7 @@
 #include "text/marked_text.h"
 #include "tokenizer/tokenizer.h"
 
-namespace chaski::text {
+namespace chaski::chat {
 
 /// How a model wants a conversation written. A template that is broken fails only when it is used.
 struct ChatTemplate {
@@ -23,7 +23,7 @@ struct ChatTemplate {
   /// The text that transformers gives. For ids, call `encode_chat`.
   std::string render(const Conversation& conversation) const;
   /// The same, with what no client wrote marked as trusted.
-  MarkedText render_marked(const Conversation& conversation) const;
+  text::MarkedText render_marked(const Conversation& conversation) const;
 
   const std::string& source_for(const Conversation& conversation) const;
 
@@ -35,6 +35,7 @@ std::optional<std::string_view> built_in_chat_format(std::string_view name);
 std::vector<std::string_view> built_in_chat_format_names();
 
 /// The built-in format that a checkpoint without a template most likely wants.
-std::string_view likely_chat_format(const Tokenizer& tokenizer, std::string_view architecture);
+std::string_view likely_chat_format(const tokenizer::Tokenizer& tokenizer,
+                                    std::string_view architecture);
 
-}  // namespace chaski::text
+}  // namespace chaski::chat

@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void read_config(const fs::path& path, text::ChatTemplate& chat) {
+void read_config(const fs::path& path, chat::ChatTemplate& chat) {
   const Json config = read_json(path);
   const Fields fields(config, path.string());
   for (const char* key : {"unk_token", "pad_token"}) {
@@ -33,7 +33,7 @@ void read_config(const fs::path& path, text::ChatTemplate& chat) {
   }
 }
 
-void read_folder(const fs::path& folder, text::ChatTemplate& chat) {
+void read_folder(const fs::path& folder, chat::ChatTemplate& chat) {
   if (fs::exists(folder / "tokenizer_config.json"))
     read_config(folder / "tokenizer_config.json", chat);
   for (const auto& [name, source] :
@@ -43,7 +43,8 @@ void read_folder(const fs::path& folder, text::ChatTemplate& chat) {
   }
 }
 
-void read_gguf(const Fields& fields, const text::Tokenizer& tokenizer, text::ChatTemplate& chat) {
+void read_gguf(const Fields& fields, const tokenizer::Tokenizer& tokenizer,
+               chat::ChatTemplate& chat) {
   chat.source = fields.get<std::string>("tokenizer.chat_template", "");
   chat.tool_source = fields.get<std::string>("tokenizer.chat_template.tool_use", "");
   for (const auto& [name, key] : {std::pair("unk_token", "tokenizer.ggml.unknown_token_id"),
@@ -56,9 +57,9 @@ void read_gguf(const Fields& fields, const text::Tokenizer& tokenizer, text::Cha
 
 }  // namespace
 
-text::ChatTemplate find_chat_template(const fs::path& path, const text::Tokenizer& tokenizer,
+chat::ChatTemplate find_chat_template(const fs::path& path, const tokenizer::Tokenizer& tokenizer,
                                       std::string_view architecture) {
-  text::ChatTemplate chat{.name = "the model's chat template"};
+  chat::ChatTemplate chat{.name = "the model's chat template"};
   if (tokenizer.bos()) chat.special_tokens["bos_token"] = tokenizer.spelling(*tokenizer.bos());
   if (tokenizer.eos()) chat.special_tokens["eos_token"] = tokenizer.spelling(*tokenizer.eos());
   if (path.extension() == ".json" || path.extension() == ".model") {
@@ -74,7 +75,7 @@ text::ChatTemplate find_chat_template(const fs::path& path, const text::Tokenize
   if (chat.source.empty()) {
     const std::string_view format = likely_chat_format(tokenizer, architecture);
     chat.name = fmt::format("the built-in {} format", format);
-    chat.source = *text::built_in_chat_format(format);
+    chat.source = *chat::built_in_chat_format(format);
     chat.is_built_in = true;
   }
   return chat;

@@ -9,8 +9,8 @@ namespace chaski::checkpoint {
 
 /// The template published with the tokenizer at `path`, or else a built-in format. The path is
 /// empty for a tokenizer that has no files.
-text::ChatTemplate find_chat_template(const std::filesystem::path& path,
-                                      const text::Tokenizer& tokenizer,
+chat::ChatTemplate find_chat_template(const std::filesystem::path& path,
+                                      const tokenizer::Tokenizer& tokenizer,
                                       std::string_view architecture);
 
 }  // namespace chaski::checkpoint

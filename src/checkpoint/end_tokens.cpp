@@ -25,8 +25,9 @@ void add_from_gguf(std::vector<TokenId>& tokens, const Fields& metadata) {
   // The last three end a filled-in middle.
   for (const char* name : {"eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep"})
     add(tokens, metadata.get<std::int64_t>(fmt::format("tokenizer.ggml.{}_token_id", name), -1));
-  for (const int id : metadata.get<std::vector<int>>(text::kGgufEndTokensKey, {})) add(tokens, id);
-  for (const TokenId id : text::find_end_markers(metadata)) add(tokens, id);
+  for (const int id : metadata.get<std::vector<int>>(tokenizer::kGgufEndTokensKey, {}))
+    add(tokens, id);
+  for (const TokenId id : tokenizer::find_end_markers(metadata)) add(tokens, id);
 }
 
 }  // namespace

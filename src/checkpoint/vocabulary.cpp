@@ -76,7 +76,7 @@ std::optional<int> find_chatglm_version(const fs::path& folder) {
   return std::nullopt;
 }
 
-void add_chatglm_tokens(const fs::path& folder, text::Tokenizer::Definition& definition) {
+void add_chatglm_tokens(const fs::path& folder, tokenizer::Tokenizer::Definition& definition) {
   const std::optional<int> version = find_chatglm_version(folder);
   if (!version) {
     fail(
@@ -84,32 +84,33 @@ void add_chatglm_tokens(const fs::path& folder, text::Tokenizer::Definition& def
         "tokenization_chatglm.py, or give --tokenizer THUDM/chatglm2-6b or THUDM/chatglm3-6b",
         folder.string());
   }
-  text::add_unlisted_tokens(fmt::format("chatglm{}", *version), definition);
+  tokenizer::add_unlisted_tokens(fmt::format("chatglm{}", *version), definition);
 }
 
-text::Tokenizer::Definition read_definition(const fs::path& file, const Fields& config,
-                                            const std::string& family) {
+tokenizer::Tokenizer::Definition read_definition(const fs::path& file, const Fields& config,
+                                                 const std::string& family) {
   if (file.filename() == "vocab.json") {
-    return text::read_vocabulary_and_merges(Fields(read_mapped_json(file), file),
-                                            text::read_text_file(file.parent_path() / "merges.txt"),
-                                            family);
+    return tokenizer::read_vocabulary_and_merges(
+        Fields(read_mapped_json(file), file),
+        text::read_text_file(file.parent_path() / "merges.txt"), family);
   }
-  if (file.extension() != ".model") return text::read_tokenizer_json(read_mapped_json(file), file);
+  if (file.extension() != ".model")
+    return tokenizer::read_tokenizer_json(read_mapped_json(file), file);
 
   const auto mapped = map_checkpoint_file(file);
-  const bool is_tiktoken = text::is_tiktoken(text_of(mapped->bytes()));
-  text::Tokenizer::Definition definition =
-      is_tiktoken ? text::read_tiktoken(text::read_text_file(file), file)
-                  : text::read_sentencepiece_model(text_of(mapped->bytes()),
-                                                   config.get("legacy", true), file);
+  const bool is_tiktoken = tokenizer::is_tiktoken(text_of(mapped->bytes()));
+  tokenizer::Tokenizer::Definition definition =
+      is_tiktoken ? tokenizer::read_tiktoken(text::read_text_file(file), file)
+                  : tokenizer::read_sentencepiece_model(text_of(mapped->bytes()),
+                                                        config.get("legacy", true), file);
   if (is_tiktoken && !config.has("added_tokens_decoder"))
-    text::add_unlisted_tokens("llama3", definition);
+    tokenizer::add_unlisted_tokens("llama3", definition);
   if (!is_tiktoken && family.starts_with("chatglm"))
     add_chatglm_tokens(file.parent_path(), definition);
   return definition;
 }
 
-text::Tokenizer load_with_side_files(const fs::path& file) {
+tokenizer::Tokenizer load_with_side_files(const fs::path& file) {
   const fs::path folder = file.parent_path();
   const std::string config_path = folder / "tokenizer_config.json";
   const std::string special_path = folder / "special_tokens_map.json";
@@ -119,30 +120,32 @@ text::Tokenizer load_with_side_files(const fs::path& file) {
   const Fields fields(config, config_path);
   const std::string family =
       family_of(fields, Fields(read_if_present(folder / kConfigName), folder / kConfigName));
-  text::Tokenizer::Definition definition = read_definition(file, fields, family);
+  tokenizer::Tokenizer::Definition definition = read_definition(file, fields, family);
   // The older files count only where the config does not list the added tokens itself.
   if (!fields.has("added_tokens_decoder")) {
-    text::apply_added_tokens(Fields(read_if_present(added_path), added_path), definition);
-    text::apply_tokenizer_config(read_if_present(special_path), special_path, false, definition);
+    tokenizer::apply_added_tokens(Fields(read_if_present(added_path), added_path), definition);
+    tokenizer::apply_tokenizer_config(read_if_present(special_path), special_path, false,
+                                      definition);
   }
-  text::apply_tokenizer_config(config, config_path,
-                               file.extension() == ".model" || file.filename() == "vocab.json",
-                               definition);
-  text::apply_family_rules(family, definition);
-  return text::Tokenizer(std::move(definition));
+  tokenizer::apply_tokenizer_config(config, config_path,
+                                    file.extension() == ".model" || file.filename() == "vocab.json",
+                                    definition);
+  tokenizer::apply_family_rules(family, definition);
+  return tokenizer::Tokenizer(std::move(definition));
 }
 
 }  // namespace
 
-std::optional<text::Tokenizer> find_tokenizer(const fs::path& path) {
+std::optional<tokenizer::Tokenizer> find_tokenizer(const fs::path& path) {
   if (is_tokenizer_file(path)) return load_with_side_files(path);
   return find_tokenizer(open(path, Need::Tokenizer));
 }
 
-std::optional<text::Tokenizer> find_tokenizer(const Checkpoint& checkpoint) {
+std::optional<tokenizer::Tokenizer> find_tokenizer(const Checkpoint& checkpoint) {
   if (checkpoint.convention == Convention::Gguf) {
-    if (!text::has_gguf_vocabulary(checkpoint.fields())) return std::nullopt;
-    return text::Tokenizer(text::read_gguf_vocabulary(*checkpoint.config, checkpoint.path));
+    if (!tokenizer::has_gguf_vocabulary(checkpoint.fields())) return std::nullopt;
+    return tokenizer::Tokenizer(
+        tokenizer::read_gguf_vocabulary(*checkpoint.config, checkpoint.path));
   }
   std::optional<fs::path> file = tokenizer_file_in(checkpoint.path);
   // Meta's downloads of Llama 1 and 2 keep one tokenizer beside the folders of all sizes.
@@ -152,8 +155,8 @@ std::optional<text::Tokenizer> find_tokenizer(const Checkpoint& checkpoint) {
   return load_with_side_files(*file);
 }
 
-text::Tokenizer load_tokenizer(const fs::path& path) {
-  std::optional<text::Tokenizer> tokenizer = find_tokenizer(path);
+tokenizer::Tokenizer load_tokenizer(const fs::path& path) {
+  std::optional<tokenizer::Tokenizer> tokenizer = find_tokenizer(path);
   if (!tokenizer) {
     fail(
         "{} has no tokenizer: it needs tokenizer.json, tokenizer.model, vocab.json or a GGUF "

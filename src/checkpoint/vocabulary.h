@@ -10,10 +10,10 @@ namespace chaski::checkpoint {
 
 /// Reads only the tokenizer's files. `path` is what `open` takes, or a tokenizer.json or
 /// tokenizer.model file.
-std::optional<text::Tokenizer> find_tokenizer(const std::filesystem::path& path);
-std::optional<text::Tokenizer> find_tokenizer(const Checkpoint& checkpoint);
+std::optional<tokenizer::Tokenizer> find_tokenizer(const std::filesystem::path& path);
+std::optional<tokenizer::Tokenizer> find_tokenizer(const Checkpoint& checkpoint);
 
 /// The same, but refuses a model that has none.
-text::Tokenizer load_tokenizer(const std::filesystem::path& path);
+tokenizer::Tokenizer load_tokenizer(const std::filesystem::path& path);
 
 }  // namespace chaski::checkpoint

@@ -68,12 +68,12 @@ class Chat final : public Command {
     decoding_.apply(reply_, sampling_.asks_for_sampling());
     sampling_.over(reply_);
     Engine engine(options);
-    const text::ChatTemplate format = engine.model().chat_template(chat_.template_choice);
+    const chat::ChatTemplate format = engine.model().chat_template(chat_.template_choice);
     reply_ = sampling_.for_model(reply_, engine.model(), options.seed);
 
     const bool is_typed = isatty(STDIN_FILENO) != 0;
     if (is_typed) log_note("/reset starts again, Ctrl-C stops a reply, and /exit or Ctrl-D leaves");
-    text::Conversation conversation = chat_.start();
+    chat::Conversation conversation = chat_.start();
     for (auto message = read_message(); message && message != "/exit"; message = read_message()) {
       if (message == "/reset") conversation = chat_.start();
       if (message == "/reset" || message->find_first_not_of(" \t") == std::string::npos) continue;
@@ -87,11 +87,11 @@ class Chat final : public Command {
   }
 
  private:
-  text::Conversation after_turn(Engine& engine, const text::ChatTemplate& format,
-                                text::Conversation conversation, const std::string& message) const {
+  chat::Conversation after_turn(Engine& engine, const chat::ChatTemplate& format,
+                                chat::Conversation conversation, const std::string& message) const {
     conversation.add("user", message);
     const std::vector<TokenId> prompt =
-        text::encode_chat(engine.model().require_tokenizer(), format, conversation, encoding_)
+        chat::encode_chat(engine.model().require_tokenizer(), format, conversation, encoding_)
             .tokens;
     const Completion reply = stream_reply(engine, {prompt, reply_});
     if (reply.finish_reason == FinishReason::Length)
@@ -101,7 +101,7 @@ class Chat final : public Command {
   }
 
   ChatFlags chat_;
-  text::ChatOptions encoding_;
+  chat::ChatOptions encoding_;
   SamplingParams reply_;
   SamplingFlags sampling_;
   DecodingFlags decoding_;

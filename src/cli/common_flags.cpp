@@ -51,7 +51,7 @@ void declare_chat_template(Flags& flags, std::string& choice) {
   flags.always("--jinja", "Templates are always Jinja");
   flags.value("--chat-template,--chat-template-file", choice,
               fmt::format("A Jinja file or text, or one of {}",
-                          fmt::join(text::built_in_chat_format_names(), ", ")));
+                          fmt::join(chat::built_in_chat_format_names(), ", ")));
 }
 
 void ChatFlags::declare(Flags& flags) {
@@ -59,8 +59,8 @@ void ChatFlags::declare(Flags& flags) {
   declare_chat_template(flags, template_choice);
 }
 
-text::Conversation ChatFlags::start() const {
-  text::Conversation conversation;
+chat::Conversation ChatFlags::start() const {
+  chat::Conversation conversation;
   if (!system.empty()) conversation.add("system", system);
   return conversation;
 }

@@ -29,7 +29,7 @@ struct ChatFlags {
 
   void declare(Flags& flags);
   /// A conversation that holds only the system message, if there is one.
-  text::Conversation start() const;
+  chat::Conversation start() const;
 };
 
 class EngineFlags {

@@ -67,7 +67,7 @@ class Generate final : public Command {
     if (!json_) engine.model().require_tokenizer();
     SamplingParams sampling = sampling_.for_model(reply_, engine.model(), options.seed);
     if (sampling.logprobs) sampling.prompt_logprobs = 0;
-    std::optional<text::ChatTemplate> format;
+    std::optional<chat::ChatTemplate> format;
     if (as_chat_) format = engine.model().chat_template(chat_.template_choice);
     std::vector<Request> requests;
     for (const Prompt& prompt : prompts) {
@@ -97,14 +97,14 @@ class Generate final : public Command {
     return {read_prompt("/dev/stdin")};
   }
 
-  std::vector<TokenId> encode(const Engine& engine, const std::optional<text::ChatTemplate>& format,
+  std::vector<TokenId> encode(const Engine& engine, const std::optional<chat::ChatTemplate>& format,
                               const Prompt& prompt) const {
     const auto* given = std::get_if<std::string>(&prompt);
     if (!format) return given != nullptr ? engine.encode(*given) : std::get<1>(prompt);
     if (given == nullptr) fail("--chat takes text, not prompt_token_ids");
-    text::Conversation conversation = chat_.start();
+    chat::Conversation conversation = chat_.start();
     conversation.add("user", *given);
-    return text::encode_chat(*engine.model().tokenizer, *format, std::move(conversation), encoding_)
+    return chat::encode_chat(*engine.model().tokenizer, *format, std::move(conversation), encoding_)
         .tokens;
   }
 
@@ -140,7 +140,7 @@ class Generate final : public Command {
   bool escapes_ = false;
   bool as_chat_ = false;
   ChatFlags chat_;
-  text::ChatOptions encoding_;
+  chat::ChatOptions encoding_;
   SamplingParams reply_;
   bool json_ = false;
   SamplingFlags sampling_;

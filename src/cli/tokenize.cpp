@@ -25,14 +25,14 @@ class Tokenize final : public Command {
 
   void run() override {
     if (model_.model.empty() && model_.tokenizer.empty()) fail("name a model with -m");
-    const text::Tokenizer tokenizer = model::open_tokenizer(model_);
+    const tokenizer::Tokenizer tokenizer = model::open_tokenizer(model_);
     if (texts_.empty() && files_.empty()) files_.emplace_back("/dev/stdin");
     for (const std::string& text : texts_) convert(tokenizer, text, "-p");
     for (const std::string& file : files_) convert(tokenizer, read_file(file), file);
   }
 
  private:
-  void convert(const text::Tokenizer& tokenizer, const std::string& input,
+  void convert(const tokenizer::Tokenizer& tokenizer, const std::string& input,
                const std::string& source) const {
     if (decode_) {
       const Json wrapped = {{"ids", parse_json(input, source)}};

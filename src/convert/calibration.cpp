@@ -18,16 +18,16 @@ constexpr int kBlockSize = 16;
 
 /// The file's text, or its conversations one after another as the model would meet them.
 std::vector<TokenId> calibration_tokens(const Job& job) {
-  const text::Tokenizer& tokenizer = job.model.require_tokenizer();
-  const text::Corpus corpus = text::read_corpus(job.options.calibration_file);
+  const tokenizer::Tokenizer& tokenizer = job.model.require_tokenizer();
+  const chat::Corpus corpus = chat::read_corpus(job.options.calibration_file);
   if (corpus.chats.empty())
     return tokenizer.encode(corpus.text, {.add_special = false, .parse_special = false});
-  const text::ChatTemplate chat = checkpoint::find_chat_template(
+  const chat::ChatTemplate chat = checkpoint::find_chat_template(
       job.model.tokenizer_path, tokenizer, job.model.spec.architecture);
   std::vector<TokenId> tokens;
-  for (const text::ChatRecord& record : corpus.chats) {
+  for (const chat::ChatRecord& record : corpus.chats) {
     try {
-      text::Conversation conversation = record.conversation(chat);
+      chat::Conversation conversation = record.conversation(chat);
       conversation.add_generation_prompt = false;
       const std::vector<TokenId> ids = encode_chat(tokenizer, chat, std::move(conversation)).tokens;
       // A sample gets its own start tokens.
@@ -43,7 +43,7 @@ std::vector<TokenId> calibration_tokens(const Job& job) {
 /// Spread evenly over the text, and each started as a text would be.
 std::vector<std::vector<TokenId>> choose_samples(const Job& job) {
   const ConvertOptions& options = job.options;
-  const text::Tokenizer& tokenizer = job.model.require_tokenizer();
+  const tokenizer::Tokenizer& tokenizer = job.model.require_tokenizer();
   const std::vector<TokenId> tokens = calibration_tokens(job);
   const int context = job.model.spec.default_context();
   check_flag("--calibration-length", options.calibration_length, 2, context);

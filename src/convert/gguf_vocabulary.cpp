@@ -15,9 +15,9 @@
 namespace chaski::convert {
 namespace {
 
-using Definition = text::Tokenizer::Definition;
+using Definition = tokenizer::Tokenizer::Definition;
 using Pair = std::pair<TokenId, TokenId>;
-using text::PieceKind;
+using tokenizer::PieceKind;
 
 // Each published splitting cuts this in its own way. Falcon cuts a character at a byte
 // that is spelled as a digit, such as the BC of "，", so the probe has no such character.
@@ -25,7 +25,7 @@ constexpr std::string_view kProbe =
     "We'LL don't pay  $1234567.89 (a+b=c), `x`!?\n\n\t 12 it's\r\n ...end camelCase e\u0301t\u00e9 "
     "驿站かな12ab。x.\n/y   ";
 
-std::vector<std::string> words_of_probe(const text::PreTokenizer& splitting) {
+std::vector<std::string> words_of_probe(const tokenizer::PreTokenizer& splitting) {
   std::vector<std::string> words;
   splitting.for_each_word(kProbe, true, [&](std::string_view word) { words.emplace_back(word); });
   return words;
@@ -34,7 +34,7 @@ std::vector<std::string> words_of_probe(const text::PreTokenizer& splitting) {
 std::string splitting_name(const Definition& definition) {
   const std::vector<std::string> words = words_of_probe(definition.pre_tokenizer);
   std::string name;
-  for (const text::NamedSplitting& splitting : text::named_splittings()) {
+  for (const tokenizer::NamedSplitting& splitting : tokenizer::named_splittings()) {
     if (words_of_probe(splitting.pre_tokenizer()) != words) continue;
     name = splitting.names.front();
     if (splitting.ignore_merges == definition.bpe.ignore_merges) break;
@@ -48,7 +48,7 @@ std::string splitting_name(const Definition& definition) {
 /// Where merging goes by scores, every way to spell a token from two others is a merge.
 std::vector<Pair> merges_of(const Definition& definition) {
   if (definition.bpe.merges) return definition.bpe.merges->pairs();
-  const text::Vocabulary& vocabulary = definition.vocabulary;
+  const tokenizer::Vocabulary& vocabulary = definition.vocabulary;
   std::vector<std::pair<float, Pair>> costed;
   for (TokenId token = 0; token < vocabulary.size(); ++token) {
     const std::string_view spelling = vocabulary[token].spelling;
@@ -66,7 +66,7 @@ std::vector<Pair> merges_of(const Definition& definition) {
 
 /// Where merging goes by a list, a token scores by the first merge that makes it.
 std::vector<float> scores_of(const Definition& definition, int size) {
-  const text::Vocabulary& vocabulary = definition.vocabulary;
+  const tokenizer::Vocabulary& vocabulary = definition.vocabulary;
   std::vector<float> scores(size, -1e9F);
   if (!definition.bpe.merges) {
     for (TokenId token = 0; token < std::min(size, vocabulary.size()); ++token)
@@ -74,7 +74,7 @@ std::vector<float> scores_of(const Definition& definition, int size) {
     return scores;
   }
   for (const auto& [left, right] : definition.bpe.merges->pairs()) {
-    const text::Merge merge = definition.bpe.merges->find(left, right);
+    const tokenizer::Merge merge = definition.bpe.merges->find(left, right);
     if (merge.result < size)
       scores[merge.result] = std::max(scores[merge.result], -static_cast<float>(merge.rank));
   }
@@ -82,11 +82,12 @@ std::vector<float> scores_of(const Definition& definition, int size) {
 }
 
 PieceKind kind_of(const Definition& definition, TokenId token) {
-  const text::Vocabulary::Entry& entry = definition.vocabulary[token];
+  const tokenizer::Vocabulary::Entry& entry = definition.vocabulary[token];
   if (token == definition.bpe.unknown) return PieceKind::Unknown;
   if (definition.added.contains(token))
     return entry.special ? PieceKind::Control : PieceKind::UserDefined;
-  if (definition.decoder.byte_tokens && text::byte_in_token(entry.spelling)) return PieceKind::Byte;
+  if (definition.decoder.byte_tokens && tokenizer::byte_in_token(entry.spelling))
+    return PieceKind::Byte;
   return entry.mergeable ? PieceKind::Normal : PieceKind::Unused;
 }
 
@@ -116,7 +117,7 @@ void add_merging(const Definition& definition, int size, checkpoint::GgufMetadat
                           definition.decoder.strips_leading_space);
     return;
   }
-  const text::Vocabulary& vocabulary = definition.vocabulary;
+  const tokenizer::Vocabulary& vocabulary = definition.vocabulary;
   std::vector<std::string> merges;
   for (const auto& [left, right] : merges_of(definition))
     merges.push_back(vocabulary[left].spelling + " " + vocabulary[right].spelling);
@@ -135,10 +136,11 @@ void add_end_tokens(const model::Model& model, checkpoint::GgufMetadata& metadat
   std::ranges::stable_partition(ends, [&](TokenId token) { return token == eos; });
   for (std::size_t i = 0; i < std::min(ends.size(), kNames.size()); ++i)
     add_id(kNames[i], ends[i], metadata);
-  if (ends.size() > kNames.size()) metadata.emplace_back(text::kGgufEndTokensKey, std::move(ends));
+  if (ends.size() > kNames.size())
+    metadata.emplace_back(tokenizer::kGgufEndTokensKey, std::move(ends));
 }
 
-void add_special_ids(const Definition& definition, const text::ChatTemplate& chat,
+void add_special_ids(const Definition& definition, const chat::ChatTemplate& chat,
                      checkpoint::GgufMetadata& metadata) {
   const auto named = [&](const std::string& name) {
     const auto found = chat.special_tokens.find(name);
@@ -157,8 +159,9 @@ void add_overrides(const Definition& definition, checkpoint::GgufMetadata& metad
   Json written;
   for (const auto& [key, value] : metadata)
     written[key] = std::visit([](const auto& held) { return Json(held); }, value);
-  const Definition standard = text::read_gguf_vocabulary(written, definition.vocabulary.source());
-  for (auto& [key, value] : text::gguf_overrides(definition, standard))
+  const Definition standard =
+      tokenizer::read_gguf_vocabulary(written, definition.vocabulary.source());
+  for (auto& [key, value] : tokenizer::gguf_overrides(definition, standard))
     metadata.emplace_back(key, std::move(value));
 }
 
@@ -179,7 +182,7 @@ void add_vocabulary_keys(const model::Model& model, checkpoint::GgufMetadata& me
   }
   add_merging(definition, model.spec.vocabulary, metadata);
   add_tokens(definition, model.spec.vocabulary, metadata);
-  const text::ChatTemplate chat = checkpoint::find_chat_template(
+  const chat::ChatTemplate chat = checkpoint::find_chat_template(
       model.tokenizer_path, *model.tokenizer, model.spec.architecture);
   add_special_ids(definition, chat, metadata);
   add_overrides(definition, metadata);

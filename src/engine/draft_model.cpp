@@ -18,7 +18,8 @@ model::Footprint cost_of(const model::Model& model) {
 }
 
 void check_vocabulary(const model::Model& draft, const model::Model& target) {
-  const text::Tokenizer &ours = target.require_tokenizer(), &theirs = draft.require_tokenizer();
+  const tokenizer::Tokenizer &ours = target.require_tokenizer(),
+                             &theirs = draft.require_tokenizer();
   const auto refuse = [&](std::string_view difference) {
     fail("the draft model {} has another vocabulary: {}", draft.options.model, difference);
   };

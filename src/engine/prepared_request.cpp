@@ -24,7 +24,7 @@ void sort_and_deduplicate(std::vector<T>& values) {
 }
 
 /// A word has other tokens after a space than at the start of a line.
-void add_spellings(const text::Tokenizer& tokenizer, std::string_view word,
+void add_spellings(const tokenizer::Tokenizer& tokenizer, std::string_view word,
                    std::vector<std::vector<TokenId>>& sequences) {
   const auto encode = [&](std::string_view before, std::string_view text) {
     return tokenizer.encode(fmt::format("{}{}", before, text), {.add_special = false});
@@ -42,7 +42,7 @@ void add_spellings(const text::Tokenizer& tokenizer, std::string_view word,
 
 /// A reply's text leaves special tokens out, so a stop that spells some gets a second pattern, with
 /// their markers in place of their spellings.
-void add_marked_pattern(const text::Tokenizer& tokenizer, const std::string& stop,
+void add_marked_pattern(const tokenizer::Tokenizer& tokenizer, const std::string& stop,
                         PreparedSampling& prepared) {
   std::string bytes = stop;
   for (const TokenId token : tokenizer.encode(stop, {.add_special = false})) {
@@ -87,7 +87,7 @@ void PreparedRequest::set_prompt(std::vector<TokenId> tokens) {
   penalised_tokens.shrink_to_fit();
 }
 
-PreparedRequest prepare(Request request, const text::Tokenizer* tokenizer, int vocabulary,
+PreparedRequest prepare(Request request, const tokenizer::Tokenizer* tokenizer, int vocabulary,
                         std::shared_ptr<grammar::Matcher> matcher) {
   PreparedSampling prepared{std::move(request.sampling), std::move(matcher)};
   SamplingParams& params = prepared.params;

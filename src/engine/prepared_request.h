@@ -12,7 +12,7 @@ namespace chaski::grammar {
 class Matcher;
 }
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 class Tokenizer;
 }
 
@@ -63,7 +63,7 @@ struct PreparedRequest {
 };
 
 /// `request` has been checked. `tokenizer` may be null if it has no stop strings or bad words.
-PreparedRequest prepare(Request request, const text::Tokenizer* tokenizer, int vocabulary,
+PreparedRequest prepare(Request request, const tokenizer::Tokenizer* tokenizer, int vocabulary,
                         std::shared_ptr<grammar::Matcher> matcher);
 
 }  // namespace chaski::engine

@@ -26,7 +26,7 @@ std::string ReplyText::marker_of(TokenId token) {
   return marker;
 }
 
-ReplyText::ReplyText(const text::Tokenizer* tokenizer, const PreparedRequest& request)
+ReplyText::ReplyText(const tokenizer::Tokenizer* tokenizer, const PreparedRequest& request)
     : sampling_(request.prepared.get()) {
   if (tokenizer != nullptr) {
     detokenizer_.emplace(*tokenizer, request.prompt, request.sampling().skip_special_tokens);

@@ -13,7 +13,7 @@ namespace chaski::engine {
 class ReplyText {
  public:
   /// The tokenizer and the request must outlive this. With no tokenizer there is no text.
-  ReplyText(const text::Tokenizer* tokenizer, const PreparedRequest& request);
+  ReplyText(const tokenizer::Tokenizer* tokenizer, const PreparedRequest& request);
 
   /// The bytes that stand for a skipped special token while stops are matched. No UTF-8 has them.
   static std::string marker_of(TokenId token);
@@ -28,7 +28,7 @@ class ReplyText {
   std::size_t undecided_bytes() const;
 
   const PreparedSampling* sampling_;
-  std::optional<text::Detokenizer> detokenizer_;
+  std::optional<tokenizer::Detokenizer> detokenizer_;
   std::string held_;
 };
 

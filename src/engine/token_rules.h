@@ -13,7 +13,7 @@ namespace chaski::engine {
 struct SequenceRules {
   int max_size = 0;
   std::vector<TokenId> end_tokens;
-  const text::Tokenizer* tokenizer = nullptr;
+  const tokenizer::Tokenizer* tokenizer = nullptr;
   int vocabulary = 0;
 };
 

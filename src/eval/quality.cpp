@@ -139,7 +139,7 @@ Quality measure_quality(const TextOptions& text, const EngineOptions& options,
   if (text.file.empty()) fail("name a text to score with -f");
   check_flag("--chunks", text.chunks, 1, std::numeric_limits<int>::max());
   engine::check_sizes(options);
-  const text::Corpus corpus = text::read_corpus(text.file);
+  const chat::Corpus corpus = chat::read_corpus(text.file);
   model::Model model = model::open_model(options);
   EngineOptions sized = options;
   sized.max_num_seqs = 1;

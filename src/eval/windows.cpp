@@ -27,8 +27,8 @@ struct Answer {
   std::size_t first;  ///< where the answer starts
 };
 
-Answer encode_answer(text::Conversation conversation, std::size_t index, const model::Model& model,
-                     const text::ChatTemplate& chat) {
+Answer encode_answer(chat::Conversation conversation, std::size_t index, const model::Model& model,
+                     const chat::ChatTemplate& chat) {
   const auto encode = [&](bool add_generation_prompt) {
     conversation.add_generation_prompt = add_generation_prompt;
     return encode_chat(*model.tokenizer, chat, conversation).tokens;
@@ -51,8 +51,8 @@ Answer encode_answer(text::Conversation conversation, std::size_t index, const m
 }
 
 /// One window, unless the template rewrites earlier answers. Returns whether every answer fitted.
-bool add_answers(const text::Conversation& conversation, const model::Model& model,
-                 const text::ChatTemplate& chat, std::size_t size, std::vector<Window>& windows) {
+bool add_answers(const chat::Conversation& conversation, const model::Model& model,
+                 const chat::ChatTemplate& chat, std::size_t size, std::vector<Window>& windows) {
   const std::size_t earlier_windows = windows.size();
   bool has_asked = false;
   for (std::size_t index = 0; index < conversation.messages.size(); ++index) {
@@ -78,8 +78,8 @@ bool add_answers(const text::Conversation& conversation, const model::Model& mod
 
 }  // namespace
 
-std::vector<Window> cut_windows(const std::string& text, const text::Tokenizer& tokenizer, int size,
-                                const TextOptions& options) {
+std::vector<Window> cut_windows(const std::string& text, const tokenizer::Tokenizer& tokenizer,
+                                int size, const TextOptions& options) {
   if (!options.chat_template.empty())
     fail("--chat-template is for chat records, and {} is text", options.file);
   const Tokens tokens = tokenizer.encode(text, {.parse_special = false});
@@ -102,16 +102,16 @@ std::vector<Window> cut_windows(const std::string& text, const text::Tokenizer& 
   return windows;
 }
 
-std::vector<Window> answer_windows(const std::vector<text::ChatRecord>& records,
+std::vector<Window> answer_windows(const std::vector<chat::ChatRecord>& records,
                                    const model::Model& model, int size,
                                    const TextOptions& options) {
   if (options.second_half)
     fail("--second-half is for text; of the chat records in {}, the answers are scored",
          options.file);
-  const text::ChatTemplate chat = model.chat_template(options.chat_template);
+  const chat::ChatTemplate chat = model.chat_template(options.chat_template);
   std::vector<Window> windows;
   int cut = 0;
-  for (const text::ChatRecord& record : records) {
+  for (const chat::ChatRecord& record : records) {
     try {
       if (!add_answers(record.conversation(chat), model, chat, size, windows)) ++cut;
     } catch (const Error& error) {

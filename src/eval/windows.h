@@ -26,12 +26,12 @@ struct Window {
 };
 
 /// A text in windows that do not overlap. Refuses a text with nothing to score.
-std::vector<Window> cut_windows(const std::string& text, const text::Tokenizer& tokenizer, int size,
-                                const TextOptions& options);
+std::vector<Window> cut_windows(const std::string& text, const tokenizer::Tokenizer& tokenizer,
+                                int size, const TextOptions& options);
 
 /// Conversations through the model's template, with only the assistant's answers scored. Refuses
 /// records with no answer in their first `size` tokens.
-std::vector<Window> answer_windows(const std::vector<text::ChatRecord>& records,
+std::vector<Window> answer_windows(const std::vector<chat::ChatRecord>& records,
                                    const model::Model& model, int size, const TextOptions& options);
 
 }  // namespace chaski::eval

@@ -21,7 +21,7 @@ constexpr std::size_t kScratchPerSourceByte = 64;
 // The records of a matcher's account and of its place among the kept.
 constexpr std::size_t kRecordBytes = 512;
 
-/// As text::ReplyParser reads Llama's calls.
+/// As chat::ReplyParser reads Llama's calls.
 Term add_calls(const StructuredOutput& format, Grammar& grammar) {
   JsonTerms json(grammar);
   std::vector<Term> calls;

@@ -16,7 +16,7 @@ class Compiler {
  public:
   /// A mask has a bit for each of `vocabulary` tokens, which a model may have more of than its
   /// tokenizer.
-  Compiler(std::shared_ptr<const text::Tokenizer> tokenizer, int vocabulary)
+  Compiler(std::shared_ptr<const tokenizer::Tokenizer> tokenizer, int vocabulary)
       : tokenizer_(std::move(tokenizer)), vocabulary_(vocabulary) {}
   ~Compiler() { budget_->forget_all(); }
 
@@ -32,7 +32,7 @@ class Compiler {
   std::shared_ptr<const TokenIndex> index();
   std::shared_ptr<Matcher> compile(const StructuredOutput& format, const std::string& source);
 
-  const std::shared_ptr<const text::Tokenizer> tokenizer_;
+  const std::shared_ptr<const tokenizer::Tokenizer> tokenizer_;
   const int vocabulary_;
   std::once_flag indexed_;
   std::shared_ptr<const TokenIndex> index_;

@@ -46,7 +46,7 @@ std::optional<ModelSpec> shape_for(const ModelOptions& options) {
   return shape;
 }
 
-void add_end_tokens(const text::Tokenizer& tokenizer, Model& model) {
+void add_end_tokens(const tokenizer::Tokenizer& tokenizer, Model& model) {
   std::vector candidates = {tokenizer.eos()};
   for (const std::string_view marker : architecture_of(model.spec).end_markers)
     candidates.push_back(tokenizer.find(marker));
@@ -69,8 +69,8 @@ std::string recipe_of(const Checkpoint& checkpoint) {
   return scheme ? scheme->names.back() : "";
 }
 
-text::Tokenizer tokenizer_at(const std::filesystem::path& path) {
-  return path.empty() ? text::Tokenizer::of_bytes() : checkpoint::load_tokenizer(path);
+tokenizer::Tokenizer tokenizer_at(const std::filesystem::path& path) {
+  return path.empty() ? tokenizer::Tokenizer::of_bytes() : checkpoint::load_tokenizer(path);
 }
 
 MappedFiles files_of(const Checkpoint& checkpoint) {
@@ -84,15 +84,15 @@ MappedFiles files_of(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-const text::Tokenizer& Model::require_tokenizer() const {
+const tokenizer::Tokenizer& Model::require_tokenizer() const {
   if (!tokenizer) {
     fail("{} has no tokenizer.json or tokenizer.model; name one with --tokenizer", path.string());
   }
   return *tokenizer;
 }
 
-text::ChatTemplate Model::chat_template(const std::string& choice) const {
-  text::ChatTemplate own =
+chat::ChatTemplate Model::chat_template(const std::string& choice) const {
+  chat::ChatTemplate own =
       checkpoint::find_chat_template(tokenizer_path, require_tokenizer(), spec.architecture);
   if (!choice.empty()) return own.replaced_by(choice);
   if (own.is_built_in)
@@ -129,7 +129,7 @@ Model open_model(const ModelOptions& options) {
   check_type_names(options);
   check_choice("--generation-config", options.generation_config, {"auto", "vllm"});
   Model model{options};
-  std::optional<text::Tokenizer> tokenizer;
+  std::optional<tokenizer::Tokenizer> tokenizer;
   if (!options.tokenizer.empty()) {
     model.tokenizer_path = locate_tokenizer(options);
     tokenizer = tokenizer_at(model.tokenizer_path);
@@ -160,11 +160,11 @@ Model open_model(const ModelOptions& options) {
         read_cache_scales(options.quantization_param_path, model.spec, model.cache_type);
   }
 
-  if (!tokenizer && wants_random_weights(options)) tokenizer = text::Tokenizer::of_bytes();
+  if (!tokenizer && wants_random_weights(options)) tokenizer = tokenizer::Tokenizer::of_bytes();
   if (tokenizer) add_end_tokens(*tokenizer, model);
   std::erase_if(model.end_tokens, [&](TokenId token) { return token >= model.spec.vocabulary; });
   if (!tokenizer) return model;
-  model.tokenizer = std::make_shared<text::Tokenizer>(std::move(*tokenizer));
+  model.tokenizer = std::make_shared<tokenizer::Tokenizer>(std::move(*tokenizer));
   model.grammars = std::make_shared<grammar::Compiler>(model.tokenizer, model.spec.vocabulary);
   return model;
 }
@@ -187,7 +187,7 @@ Model open_shape(ModelOptions options) {
   return model;
 }
 
-text::Tokenizer open_tokenizer(const ModelOptions& options) {
+tokenizer::Tokenizer open_tokenizer(const ModelOptions& options) {
   return tokenizer_at(locate_tokenizer(options));
 }
 

@@ -20,7 +20,7 @@ namespace chaski::grammar {
 class Compiler;
 }
 
-namespace chaski::text {
+namespace chaski::chat {
 struct ChatTemplate;
 }
 
@@ -34,7 +34,7 @@ struct Model {
   ModelWeights weights;
   FloatType dtype = FloatType::F16;  ///< F32 forbids rounding activations
   CacheType cache_type = CacheType::F16;
-  std::shared_ptr<const text::Tokenizer> tokenizer;  ///< null if the model has none
+  std::shared_ptr<const tokenizer::Tokenizer> tokenizer;  ///< null if the model has none
   std::filesystem::path tokenizer_path;
   std::vector<TokenId> end_tokens;
   SamplingParams default_sampling;              ///< the checkpoint's
@@ -44,9 +44,9 @@ struct Model {
   MappedFiles files;                            ///< which `weights` are read from
 
   /// Refuses a model that has none.
-  const text::Tokenizer& require_tokenizer() const;
+  const tokenizer::Tokenizer& require_tokenizer() const;
   /// `choice` is `--chat-template`, or empty for the model's own.
-  text::ChatTemplate chat_template(const std::string& choice = "") const;
+  chat::ChatTemplate chat_template(const std::string& choice = "") const;
 };
 
 /// Downloads the model if it must.
@@ -62,6 +62,6 @@ Model for_card(Model model);
 checkpoint::Checkpoint open_checkpoint(const ModelOptions& options);
 
 /// Reads, and downloads, only the tokenizer's files.
-text::Tokenizer open_tokenizer(const ModelOptions& options);
+tokenizer::Tokenizer open_tokenizer(const ModelOptions& options);
 
 }  // namespace chaski::model

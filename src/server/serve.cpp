@@ -107,7 +107,7 @@ void serve(ServerOptions options, const EngineOptions& engine_options) {
   std::optional<ServerMemory> memory;
   HttpServer http(options);
   const model::Model opened = model::open_model(engine_options);
-  text::ChatTemplate chat = opened.chat_template(options.chat_template);
+  chat::ChatTemplate chat = opened.chat_template(options.chat_template);
 
   NamedAdapters adapters(options, opened.spec);
   const EngineOptions sized = adapters.with_room(engine_options);

@@ -35,8 +35,8 @@ struct ServedModel {
   const ServerOptions& options;  ///< with at least one served name
   const Engine& engine;          ///< the first replica
   Replicas& replicas;
-  const text::Tokenizer& tokenizer;
-  text::ChatTemplate chat;
+  const tokenizer::Tokenizer& tokenizer;
+  chat::ChatTemplate chat;
   std::int64_t created;
   NamedAdapters& adapters;
   const Access& access;

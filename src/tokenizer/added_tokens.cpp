@@ -7,7 +7,7 @@
 
 #include "text/utf8.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 utf8proc_category_t category_of(char32_t character) {
@@ -16,7 +16,7 @@ utf8proc_category_t category_of(char32_t character) {
 
 bool starts_with_space(std::string_view text) {
   if (text.empty()) return false;
-  const char32_t character = first_character(text);
+  const char32_t character = text::first_character(text);
   const utf8proc_category_t category = category_of(character);
   return (character >= '\t' && character <= '\r') || character == 0x85 ||
          (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
@@ -25,13 +25,13 @@ bool starts_with_space(std::string_view text) {
 /// Letters, marks, digits and connectors such as the underscore.
 bool starts_with_word(std::string_view text) {
   if (text.empty()) return false;
-  const utf8proc_category_t category = category_of(first_character(text));
+  const utf8proc_category_t category = category_of(text::first_character(text));
   return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
          category == UTF8PROC_CATEGORY_PC;
 }
 
 std::string_view last_character(std::string_view text) {
-  return text.empty() ? text : text.substr(character_before(text, text.size()));
+  return text.empty() ? text : text.substr(text::character_before(text, text.size()));
 }
 
 }  // namespace
@@ -67,7 +67,7 @@ std::vector<AddedTokenFinder::Part> AddedTokenFinder::split(std::string_view tex
     parts.push_back({before, token});
     done = token->rstrip ? std::max(done, end) : end;
     while (token->rstrip && starts_with_space(text.substr(done))) {
-      done += character_length(text[done]);
+      done += text::character_length(text[done]);
     }
   }
   parts.push_back({text.substr(done), nullptr});
@@ -92,4 +92,4 @@ const AddedToken* AddedTokenFinder::longest_prefix_of(std::string_view text,
   return longest;
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -8,7 +8,7 @@
 
 #include "chaski/token.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 
 /// A token that is found in the text as it is written, before any splitting or merging.
 struct AddedToken {
@@ -46,4 +46,4 @@ class AddedTokenFinder {
   std::bitset<256> first_bytes_;
 };
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

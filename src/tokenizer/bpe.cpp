@@ -8,7 +8,7 @@
 #include "text/utf8.h"
 #include "tokenizer/byte_spelling.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 constexpr std::size_t kMaxWordBytes = 1 << 30;  // positions in a word are ints
@@ -127,7 +127,7 @@ void Bpe::Encoder::make_symbols(std::string_view word) {
   if (word.size() > kMaxWordBytes) fail("the text has a word of more than 1 GiB; split it");
   symbols_.clear();
   for (int begin = 0, end = 0; begin < std::ssize(word); begin = end) {
-    const std::string_view character = word.substr(begin, character_length(word[begin]));
+    const std::string_view character = word.substr(begin, text::character_length(word[begin]));
     end = begin + static_cast<int>(character.size());
     const auto add = [&](TokenId token) {
       const int position = static_cast<int>(symbols_.size());
@@ -159,4 +159,4 @@ void Bpe::Encoder::queue_merge(std::string_view word, int left) {
   std::ranges::push_heap(queue_, std::greater());
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -10,7 +10,7 @@
 #include "tokenizer/merge_table.h"
 #include "tokenizer/vocabulary.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 
 struct BpeRules {
   /// Without a list, any two neighbours that spell a token merge, by its score, as in
@@ -79,4 +79,4 @@ class Bpe::Encoder {
   std::vector<std::uint64_t> queue_;  ///< a heap of rank and position, so ties go to the leftmost
 };
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -7,7 +7,7 @@
 
 #include "text/utf8.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 /// Printable Latin-1 bytes stand for themselves, and the other 68 take the characters from U+0100.
@@ -50,14 +50,14 @@ void append_byte_level(std::string_view bytes, std::string& spelling) {
 }
 
 std::optional<std::string> from_byte_level(std::string_view spelling) {
-  if (find_invalid_utf8(spelling)) return {};
+  if (text::find_invalid_utf8(spelling)) return {};
   std::string bytes;
-  for (; !spelling.empty(); spelling.remove_prefix(character_length(spelling[0]))) {
-    const char32_t character = first_character(spelling);
+  for (; !spelling.empty(); spelling.remove_prefix(text::character_length(spelling[0]))) {
+    const char32_t character = text::first_character(spelling);
     if (character >= kAlphabet.bytes.size() || kAlphabet.bytes[character] < 0) return {};
     bytes += static_cast<char>(kAlphabet.bytes[character]);
   }
   return bytes;
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 
 // Vocabularies are written as text, so each family has its way to spell bytes and spaces.
 
@@ -21,4 +21,4 @@ void append_byte_level(std::string_view bytes, std::string& spelling);
 /// Nothing if `spelling` has a character from outside that alphabet.
 std::optional<std::string> from_byte_level(std::string_view spelling);
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -1,6 +1,6 @@
 #include "tokenizer/definition.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 
 TokenId Tokenizer::Definition::add_token(AddedToken token) {
   if (const std::optional<TokenId> known = vocabulary.find(token.content)) {
@@ -16,4 +16,4 @@ TokenId Tokenizer::Definition::add_token(AddedToken token) {
   return id;
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -13,7 +13,7 @@
 #include "tokenizer/tokenizer.h"
 #include "tokenizer/vocabulary.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 
 /// A tokenizer as data, whichever file it came from. Text meets the parts in this order.
 struct Tokenizer::Definition {
@@ -35,4 +35,4 @@ struct Tokenizer::Definition {
   std::optional<TokenId> bos, eos;
 };
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

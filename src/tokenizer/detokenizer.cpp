@@ -2,7 +2,7 @@
 
 #include "text/utf8.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 constexpr std::size_t kLongestUnfinishedCharacter = 3;
@@ -18,7 +18,7 @@ Detokenizer::Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> pr
     unfinished_.insert(0, bytes_of(*token));
   }
   at_start_ = unfinished_.empty();
-  take_characters(unfinished_);
+  text::take_characters(unfinished_);
 }
 
 std::string Detokenizer::push(TokenId token) {
@@ -27,17 +27,17 @@ std::string Detokenizer::push(TokenId token) {
   if (at_start_ && bytes[0] == ' ' && tokenizer_->strips_leading_space()) bytes.remove_prefix(1);
   at_start_ = false;
   unfinished_ += bytes;
-  return take_characters(unfinished_);
+  return text::take_characters(unfinished_);
 }
 
 std::string Detokenizer::finish() {
   if (unfinished_.empty()) return {};
   unfinished_.clear();
-  return std::string(kReplacementCharacter);
+  return std::string(text::kReplacementCharacter);
 }
 
 std::string_view Detokenizer::bytes_of(TokenId token) const {
   return skip_special_ && tokenizer_->is_special(token) ? "" : tokenizer_->bytes_of(token);
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -6,7 +6,7 @@
 
 #include "tokenizer/tokenizer.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 
 /// Turns the tokens that follow a prompt into text, one at a time. Each piece is valid UTF-8.
 class Detokenizer {
@@ -29,4 +29,4 @@ class Detokenizer {
   std::string unfinished_;
 };
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/random.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 
 MergeTable::MergeTable(std::size_t count) : slots_(std::bit_ceil(count + count / 2 + 1)) {}
 
@@ -51,4 +51,4 @@ std::size_t MergeTable::slot_for(TokenId left, TokenId right) const {
   }
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -8,7 +8,7 @@
 
 #include "tokenizer/vocabulary.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 
 /// What two neighbouring tokens become. The lowest rank is merged first.
 struct Merge {
@@ -48,4 +48,4 @@ class MergeTable {
   std::uint32_t count_ = 0;
 };
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 using Characters = std::vector<utf8proc_int32_t>;
@@ -22,9 +22,10 @@ int combining_class(utf8proc_int32_t character) {
 Characters decompose(std::string_view text, utf8proc_option_t options) {
   Characters characters;
   std::array<utf8proc_int32_t, kLongestDecomposition> parts{};
-  for (; !text.empty(); text.remove_prefix(character_length(text[0]))) {
-    const auto count = utf8proc_decompose_char(static_cast<utf8proc_int32_t>(first_character(text)),
-                                               parts.data(), parts.size(), options, nullptr);
+  for (; !text.empty(); text.remove_prefix(text::character_length(text[0]))) {
+    const auto count =
+        utf8proc_decompose_char(static_cast<utf8proc_int32_t>(text::first_character(text)),
+                                parts.data(), parts.size(), options, nullptr);
     ensure(count >= 0 && count <= std::ssize(parts), "a character's decomposition is short");
     characters.insert(characters.end(), parts.begin(), parts.begin() + count);
   }
@@ -55,7 +56,7 @@ std::string rewrite(const Prepend& step, const std::string& text) {
   return step.prefix + text;
 }
 
-std::string rewrite(const Replace& step, const std::string& text) {
+std::string rewrite(const text::Replace& step, const std::string& text) {
   return step.pattern.replace(text, step.replacement);
 }
 
@@ -70,4 +71,4 @@ std::string Normalizer::apply(std::string_view text) const {
   return result;
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -7,7 +7,7 @@
 
 #include "text/pattern.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 
 enum class UnicodeForm { Nfc, Nfd, Nfkc, Nfkd };
 
@@ -17,10 +17,10 @@ struct Prepend {
 
 /// Rewrites text before it is split into words.
 struct Normalizer {
-  std::vector<std::variant<UnicodeForm, Prepend, Replace>> steps;
+  std::vector<std::variant<UnicodeForm, Prepend, text::Replace>> steps;
 
   /// Empty text stays empty.
   std::string apply(std::string_view text) const;
 };
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -2,7 +2,7 @@
 
 #include "tokenizer/byte_spelling.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 bool joins(Split::Behavior behavior, bool left_is_match, bool right_is_match) {
@@ -49,7 +49,7 @@ class Pipeline {
     release();
   }
 
-  void apply(const Replace& step, std::size_t next, std::string_view piece, bool at_start) {
+  void apply(const text::Replace& step, std::size_t next, std::string_view piece, bool at_start) {
     feed(next, step.pattern.replace(piece, step.replacement), at_start);
   }
 
@@ -76,4 +76,4 @@ void PreTokenizer::for_each_word(std::string_view text, bool at_start, const Vis
   Pipeline(steps, visit).feed(0, text, at_start);
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -8,7 +8,7 @@
 
 #include "text/pattern.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 
 inline constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
@@ -17,7 +17,7 @@ struct Split {
   /// What becomes of a match.
   enum class Behavior { Isolated, Removed, Contiguous, MergedWithPrevious, MergedWithNext };
 
-  Pattern pattern;
+  text::Pattern pattern;
   Behavior behavior = Behavior::Isolated;
   bool invert = false;  ///< treat the text between matches as the matches
 };
@@ -34,7 +34,7 @@ struct ToByteLevel {};
 /// Cuts text into the words inside which tokens are merged. Each step works on the pieces that the
 /// one before it made.
 struct PreTokenizer {
-  using Step = std::variant<Split, Replace, EnsurePrefix, ToByteLevel>;
+  using Step = std::variant<Split, text::Replace, EnsurePrefix, ToByteLevel>;
   using Visit = std::function<void(std::string_view word)>;
 
   /// A piece passes through the steps by recursion, so readers bound their number.
@@ -46,4 +46,4 @@ struct PreTokenizer {
   void for_each_word(std::string_view text, bool at_start, const Visit& visit) const;
 };
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

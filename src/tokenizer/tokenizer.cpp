@@ -10,7 +10,7 @@
 #include "tokenizer/definition.h"
 #include "tokenizer/detokenizer.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 /// A special token is looked for as it is spelled, whatever its file says. Llama 2's first
@@ -24,7 +24,7 @@ AddedTokenFinder finder_of(const Tokenizer::Definition& definition, bool in_norm
   std::vector<AddedToken> tokens;
   for (auto [id, token] : definition.added) {
     if (!in_normalized_text && token.normalized) token.content = definition.vocabulary[id].spelling;
-    if (find_invalid_utf8(token.content)) {
+    if (text::find_invalid_utf8(token.content)) {
       fail("{}: the added token {} is not valid UTF-8", definition.vocabulary.source(), id);
     }
     if ((!in_normalized_text || is_normalized(token)) && !token.content.empty())
@@ -38,8 +38,8 @@ void check_word_length(std::string_view word, std::size_t most) {
   while (word.size() > most) {
     std::size_t end = 0;
     while (word.substr(end).starts_with(kSpaceMarker)) end += kSpaceMarker.size();
-    end = std::min(find_in(word, kSpaceMarker, end), word.size());
-    if (count_characters(word.substr(0, end)) > most)
+    end = std::min(text::find_in(word, kSpaceMarker, end), word.size());
+    if (text::count_characters(word.substr(0, end)) > most)
       fail("the text has a word of more than {} characters; split it", most);
     word.remove_prefix(end);
   }
@@ -84,7 +84,7 @@ struct Tokenizer::Parts {
 
 std::vector<TokenId> Tokenizer::Parts::encode(std::string_view text, EncodeOptions options,
                                               const Filter& filter) const {
-  if (const auto offset = find_invalid_utf8(text)) {
+  if (const auto offset = text::find_invalid_utf8(text)) {
     fail("the text is not valid UTF-8 at byte offset {}; convert it to UTF-8", *offset);
   }
   std::vector<TokenId> tokens;
@@ -132,8 +132,8 @@ std::vector<TokenId> Tokenizer::Parts::spelled_out(
     }
     ++next;
     for (std::string_view rest = definition.vocabulary[tokens[at]].spelling; !rest.empty();
-         rest.remove_prefix(character_length(rest[0]))) {
-      encoder.append(rest.substr(0, character_length(rest[0])));
+         rest.remove_prefix(text::character_length(rest[0]))) {
+      encoder.append(rest.substr(0, text::character_length(rest[0])));
     }
   }
   return result;
@@ -163,7 +163,7 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, EncodeOptions opti
   return parts_->encode(text, options, {in_raw_text, any, nullptr});
 }
 
-std::vector<TokenId> Tokenizer::encode_marked(const MarkedText& text,
+std::vector<TokenId> Tokenizer::encode_marked(const text::MarkedText& text,
                                               const std::function<bool(TokenId)>& is_control,
                                               EncodeOptions options) const {
   const auto is_ordinary = [&](const AddedToken& token) {
@@ -229,4 +229,4 @@ std::optional<TokenId> Tokenizer::eos() const {
   return parts_->definition.eos;
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

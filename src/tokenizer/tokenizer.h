@@ -13,8 +13,10 @@
 #include "chaski/token.h"
 
 namespace chaski::text {
-
 class MarkedText;
+}
+
+namespace chaski::tokenizer {
 
 struct EncodeOptions {
   bool add_special = true;    ///< add BOS and the like, as the checkpoint asks
@@ -41,7 +43,7 @@ class Tokenizer {
 
   /// The same, but a special token, or another added token that `is_control`, is read only where
   /// all of its spelling is trusted. Elsewhere it is ordinary text.
-  std::vector<TokenId> encode_marked(const MarkedText& text,
+  std::vector<TokenId> encode_marked(const text::MarkedText& text,
                                      const std::function<bool(TokenId)>& is_control,
                                      EncodeOptions options) const;
 
@@ -73,4 +75,4 @@ class Tokenizer {
   std::unique_ptr<const Parts> parts_;
 };
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 // Far above any published vocabulary; it bounds the memory that one wild id can claim.
@@ -63,4 +63,4 @@ void Vocabulary::grow_index() {
   index_ = std::move(larger);
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -8,7 +8,7 @@
 
 #include "chaski/token.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 
 /// Tokens by id and by spelling. Ids may have gaps.
 class Vocabulary {
@@ -51,4 +51,4 @@ class Vocabulary {
   std::size_t used_slots_ = 0;
 };
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

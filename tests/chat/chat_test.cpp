@@ -4,7 +4,7 @@
 #include "support/refusal.h"
 #include "support/word_tokenizer.h"
 
-namespace chaski::text {
+namespace chaski::chat {
 namespace {
 
 using ::testing::ElementsAre;
@@ -131,4 +131,4 @@ TEST(ReplyParser, GoesOnFromReasoningThatThePromptOpened) {
 }
 
 }  // namespace
-}  // namespace chaski::text
+}  // namespace chaski::chat

@@ -12,7 +12,7 @@ using ::testing::ElementsAre;
 /// The text that each word releases, up to a stop.
 std::vector<std::string> pieces(const std::vector<std::string>& words,
                                 const SamplingParams& sampling) {
-  const text::Tokenizer tokenizer = testing::word_tokenizer(words);
+  const tokenizer::Tokenizer tokenizer = testing::word_tokenizer(words);
   const PreparedRequest request = prepare({{'x'}, sampling}, &tokenizer, tokenizer.size(), nullptr);
   ReplyText text(&tokenizer, request);
   std::vector<std::string> released;
@@ -42,7 +42,7 @@ TEST(ReplyText, TheStopThatEndsFirstWins) {
 }
 
 TEST(ReplyText, StopsAtASpecialTokenThatItLeavesOut) {
-  const text::Tokenizer tokenizer = testing::word_tokenizer({"a", "b"});
+  const tokenizer::Tokenizer tokenizer = testing::word_tokenizer({"a", "b"});
   const auto text_until_stop = [&](const std::string& stop) {
     const PreparedRequest request =
         prepare({{'x'}, {.stop = {stop}}}, &tokenizer, tokenizer.size(), nullptr);

@@ -28,7 +28,7 @@ void exercise(const checkpoint::Tensors& tensors) {
   }
 }
 
-void exercise(const text::Tokenizer& tokenizer) {
+void exercise(const tokenizer::Tokenizer& tokenizer) {
   std::vector<TokenId> tokens = tokenizer.encode("<s> The 驿站's 12345\r\n  re\u0301sumé</s>🦩");
   ensure(std::ranges::all_of(tokens,
                              [&](TokenId token) { return token >= 0 && token < tokenizer.size(); }),
@@ -39,7 +39,8 @@ void exercise(const text::Tokenizer& tokenizer) {
 
 void exercise(const StructuredOutput& format, std::uint64_t seed) {
   constexpr int kBytes = 256, kLongest = 200;
-  static const auto bytes = std::make_shared<text::Tokenizer>(text::Tokenizer::of_bytes());
+  static const auto bytes =
+      std::make_shared<tokenizer::Tokenizer>(tokenizer::Tokenizer::of_bytes());
   const auto matcher = grammar::Compiler(bytes, kBytes).matcher_for(format);
   grammar::Matcher::State state = grammar::Matcher::kStart;
   std::string reply;

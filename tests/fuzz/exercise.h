@@ -14,7 +14,7 @@ namespace chaski::testing {
 std::filesystem::path as_file(std::string_view name, std::string_view bytes);
 
 void exercise(const checkpoint::Tensors& tensors);
-void exercise(const text::Tokenizer& tokenizer);
+void exercise(const tokenizer::Tokenizer& tokenizer);
 void exercise(const StructuredOutput& format, std::uint64_t seed);
 
 }  // namespace chaski::testing

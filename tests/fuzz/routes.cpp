@@ -26,7 +26,7 @@ struct Served {
                                    replicas.first(),
                                    replicas,
                                    *model.tokenizer,
-                                   {"fuzz", std::string(*text::built_in_chat_format("chatml"))},
+                                   {"fuzz", std::string(*chat::built_in_chat_format("chatml"))},
                                    0,
                                    adapters,
                                    access,

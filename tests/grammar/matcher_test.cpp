@@ -67,7 +67,7 @@ std::vector<std::uint32_t> masks_of_reply(Matcher& matcher, int tokens, int seed
 }
 
 Compiler compiler_of_bytes() {
-  return {std::make_shared<text::Tokenizer>(text::Tokenizer::of_bytes()), 256};
+  return {std::make_shared<tokenizer::Tokenizer>(tokenizer::Tokenizer::of_bytes()), 256};
 }
 
 StructuredOutput long_choice(char letter, std::size_t size) {

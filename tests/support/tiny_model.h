@@ -29,7 +29,7 @@ inline model::Model tiny_model(std::string_view recipe = "F16", FloatType dtype 
           .weights = model::random_weights(spec, recipe),
           .dtype = dtype,
           .cache_type = model::cache_type_of(dtype),
-          .tokenizer = std::make_shared<text::Tokenizer>(text::Tokenizer::of_bytes())};
+          .tokenizer = std::make_shared<tokenizer::Tokenizer>(tokenizer::Tokenizer::of_bytes())};
 }
 
 inline std::vector<TokenId> random_tokens(int count, std::uint64_t key) {

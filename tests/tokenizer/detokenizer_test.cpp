@@ -3,7 +3,7 @@
 #include "support/refusal.h"
 #include "support/word_tokenizer.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 using ::testing::ElementsAre;
@@ -51,4 +51,4 @@ TEST(Tokenizer, RefusesTextThatIsNotUtf8) {
 }
 
 }  // namespace
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

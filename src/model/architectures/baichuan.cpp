@@ -29,7 +29,7 @@ ModelSpec read_baichuan(const Fields& config) {
 
 std::string user_token_of(const checkpoint::Checkpoint& checkpoint) {
   try {
-    const std::optional<text::Tokenizer> tokenizer = checkpoint::find_tokenizer(checkpoint);
+    const std::optional<tokenizer::Tokenizer> tokenizer = checkpoint::find_tokenizer(checkpoint);
     if (!tokenizer || tokenizer->size() <= kUserToken) return "";
     return std::string(tokenizer->spelling(kUserToken));
   } catch (const Error&) {

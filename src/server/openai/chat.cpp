@@ -14,7 +14,7 @@ constexpr int kCallIdSize = 9;  // the only size that Mistral's templates take b
 
 class Chat final : public Generation {
  public:
-  Chat(const ServedModel& model, Body& body, const text::ReplySyntax& syntax, std::string echo)
+  Chat(const ServedModel& model, Body& body, const chat::ReplySyntax& syntax, std::string echo)
       : Generation(model, body, {"chatcmpl-", "chat.completion", "chat.completion.chunk", false}),
         syntax_(syntax),
         echo_(std::move(echo)),
@@ -23,15 +23,15 @@ class Chat final : public Generation {
 
  private:
   struct Reply {
-    text::ReplyParser parser;
+    chat::ReplyParser parser;
     int calls = 0;
   };
 
   bool write_choice(const Piece& piece, Json& choice) override {
     const Completion& added = piece.added;
     Reply& reply =
-        replies_.try_emplace(piece.index, Reply{text::ReplyParser(syntax_)}).first->second;
-    text::ReplyParts parts = reply.parser.push(added.text, added.finish_reason.has_value());
+        replies_.try_emplace(piece.index, Reply{chat::ReplyParser(syntax_)}).first->second;
+    chat::ReplyParts parts = reply.parser.push(added.text, added.finish_reason.has_value());
     if (piece.is_first) parts.content.insert(0, echo_);
 
     Json& message = choice[streams() ? "delta" : "message"] = Json::object();
@@ -70,14 +70,14 @@ class Chat final : public Generation {
             {"finish_reason", nullptr}};
   }
 
-  const text::ReplySyntax syntax_;
+  const chat::ReplySyntax syntax_;
   const std::string echo_;
   const bool has_scores_;
   const bool calls_only_one_;
   std::map<int, Reply> replies_;
 };
 
-text::ReplySyntax syntax_for(const ServedModel& model, Body& body, text::ReplySyntax syntax,
+chat::ReplySyntax syntax_for(const ServedModel& model, Body& body, chat::ReplySyntax syntax,
                              const StructuredOutput& format) {
   // A grammar holds from the first token, so the reply can be nothing else.
   if (!format.allows_anything()) return {.llama_calls = !format.tools.empty()};
@@ -92,7 +92,7 @@ text::ReplySyntax syntax_for(const ServedModel& model, Body& body, text::ReplySy
   return syntax;
 }
 
-bool tags_are_special(const text::Tokenizer& tokenizer, const text::ReplySyntax& syntax) {
+bool tags_are_special(const tokenizer::Tokenizer& tokenizer, const chat::ReplySyntax& syntax) {
   const auto is_special = [&](const char* tag) {
     return tokenizer.is_special(tokenizer.find(tag).value_or(-1));
   };
@@ -122,7 +122,7 @@ Answer chat_completions(const ServedModel& model, const HttpRequest& http) {
   keep_last_tokens(request.prompt, kept);
   model.check_fits(request, "messages", length_field);
   read_required_tools(body, chat.tools, sampling.structured_output);
-  const text::ReplySyntax syntax =
+  const chat::ReplySyntax syntax =
       syntax_for(model, body, chat.prompt.reply, sampling.structured_output);
   if (tags_are_special(model.tokenizer, syntax)) sampling.skip_special_tokens = false;
 

@@ -9,7 +9,7 @@
 namespace chaski::server::openai {
 namespace {
 
-text::ChatTemplate template_for(const ServedModel& model, Body& body) {
+chat::ChatTemplate template_for(const ServedModel& model, Body& body) {
   std::string field = "chat_template";
   auto source = body.get<std::string>(field, "");
   if (const auto variables = body.child("chat_template_kwargs"); variables && source.empty()) {
@@ -25,12 +25,12 @@ text::ChatTemplate template_for(const ServedModel& model, Body& body) {
   return {field, std::move(source), "", model.chat.special_tokens};
 }
 
-text::Conversation conversation_in(const ServedModel& model, Body& body,
-                                   const text::ChatTemplate& chat) {
-  for (const std::string_view key : text::kConversationFields) body.raw(std::string(key));
+chat::Conversation conversation_in(const ServedModel& model, Body& body,
+                                   const chat::ChatTemplate& chat) {
+  for (const std::string_view key : chat::kConversationFields) body.raw(std::string(key));
   // These are read from the text, because a template prints keys in the order they were sent in.
-  return text::read_conversation(
-      jinja::members_from_json(body.text(), text::kConversationFields).value(), chat,
+  return chat::read_conversation(
+      jinja::members_from_json(body.text(), chat::kConversationFields).value(), chat,
       model.options.trust_request_chat_template);
 }
 
@@ -53,13 +53,13 @@ jinja::Limits reserve_rendering(const ServedModel& model, Body& body) {
 
 ChatRequest read_chat(const ServedModel& model, Body& body, bool must_fit) {
   const jinja::Budget budget(reserve_rendering(model, body));
-  const text::ChatTemplate chat = template_for(model, body);
-  text::Conversation conversation = conversation_in(model, body, chat);
+  const chat::ChatTemplate chat = template_for(model, body);
+  chat::Conversation conversation = conversation_in(model, body, chat);
   ChatRequest request{.tools = conversation.tools};
   if (!conversation.add_generation_prompt)
     request.continued = conversation.messages.back().dict().get("content").string();
 
-  const text::ChatOptions options{
+  const chat::ChatOptions options{
       .special_tokens_in_messages = model.options.special_tokens_in_messages,
       .encoding = {.add_special = body.get("add_special_tokens", false),
                    .max_word_length = kMaxWordLength},
@@ -67,7 +67,7 @@ ChatRequest read_chat(const ServedModel& model, Body& body, bool must_fit) {
         if (must_fit) model.check_may_fit("messages", text);
         body.memory().add(encoding_bytes(text));
       }};
-  request.prompt = text::encode_chat(model.tokenizer, chat, std::move(conversation), options);
+  request.prompt = chat::encode_chat(model.tokenizer, chat, std::move(conversation), options);
   return request;
 }
 

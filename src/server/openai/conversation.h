@@ -8,7 +8,7 @@
 namespace chaski::server::openai {
 
 struct ChatRequest {
-  text::ChatPrompt prompt;
+  chat::ChatPrompt prompt;
   jinja::Value tools;     ///< checked, and None if there are none
   std::string continued;  ///< the last message, if the reply goes on from it
 };

@@ -15,7 +15,7 @@ namespace chaski::server::openai {
 /// them.
 class ScoreWriter {
  public:
-  ScoreWriter(const text::Tokenizer& tokenizer, bool spells_ids)
+  ScoreWriter(const tokenizer::Tokenizer& tokenizer, bool spells_ids)
       : tokenizer_(tokenizer), spells_ids_(spells_ids) {}
 
   /// A token that is not whole characters is spelled as OpenAI does, such as "bytes:\xe9".
@@ -37,7 +37,7 @@ class ScoreWriter {
   static std::uint64_t planned_bytes(int listed) { return std::uint64_t{112} * (listed + 1); }
 
  private:
-  const text::Tokenizer& tokenizer_;
+  const tokenizer::Tokenizer& tokenizer_;
   bool spells_ids_;
 };
 

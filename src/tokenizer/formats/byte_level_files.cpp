@@ -8,7 +8,7 @@
 #include "tokenizer/formats/readers.h"
 #include "tokenizer/formats/splittings.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 namespace base64 = boost::beast::detail::base64;
@@ -76,4 +76,4 @@ Tokenizer::Definition read_vocabulary_and_merges(const Fields& ids, std::string_
   return definition;
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -2,7 +2,7 @@
 
 #include "tokenizer/formats/readers.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 constexpr int kLlama3SpecialTokens = 256;
@@ -65,4 +65,4 @@ void apply_family_rules(std::string_view family, Tokenizer::Definition& definiti
   }
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

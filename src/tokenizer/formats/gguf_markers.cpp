@@ -4,7 +4,7 @@
 #include <array>
 #include <string>
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 constexpr auto kEndMarkers = std::to_array<std::string_view>(
@@ -64,4 +64,4 @@ std::vector<TokenId> find_end_markers(const Fields& metadata) {
   return ends;
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -8,7 +8,7 @@
 
 // GGUF converters often record only one of a model's end tokens, and type some markers as ordinary
 // tokens. llama.cpp therefore knows the markers by their spellings, and so do we.
-namespace chaski::text {
+namespace chaski::tokenizer {
 
 /// `kind`, or Control for a marker that would otherwise not be found in text.
 PieceKind corrected_kind(std::string_view spelling, PieceKind kind, bool byte_level);
@@ -16,4 +16,4 @@ PieceKind corrected_kind(std::string_view spelling, PieceKind kind, bool byte_le
 /// The tokens that are spelled as the end of a turn, a text or a filled-in middle.
 std::vector<TokenId> find_end_markers(const Fields& metadata);
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

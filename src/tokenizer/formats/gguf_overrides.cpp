@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "tokenizer/definition.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 using Definition = Tokenizer::Definition;
@@ -25,7 +25,7 @@ Json json_of(std::optional<TokenId> token) {
   return token ? Json(*token) : Json();
 }
 
-Json json_of(const Pattern& pattern) {
+Json json_of(const text::Pattern& pattern) {
   return {{pattern.is_regex() ? "Regex" : "String", pattern.text()}};
 }
 
@@ -37,7 +37,7 @@ Json json_of(const Prepend& step) {
   return {{"type", "Prepend"}, {"prefix", step.prefix}};
 }
 
-Json json_of(const Replace& step) {
+Json json_of(const text::Replace& step) {
   return {{"type", "Replace"}, {"pattern", json_of(step.pattern)}, {"content", step.replacement}};
 }
 
@@ -243,16 +243,18 @@ class Reader {
     return ids;
   }
 
-  Pattern pattern_of(const Json& step) const {
+  text::Pattern pattern_of(const Json& step) const {
     const Json& pattern = step.at("pattern");
     if (pattern.contains("Regex"))
-      return Pattern::regex(pattern.at("Regex").get<std::string>(), source_);
+      return text::Pattern::regex(pattern.at("Regex").get<std::string>(), source_);
     const std::string text = pattern.at("String");
     if (text.empty()) fail("{} has an empty pattern", source_);
-    return Pattern::literal(text);
+    return text::Pattern::literal(text);
   }
 
-  Replace replace_of(const Json& step) const { return {pattern_of(step), step.at("content")}; }
+  text::Replace replace_of(const Json& step) const {
+    return {pattern_of(step), step.at("content")};
+  }
 
   template <typename Enum>
   Enum named(std::span<const std::string_view> names, const std::string& name) const {
@@ -306,4 +308,4 @@ void apply_gguf_overrides(const Fields& metadata, Definition& definition) {
   }
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -9,7 +9,7 @@
 // llama.cpp's other keys change no id of these two tokenizer models: the ids of the unknown, mask,
 // separator and class tokens, `add_sep_token`, `token_type_count`, `remove_extra_whitespaces`,
 // `precompiled_charsmap` and `normalizer.*`.
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 const NamedSplitting& splitting_of(const Fields& metadata, const Vocabulary& vocabulary) {
@@ -100,4 +100,4 @@ Tokenizer::Definition read_gguf_vocabulary(const Json& metadata, const std::stri
   return definition;
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

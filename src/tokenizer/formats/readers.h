@@ -7,7 +7,7 @@
 #include "tokenizer/definition.h"
 
 // Each file format of tokenizers, read into a Definition. `source` names the file in errors.
-namespace chaski::text {
+namespace chaski::tokenizer {
 
 Tokenizer::Definition read_tokenizer_json(const Json& root, const std::string& source);
 
@@ -56,4 +56,4 @@ void add_piece(std::string spelling, float score, PieceKind kind,
 /// Sets up SentencePiece's spelling of spaces and bytes.
 void use_space_markers(bool space_before_text, bool legacy, Tokenizer::Definition& definition);
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -3,7 +3,7 @@
 #include "tokenizer/byte_spelling.h"
 #include "tokenizer/formats/readers.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 /// A field of a protobuf message: an integer, or else bytes.
@@ -115,8 +115,8 @@ void read_normalizer(Message normalizer, bool legacy, Tokenizer::Definition& def
     }
   }
   if (collapses_spaces) {
-    definition.normalizer.steps.emplace_back(Replace{Pattern::regex(" +"), " "});
-    definition.normalizer.steps.emplace_back(Replace{Pattern::regex(R"(\A | \z)"), ""});
+    definition.normalizer.steps.emplace_back(text::Replace{text::Pattern::regex(" +"), " "});
+    definition.normalizer.steps.emplace_back(text::Replace{text::Pattern::regex(R"(\A | \z)"), ""});
   }
   use_space_markers(space_before_text, legacy, definition);
 }
@@ -141,12 +141,12 @@ void add_piece(std::string spelling, float score, PieceKind kind,
 void use_space_markers(bool space_before_text, bool legacy, Tokenizer::Definition& definition) {
   const std::string marker(kSpaceMarker);
   if (space_before_text && legacy) definition.normalizer.steps.emplace_back(Prepend{marker});
-  definition.normalizer.steps.emplace_back(Replace{Pattern::literal(" "), marker});
+  definition.normalizer.steps.emplace_back(text::Replace{text::Pattern::literal(" "), marker});
   if (space_before_text && !legacy) {
     definition.pre_tokenizer.steps.emplace_back(EnsurePrefix{marker, true});
   }
   definition.bpe.fuse_unknown = true;
-  definition.decoder = {.replacements = {{Pattern::literal(marker), " "}},
+  definition.decoder = {.replacements = {{text::Pattern::literal(marker), " "}},
                         .byte_tokens = true,
                         .strips_leading_space = space_before_text};
 }
@@ -169,4 +169,4 @@ Tokenizer::Definition read_sentencepiece_model(std::string_view bytes, bool lega
   return definition;
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 constexpr std::string_view kLlama3Pattern =
@@ -87,7 +87,7 @@ constexpr auto kLandmarks = std::to_array<Landmark>({
 PreTokenizer NamedSplitting::pre_tokenizer() const {
   PreTokenizer result;
   for (const std::string_view pattern : patterns)
-    result.steps.emplace_back(Split{Pattern::regex(pattern)});
+    result.steps.emplace_back(Split{text::Pattern::regex(pattern)});
   result.steps.emplace_back(ToByteLevel{});
   return result;
 }
@@ -146,4 +146,4 @@ const NamedSplitting* splitting_of_published(const Vocabulary& vocabulary) {
   return nullptr;
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

@@ -6,7 +6,7 @@
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/vocabulary.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 
 /// A published way to cut text for byte-level BPE, by the names that GGUF gives it.
 struct NamedSplitting {
@@ -26,4 +26,4 @@ const NamedSplitting* find_splitting(std::string_view name);
 /// The splitting that a vocabulary was published with; null if it is not one that we can recognise.
 const NamedSplitting* splitting_of_published(const Vocabulary& vocabulary);
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

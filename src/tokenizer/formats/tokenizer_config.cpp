@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "tokenizer/formats/readers.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 /// A token given by its spelling, or by an object with more to say.
@@ -81,4 +81,4 @@ void apply_added_tokens(const Fields& ids, Tokenizer::Definition& definition) {
   }
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer

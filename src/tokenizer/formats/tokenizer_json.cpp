@@ -4,7 +4,7 @@
 #include "tokenizer/byte_spelling.h"
 #include "tokenizer/formats/readers.h"
 
-namespace chaski::text {
+namespace chaski::tokenizer {
 namespace {
 
 constexpr std::string_view kPunctuation = R"([!-/:-@\[-`{-~\p{P}])";
@@ -86,7 +86,7 @@ class Reader {
     } else if (type == "Prepend") {
       steps.emplace_back(Prepend{step.at("prepend")});
     } else if (type == "Replace") {
-      steps.emplace_back(Replace{pattern_of(step), step.at("content")});
+      steps.emplace_back(text::Replace{pattern_of(step), step.at("content")});
     } else {
       refuse("normalizer", type);
     }
@@ -99,19 +99,21 @@ class Reader {
       steps.emplace_back(Split{pattern_of(step), behavior_of(step), step.value("invert", false)});
     } else if (type == "Digits") {
       const bool individual = step.value("individual_digits", false);
-      steps.emplace_back(Split{Pattern::regex(R"(\p{N})"), individual ? Isolated : Contiguous});
+      steps.emplace_back(
+          Split{text::Pattern::regex(R"(\p{N})"), individual ? Isolated : Contiguous});
     } else if (type == "Punctuation") {
-      steps.emplace_back(Split{Pattern::regex(kPunctuation), behavior_of(step)});
+      steps.emplace_back(Split{text::Pattern::regex(kPunctuation), behavior_of(step)});
     } else if (type == "WhitespaceSplit") {
-      steps.emplace_back(Split{Pattern::regex(R"(\s)"), Removed});
+      steps.emplace_back(Split{text::Pattern::regex(R"(\s)"), Removed});
     } else if (type == "ByteLevel") {
       if (step.value("add_prefix_space", true)) steps.emplace_back(EnsurePrefix{" "});
-      if (step.value("use_regex", true)) steps.emplace_back(Split{Pattern::regex(kGpt2Pattern)});
+      if (step.value("use_regex", true))
+        steps.emplace_back(Split{text::Pattern::regex(kGpt2Pattern)});
       steps.emplace_back(ToByteLevel{});
     } else if (type == "Metaspace") {
       const std::string marker = step.at("replacement");
       const std::string scheme = prepend_scheme_of(step);
-      steps.emplace_back(Replace{Pattern::literal(" "), marker});
+      steps.emplace_back(text::Replace{text::Pattern::literal(" "), marker});
       if (scheme != "never") steps.emplace_back(EnsurePrefix{marker, scheme == "first"});
       if (step.value("split", true)) steps.emplace_back(Split{literal(marker), MergedWithNext});
     } else {
@@ -160,15 +162,15 @@ class Reader {
     return step.value("add_prefix_space", true) ? step.value("prepend_scheme", "always") : "never";
   }
 
-  Pattern literal(const std::string& text) const {
+  text::Pattern literal(const std::string& text) const {
     if (text.empty()) fail("{} has an empty pattern", source_);
-    return Pattern::literal(text);
+    return text::Pattern::literal(text);
   }
 
-  Pattern pattern_of(const Json& step) const {
+  text::Pattern pattern_of(const Json& step) const {
     const Json& pattern = step.at("pattern");
     if (pattern.contains("String")) return literal(pattern.at("String"));
-    return Pattern::regex(string_of(pattern.at("Regex")), source_);
+    return text::Pattern::regex(string_of(pattern.at("Regex")), source_);
   }
 
   Split::Behavior behavior_of(const Json& step) const {
@@ -199,4 +201,4 @@ Tokenizer::Definition read_tokenizer_json(const Json& root, const std::string& s
   }
 }
 
-}  // namespace chaski::text
+}  // namespace chaski::tokenizer
