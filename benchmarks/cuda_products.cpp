@@ -9,8 +9,8 @@
 #include "backend/cuda/limits.h"
 #include "backend/cuda/loader.h"
 #include "backend/cuda/open_gpu.h"
-#include "base/host_limits.h"
 #include "base/log.h"
+#include "base/system/host_limits.h"
 #include "model/recipes.h"
 
 namespace chaski::backend::cuda {

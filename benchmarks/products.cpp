@@ -9,9 +9,9 @@
 #include "backend/cpu/limits.h"
 #include "backend/cpu/product.h"
 #include "base/error.h"
-#include "base/host_limits.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/system/host_limits.h"
 
 namespace chaski::backend::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #include <dlfcn.h>
 
-#include "base/module.h"
+#include "base/system/module.h"
 
 namespace chaski {
 namespace {

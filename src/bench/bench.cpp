@@ -4,9 +4,9 @@
 #include <limits>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
+#include "base/system/files.h"
 #include "bench/report.h"
 #include "bench/scenario_report.h"
 #include "bench/sharegpt.h"

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "bench/target.h"
-#include "checkpoint/http.h"
+#include "checkpoint/hub/http.h"
 
 namespace chaski::bench {
 namespace {

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "checkpoint/gguf.h"
+#include "checkpoint/gguf/reader.h"
 #include "checkpoint/layout.h"
 #include "checkpoint/shards.h"
 

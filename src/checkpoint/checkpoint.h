@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "base/mapped_file.h"
+#include "base/system/mapped_file.h"
 #include "chaski/token.h"
 
 namespace chaski::checkpoint {

@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "checkpoint/pytorch.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/pytorch/reader.h"
+#include "checkpoint/safetensors/reader.h"
 
 namespace chaski::checkpoint {
 namespace {

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/strings.h"
+#include "base/system/files.h"
 #include "checkpoint/container.h"
 #include "checkpoint/layout.h"
 #include "text/text_file.h"

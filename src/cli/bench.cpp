@@ -1,9 +1,9 @@
 #include "bench/bench.h"
 
-#include "base/environment.h"
 #include "base/error.h"
-#include "base/local_time.h"
 #include "base/log.h"
+#include "base/system/environment.h"
+#include "base/system/local_time.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/input_files.h"

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "base/files.h"
+#include "base/system/files.h"
 #include "chaski/options.h"
 
 // The files that flags make a command read, for `check_outputs`. Nothing is downloaded.

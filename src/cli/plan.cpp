@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/system/files.h"
 #include "cli/commands.h"
 #include "cli/input_files.h"
 #include "cli/output.h"

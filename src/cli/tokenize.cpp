@@ -2,8 +2,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/json.h"
+#include "base/system/files.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/output.h"

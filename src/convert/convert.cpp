@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/host_limits.h"
 #include "base/log.h"
 #include "base/strings.h"
+#include "base/system/host_limits.h"
 #include "convert/staged_output.h"
 #include "convert/writers.h"
 #include "model/peft.h"

@@ -3,7 +3,7 @@
 #include <array>
 #include <set>
 
-#include "checkpoint/safetensors_writer.h"
+#include "checkpoint/safetensors/writer.h"
 #include "convert/writers.h"
 #include "model/tensor_finder.h"
 #include "model/tensor_names.h"

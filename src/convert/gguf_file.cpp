@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/progress.h"
 #include "base/strings.h"
+#include "base/system/files.h"
 #include "convert/gguf_keys.h"
 #include "convert/writers.h"
 #include "model/generation_defaults.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "checkpoint/gguf_writer.h"
+#include "checkpoint/gguf/writer.h"
 #include "model/architecture.h"
 #include "model/model.h"
 

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <string>
 
-#include "base/interruption.h"
+#include "base/system/interruption.h"
 
 namespace chaski::convert {
 

@@ -3,8 +3,8 @@
 #include <exception>
 
 #include "base/error.h"
-#include "base/host_limits.h"
-#include "base/pages.h"
+#include "base/system/host_limits.h"
+#include "base/system/pages.h"
 #include "decoder/decoder.h"
 #include "engine/runner.h"
 #include "model/footprint.h"

@@ -5,9 +5,9 @@
 #include <random>
 
 #include "base/error.h"
-#include "base/host_limits.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/system/host_limits.h"
 #include "base/units.h"
 #include "engine/draft_model.h"
 #include "engine/prepared_request.h"

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/random.h"
+#include "base/system/files.h"
 #include "eval/mmlu_protocols.h"
 #include "text/python_strings.h"
 #include "text/text_file.h"

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/mapped_file.h"
+#include "base/system/mapped_file.h"
 #include "chaski/options.h"
 #include "chaski/request.h"
 #include "model/spec.h"

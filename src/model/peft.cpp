@@ -6,10 +6,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/json.h"
-#include "checkpoint/pytorch.h"
-#include "checkpoint/safetensors.h"
+#include "base/system/files.h"
+#include "checkpoint/pytorch/reader.h"
+#include "checkpoint/safetensors/reader.h"
 #include "model/config_keys.h"
 #include "model/stored_rows.h"
 #include "text/pattern.h"

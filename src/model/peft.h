@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "base/mapped_file.h"
+#include "base/system/mapped_file.h"
 #include "quant/weight_rows.h"
 
 namespace chaski::model {

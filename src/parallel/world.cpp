@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
-#include "base/environment.h"
 #include "base/error.h"
-#include "base/module.h"
+#include "base/system/environment.h"
+#include "base/system/module.h"
 #include "parallel/local/local_world.h"
 
 namespace chaski::parallel {

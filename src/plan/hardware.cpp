@@ -1,7 +1,7 @@
 #include "plan/hardware.h"
 
 #include "backend/cuda/budget.h"
-#include "base/host_limits.h"
+#include "base/system/host_limits.h"
 #include "engine/runner.h"
 #include "model/footprint.h"
 

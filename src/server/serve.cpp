@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/module.h"
+#include "base/system/module.h"
 #include "base/units.h"
 #include "engine/ranks/job.h"
 #include "grammar/compiler.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/system/files.h"
 #include "text/utf8.h"
 
 namespace chaski::text {

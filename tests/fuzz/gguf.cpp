@@ -1,5 +1,4 @@
-#include "checkpoint/gguf.h"
-
+#include "checkpoint/gguf/reader.h"
 #include "fuzz/exercise.h"
 #include "fuzz/fuzz.h"
 #include "model/model.h"

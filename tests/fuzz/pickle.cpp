@@ -1,4 +1,4 @@
-#include "checkpoint/pytorch.h"
+#include "checkpoint/pytorch/reader.h"
 #include "fuzz/exercise.h"
 #include "fuzz/fuzz.h"
 

@@ -1,5 +1,4 @@
-#include "checkpoint/safetensors.h"
-
+#include "checkpoint/safetensors/reader.h"
 #include "fuzz/exercise.h"
 #include "fuzz/fuzz.h"
 

@@ -6,7 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "base/units.h"
-#include "checkpoint/ggml_types.h"
+#include "checkpoint/gguf/ggml_types.h"
 
 namespace chaski::testing {
 namespace {

@@ -11,7 +11,7 @@
 #include "backend/cpu/rank_exchange.h"
 #include "backend/cpu/sampler.h"
 #include "base/error.h"
-#include "base/host_limits.h"
+#include "base/system/host_limits.h"
 
 namespace chaski::backend::cpu {
 namespace {

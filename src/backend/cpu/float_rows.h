@@ -4,7 +4,7 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/layout.h"
-#include "base/pages.h"
+#include "base/system/pages.h"
 #include "base/units.h"
 
 namespace chaski::backend::cpu {

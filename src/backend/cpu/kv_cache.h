@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backend/cpu/kernels.h"
-#include "base/pages.h"
+#include "base/system/pages.h"
 #include "model/spec.h"
 #include "model/weights.h"
 

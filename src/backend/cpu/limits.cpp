@@ -4,9 +4,9 @@
 #include <array>
 #include <cstring>
 
-#include "base/host_limits.h"
-#include "base/pages.h"
 #include "base/stopwatch.h"
+#include "base/system/host_limits.h"
+#include "base/system/pages.h"
 
 namespace chaski::backend::cpu {
 namespace {

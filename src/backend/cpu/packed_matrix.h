@@ -5,7 +5,7 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/layout.h"
-#include "base/pages.h"
+#include "base/system/pages.h"
 #include "base/thread_pool.h"
 
 namespace chaski::backend::cpu {

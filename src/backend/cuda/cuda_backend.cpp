@@ -9,7 +9,7 @@
 #include "backend/cuda/limits.h"
 #include "backend/cuda/loader.h"
 #include "base/error.h"
-#include "base/host_limits.h"
+#include "base/system/host_limits.h"
 
 namespace chaski::backend::cuda {
 namespace {

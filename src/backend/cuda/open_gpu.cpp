@@ -1,7 +1,7 @@
 #include "backend/cuda/open_gpu.h"
 
 #include "base/error.h"
-#include "base/module.h"
+#include "base/system/module.h"
 
 namespace chaski::backend::cuda {
 namespace {

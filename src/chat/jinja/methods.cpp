@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/local_time.h"
+#include "base/system/local_time.h"
 #include "chat/jinja/spelling.h"
 #include "text/python_strings.h"
 

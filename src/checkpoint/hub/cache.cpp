@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/json.h"
+#include "base/system/files.h"
 #include "checkpoint/hub/digest.h"
 #include "checkpoint/hub/settings.h"
 

@@ -4,8 +4,8 @@
 #include <functional>
 #include <string>
 
-#include "checkpoint/http.h"
 #include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/http.h"
 #include "checkpoint/layout.h"
 
 namespace chaski::checkpoint::hub {

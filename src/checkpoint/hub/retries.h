@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "checkpoint/http.h"
+#include "checkpoint/hub/http.h"
 
 namespace chaski::checkpoint::hub {
 

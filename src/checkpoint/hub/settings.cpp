@@ -10,10 +10,10 @@
 #include <pwd.h>
 #include <unistd.h>
 
-#include "base/environment.h"
 #include "base/error.h"
-#include "base/files.h"
 #include "base/strings.h"
+#include "base/system/environment.h"
+#include "base/system/files.h"
 
 namespace chaski::checkpoint::hub {
 namespace {

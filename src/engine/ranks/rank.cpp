@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <map>
 
-#include "base/host_limits.h"
 #include "base/log.h"
+#include "base/system/host_limits.h"
 #include "chaski/version.h"
 #include "engine/ranks/orders.h"
 #include "model/footprint.h"

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <sstream>
 
-#include "base/files.h"
 #include "base/strings.h"
+#include "base/system/files.h"
 
 namespace chaski::model {
 

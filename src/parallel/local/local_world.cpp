@@ -19,8 +19,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/environment.h"
 #include "base/error.h"
+#include "base/system/environment.h"
 #include "parallel/local/channel.h"
 #include "parallel/local/shared_group.h"
 

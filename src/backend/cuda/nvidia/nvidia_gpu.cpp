@@ -9,7 +9,7 @@
 #include "backend/cuda/nvidia/blas.h"
 #include "backend/cuda/nvidia/collectives.h"
 #include "backend/cuda/nvidia/queue.h"
-#include "base/environment.h"
+#include "base/system/environment.h"
 
 namespace chaski::backend::cuda {
 namespace {

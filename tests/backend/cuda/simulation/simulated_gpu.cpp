@@ -16,7 +16,7 @@
 
 #include "backend/cuda/gpu.h"
 #include "backend/cuda/kernels/kernels.h"
-#include "base/environment.h"
+#include "base/system/environment.h"
 #include "base/units.h"
 #include "chaski/error.h"
 #include "launch.h"

@@ -1,4 +1,4 @@
-#include "base/pages.h"
+#include "base/system/pages.h"
 
 #include <memory>
 

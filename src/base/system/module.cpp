@@ -1,4 +1,4 @@
-#include "base/module.h"
+#include "base/system/module.h"
 
 #include <dlfcn.h>
 

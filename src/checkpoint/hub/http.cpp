@@ -1,4 +1,4 @@
-#include "checkpoint/http.h"
+#include "checkpoint/hub/http.h"
 
 #include <algorithm>
 #include <array>
@@ -9,9 +9,9 @@
 #include <boost/algorithm/string/trim.hpp>
 #include <curl/curl.h>
 
-#include "base/environment.h"
 #include "base/error.h"
 #include "base/strings.h"
+#include "base/system/environment.h"
 
 namespace chaski::checkpoint {
 namespace {

@@ -1,4 +1,4 @@
-#include "checkpoint/pickle.h"
+#include "checkpoint/pytorch/pickle.h"
 
 #include <map>
 

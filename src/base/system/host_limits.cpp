@@ -1,4 +1,4 @@
-#include "base/host_limits.h"
+#include "base/system/host_limits.h"
 
 #include <algorithm>
 #include <charconv>

@@ -1,4 +1,4 @@
-#include "checkpoint/ggml_types.h"
+#include "checkpoint/gguf/ggml_types.h"
 
 #include <array>
 

@@ -1,4 +1,4 @@
-#include "base/interruption.h"
+#include "base/system/interruption.h"
 
 namespace chaski {
 

@@ -1,4 +1,4 @@
-#include "base/mapping_guard.h"
+#include "base/system/mapping_guard.h"
 
 #include <atomic>
 #include <cerrno>

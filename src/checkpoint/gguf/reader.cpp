@@ -1,4 +1,4 @@
-#include "checkpoint/gguf.h"
+#include "checkpoint/gguf/reader.h"
 
 #include <algorithm>
 #include <bit>
@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/units.h"
-#include "checkpoint/ggml_types.h"
+#include "checkpoint/gguf/ggml_types.h"
 
 namespace chaski::checkpoint {
 namespace {

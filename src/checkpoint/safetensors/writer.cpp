@@ -1,4 +1,4 @@
-#include "checkpoint/safetensors_writer.h"
+#include "checkpoint/safetensors/writer.h"
 
 #include <nlohmann/json.hpp>
 

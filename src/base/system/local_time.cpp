@@ -1,4 +1,4 @@
-#include "base/local_time.h"
+#include "base/system/local_time.h"
 
 #include <array>
 #include <ctime>

@@ -1,4 +1,4 @@
-#include "base/mapped_file.h"
+#include "base/system/mapped_file.h"
 
 #include <mutex>
 #include <optional>
@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/mapping_guard.h"
+#include "base/system/mapping_guard.h"
 
 namespace chaski {
 namespace {

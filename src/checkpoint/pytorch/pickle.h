@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/mapped_file.h"
+#include "base/system/mapped_file.h"
 
 namespace chaski::checkpoint {
 

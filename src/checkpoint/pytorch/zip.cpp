@@ -1,4 +1,4 @@
-#include "checkpoint/zip.h"
+#include "checkpoint/pytorch/zip.h"
 
 #include <array>
 

@@ -1,5 +1,5 @@
 // For builds without libcurl. Hub names still find what is already in the cache.
-#include "checkpoint/http.h"
+#include "checkpoint/hub/http.h"
 
 namespace chaski::checkpoint {
 

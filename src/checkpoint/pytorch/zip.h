@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "base/mapped_file.h"
+#include "base/system/mapped_file.h"
 
 namespace chaski::checkpoint {
 

@@ -1,10 +1,10 @@
-#include "checkpoint/gguf_writer.h"
+#include "checkpoint/gguf/writer.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include "base/units.h"
-#include "checkpoint/ggml_types.h"
+#include "checkpoint/gguf/ggml_types.h"
 
 namespace chaski::checkpoint {
 namespace {

@@ -1,12 +1,12 @@
-#include "checkpoint/pytorch.h"
+#include "checkpoint/pytorch/reader.h"
 
 #include <algorithm>
 #include <array>
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "checkpoint/pickle.h"
-#include "checkpoint/zip.h"
+#include "checkpoint/pytorch/pickle.h"
+#include "checkpoint/pytorch/zip.h"
 
 namespace chaski::checkpoint {
 namespace {
