@@ -11,7 +11,7 @@
 #include "backend/cuda/open_gpu.h"
 #include "base/log.h"
 #include "base/system/host_limits.h"
-#include "model/recipes.h"
+#include "model/loading/recipes.h"
 
 namespace chaski::backend::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include "base/progress.h"
 #include "bindings.h"
 #include "eval/scorer.h"
-#include "model/adapter.h"
+#include "model/lora/adapter.h"
 #include "model/model.h"
 
 namespace chaski::python {

@@ -1,7 +1,7 @@
 #include "bindings.h"
 #include "chaski/options.h"
 #include "chaski/request.h"
-#include "model/adapter.h"
+#include "model/lora/adapter.h"
 
 namespace chaski::python {
 namespace {

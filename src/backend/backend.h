@@ -10,7 +10,7 @@
 #include "backend/step.h"
 #include "base/progress.h"
 #include "chaski/options.h"
-#include "model/adapter.h"
+#include "model/lora/adapter.h"
 #include "model/model.h"
 #include "parallel/group.h"
 

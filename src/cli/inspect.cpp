@@ -9,7 +9,7 @@
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/output.h"
-#include "model/built_in_shapes.h"
+#include "model/config/built_in_shapes.h"
 #include "model/footprint.h"
 
 namespace chaski::cli {

@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "checkpoint/layout.h"
-#include "model/architecture.h"
-#include "model/find_weights.h"
-#include "model/stored_rows.h"
+#include "model/config/architecture.h"
+#include "model/loading/find_weights.h"
+#include "model/loading/stored_rows.h"
 
 namespace chaski::convert {
 namespace {

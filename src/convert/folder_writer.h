@@ -5,8 +5,8 @@
 
 #include "checkpoint/safetensors/writer.h"
 #include "convert/writers.h"
-#include "model/tensor_finder.h"
-#include "model/tensor_names.h"
+#include "model/loading/tensor_finder.h"
+#include "model/loading/tensor_names.h"
 
 namespace chaski::convert {
 

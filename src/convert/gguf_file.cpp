@@ -6,10 +6,10 @@
 #include "base/system/files.h"
 #include "convert/gguf_keys.h"
 #include "convert/writers.h"
-#include "model/generation_defaults.h"
-#include "model/gguf_form.h"
+#include "model/config/generation_defaults.h"
+#include "model/config/gguf_form.h"
 #include "model/linear.h"
-#include "model/recipes.h"
+#include "model/loading/recipes.h"
 #include "quant/narrowing.h"
 
 namespace chaski::convert {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "checkpoint/gguf/writer.h"
-#include "model/architecture.h"
+#include "model/config/architecture.h"
 #include "model/model.h"
 
 // A model's shape and tokenizer as GGUF metadata. Each refuses what llama.cpp would run otherwise.

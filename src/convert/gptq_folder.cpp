@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "convert/calibration.h"
 #include "convert/folder_writer.h"
-#include "model/find_weights.h"
+#include "model/loading/find_weights.h"
 #include "quant/grouped_rows.h"
 
 namespace chaski::convert {

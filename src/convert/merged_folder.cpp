@@ -2,8 +2,8 @@
 
 #include "base/progress.h"
 #include "convert/folder_writer.h"
-#include "model/adapter.h"
-#include "model/peft.h"
+#include "model/lora/adapter.h"
+#include "model/lora/peft.h"
 #include "quant/narrowing.h"
 
 namespace chaski::convert {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "model/adapter.h"
+#include "model/lora/adapter.h"
 
 namespace chaski::engine {
 

@@ -15,7 +15,7 @@
 #include "engine/runner.h"
 #include "engine/scheduler.h"
 #include "grammar/compiler.h"
-#include "model/peft.h"
+#include "model/lora/peft.h"
 
 namespace chaski {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "model/peft.h"
+#include "model/lora/peft.h"
 
 namespace chaski::engine {
 namespace {

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "engine/ranks/job.h"
 #include "engine/ranks/rank_runner.h"
-#include "model/shard.h"
+#include "model/sharding/shard.h"
 
 namespace chaski::engine {
 namespace {

@@ -10,12 +10,12 @@
 #include "checkpoint/locate.h"
 #include "checkpoint/vocabulary.h"
 #include "grammar/compiler.h"
-#include "model/architecture.h"
-#include "model/built_in_shapes.h"
-#include "model/cache_scales.h"
-#include "model/choose_weights.h"
-#include "model/generation_defaults.h"
-#include "model/overrides.h"
+#include "model/config/architecture.h"
+#include "model/config/built_in_shapes.h"
+#include "model/config/generation_defaults.h"
+#include "model/config/overrides.h"
+#include "model/loading/cache_scales.h"
+#include "model/loading/choose_weights.h"
 
 namespace chaski::model {
 namespace {

@@ -6,7 +6,7 @@
 #include <numbers>
 
 #include "base/error.h"
-#include "model/config_keys.h"
+#include "model/config/config_keys.h"
 
 namespace chaski::model {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "model/shard.h"
+#include "model/sharding/shard.h"
 
 namespace chaski::plan {
 namespace {

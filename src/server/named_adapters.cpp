@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "model/adapter.h"
-#include "model/peft.h"
+#include "model/lora/adapter.h"
+#include "model/lora/peft.h"
 #include "server/refusal.h"
 
 namespace chaski::server {

@@ -5,9 +5,9 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "model/adapter.h"
-#include "model/peft.h"
-#include "model/stored_rows.h"
+#include "model/loading/stored_rows.h"
+#include "model/lora/adapter.h"
+#include "model/lora/peft.h"
 #include "support/refusal.h"
 #include "support/tiny_model.h"
 

@@ -1,8 +1,8 @@
 #include "engine/memory_plan.h"
 
-#include "model/built_in_shapes.h"
+#include "model/config/built_in_shapes.h"
 #include "model/footprint.h"
-#include "model/random_weights.h"
+#include "model/loading/random_weights.h"
 #include "support/refusal.h"
 
 namespace chaski::engine {

@@ -7,8 +7,8 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "chaski/engine.h"
+#include "model/loading/random_weights.h"
 #include "model/model.h"
-#include "model/random_weights.h"
 
 namespace chaski::testing {
 

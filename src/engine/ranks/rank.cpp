@@ -9,7 +9,7 @@
 #include "chaski/version.h"
 #include "engine/ranks/orders.h"
 #include "model/footprint.h"
-#include "model/shard.h"
+#include "model/sharding/shard.h"
 
 namespace chaski::engine {
 namespace {

@@ -1,5 +1,5 @@
 #include "model/architectures/families.h"
-#include "model/config_keys.h"
+#include "model/config/config_keys.h"
 
 namespace chaski::model {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/architecture.h"
+#include "model/config/architecture.h"
 
 // The file of each family, and what they share.
 namespace chaski::model {

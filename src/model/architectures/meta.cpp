@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "model/architectures/families.h"
-#include "model/config_keys.h"
+#include "model/config/config_keys.h"
 
 // Llama as Meta publishes it: params.json and consolidated.*.pth.
 namespace chaski::model {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
-#include "model/config_keys.h"
+#include "model/config/config_keys.h"
 #include "model/kinds.h"
 #include "quant/weight_rows.h"
 

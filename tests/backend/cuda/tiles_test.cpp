@@ -1,7 +1,7 @@
 #include "backend/cuda/device_matrix.h"
 #include "both_devices.h"
 #include "model/linear.h"
-#include "model/recipes.h"
+#include "model/loading/recipes.h"
 #include "support/formats.h"
 
 namespace chaski::testing {

@@ -1,4 +1,4 @@
-#include "model/stored_rows.h"
+#include "model/loading/stored_rows.h"
 
 #include <algorithm>
 

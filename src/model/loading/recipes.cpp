@@ -1,4 +1,4 @@
-#include "model/recipes.h"
+#include "model/loading/recipes.h"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/architecture.h"
+#include "model/config/architecture.h"
 
 // GGUF has one set of keys and tensor names for all architectures.
 namespace chaski::model {

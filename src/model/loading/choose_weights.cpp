@@ -1,14 +1,14 @@
-#include "model/choose_weights.h"
+#include "model/loading/choose_weights.h"
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "model/architecture.h"
-#include "model/cache_scales.h"
-#include "model/find_weights.h"
-#include "model/random_weights.h"
-#include "model/recipes.h"
+#include "model/config/architecture.h"
+#include "model/loading/cache_scales.h"
+#include "model/loading/find_weights.h"
+#include "model/loading/random_weights.h"
+#include "model/loading/recipes.h"
 
 namespace chaski::model {
 namespace {

@@ -1,4 +1,4 @@
-#include "model/adapter.h"
+#include "model/lora/adapter.h"
 
 #include <algorithm>
 #include <atomic>
@@ -6,9 +6,9 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "model/architecture.h"
+#include "model/config/architecture.h"
 #include "model/linear.h"
-#include "model/peft.h"
+#include "model/lora/peft.h"
 
 namespace chaski::model {
 namespace {

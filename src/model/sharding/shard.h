@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/adapter.h"
+#include "model/lora/adapter.h"
 #include "model/model.h"
 
 // Tensor parallelism. A rank has some heads, some of the MLP's width and some of the vocabulary.

@@ -1,9 +1,9 @@
-#include "model/gguf_form.h"
+#include "model/config/gguf_form.h"
 
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "model/config_keys.h"
+#include "model/config/config_keys.h"
 
 namespace chaski::model {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
+#include "model/loading/tensor_names.h"
 #include "model/spec.h"
-#include "model/tensor_names.h"
 
 namespace chaski::model {
 

@@ -1,4 +1,4 @@
-#include "model/architecture.h"
+#include "model/config/architecture.h"
 
 #include <algorithm>
 #include <cstring>
@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "model/architectures/families.h"
-#include "model/config_keys.h"
-#include "model/gguf_form.h"
+#include "model/config/config_keys.h"
+#include "model/config/gguf_form.h"
 
 namespace chaski::model {
 namespace {

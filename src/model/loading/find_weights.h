@@ -1,8 +1,8 @@
 #pragma once
 
+#include "model/loading/tensor_finder.h"
+#include "model/loading/tensor_names.h"
 #include "model/spec.h"
-#include "model/tensor_finder.h"
-#include "model/tensor_names.h"
 
 // From any checkpoint's modules to the one arrangement that the decoder runs.
 namespace chaski::model {

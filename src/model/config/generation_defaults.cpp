@@ -1,4 +1,4 @@
-#include "model/generation_defaults.h"
+#include "model/config/generation_defaults.h"
 
 #include <algorithm>
 #include <vector>
@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "checkpoint/layout.h"
-#include "model/config_keys.h"
+#include "model/config/config_keys.h"
 
 namespace chaski::model {
 namespace {

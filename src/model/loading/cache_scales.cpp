@@ -1,4 +1,4 @@
-#include "model/cache_scales.h"
+#include "model/loading/cache_scales.h"
 
 #include <nlohmann/json.hpp>
 

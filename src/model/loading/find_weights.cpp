@@ -1,11 +1,11 @@
-#include "model/find_weights.h"
+#include "model/loading/find_weights.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <numeric>
 
-#include "model/gguf_form.h"
+#include "model/config/gguf_form.h"
 #include "model/linear.h"
 
 namespace chaski::model {

@@ -1,12 +1,12 @@
-#include "model/tensor_finder.h"
+#include "model/loading/tensor_finder.h"
 
 #include <algorithm>
 
 #include <fmt/ranges.h>
 
 #include "base/error.h"
+#include "model/loading/stored_rows.h"
 #include "model/schemes/stored_module.h"
-#include "model/stored_rows.h"
 
 namespace chaski::model {
 namespace {

@@ -1,4 +1,4 @@
-#include "model/built_in_shapes.h"
+#include "model/config/built_in_shapes.h"
 
 #include <array>
 

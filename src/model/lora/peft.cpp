@@ -1,4 +1,4 @@
-#include "model/peft.h"
+#include "model/lora/peft.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,8 +10,8 @@
 #include "base/system/files.h"
 #include "checkpoint/pytorch/reader.h"
 #include "checkpoint/safetensors/reader.h"
-#include "model/config_keys.h"
-#include "model/stored_rows.h"
+#include "model/config/config_keys.h"
+#include "model/loading/stored_rows.h"
 #include "text/pattern.h"
 
 namespace chaski::model {

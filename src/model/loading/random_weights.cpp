@@ -1,9 +1,9 @@
-#include "model/random_weights.h"
+#include "model/loading/random_weights.h"
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "model/linear.h"
-#include "model/recipes.h"
+#include "model/loading/recipes.h"
 
 namespace chaski::model {
 namespace {

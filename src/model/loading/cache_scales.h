@@ -3,9 +3,9 @@
 #include <filesystem>
 #include <vector>
 
+#include "model/loading/tensor_finder.h"
+#include "model/loading/tensor_names.h"
 #include "model/spec.h"
-#include "model/tensor_finder.h"
-#include "model/tensor_names.h"
 
 // Fixed scales for an 8-bit KV cache.
 namespace chaski::model {

@@ -1,4 +1,4 @@
-#include "model/shard.h"
+#include "model/sharding/shard.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "model/overrides.h"
+#include "model/config/overrides.h"
 
 #include <memory>
 
