@@ -7,8 +7,8 @@
 #include <fmt/format.h>
 
 #include "backend/cuda/limits.h"
-#include "backend/cuda/loader.h"
-#include "backend/cuda/open_gpu.h"
+#include "backend/cuda/matmul/loader.h"
+#include "backend/cuda/runtime/open_gpu.h"
 #include "base/log.h"
 #include "base/system/host_limits.h"
 #include "model/loading/recipes.h"

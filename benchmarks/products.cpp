@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "backend/cpu/limits.h"
-#include "backend/cpu/product.h"
+#include "backend/cpu/matmul.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/random.h"

@@ -27,15 +27,15 @@ if(CHASKI_SANITIZERS)
   target_compile_definitions(chaski_kernels PRIVATE CHASKI_SANITIZED)
 endif()
 foreach(path IN LISTS kernel_paths)
-  target_sources(chaski_kernels PRIVATE cpu/kernels/${path}.cpp)
-  set_source_files_properties(cpu/kernels/${path}.cpp PROPERTIES COMPILE_OPTIONS "${${path}_flags}")
+  target_sources(chaski_kernels PRIVATE cpu/kernels/paths/${path}.cpp)
+  set_source_files_properties(cpu/kernels/paths/${path}.cpp PROPERTIES COMPILE_OPTIONS "${${path}_flags}")
 endforeach()
 
 chaski_library(backend EXCEPT cpu/kernels/ cuda/nvidia/ USES base model parallel quant)
 target_sources(chaski_backend PRIVATE $<TARGET_OBJECTS:chaski_kernels>)
 # Their plain loops are on the path of every token, and only -O3 vectorises them.
 set_source_files_properties(cpu/adapters.cpp step.cpp
-  cpu/attention.cpp cpu/packed_matrix.cpp cpu/product.cpp cpu/sampler.cpp
+  cpu/attention.cpp cpu/packed_matrix.cpp cpu/matmul.cpp cpu/sampler.cpp
   cpu/kv_cache.cpp PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-O3;-fno-trapping-math>")
 
 add_subdirectory(cuda)

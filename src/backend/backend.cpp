@@ -2,7 +2,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
-#include "backend/cuda/open_gpu.h"
+#include "backend/cuda/runtime/open_gpu.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/thread_pool.h"

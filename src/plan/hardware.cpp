@@ -1,6 +1,6 @@
 #include "plan/hardware.h"
 
-#include "backend/cuda/budget.h"
+#include "backend/cuda/runtime/budget.h"
 #include "base/system/host_limits.h"
 #include "engine/runner.h"
 #include "model/footprint.h"

@@ -7,7 +7,7 @@
 #include "backend/cpu/adapters.h"
 #include "backend/cpu/attention.h"
 #include "backend/cpu/limits.h"
-#include "backend/cpu/product.h"
+#include "backend/cpu/matmul.h"
 #include "backend/cpu/rank_exchange.h"
 #include "backend/cpu/sampler.h"
 #include "base/error.h"

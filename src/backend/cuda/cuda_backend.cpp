@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <optional>
 
-#include "backend/cuda/adapters.h"
-#include "backend/cuda/attention.h"
-#include "backend/cuda/budget.h"
+#include "backend/cuda/attention/attention.h"
 #include "backend/cuda/limits.h"
-#include "backend/cuda/loader.h"
+#include "backend/cuda/matmul/adapters.h"
+#include "backend/cuda/matmul/loader.h"
+#include "backend/cuda/runtime/budget.h"
 #include "base/error.h"
 #include "base/system/host_limits.h"
 

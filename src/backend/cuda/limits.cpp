@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "backend/cuda/device_memory.h"
+#include "backend/cuda/runtime/device_memory.h"
 
 namespace chaski::backend::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <tuple>
 
-#include "backend/cuda/tiles.h"
+#include "backend/cuda/matmul/tiles.h"
 #include "backend/step.h"
 #include "base/numbers.h"
 #include "model/kinds.h"

@@ -1,5 +1,5 @@
-#include "backend/cuda/device_memory.h"
-#include "backend/cuda/open_gpu.h"
+#include "backend/cuda/runtime/device_memory.h"
+#include "backend/cuda/runtime/open_gpu.h"
 #include "both_devices.h"
 #include "support/thread_group.h"
 

@@ -1,4 +1,4 @@
-#include "backend/cuda/launcher.h"
+#include "backend/cuda/runtime/launcher.h"
 #include "both_devices.h"
 
 namespace chaski::testing {

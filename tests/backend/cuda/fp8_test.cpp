@@ -1,5 +1,5 @@
-#include "backend/cuda/multiplier.h"
-#include "backend/cuda/open_gpu.h"
+#include "backend/cuda/matmul/dispatcher.h"
+#include "backend/cuda/runtime/open_gpu.h"
 #include "both_devices.h"
 #include "quant/grouped_rows.h"
 

@@ -1,4 +1,4 @@
-#include "backend/cuda/device_matrix.h"
+#include "backend/cuda/matmul/device_matrix.h"
 #include "both_devices.h"
 #include "model/linear.h"
 #include "model/loading/recipes.h"

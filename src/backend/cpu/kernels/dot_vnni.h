@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/kernels/vector_avx512.h"
+#include "backend/cpu/kernels/vectors/avx512.h"
 
 namespace chaski::backend::cpu {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "backend/cpu/kernels/attention.h"
-#include "backend/cpu/kernels/float_product.h"
-#include "backend/cpu/kernels/integer_product.h"
+#include "backend/cpu/kernels/float_matmul.h"
+#include "backend/cpu/kernels/integer_matmul.h"
 #include "backend/cpu/kernels/limit_loops.h"
 #include "backend/cpu/kernels/row_operations.h"
 

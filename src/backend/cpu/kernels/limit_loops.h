@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/kernels/float_product.h"
+#include "backend/cpu/kernels/float_matmul.h"
 
 namespace chaski::backend::cpu {
 namespace {

@@ -4,11 +4,11 @@
 #include <cuda.h>
 #include <fmt/format.h>
 
-#include "backend/cuda/gpu.h"
 #include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/nvidia/blas.h"
 #include "backend/cuda/nvidia/collectives.h"
 #include "backend/cuda/nvidia/queue.h"
+#include "backend/cuda/runtime/gpu.h"
 #include "base/system/environment.h"
 
 namespace chaski::backend::cuda {

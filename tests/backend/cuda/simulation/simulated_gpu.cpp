@@ -14,8 +14,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "backend/cuda/gpu.h"
 #include "backend/cuda/kernels/kernels.h"
+#include "backend/cuda/runtime/gpu.h"
 #include "base/system/environment.h"
 #include "base/units.h"
 #include "chaski/error.h"

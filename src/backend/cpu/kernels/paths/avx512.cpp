@@ -1,0 +1,11 @@
+#include "backend/cpu/kernels/vectors/avx512.h"
+
+// The kernels are written over the layer above.
+#include "backend/cpu/kernels/dot_pairs.h"
+#include "backend/cpu/kernels/kernel_table.h"
+
+namespace chaski::backend::cpu {
+
+extern const Kernels kAvx512Kernels = kernel_table<NarrowDot, WideDot>("avx512");
+
+}  // namespace chaski::backend::cpu

@@ -1,0 +1,10 @@
+#include "backend/cpu/kernels/vectors/rvv.h"
+
+// The kernels are written over the layer above.
+#include "backend/cpu/kernels/kernel_table.h"
+
+namespace chaski::backend::cpu {
+
+extern const Kernels kRvv128Kernels = kernel_table<NarrowDot, WideDot>("rvv128");
+
+}  // namespace chaski::backend::cpu

@@ -1,0 +1,54 @@
+#include "backend/cuda/matmul/adapters.h"
+
+#include <algorithm>
+
+namespace chaski::backend::cuda {
+
+Adapters::Adapters(Gpu& gpu, const model::ModelSpec& spec, const StepLimits& limits, int most_rows)
+    : gpu_(gpu),
+      slots_(limits.adapters),
+      most_rank_(3 * limits.adapter_rank),
+      table_(std::size_t{1} * spec.layers * model::kAdaptedProducts * slots_),
+      weights_(slots_),
+      device_table_(gpu.allocate(std::span(table_).size_bytes())),
+      narrow_(gpu.allocate(sizeof(float) * most_rows * most_rank_)) {}
+
+void Adapters::load(int slot, const model::Adapter& adapter) {
+  std::size_t count = 0;
+  for (const model::LowRank& product : adapter.products)
+    count += std::size_t{1} * product.rank * (padded(product.inputs) + padded(product.outputs));
+  weights_.at(slot).reset();
+  weights_[slot] = gpu_.allocate(count * sizeof(Half));
+
+  std::vector<Half> staged;
+  staged.reserve(count);
+  const auto stage = [&](const std::vector<float>& matrix, int width) {
+    const Rows rows{weights_[slot].get() + staged.size() * sizeof(Half), padded(width),
+                    FloatType::F16};
+    for (auto row = matrix.begin(); row != matrix.end(); row += width) {
+      std::transform(row, row + width, std::back_inserter(staged), from_float<Half>);
+      staged.resize(round_up<std::size_t>(staged.size(), kPadding));
+    }
+    return rows;
+  };
+  for (int index = slot; const model::LowRank& product : adapter.products) {
+    table_[index] = {product.rank, stage(product.a, product.inputs),
+                     stage(product.b, product.outputs)};
+    index += slots_;
+  }
+  gpu_.copy(weights_[slot].get(), staged.data(), count * sizeof(Half));
+  gpu_.copy(device_table_.get(), table_.data(), std::span(table_).size_bytes());
+  gpu_.mark()->wait();
+}
+
+void Adapters::add(Launcher& launcher, int rows, const int* slots, const Rows& in, int product,
+                   const Rows& out) const {
+  const Shrink shrink{
+      rows,  most_rank_,
+      slots, reinterpret_cast<const LowRankWeights*>(device_table_.get()) + product * slots_,
+      in,    reinterpret_cast<float*>(narrow_.get())};
+  launcher.launch(shrink);
+  launcher.launch(Expand{shrink, out});
+}
+
+}  // namespace chaski::backend::cuda

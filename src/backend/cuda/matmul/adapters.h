@@ -1,0 +1,27 @@
+#pragma once
+
+#include "backend/cuda/runtime/device_memory.h"
+#include "backend/cuda/runtime/launcher.h"
+
+namespace chaski::backend::cuda {
+
+/// The loaded LoRA adapters. Kernels find them through a table that never moves, so graphs outlast
+/// them.
+class Adapters {
+ public:
+  Adapters(Gpu& gpu, const model::ModelSpec& spec, const StepLimits& limits, int most_rows);
+
+  void load(int slot, const model::Adapter& adapter);
+  /// `slots` is on the device, with one for each of `rows`.
+  void add(Launcher& launcher, int rows, const int* slots, const Rows& in, int product,
+           const Rows& out) const;
+
+ private:
+  Gpu& gpu_;
+  int slots_, most_rank_;
+  std::vector<LowRankWeights> table_;  ///< [product][slot]
+  std::vector<Memory> weights_;        ///< by slot
+  Memory device_table_, narrow_;
+};
+
+}  // namespace chaski::backend::cuda

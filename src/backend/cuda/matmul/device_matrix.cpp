@@ -1,0 +1,71 @@
+#include "backend/cuda/matmul/device_matrix.h"
+
+#include <algorithm>
+
+namespace chaski::backend::cuda {
+namespace {
+
+bool go_together(const quant::WeightRows& one, const quant::WeightRows& other) {
+  const quant::ColumnOrder& order = one.shape().order;
+  const quant::ColumnOrder& other_order = other.shape().order;
+  return one.encoding() == other.encoding() &&
+         (one.unrounded() == nullptr) == (other.unrounded() == nullptr) &&
+         (order && other_order ? *order == *other_order : order == other_order);
+}
+
+quant::Rows as_floats(const quant::Rows& segment, FloatType type) {
+  if (segment->encoding() == quant::Encoding(type)) return segment;
+  if (segment->is_float()) return quant::converted(segment, type);
+  const auto read = [segment](int row, int first, std::span<float> weights) {
+    std::vector<float> whole(segment->columns());
+    dequantize_row(*segment, row, whole);
+    std::copy_n(&whole[first], weights.size(), weights.begin());
+  };
+  return quant::computed_rows(segment->rows(), segment->columns(), type, read, {segment});
+}
+
+std::vector<Stack> stack_up(const model::Linear& linear, FloatType type, bool keeps_tiles) {
+  std::vector<Stack> stacks;
+  for (quant::Rows segment : linear.segments) {
+    if (segment->is_float() || !keeps_tiles) segment = as_floats(segment, type);
+    if (stacks.empty() || !go_together(*stacks.back().segments[0], *segment)) stacks.emplace_back();
+    stacks.back().rows += segment->rows();
+    stacks.back().segments.push_back(std::move(segment));
+  }
+  return stacks;
+}
+
+}  // namespace
+
+Tiles Stack::tiles() const {
+  return {.stride = padded(shape().stored_columns()), .layout = layout_of(*tile())};
+}
+
+std::uint64_t Stack::device_bytes() const {
+  const int count = padded(rows);
+  if (tile() == nullptr) return DeviceRows::bytes_for(count, shape().columns, FloatType::F16);
+  return tiles().code_bytes(count) + tiles().factor_bytes(count) +
+         (input_scale() ? count * sizeof(float) : 0);
+}
+
+std::optional<float> Stack::input_scale() const {
+  if (is_unrounded() && tile()->fp8) return 0;
+  std::optional<float> scale = shape().input_scale;
+  for (const quant::Rows& segment : segments)
+    scale = common_input_scale(scale, segment->shape().input_scale);
+  return scale;
+}
+
+std::vector<Stack> stacks_of(const model::Linear& linear, FloatType type) {
+  std::vector<Stack> stacks = stack_up(linear, type, true);
+  const bool line_up = std::all_of(stacks.begin(), stacks.end() - 1,
+                                   [](const Stack& stack) { return stack.rows % kPadding == 0; });
+  return line_up ? stacks : stack_up(linear, type, false);
+}
+
+std::optional<float> common_input_scale(std::optional<float> one, std::optional<float> other) {
+  if (!one || !other) return std::nullopt;
+  return one == 0 || other == 0 ? 0 : std::max(*one, *other);
+}
+
+}  // namespace chaski::backend::cuda

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <variant>
+
+#include "backend/cuda/runtime/device_memory.h"
+
+namespace chaski::backend::cuda {
+
+/// Neighbouring segments of a matrix that one product can take together.
+struct Stack {
+  std::vector<quant::Rows> segments;
+  int rows = 0;
+
+  const quant::WeightRows::Shape& shape() const { return segments[0]->shape(); }
+  /// Null for floats.
+  const quant::TileFormat* tile() const {
+    return std::get_if<quant::TileFormat>(&shape().encoding);
+  }
+  /// Whether the card rounds them from floats.
+  bool is_unrounded() const { return segments[0]->unrounded() != nullptr; }
+  /// With no memory yet.
+  Tiles tiles() const;
+  std::uint64_t device_bytes() const;
+  /// As in quant::WeightRows::Shape, for all the segments.
+  std::optional<float> input_scale() const;
+};
+
+/// With floats in `type`. All but the last end at a multiple of kPadding rows: a matrix whose
+/// segments do not allow that, as no published model's do, becomes floats.
+std::vector<Stack> stacks_of(const model::Linear& linear, FloatType type);
+
+/// The scale of an FP8 input that serves two products.
+std::optional<float> common_input_scale(std::optional<float> one, std::optional<float> other);
+
+struct DeviceMatrix final : Matrix {
+  /// Makes some columns of the output.
+  struct Part {
+    int first_output, outputs;  ///< padded
+    quant::Encoding encoding;
+    std::variant<Rows, Tiles> weights;
+    std::shared_ptr<const std::byte> order;  ///< for Gather, if the inputs need it
+    Memory memory;
+  };
+
+  DeviceMatrix(int columns, DeviceFloats bias) : columns(columns), bias(std::move(bias)) {}
+
+  int columns;
+  DeviceFloats bias;
+  std::vector<Part> parts;
+  /// Set if it is one part that the card can multiply in FP8.
+  std::optional<float> input_scale;
+  const float* row_scales = nullptr;
+};
+
+}  // namespace chaski::backend::cuda

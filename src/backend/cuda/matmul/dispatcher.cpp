@@ -1,0 +1,174 @@
+#include "backend/cuda/matmul/dispatcher.h"
+
+#include <algorithm>
+
+namespace chaski::backend::cuda {
+namespace {
+
+using Part = DeviceMatrix::Part;
+
+// A smaller panel would leave a product of a few hundred tokens too few tiles to fill the card.
+constexpr std::uint64_t kPanelBytesPerMultiprocessor = 1 << 20;
+constexpr int kPanelRowUnit = 256;
+
+int panel_rows(const Card& card, int outputs, int stride) {
+  const auto most = static_cast<int>(kPanelBytesPerMultiprocessor * card.multiprocessors /
+                                     (stride * sizeof(Half)));
+  return std::min(
+      outputs, round_up(divide_up(outputs, divide_up(outputs, std::max(most, 1))), kPanelRowUnit));
+}
+
+bool suits_our_kernel(const Part& part, int rows) {
+  return rows <= (std::holds_alternative<Rows>(part.weights) ? FewTokenProduct::kMostRows
+                                                             : TileProduct::kMostRows);
+}
+
+bool can_share_a_kernel(const DeviceMatrix& gate, const DeviceMatrix& up) {
+  return gate.parts.size() == 1 && up.parts.size() == 1 &&
+         gate.parts[0].encoding == up.parts[0].encoding && gate.parts[0].order == up.parts[0].order;
+}
+
+}  // namespace
+
+void Multiplier::Needs::add(const Card& card, const model::Linear& linear, FloatType type) {
+  for (const Stack& stack : stacks_of(linear, type)) {
+    if (stack.tile() == nullptr) continue;
+    const int stride = stack.tiles().stride;
+    if (stack.shape().order) gathered_columns = std::max(gathered_columns, stride);
+    if (stack.input_scale() && card.multiplies_fp8()) fp8_columns = std::max(fp8_columns, stride);
+    panel_bytes =
+        std::max(panel_bytes,
+                 DeviceRows::bytes_for(panel_rows(card, padded(stack.rows), stride), stride, type));
+  }
+}
+
+std::uint64_t Multiplier::Needs::bytes(const Card& card, int most_rows) const {
+  return DeviceRows::bytes_for(most_rows, sum_columns, FloatType::F16) +
+         DeviceRows::bytes_for(most_rows, gathered_columns, FloatType::F16) +
+         Fp8Inputs::bytes_for(most_rows, fp8_columns) +
+         (panel_bytes > 0 ? panel_bytes + SplitSums::bytes_for(card) : 0);
+}
+
+Multiplier::Multiplier(Gpu& gpu, Launcher& launcher, FloatType type, int most_rows, int sum_columns)
+    : gpu_(gpu),
+      launcher_(launcher),
+      type_(type),
+      most_rows_(most_rows),
+      needs_{.sum_columns = sum_columns},
+      sums_(gpu.allocate(DeviceRows::bytes_for(most_rows, sum_columns, type))) {}
+
+void Multiplier::make_room_for(const model::Linear& linear) {
+  needs_.add(gpu_.card(), linear, type_);
+  if (needs_.gathered_columns > 0)
+    gathered_.make_exact_room(gpu_,
+                              DeviceRows::bytes_for(most_rows_, needs_.gathered_columns, type_));
+  if (needs_.fp8_columns > 0) fp8_inputs_.make_room(gpu_, most_rows_, needs_.fp8_columns);
+  if (needs_.panel_bytes == 0) return;
+  panel_.make_exact_room(gpu_, needs_.panel_bytes);
+  if (!split_sums_) split_sums_.emplace(gpu_);
+}
+
+void Multiplier::prepare_for(int rows, const DeviceMatrix& weights) {
+  fp8_inputs_.announce(rows > kMostUnroundedRows ? weights.input_scale : std::nullopt);
+}
+
+void Multiplier::multiply(const Task& task) {
+  const auto& [rows, in, weights, out, adds, activation, gate] = task;
+  if (rows == 0) return;
+  const Epilogue epilogue{weights.bias.data(), gate != nullptr ? gate->bias.data() : nullptr,
+                          activation.has_value(), activation.value_or(model::Activation::Silu)};
+  const std::optional<float> input_scale =
+      common_input_scale(weights.input_scale, (gate != nullptr ? *gate : weights).input_scale);
+  if (input_scale && rows > kMostUnroundedRows)
+    return multiply_in_fp8(task, *input_scale, epilogue);
+
+  fp8_inputs_.announce(std::nullopt);
+  fp8_inputs_.forget();
+  if (std::ranges::all_of(weights.parts,
+                          [&](const Part& part) { return suits_our_kernel(part, task.rows); }) &&
+      (gate == nullptr || can_share_a_kernel(*gate, weights))) {
+    for (const Part& part : weights.parts)
+      multiply_part(task, part, gate != nullptr ? gate->parts.data() : nullptr, epilogue);
+    return;
+  }
+  const Rows gates = gate != nullptr ? Rows{sums_.get(), out.stride, type_} : Rows();
+  if (gate != nullptr) {
+    for (const Part& part : gate->parts) multiply_part({rows, in, *gate, gates}, part);
+  }
+  for (const Part& part : weights.parts) multiply_part(task, part);
+  if (epilogue.activates || epilogue.bias != nullptr)
+    launcher_.launch(Finish{rows, epilogue, out, gates, out});
+}
+
+void Multiplier::multiply_in_fp8(const Task& task, float input_scale, const Epilogue& epilogue) {
+  const auto& [rows, in, weights, out, adds, activation, gate] = task;
+  const Fp8Rows inputs = fp8_inputs_.of(launcher_, rows, in, input_scale);
+  const auto multiply_into = [&](const DeviceMatrix& matrix, const Rows& sums) {
+    const int stride = task.in.stride;
+    launcher_.multiply({.rows = task.rows,
+                        .in = {inputs.codes, stride},
+                        .weights = {std::get<Tiles>(matrix.parts[0].weights).codes, stride},
+                        .out = sums,
+                        .is_fp8 = true});
+    return sums;
+  };
+  // The sums have no scales yet, and would overflow float16.
+  const Rows aside{sums_.get(), out.stride, FloatType::BF16};
+  const Rows in_place{out.data, out.stride, out.type == type_ ? FloatType::BF16 : out.type};
+  const Rows gates = gate != nullptr ? multiply_into(*gate, aside) : Rows();
+  const Rows sums = multiply_into(weights, adds ? aside : in_place);
+  launcher_.launch(
+      Finish{rows,
+             epilogue,
+             sums,
+             gates,
+             out,
+             adds,
+             {weights.row_scales, gate != nullptr ? gate->row_scales : nullptr, inputs},
+             fp8_inputs_.beside(out)});
+}
+
+void Multiplier::multiply_part(const Task& task, const Part& part, const Part* gate,
+                               Epilogue epilogue) {
+  if (epilogue.bias != nullptr) epilogue.bias += part.first_output;
+  DenseProduct product{task.rows, task.in,     {}, task.out.from(0, part.first_output),
+                       task.adds, part.outputs};
+  const bool is_ours = suits_our_kernel(part, task.rows);
+  if (const auto* floats = std::get_if<Rows>(&part.weights)) {
+    product.weights = *floats;
+    if (!is_ours) return launcher_.multiply(product);
+    return launcher_.launch(FewTokenProduct{
+        product, gate != nullptr ? std::get<Rows>(gate->weights) : Rows(), epilogue});
+  }
+
+  const auto& tiles = std::get<Tiles>(part.weights);
+  if (part.order) {
+    product.in = {gathered_.at(), tiles.stride, type_};
+    launcher_.launch(
+        Gather{task.rows, reinterpret_cast<const int*>(part.order.get()), task.in, product.in});
+  }
+  if (!is_ours) return multiply_by_panels(product, tiles);
+  launcher_.launch(
+      TileProduct{.rows = task.rows,
+                  .outputs = part.outputs,
+                  .in = product.in,
+                  .out = product.out,
+                  .adds = task.adds,
+                  .weights = tiles,
+                  .gate_weights = gate != nullptr ? std::get<Tiles>(gate->weights) : Tiles(),
+                  .epilogue = epilogue,
+                  .splitting = split_sums_->splitting});
+}
+
+void Multiplier::multiply_by_panels(const DenseProduct& whole, const Tiles& weights) {
+  const Rows panel{panel_.at(), weights.stride, type_};
+  const int most = panel_rows(gpu_.card(), whole.outputs, weights.stride);
+  for (int first = 0; first < whole.outputs; first += most) {
+    const int outputs = std::min(most, whole.outputs - first);
+    launcher_.launch(Unpack{outputs, weights.from(first), panel});
+    launcher_.multiply(
+        {whole.rows, whole.in, panel, whole.out.from(0, first), whole.adds, outputs});
+  }
+}
+
+}  // namespace chaski::backend::cuda

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "backend/cuda/matmul/device_matrix.h"
+#include "backend/cuda/matmul/fp8_inputs.h"
+
+namespace chaski::backend::cuda {
+
+/// Chooses the kernels for each product, and keeps the memory that they work in.
+class Multiplier {
+ public:
+  /// Up to so many tokens, reading the weights takes longer than 16-bit arithmetic, so rounding the
+  /// inputs to FP8 would gain nothing.
+  static constexpr int kMostUnroundedRows = 32;
+
+  struct Task {
+    int rows;
+    Rows in;
+    const DeviceMatrix& weights;
+    Rows out;
+    bool adds = false;
+    std::optional<model::Activation> activation;
+    const DeviceMatrix* gate = nullptr;
+  };
+
+  /// What some matrices need beside themselves.
+  struct Needs {
+    int gathered_columns = 0;
+    int fp8_columns = 0;
+    int sum_columns = 0;  ///< of a gate, or of a product that is added to the residual
+    std::uint64_t panel_bytes = 0;
+
+    void add(const Card& card, const model::Linear& linear, FloatType type);
+    std::uint64_t bytes(const Card& card, int most_rows) const;
+  };
+
+  Multiplier(Gpu& gpu, Launcher& launcher, FloatType type, int most_rows, int sum_columns);
+
+  /// For each matrix, before any graph is captured.
+  void make_room_for(const model::Linear& linear);
+
+  /// The next operation makes `rows` inputs for `weights`.
+  void prepare_for(int rows, const DeviceMatrix& weights);
+  Fp8Inputs& fp8_inputs() { return fp8_inputs_; }
+
+  void multiply(const Task& task);
+
+ private:
+  using Part = DeviceMatrix::Part;
+
+  void multiply_in_fp8(const Task& task, float input_scale, const Epilogue& epilogue);
+  /// Only our own kernels take a gate or an epilogue.
+  void multiply_part(const Task& task, const Part& part, const Part* gate = nullptr,
+                     Epilogue epilogue = {});
+  void multiply_by_panels(const DenseProduct& whole, const Tiles& weights);
+
+  Gpu& gpu_;
+  Launcher& launcher_;
+  FloatType type_;
+  int most_rows_;
+  Needs needs_;
+  Fp8Inputs fp8_inputs_;
+  Memory sums_;
+  GrowingMemory gathered_{GrowingMemory::Place::Device}, panel_{GrowingMemory::Place::Device};
+  std::optional<SplitSums> split_sums_;
+};
+
+}  // namespace chaski::backend::cuda

@@ -1,0 +1,35 @@
+#include "backend/cuda/matmul/fp8_inputs.h"
+
+#include <utility>
+
+namespace chaski::backend::cuda {
+
+void Fp8Inputs::make_room(Gpu& gpu, int rows, int columns) {
+  codes_.make_exact_room(gpu, std::size_t{1} * rows * padded(columns));
+  scales_.make_exact_room(gpu, rows * sizeof(float));
+  forget();
+}
+
+Fp8Rows Fp8Inputs::beside(const Rows& out) {
+  if (!announced_) {
+    if (source_ == out.data) forget();
+    return {};
+  }
+  source_ = out.data;
+  scale_ = *std::exchange(announced_, std::nullopt);
+  return {codes_.at(), scale_, scales_.at<float>()};
+}
+
+Fp8Rows Fp8Inputs::beside_parts_of(const DeviceRows& out) {
+  if (announced_ == 0 || out.columns != out.rows.stride) announced_.reset();
+  return beside(out.rows);
+}
+
+Fp8Rows Fp8Inputs::of(Launcher& launcher, int rows, const Rows& in, float scale) {
+  const Fp8Rows copy{codes_.at(), scale, scales_.at<float>()};
+  if (source_ != in.data || scale_ != scale) launcher.launch(RoundRows{rows, in, copy});
+  forget();
+  return copy;
+}
+
+}  // namespace chaski::backend::cuda

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+
+#include "backend/cuda/runtime/device_memory.h"
+#include "backend/cuda/runtime/launcher.h"
+
+namespace chaski::backend::cuda {
+
+/// The one FP8 copy of activations. The operation that makes them writes it where that is announced
+/// and possible; otherwise a kernel of its own does.
+class Fp8Inputs {
+ public:
+  static std::uint64_t bytes_for(int rows, int columns) {
+    return std::uint64_t{1} * rows * (padded(columns) + sizeof(float));
+  }
+  void make_room(Gpu& gpu, int rows, int columns);
+
+  /// The next operation's result is wanted with this scale: see quant::WeightRows::Shape.
+  void announce(std::optional<float> scale) { announced_ = scale; }
+  /// What that operation is to write beside `out`.
+  Fp8Rows beside(const Rows& out);
+  /// For an operation that writes neither whole rows nor their padding.
+  Fp8Rows beside_parts_of(const DeviceRows& out);
+  /// Must follow any other change to activations.
+  void forget() { source_ = nullptr; }
+
+  /// The copy for a product.
+  Fp8Rows of(Launcher& launcher, int rows, const Rows& in, float scale);
+
+ private:
+  GrowingMemory codes_{GrowingMemory::Place::Device}, scales_{GrowingMemory::Place::Device};
+  std::optional<float> announced_;
+  const std::byte* source_ = nullptr;  ///< of what the copy holds
+  float scale_ = 0;
+};
+
+}  // namespace chaski::backend::cuda

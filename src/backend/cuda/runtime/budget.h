@@ -1,0 +1,29 @@
+#pragma once
+
+#include "backend/cuda/matmul/dispatcher.h"
+
+namespace chaski::backend::cuda {
+
+/// What a model needs of a card beside its weights. The card need not be there.
+class Budget {
+ public:
+  static constexpr int kLogitRows = 512;
+
+  /// Refuses a model that this back end cannot run.
+  Budget(Card card, const model::Model& model);
+
+  StepAdvice advice() const;
+  std::uint64_t working_bytes(int rows) const;
+  std::uint64_t cache_bytes_per_token() const;
+  const Multiplier::Needs& product_needs() const { return needs_; }
+
+ private:
+  Card card_;
+  model::ModelSpec spec_;
+  FloatType type_;
+  model::CacheType cache_type_;
+  Multiplier::Needs needs_;
+  std::uint64_t padding_bytes_ = 0;
+};
+
+}  // namespace chaski::backend::cuda

@@ -1,0 +1,125 @@
+#include "backend/cuda/matmul/tuner.h"
+#include "backend/cuda/runtime/device_memory.h"
+#include "backend/cuda/runtime/open_gpu.h"
+#include "both_devices.h"
+
+namespace chaski::testing {
+namespace {
+
+using Products = InEachType;
+CHASKI_IN_EACH_TYPE(Products);
+
+constexpr std::array kTokenCounts = {1, 3, 8, 9, 16, 17, 45};
+constexpr int kOutputs = 83;
+
+model::Linear random_linear(int columns, FloatType type, std::uint64_t key, bool has_bias) {
+  return linear_of(random_floats(kOutputs * columns, key, 0.0625), columns, type,
+                   random_floats(has_bias ? kOutputs : 0, key + 1));
+}
+
+TEST_P(Products, ReplaceOrAddAtAnyWidth) {
+  for (const int columns : {5, 72, 640, 2200}) {
+    model::ModelSpec spec = tiny_model().spec;
+    spec.feed_forward = columns;
+    expect_alike(spec, 2.5, [&](Device& device) {
+      const auto& weights = device.load(random_linear(columns, type(), 1, columns < 100));
+      for (const int rows : kTokenCounts) {
+        const Step step = step_of(rows);
+        device->begin(step);
+        const auto& in = device.rows(columns, random_floats(rows * columns, rows));
+        auto& out = device.rows(kOutputs);
+        auto& residual = device.rows(kOutputs, random_floats(rows * kOutputs, 3), Role::Residual);
+        device->linear(in, weights, out);
+        device->add_linear(in, weights, residual);
+        device.keep(out, rows * kOutputs);
+        device.keep(residual, rows * kOutputs);
+        device->end();
+      }
+    });
+  }
+}
+
+TEST_P(Products, EndInEachActivation) {
+  using enum model::Activation;
+  constexpr int kColumns = 1100;
+  for (const model::Activation activation : {Silu, Gelu, TanhGelu}) {
+    model::ModelSpec spec = tiny_model().spec;
+    spec.hidden = kColumns;
+    spec.feed_forward = kOutputs;
+    spec.activation = activation;
+    expect_alike(spec, 6, [&](Device& device) {
+      const auto& up = device.load(random_linear(kColumns, type(), 1, true));
+      const auto& gate = device.load(random_linear(kColumns, type(), 5, true));
+      for (const int rows : kTokenCounts) {
+        const Step step = step_of(rows);
+        device->begin(step);
+        auto& out = device.rows(kOutputs);
+        device->activated_linear(device.rows(kColumns, random_floats(rows * kColumns, rows)),
+                                 spec.is_gated() ? &gate : nullptr, up, out);
+        device.keep(out, rows * kOutputs);
+        device->end();
+      }
+    });
+  }
+}
+
+TEST_P(Products, TakeStackedSegmentsOfAnyFloatTypeOrDrawnOnTheDevice) {
+  const model::Linear stacked{{random_linear(70, FloatType::F32, 1, false).segments[0],
+                               quant::random_rows(9, 70, quant::format_of(type()), 7),
+                               random_linear(70, FloatType::BF16, 2, false).segments[0]}};
+  expect_alike(tiny_model().spec, 1.1, [&](Device& device) {
+    const Step step = step_of(2);
+    device->begin(step);
+    auto& out = device.rows(2 * kOutputs + 9);
+    device->linear(device.rows(70, random_floats(140, 4)), device.load(stacked), out);
+    device.keep(out, 2 * (2 * kOutputs + 9));
+    device->end();
+  });
+}
+
+TEST(CudaProducts, Float16OverflowsRatherThanSaturating) {
+  for (const int rows : {1, 20}) {
+    Device device(tiny_model().spec, FloatType::F16, "cuda");
+    const Step step = step_of(rows);
+    device->begin(step);
+    const auto all = [&](float weight) {
+      return &device.load(linear_of(Floats(512 * 8, weight), 8, FloatType::F16));
+    };
+    const auto& in = device.rows(8, Floats(rows * 8, 300));
+    auto& out = device.rows(512);
+    for (const float gate : {-300.0F, 300.0F}) {
+      device->activated_linear(in, all(gate), *all(300), out);
+      device.keep(out, 512);
+    }
+    device->end();
+    // A gate that overflows before its activation gives NaN.
+    EXPECT_TRUE(device.kept().front() == 0 || std::isnan(device.kept().front()));
+    EXPECT_EQ(device.kept().back(), INFINITY);
+  }
+}
+
+TEST(CudaProducts, TuningChangesNoBit) {
+  namespace cuda = backend::cuda;
+  constexpr int kSize = 256;
+  const std::unique_ptr<cuda::Gpu> gpu = cuda::open_gpu();
+  const cuda::DeviceRows factor(*gpu, kSize, kSize, FloatType::BF16);
+  const cuda::DeviceRows out(*gpu, kSize, kSize, FloatType::BF16);
+  gpu->launch(cuda::DrawWeights{kSize, kSize, {1}, factor.rows});
+  const cuda::DenseProduct product{kSize, factor.rows, factor.rows, out.rows, false};
+  cuda::Tuner tuner(*gpu);
+  const auto result = [&] {
+    gpu->multiply(product, tuner.algorithm_for(product));
+    Floats values(kSize * kSize);
+    read_rows(*gpu, out, values);
+    return values;
+  };
+  const Floats before = result();
+  tuner.tune(product);
+  EXPECT_TRUE(result() == before);
+  if (gpu->card().name == "Simulated GPU") {
+    EXPECT_EQ(tuner.algorithm_for(product), 1);
+  }
+}
+
+}  // namespace
+}  // namespace chaski::testing

@@ -1,0 +1,51 @@
+#include "backend/cuda/runtime/step_records.h"
+#include "base/units.h"
+#include "both_devices.h"
+
+namespace chaski::backend::cuda {
+namespace {
+
+Step decoding(int sequences, std::uint64_t key) {
+  Step step;
+  for (int row = 0; row < sequences; ++row) {
+    const auto position =
+        static_cast<int>(random_bits(key, row) % (4 << random_bits(key, ~row) % 15));
+    step.chunks.push_back({row, 1, position, 0});
+    step.tokens.push_back(row);
+    step.outputs.push_back({.row = row, .top_logprobs = position % 3 - 1});
+    step.blocks.resize(std::max<std::size_t>(step.blocks.size(), position / 16 + 1));
+  }
+  return step;
+}
+
+auto layout_of(const StepRecords& records) {
+  return std::tuple(records.outputs, records.narrow_pieces, records.wide_pieces, records.has_splits,
+                    records.slots, records.tasks, records.narrow, records.tail);
+}
+
+TEST(CudaPieces, EveryDecodingStepFitsTheGraphOfItsBucketOnAnyCard) {
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    const int kv_heads = 1 << seed % 6;
+    const model::ModelSpec spec{.heads = kv_heads * std::array{1, 4, 7, 71}[seed / 6 % 4],
+                                .kv_heads = kv_heads,
+                                .head_size = 128,
+                                .vocabulary = 9};
+    const PieceCutter cutter(spec, 1 + static_cast<int>(random_bits(seed, 0) % 160));
+    const int sequences = 1 + static_cast<int>(random_bits(seed, 1) % (2 << seed % 9));
+    const Step step = decoding(sequences, seed);
+
+    const std::vector<Piece> pieces = cutter.cut(step).narrow;
+    ASSERT_LE(std::ssize(pieces), cutter.most_decoding_pieces(bucket_of(sequences)));
+    int queries = 0;
+    for (int index = 0; index < std::ssize(pieces); ++index) {
+      ASSERT_TRUE(pieces[index].splits == 1 || index < cutter.most_split_pieces());
+      if (pieces[index].split == 0) queries += pieces[index].queries;
+    }
+    EXPECT_EQ(queries, sequences * spec.heads / kv_heads);
+    EXPECT_EQ(layout_of(StepRecords(step, spec, cutter, 16)),
+              layout_of(StepRecords(decoding(bucket_of(sequences), ~seed), spec, cutter, 16)));
+  }
+}
+
+}  // namespace
+}  // namespace chaski::backend::cuda
