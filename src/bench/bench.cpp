@@ -10,7 +10,7 @@
 #include "bench/report.h"
 #include "bench/scenario_report.h"
 #include "bench/sharegpt.h"
-#include "engine/runner.h"
+#include "engine/executor/runner.h"
 
 namespace chaski::bench {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "base/log.h"
 #include "chaski/error.h"
-#include "cli/commands.h"
-#include "engine/ranks/job.h"
-#include "engine/ranks/rank.h"
+#include "cli/commands/commands.h"
+#include "engine/executor/rank.h"
+#include "engine/executor/rank_pool.h"
 
 int main(int argc, char** argv) {
   using namespace chaski::cli;

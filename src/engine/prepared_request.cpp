@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 
 #include "base/units.h"
-#include "engine/reply_text.h"
+#include "engine/decoding/reply_text.h"
 #include "text/python_strings.h"
 #include "tokenizer/tokenizer.h"
 

@@ -2,7 +2,7 @@
 
 #include "backend/cuda/runtime/budget.h"
 #include "base/system/host_limits.h"
-#include "engine/runner.h"
+#include "engine/executor/runner.h"
 #include "model/footprint.h"
 
 namespace chaski::plan {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <future>
 
-#include "engine/runner.h"
+#include "engine/executor/runner.h"
 #include "server/refusal.h"
 
 namespace chaski::server {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/http_server.h"
+#include "server/http/server.h"
 #include "server/served_model.h"
 #include "server/triton/service.h"
 

@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "base/system/module.h"
 #include "base/units.h"
-#include "engine/ranks/job.h"
+#include "engine/executor/rank_pool.h"
 #include "grammar/compiler.h"
 #include "model/model.h"
 #include "server/grpc/grpc_server.h"

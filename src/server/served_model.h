@@ -9,7 +9,7 @@
 
 #include "chaski/engine.h"
 #include "chat/template.h"
-#include "server/access.h"
+#include "server/http/access.h"
 #include "server/memory_budget.h"
 #include "server/named_adapters.h"
 #include "server/options.h"

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/random.h"
-#include "engine/scheduler.h"
+#include "engine/scheduler/scheduler.h"
 #include "grammar/matcher.h"
 #include "grammar/regex.h"
 

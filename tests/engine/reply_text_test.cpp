@@ -1,4 +1,4 @@
-#include "engine/reply_text.h"
+#include "engine/decoding/reply_text.h"
 
 #include <gmock/gmock.h>
 

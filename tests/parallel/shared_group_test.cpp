@@ -9,7 +9,7 @@
 #include <gtest/gtest.h>
 
 #include "base/random.h"
-#include "parallel/summer.h"
+#include "parallel/ordered_all_reduce.h"
 
 namespace chaski::parallel {
 namespace {

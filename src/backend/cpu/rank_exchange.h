@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cpu/float_rows.h"
-#include "parallel/summer.h"
+#include "parallel/ordered_all_reduce.h"
 
 namespace chaski::backend::cpu {
 

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "server/http.h"
+#include "server/http/http.h"
 #include "server/served_model.h"
 
 namespace chaski::server::openai {

@@ -2,7 +2,7 @@
 
 #include <exception>
 
-#include "server/http.h"
+#include "server/http/http.h"
 #include "server/served_model.h"
 
 namespace chaski::server::openai {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "chaski/request.h"
-#include "server/http.h"
+#include "server/http/http.h"
 #include "tokenizer/tokenizer.h"
 
 namespace chaski::server::openai {

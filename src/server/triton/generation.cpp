@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "model/model.h"
-#include "server/http.h"
+#include "server/http/http.h"
 #include "server/request_cost.h"
 #include "server/triton/requests.h"
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "server/http.h"
+#include "server/http/http.h"
 #include "server/triton/service.h"
 
 // Values in and out of a Tensor. Errors are FieldErrors that name it.

@@ -1,0 +1,122 @@
+#include <algorithm>
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include "backend/backend.h"
+#include "base/units.h"
+#include "chaski/version.h"
+#include "cli/commands/commands.h"
+#include "cli/flags/common.h"
+#include "cli/output.h"
+#include "model/config/built_in_shapes.h"
+#include "model/footprint.h"
+
+namespace chaski::cli {
+namespace {
+
+using Object = nlohmann::ordered_json;
+
+Object describe(const backend::Device& device) {
+  if (!device.problem.empty()) return {{"problem", device.problem}};
+  if (device.backend == "cuda") {
+    return {{"name", device.name},
+            {"multiprocessors", device.cores},
+            {"available_bytes", device.available_memory}};
+  }
+  return {{"cores", device.cores},
+          {"available_bytes", device.available_memory},
+          {"isa", device.usable_paths.back()},
+          {"usable_isas", device.usable_paths},
+          {"built_isas", device.built_paths}};
+}
+
+Object describe_machine() {
+  Object facts = {{"version", kVersion}};
+  for (const backend::Device& device : backend::list_devices()) {
+    facts["backends"].push_back(device.backend);
+    facts["devices"][device.backend] = describe(device);
+  }
+  facts["built_in_shapes"] = model::built_in_shape_names();
+  return facts;
+}
+
+Object describe(const model::Model& model) {
+  const model::ModelSpec& spec = model.spec;
+  const model::Footprint footprint = footprint_of(spec, model.weights, model.cache_type);
+  const int window = spec.narrowest_window();
+  return {{"path", model.path.empty() ? Object() : Object(model.path.string())},
+          {"architecture", spec.architecture},
+          {"parameters", footprint.parameters},
+          {"layers", spec.layers},
+          {"hidden_size", spec.hidden},
+          {"feed_forward_size", spec.feed_forward},
+          {"heads", spec.heads},
+          {"kv_heads", spec.kv_heads},
+          {"head_size", spec.head_size},
+          {"vocabulary", spec.vocabulary},
+          {"context", spec.default_context()},
+          {"positions", spec.alibi != 0 ? "ALiBi" : spec.rope.description()},
+          {"sliding_window", window == model::kNoWindow ? Object() : Object(window)},
+          {"tied_embeddings", !model.weights.head},
+          {"tokenizer_size", model.tokenizer ? Object(model.tokenizer->size()) : Object()},
+          {"end_tokens", model.end_tokens},
+          {"weight_bytes", footprint.weight_bytes},
+          {"bytes_by_format", footprint.bytes_by_format},
+          {"kv_cache_dtype", name_of(model.cache_type)},
+          {"kv_bytes_per_token", footprint.kv_bytes_per_token},
+          {"kv_bytes_per_context", footprint.kv_bytes_per_token * spec.default_context()}};
+}
+
+std::string plain(const Object& value, bool is_bytes) {
+  if (value.is_string()) return value;
+  if (value.is_null() || value.empty()) return "none";
+  if (value.is_boolean()) return value ? "yes" : "no";
+  if (!value.is_array()) return is_bytes ? format_bytes(value) : value.dump();
+  std::vector<std::string> items;
+  for (const Object& item : value) items.push_back(plain(item, is_bytes));
+  return fmt::format("{}", fmt::join(items, ", "));
+}
+
+std::string table_of(const Object& facts, int indent = 0, bool are_bytes = false) {
+  constexpr int kLabelWidth = 24;
+  std::string table;
+  for (const auto& entry : facts.items()) {
+    std::string label = entry.key();
+    const bool is_bytes = are_bytes || label.find("bytes") != std::string::npos;
+    if (!are_bytes) std::ranges::replace(label, '_', ' ');
+    label.insert(0, indent, ' ');
+    table += entry.value().is_object()
+                 ? label + "\n" + table_of(entry.value(), indent + 2, is_bytes)
+                 : fmt::format("{:{}}{}\n", label, kLabelWidth, plain(entry.value(), is_bytes));
+  }
+  return table;
+}
+
+class Inspect final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags.toggle("--json", json_, "Print one JSON object");
+    declare_model(flags, model_);
+  }
+
+  void run() override {
+    const Object facts =
+        model_.model.empty() ? describe_machine() : describe(model::open_model(model_));
+    // A path need not be UTF-8.
+    print(json_ ? facts.dump(-1, ' ', false, Object::error_handler_t::replace) + "\n"
+                : table_of(facts));
+  }
+
+ private:
+  ModelOptions model_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> inspect_command() {
+  return std::make_unique<Inspect>();
+}
+
+}  // namespace chaski::cli

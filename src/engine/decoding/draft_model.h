@@ -1,0 +1,17 @@
+#pragma once
+
+#include "chaski/options.h"
+#include "engine/decoding/drafter.h"
+#include "model/model.h"
+
+namespace chaski::engine {
+
+struct Speculation {
+  std::unique_ptr<Drafter> drafter;   ///< null if none is asked for
+  std::uint64_t untouched_bytes = 0;  ///< that a draft model's cache may yet take of the host
+};
+
+/// Loads a draft model, if `options` name one. Refuses one with another vocabulary.
+Speculation open_drafter(const model::Model& target, const EngineOptions& options);
+
+}  // namespace chaski::engine

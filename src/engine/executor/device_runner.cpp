@@ -1,0 +1,114 @@
+#include <algorithm>
+#include <array>
+#include <exception>
+
+#include "base/error.h"
+#include "base/system/host_limits.h"
+#include "base/system/pages.h"
+#include "decoder/decoder.h"
+#include "engine/executor/runner.h"
+#include "model/footprint.h"
+#include "parallel/group.h"
+
+namespace chaski::engine {
+namespace {
+
+/// Of the slots, and of the rows that only steps with adapters use.
+std::uint64_t adapter_bytes(const model::Model& model, const EngineOptions& options,
+                            std::uint64_t rows) {
+  if (!options.max_loras || !options.max_lora_rank) return 0;
+  return *options.max_loras * most_adapter_weights(model.spec, *options.max_lora_rank) *
+             size_of(model.dtype) +
+         rows * (model.spec.feed_forward + 3 * *options.max_lora_rank) * sizeof(float);
+}
+
+class DeviceRunner final : public Runner {
+ public:
+  DeviceRunner(model::Model model, const EngineOptions& options, const backend::Seat& seat)
+      : model_(std::move(model)),
+        device_(backend::open_backend(model_, options, seat)),
+        offer_(offer_of(model_, options, *device_)),
+        locks_pages_(options.mlock),
+        group_(seat.group) {}
+
+  const Offer& offer() const override { return offer_; }
+
+  void load(const Loading& loading) override {
+    if (loading.resident_weights) device_->limit_weights(*loading.resident_weights);
+    device_->reserve(loading.limits, loading.cache_blocks);
+    decoder_.emplace(model_, *device_, loading.limits.adapters > 0);
+    check_unchanged(model_.files);
+    runs_from_files_ = loading.resident_weights.has_value();
+    if (locks_pages_) lock_pages();
+  }
+
+  void load_adapter(int slot, const model::Adapter& adapter) override {
+    device_->load(slot, adapter);
+  }
+
+  bool is_asynchronous() const override { return device_->is_asynchronous(); }
+  void start(const backend::Step& step) override { decoder_->run(step); }
+  backend::StepResult take_result() override {
+    backend::StepResult result = device_->take_result();
+    if (runs_from_files_) check_files();
+    return result;
+  }
+
+  backend::DeviceLimits measure_limits() override { return device_->measure_limits(); }
+  std::uint64_t peak_memory() override { return chaski::peak_memory(); }
+
+ private:
+  /// Ranks on other hosts have their own copies, and the first rank answers for all.
+  void check_files() const {
+    std::exception_ptr failure;
+    try {
+      check_unchanged(model_.files);
+    } catch (const Error&) {
+      failure = std::current_exception();
+    }
+    const std::array own = {failure ? 1 : 0};
+    const bool any_failed = group_ != nullptr && std::ranges::max(group_->gathered<int>(own)) > 0;
+    if (failure) std::rethrow_exception(failure);
+    if (any_failed)
+      fail("another rank's copy of {} was changed, or could not be read, while it was in use",
+           model_.path.string());
+  }
+
+  const model::Model model_;
+  const std::unique_ptr<backend::Backend> device_;
+  const Offer offer_;
+  const bool locks_pages_;
+  parallel::Group* const group_;
+  bool runs_from_files_ = false;
+  std::optional<decoder::Decoder> decoder_;
+};
+
+}  // namespace
+
+backend::StepAdvice sizes_for(const EngineOptions& options, const backend::StepAdvice& advice) {
+  return {options.max_num_batched_tokens.value_or(advice.rows),
+          options.max_num_seqs.value_or(advice.sequences)};
+}
+
+Offer offer_of(const model::Model& model, const EngineOptions& options,
+               const backend::Backend& device) {
+  const backend::StepAdvice sizes = sizes_for(options, device.advice());
+  const model::Model held = device.is_asynchronous() ? model::for_card(model) : model;
+  return {device.description(),
+          device.is_asynchronous(),
+          sizes,
+          {.available = device.available_memory(),
+           .weights = footprint_of(held.spec, held.weights, held.cache_type).weight_bytes,
+           .working = device.working_bytes({sizes.rows, options.block_size}) +
+                      adapter_bytes(held, options, sizes.rows),
+           .cache_per_token = device.cache_bytes_per_token(),
+           .can_leave_weights = device.can_leave_weights() && options.mmap && !options.mlock &&
+                                options.load_format != "dummy"}};
+}
+
+std::unique_ptr<Runner> open_device_runner(model::Model model, const EngineOptions& options,
+                                           const backend::Seat& seat) {
+  return std::make_unique<DeviceRunner>(std::move(model), options, seat);
+}
+
+}  // namespace chaski::engine

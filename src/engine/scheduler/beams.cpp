@@ -1,0 +1,46 @@
+#include <algorithm>
+
+#include "engine/scheduler/scheduler.h"
+
+// The scheduler's side of a beam search: which jobs stand for its beams, and whose blocks they
+// share.
+namespace chaski::engine {
+
+void Scheduler::hand_to_search(const JobPointer& job, backend::OutputResult result) {
+  // It was preempted while this step ran, and has nothing left to compute.
+  if (job->blocks.empty()) std::erase(waiting_, job);
+  job->awaits_search = true;
+  Search& search = searches_.at(job->request);
+  const auto beam = static_cast<int>(std::ranges::find(search.beams, job) - search.beams.begin());
+  if (!search.chooser.offer(beam, job->sequence, std::move(result))) return;
+
+  std::vector<JobPointer> children;
+  for (auto& [parent, sequence] : search.chooser.advance()) {
+    Job& child = *children.emplace_back(std::make_shared<Job>(*search.beams[parent]));
+    child.sequence = std::move(sequence);
+    child.awaits_search = false;
+    for (const int block : child.blocks) pool_.hold(block);
+  }
+  const auto is_own = [&](const JobPointer& other) { return other->request == job->request; };
+  auto place = std::ranges::find_if(running_, is_own) - running_.begin();
+  std::erase_if(running_, is_own);
+  for (const JobPointer& parent : search.beams) release(*parent);
+  for (const JobPointer& child : children) {
+    if (child->blocks.empty()) {
+      child->was_preempted = true;
+      waiting_.push_front(child);
+    } else {
+      running_.insert(running_.begin() + place++, child);
+    }
+  }
+  search.beams = std::move(children);
+  if (search.beams.empty()) end_search(job->request, FinishReason::Length, "");
+}
+
+void Scheduler::end_search(RequestId id, FinishReason reason, const std::string& error) {
+  const auto entry = searches_.extract(id);
+  for (int choice = 0; Completion & reply : entry.mapped().chooser.replies(reason, error))
+    events_.push_back({id, choice++, std::move(reply)});
+}
+
+}  // namespace chaski::engine

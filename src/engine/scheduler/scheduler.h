@@ -1,0 +1,172 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <limits>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "base/stopwatch.h"
+#include "chaski/engine.h"
+#include "engine/cache/block_pool.h"
+#include "engine/decoding/beam_search.h"
+#include "engine/decoding/drafter.h"
+#include "engine/decoding/sequence.h"
+#include "engine/scheduler/adapter_slots.h"
+#include "engine/scheduler/shares.h"
+
+namespace chaski::engine {
+
+struct SchedulerLimits {
+  int step_rows;
+  int running;
+  int block_size;
+  int blocks;
+  bool prefix_caching;
+  int draft_tokens = 0;
+  /// When nothing has started for this long, a connection with no slot takes another's.
+  double time_slice_seconds = 5;
+};
+
+/// Decides which tokens each step computes. A sequence has a count of tokens known and a count
+/// scheduled, and a step spends its rows on the gaps, oldest sequence first. It knows no device.
+/// In a server, slots, rows and time are shared between the senders of requests.
+///
+/// A step may be scheduled while the one before it is still running.
+class Scheduler {
+ public:
+  /// The longest sequence that `rules` allow must fit the blocks. `drafter` may be null.
+  Scheduler(const SchedulerLimits& limits, SequenceRules rules, AdapterSlots adapters = {},
+            Drafter* drafter = nullptr);
+
+  void add(RequestId id, PreparedRequest request);
+  void cancel(RequestId id);
+  void cancel_all() { end_jobs(std::nullopt, FinishReason::Cancelled, ""); }
+  /// Also forgets the steps in flight.
+  void fail_all(const std::string& error);
+  void reset_prefix_cache() { ++cache_resets_; }
+
+  /// Null if nothing can run until the step in flight is committed or a paused request resumes.
+  /// The step lasts until it is committed.
+  const backend::Step* schedule();
+  /// Takes the result of the oldest step in flight.
+  void commit(backend::StepResult result);
+  std::vector<Event> take_events();
+
+  int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
+  /// A draft needs the last token, so then no step should be scheduled ahead.
+  bool wants_drafts() const {
+    return drafter_ != nullptr && std::ssize(running_) <= Drafter::kMostSequences;
+  }
+  bool busy() const;
+  EngineStats stats() const;
+
+ private:
+  struct Job {
+    RequestId request;
+    int choice;
+    Sequence sequence;
+    std::shared_ptr<Share> share;
+    std::uint64_t arrival_step;
+    Stopwatch since_submitted;
+    bool was_admitted = false;
+    bool was_preempted = false;  ///< and so waits ahead of every priority
+    int times_overtaken = 0;     ///< by later requests, while it was the oldest that waited
+    Stopwatch since_admitted;
+    double prefill_seconds = 0;
+
+    int scheduled = 0;    ///< tokens that the cache holds once the steps in flight have run
+    int unseen = 0;       ///< tokens that those steps sample
+    int last_output = 0;  ///< which output samples the last of them
+    std::vector<int> blocks;
+    int published_blocks = 0;
+    BlockPool::Prefix prefix = BlockPool::kEmptyPrefix;  ///< that those blocks hold
+
+    AdapterSlots::Lease adapter;  ///< while it has blocks
+    std::vector<TokenId> draft;   ///< for the step that is being scheduled
+    DraftRecord draft_record;
+    bool awaits_search = false;  ///< a beam that has its result, while others do not
+
+    int size() const { return static_cast<int>(sequence.tokens().size()) + unseen; }
+    int gap() const { return size() - scheduled; }
+    bool is_paused() const;
+  };
+  using JobPointer = std::shared_ptr<Job>;
+
+  /// A job's part in a step.
+  struct Turn {
+    JobPointer job;
+    int outputs;
+    bool samples;
+    bool ends;  ///< it computes the last of a prompt that gets no reply
+    std::vector<TokenId> draft;
+  };
+
+  struct Search {
+    BeamSearch chooser;
+    std::vector<JobPointer> beams;  ///< one that awaits the search may be in neither queue
+  };
+
+  struct Batch {
+    backend::Step step;
+    std::vector<Turn> turns;
+  };
+
+  /// The waiting job whose turn it is, and an older one that its priority puts it before.
+  struct Candidate {
+    JobPointer job, overtaken;
+  };
+
+  static bool can_advance(const Job& job);
+  bool must_copy_block(const Job& job) const;
+  int missing_blocks(const Job& job) const;
+  std::span<const TokenId> block_tokens(const Job& job, int index) const;
+  bool has_room(const backend::Step& step) const;
+  bool has_free_slot() const;
+  /// Starts a waiting job if there are blocks for it, and at most `max_gap` tokens to compute.
+  bool admit(const Candidate& candidate, backend::Step& step,
+             int max_gap = std::numeric_limits<int>::max());
+  void preempt(const JobPointer& job);
+  /// Gives blocks to the running jobs that can advance, at the cost of others, and lists them.
+  std::vector<JobPointer> grow_running(backend::Step& step);
+  void add_decodes(std::vector<JobPointer> jobs, int rows, Batch& batch);
+  void add_prefills(std::vector<JobPointer> jobs, Batch& batch);
+  void make_drafts();
+  void add_turn(const JobPointer& job, int max_rows, Batch& batch);
+  void take_blocks(Job& job, int size, backend::Step& step);
+  void commit(const Turn& turn, std::span<backend::OutputResult> results);
+  void hand_to_search(const JobPointer& job, backend::OutputResult result);
+  void end_search(RequestId id, FinishReason reason, const std::string& error);
+  Candidate next_waiting() const;
+  JobPointer shortest_waiting(std::span<const JobPointer> prefills) const;
+  /// The running job to preempt first among those that `may_go`, or null.
+  JobPointer victim(const std::function<bool(const Job&)>& may_go) const;
+  void share_slots(backend::Step& step);
+  void publish_blocks(Job& job);
+  /// Its blocks and its adapter's slot.
+  void release(Job& job);
+  void report(const Job& job, Completion added);
+  /// Those of one request, or all.
+  void end_jobs(std::optional<RequestId> id, FinishReason reason, const std::string& error);
+  void drop_finished();
+
+  SchedulerLimits limits_;
+  SequenceRules rules_;
+  BlockPool pool_;
+  AdapterSlots adapters_;
+  Drafter* drafter_;
+  std::map<RequestId, Search> searches_;
+  std::deque<JobPointer> waiting_;
+  std::vector<JobPointer> running_;  ///< oldest first
+  std::deque<Batch> in_flight_;
+  std::vector<Event> events_;
+  Shares shares_;
+  bool has_priorities_ = false;  ///< a job has been put before an older one
+  bool is_full_ = false;         ///< the last step had no slot, row or block for a waiting job
+  Stopwatch since_prefill_;
+  std::uint64_t cache_resets_ = 0;
+  EngineStats totals_;
+};
+
+}  // namespace chaski::engine
