@@ -74,7 +74,7 @@ def tokenizers():
 
 
 def templates():
-    for file in sorted((ROOT / "tests/conformance/templates").iterdir()):
+    for file in sorted((ROOT / "tests/conformance/text/templates").iterdir()):
         yield from file.read_text().splitlines()
 
 

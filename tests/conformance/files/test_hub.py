@@ -8,12 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from adapters import adapted
 from gguf_files import Type, write_llama
 from huggingface_hub import scan_cache_dir, snapshot_download, try_to_load_from_cache
 from local_hub import LocalHub, hash_of
 from program import PROGRAM, assert_is_cut_short, launch, refusal, run, run_json
 from reference import assert_matches, tiny_llama
-from test_lora import adapted
 
 NAME = "owner/model"
 INSPECT = ("inspect", "-m", NAME)

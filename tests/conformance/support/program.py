@@ -6,7 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 PROGRAM = Path(os.environ.get("CHASKI_PROGRAM", ROOT / "build/release/chaski"))
 SIMULATED = PROGRAM.parent / "simulation/chaski"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

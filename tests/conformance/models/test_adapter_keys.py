@@ -6,9 +6,9 @@ import shutil
 import peft
 import pytest
 import transformers
+from adapters import adapted
 from program import refusal
 from reference import assert_matches, edit_json, tiny_llama
-from test_lora import adapted
 
 
 @pytest.fixture

@@ -1,14 +1,12 @@
 """Adapters that PEFT wrote."""
 
-import copy
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-import peft
 import program
 import pytest
-import torch
 import transformers
+from adapters import adapted
 from families import FAMILIES
 from gguf_files import Type, write_llama
 from packers import PACKABLE, save_gptq
@@ -25,18 +23,6 @@ from reference import (
 from serving import Server
 
 FLOAT32 = ("--dtype", "float32")
-
-
-def adapted(model, folder, seed=0, saving=None, **options):
-    config = peft.LoraConfig(**{"target_modules": "all-linear", "r": 5, "lora_alpha": 12} | options)
-    model = peft.get_peft_model(copy.deepcopy(model), config)
-    torch.manual_seed(seed)
-    with torch.no_grad():
-        for name, weight in model.named_parameters():
-            if "lora_" in name:
-                weight.normal_(0, 0.08)
-    model.save_pretrained(folder, **saving or {})
-    return model.eval()
 
 
 @pytest.fixture

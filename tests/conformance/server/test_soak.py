@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from adapters import adapted
 from reference import SAMPLES, tiny_llama
 from schemas import SCHEMAS
 from serving import Server
-from test_lora import adapted
 from test_triton import Client, texts
 from trained_tokenizers import VOCABULARY, like_llama3
 

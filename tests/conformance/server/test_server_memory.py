@@ -10,10 +10,10 @@ import time
 import grpc
 import numpy as np
 import pytest
+from adapters import adapted
 from noisy_neighbours import peak_memory
 from reference import tiny_llama
 from serving import Server
-from test_lora import adapted
 from test_server import COMPLETIONS, ENDLESS, read_all
 from test_triton import Client
 from tritonclient.utils import InferenceServerException
