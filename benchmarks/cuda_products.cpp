@@ -1,5 +1,5 @@
-// Times our products beside cuBLASLt's, which for quantised weights includes unpacking them. That
-// decides FewTokenProduct::kMostRows and TileProduct::kMostRows.
+// Times our matmuls beside cuBLASLt's, which for quantised weights includes unpacking them. That
+// decides FewTokenMatmul::kMostRows and TileMatmul::kMostRows.
 // usage: cuda_product_benchmark [OUTPUTSxINPUTS...]
 #include <algorithm>
 #include <vector>
@@ -18,7 +18,7 @@ namespace {
 
 constexpr int kCopies = 8;  // so that the weights come from memory, not from the cache
 constexpr FloatType kType = FloatType::BF16;
-constexpr int kMostRows = 2 * TileProduct::kMostRows;
+constexpr int kMostRows = 2 * TileMatmul::kMostRows;
 
 double microseconds(Gpu& gpu, const std::function<void(int copy)>& multiply) {
   multiply(0);
@@ -42,24 +42,24 @@ void compare(Gpu& gpu, const quant::Format& format, int outputs, int inputs) {
   const SplitSums split_sums(gpu);
   gpu.launch(DrawWeights{kMostRows, inputs, {2}, in.rows});
 
-  for (int rows = 1; rows <= (tiles != nullptr ? kMostRows : FewTokenProduct::kMostRows);
+  for (int rows = 1; rows <= (tiles != nullptr ? kMostRows : FewTokenMatmul::kMostRows);
        rows *= 2) {
     const auto dense = [&](int copy) {
-      return DenseProduct{rows, in.rows,
-                          tiles != nullptr ? panel.rows : floats->from(copy * outputs), out.rows,
-                          false};
+      return DenseMatmul{rows, in.rows,
+                         tiles != nullptr ? panel.rows : floats->from(copy * outputs), out.rows,
+                         false};
     };
     const double ours = microseconds(gpu, [&](int copy) {
-      if (tiles == nullptr) return gpu.launch(FewTokenProduct{dense(copy)});
-      gpu.launch(TileProduct{rows,
-                             outputs,
-                             in.rows,
-                             out.rows,
-                             false,
-                             tiles->from(copy * outputs),
-                             {},
-                             {},
-                             split_sums.splitting});
+      if (tiles == nullptr) return gpu.launch(FewTokenMatmul{dense(copy)});
+      gpu.launch(TileMatmul{rows,
+                            outputs,
+                            in.rows,
+                            out.rows,
+                            false,
+                            tiles->from(copy * outputs),
+                            {},
+                            {},
+                            split_sums.splitting});
     });
     const double theirs = microseconds(gpu, [&](int copy) {
       if (tiles != nullptr) gpu.launch(Unpack{outputs, tiles->from(copy * outputs), panel.rows});

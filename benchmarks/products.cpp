@@ -1,4 +1,4 @@
-// Times the matrix products alone, for each format and some token counts:
+// Times the matrix matmuls alone, for each format and some token counts:
 //
 //   product_benchmark [ISA [FORMAT...]]
 
@@ -33,15 +33,15 @@ void time_format(const Kernels& kernels, ThreadPool& pool, const quant::Format& 
     for (int i = 0; i < columns; ++i) inputs.row(token)[i] = random_fraction(token, i) - 0.5;
   }
 
-  Multiplier multiplier(kernels, pool, FloatType::F16, kMostTokens, columns);
+  MatmulDispatcher dispatcher(kernels, pool, FloatType::F16, kMostTokens, columns);
   fmt::print("{:8} {:4} x {:4}", format.name, rows, columns);
   std::size_t turn = 0;
   for (const int tokens : {1, 2, 4, 8, 16, 64, kMostTokens}) {
     std::vector<double> times;
     for (const Stopwatch total; total.seconds() < kSecondsEach;) {
       const Stopwatch one;
-      multiplier.multiply({inputs, 0, tokens}, *copies[turn++ % copies.size()],
-                          Multiplier::Write::Replace, outputs);
+      dispatcher.multiply({inputs, 0, tokens}, *copies[turn++ % copies.size()],
+                          MatmulDispatcher::Write::Replace, outputs);
       times.push_back(one.seconds());
     }
     // Other work on the machine only ever adds time.

@@ -49,7 +49,7 @@ struct StepLimits {
 struct DeviceLimits {
   double bytes_per_second;
   double operations_per_second;
-  std::string arithmetic;  ///< the kind that the model's products use, such as "int8"
+  std::string arithmetic;  ///< the kind that the model's matmuls use, such as "int8"
   double attention_operations_per_second = 0;
 };
 
@@ -104,7 +104,7 @@ class Backend {
   virtual void add_norm(const Activations& in, const NormWeights& weights,
                         Activations& residual) = 0;
   virtual void linear(const Activations& in, const Matrix& weights, Activations& out) = 0;
-  /// Adds the product to `residual`.
+  /// Adds the matmul to `residual`.
   virtual void add_linear(const Activations& in, const Matrix& weights, Activations& residual) = 0;
   virtual void add(const Activations& in, Activations& residual) = 0;
   /// Leaves each rank with the sum of all ranks' rows.
@@ -112,10 +112,10 @@ class Backend {
   /// activation(gate in) × (up in), or activation(up in) if `gate` is null.
   virtual void activated_linear(const Activations& in, const Matrix* gate, const Matrix& up,
                                 Activations& out) = 0;
-  /// The same for products that are made already. The result replaces `up`.
+  /// The same for matmuls that are made already. The result replaces `up`.
   virtual void activate(const Activations* gate, Activations& up) = 0;
   /// Adds to each row of `out` what its adapter, if it has one, makes of that row of `in`.
-  virtual void add_low_rank(const Activations& in, int layer, model::Adapted product,
+  virtual void add_low_rank(const Activations& in, int layer, model::Adapted matmul,
                             Activations& out) = 0;
   /// Normalises each head of the queries and keys by itself.
   virtual void norm_heads(const NormWeights& query, const NormWeights& key, Activations& qkv) = 0;

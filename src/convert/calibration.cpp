@@ -115,8 +115,8 @@ std::vector<Hessian> Calibration::measure(const model::LayerWeights& weights, in
   for (const int size : {spec_.hidden, spec_.query_width(), spec_.hidden, spec_.feed_forward})
     hessians.emplace_back(size);
   std::vector<float> inputs;
-  const auto add_inputs = [&](decoder::Product product, const backend::Activations& activations) {
-    Hessian& hessian = hessians[static_cast<int>(product)];
+  const auto add_inputs = [&](decoder::Matmul matmul, const backend::Activations& activations) {
+    Hessian& hessian = hessians[static_cast<int>(matmul)];
     const int columns = hessian.view().columns;
     inputs.resize(std::size_t{1} * sample_length() * columns);
     device_->read(activations, inputs);

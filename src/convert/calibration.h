@@ -17,7 +17,7 @@ class Calibration {
 
   int sample_length() const { return step_.rows(); }
 
-  /// Of the inputs of each decoder::Product, when the samples meet this layer next.
+  /// Of the inputs of each decoder::Matmul, when the samples meet this layer next.
   std::vector<Hessian> measure(const model::LayerWeights& weights, int index, Algebra& algebra);
   void pass_through(const model::LayerWeights& weights, int index);
 

@@ -24,7 +24,7 @@ void solve_row(float* row, int count, MatrixView upper) {
 
 Algebra::Algebra(ThreadPool& pool, int most_terms)
     : pool_(pool),
-      multiplier_(cpu::choose_kernels("auto"), pool, FloatType::F32, kRowsAtOnce, most_terms) {}
+      matmuls_(cpu::choose_kernels("auto"), pool, FloatType::F32, kRowsAtOnce, most_terms) {}
 
 void Algebra::add_product(MatrixView left, MatrixView right, float factor, MatrixView sum) {
   if (left.columns == 0) return;
@@ -42,7 +42,7 @@ void Algebra::add_product(MatrixView left, MatrixView right, float factor, Matri
     pool_.for_each(count, [&](int row, int /*thread*/) {
       copy_row(left, first + row, 0, {inputs.row(row), inputs.row(row) + left.columns});
     });
-    multiplier_.multiply({inputs, 0, count}, packed, cpu::Multiplier::Write::Replace, outputs);
+    matmuls_.multiply({inputs, 0, count}, packed, cpu::MatmulDispatcher::Write::Replace, outputs);
     pool_.for_each(count, [&](int row, int /*thread*/) {
       const float* own = outputs.row(row);
       for (int column = 0; column < right.rows; ++column)

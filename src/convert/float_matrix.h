@@ -57,7 +57,7 @@ class Algebra {
 
  private:
   ThreadPool& pool_;
-  backend::cpu::Multiplier multiplier_;
+  backend::cpu::MatmulDispatcher matmuls_;
 };
 
 }  // namespace chaski::convert

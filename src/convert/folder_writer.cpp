@@ -94,7 +94,7 @@ void FolderWriter::copy_tensor(const std::string& name, const checkpoint::Tensor
   if (tensor.strides.empty()) {
     file_.append(tensor.bytes);
   } else {
-    const quant::Rows rows = model::stored_rows(tensor, *format);
+    const quant::Weights rows = model::stored_rows(tensor, *format);
     std::vector<std::byte> bytes(std::size_t{1} * rows->columns() * format->block_bytes);
     for (int row = 0; row < rows->rows(); ++row) {
       rows->read_floats(row, 0, rows->columns(), bytes.data());

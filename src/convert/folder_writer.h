@@ -18,7 +18,7 @@ class FolderWriter {
   const model::TensorNames& names() const { return names_; }
   model::TensorFinder& source() { return source_; }
 
-  /// A layer's modules, for each decoder::Product.
+  /// A layer's modules, for each decoder::Matmul.
   std::array<std::vector<std::string>, 4> modules_of(int layer) const;
 
   /// Takes the place of the module's "weight".

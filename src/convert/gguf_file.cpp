@@ -24,7 +24,7 @@ constexpr int kRowsAtOnce = 1024;
 struct PlannedTensor {
   checkpoint::GgufTensorInfo info;
   const quant::Format* format;
-  std::vector<quant::Rows> segments;
+  std::vector<quant::Weights> segments;
 
   std::uint64_t row_bytes() const {
     return info.shape.back() / format->block_weights * format->block_bytes;
@@ -70,7 +70,7 @@ class Plan {
 
   void add_qkv(const std::string& layer, const Linear& qkv) {
     std::vector<Linear> parts;
-    for (int first = 0; const quant::Rows& segment : qkv.segments) {
+    for (int first = 0; const quant::Weights& segment : qkv.segments) {
       Linear part{{segment}};
       if (!qkv.bias.empty())
         part.bias.assign(qkv.bias.begin() + first, qkv.bias.begin() + first + segment->rows());
@@ -86,7 +86,7 @@ class Plan {
 
   void add(const std::string& module, const Linear& linear, Role role = Role::Other) {
     int rows = 0;
-    for (const quant::Rows& segment : linear.segments) rows += segment->rows();
+    for (const quant::Weights& segment : linear.segments) rows += segment->rows();
     const int columns = linear.segments[0]->columns();
     // llama.cpp gives Q4_0's head more bits too.
     const bool is_q4_0_head = role == Role::Head && recipe_ == "Q4_0";
@@ -140,7 +140,7 @@ void encode_row(const PlannedTensor& tensor, const quant::WeightRows& source, in
 
 void write_tensor(const PlannedTensor& tensor, ThreadPool& pool, OutputFile& file,
                   Progress& progress) {
-  for (const quant::Rows& segment : tensor.segments) {
+  for (const quant::Weights& segment : tensor.segments) {
     for (int first = 0; first < segment->rows(); first += kRowsAtOnce) {
       const int rows = std::min(kRowsAtOnce, segment->rows() - first);
       std::string bytes(rows * tensor.row_bytes(), '\0');

@@ -10,7 +10,7 @@
 // GPTQ (Frantar et al., 2022), in the form of LDLQ (Chee et al., 2023), which needs no inverse.
 namespace chaski::convert {
 
-/// The sum of x xᵀ over the inputs of a product. Only its lower triangle is kept.
+/// The sum of x xᵀ over the inputs of a matmul. Only its lower triangle is kept.
 class Hessian {
  public:
   explicit Hessian(int size) : sums_(size, size) {}

@@ -54,7 +54,7 @@ void add_module(const std::string& module, const RoundedMatrix& matrix, FolderWr
   folder.add(module, "g_idx", "I32", {matrix.columns}, groups_of(matrix));
 }
 
-quant::Rows rows_of(const std::shared_ptr<const RoundedMatrix>& matrix) {
+quant::Weights rows_of(const std::shared_ptr<const RoundedMatrix>& matrix) {
   return quant::grouped_rows(
       {.format = "GPTQ",
        .rows = matrix->rows,
@@ -89,8 +89,8 @@ void write_gptq_folder(const Job& job, const std::filesystem::path& folder) {
     model::TensorFinder rounded_layer = writer.source();
     std::vector<Hessian> hessians =
         calibration.measure(job.model.weights.layers[layer], layer, algebra);
-    for (int product = 0; const std::vector<std::string>& modules : writer.modules_of(layer)) {
-      GptqRounder rounder(std::move(hessians[product++]), algebra);
+    for (int matmul = 0; const std::vector<std::string>& modules : writer.modules_of(layer)) {
+      GptqRounder rounder(std::move(hessians[matmul++]), algebra);
       for (const std::string& module : modules) {
         const auto matrix = std::make_shared<const RoundedMatrix>(
             rounder.round(*writer.source().matrix(module), module, bits, group_size));

@@ -40,7 +40,7 @@ void Layer::run(Buffers& buffers, bool is_last, const Tap& tap) const {
   auto& [hidden, normed, qkv, attended, expanded, term, gates, is_adapted] = buffers;
   device_.prepare_for(*qkv_);
   device_.norm(*hidden, *attention_norm_, *normed);
-  if (tap) tap(Product::Qkv, *normed);
+  if (tap) tap(Matmul::Qkv, *normed);
   device_.linear(*normed, *qkv_, *qkv);
   adapt(*normed, Adapted::Qkv, *qkv, buffers);
   if (query_norm_) device_.norm_heads(*query_norm_, *key_norm_, *qkv);
@@ -48,7 +48,7 @@ void Layer::run(Buffers& buffers, bool is_last, const Tap& tap) const {
   device_.prepare_for(*attention_output_);
   device_.attend(index_, *qkv, *attended);
   if (is_last) device_.keep_output_rows(*hidden, *attended);
-  if (tap) tap(Product::AttentionOutput, *attended);
+  if (tap) tap(Matmul::AttentionOutput, *attended);
 
   if (is_parallel_) device_.norm(*hidden, *mlp_norm_, *normed);
   add_branch(*attended, attention_output_, Adapted::AttentionOutput, attention_output_norm_,
@@ -58,15 +58,15 @@ void Layer::run(Buffers& buffers, bool is_last, const Tap& tap) const {
     device_.norm(*hidden, *mlp_norm_, *normed);
   }
 
-  if (tap) tap(Product::Up, *normed);
+  if (tap) tap(Matmul::Up, *normed);
   expand(buffers);
-  if (tap) tap(Product::Down, *expanded);
+  if (tap) tap(Matmul::Down, *expanded);
   add_branch(*expanded, down_, Adapted::Down, mlp_output_norm_, buffers);
 }
 
-void Layer::adapt(const backend::Activations& in, Adapted product, backend::Activations& out,
+void Layer::adapt(const backend::Activations& in, Adapted matmul, backend::Activations& out,
                   const Buffers& buffers) const {
-  if (buffers.is_adapted) device_.add_low_rank(in, index_, product, out);
+  if (buffers.is_adapted) device_.add_low_rank(in, index_, matmul, out);
 }
 
 void Layer::expand(Buffers& buffers) const {
@@ -75,7 +75,7 @@ void Layer::expand(Buffers& buffers) const {
     device_.prepare_for(*down_);
     return device_.activated_linear(in, gate_.get(), *up_, *buffers.expanded);
   }
-  // Adapters come before the activation, so it cannot be fused with the products.
+  // Adapters come before the activation, so it cannot be fused with the matmuls.
   if (gate_) {
     device_.linear(in, *gate_, *buffers.gates);
     adapt(in, Adapted::Gate, *buffers.gates, buffers);
@@ -86,15 +86,15 @@ void Layer::expand(Buffers& buffers) const {
   device_.activate(buffers.gates.get(), *buffers.expanded);
 }
 
-void Layer::add_branch(const backend::Activations& in, const Matrix& weights, Adapted product,
+void Layer::add_branch(const backend::Activations& in, const Matrix& weights, Adapted matmul,
                        const Norm& norm, Buffers& buffers) const {
   if (!norm && !buffers.term) {
     device_.add_linear(in, *weights, *buffers.hidden);
-    return adapt(in, product, *buffers.hidden, buffers);
+    return adapt(in, matmul, *buffers.hidden, buffers);
   }
   backend::Activations& branch = *(buffers.term ? buffers.term : buffers.normed);
   device_.linear(in, *weights, branch);
-  adapt(in, product, branch, buffers);
+  adapt(in, matmul, branch, buffers);
   if (buffers.term) device_.sum_over_ranks(branch);
   norm ? device_.add_norm(branch, *norm, *buffers.hidden) : device_.add(branch, *buffers.hidden);
 }

@@ -25,9 +25,9 @@ struct Buffers {
   bool is_adapted = false;     // whether this step has any
 };
 
-/// Shows calibration the input of each product, in the order of this list.
-enum class Product { Qkv, AttentionOutput, Up, Down };
-using Tap = std::function<void(Product, const backend::Activations&)>;
+/// Shows calibration the input of each matmul, in the order of this list.
+enum class Matmul { Qkv, AttentionOutput, Up, Down };
+using Tap = std::function<void(Matmul, const backend::Activations&)>;
 
 /// Null for a norm that the model does not have.
 Norm load_norm(const std::optional<model::Norm>& norm, backend::Backend& device);
@@ -42,10 +42,10 @@ class Layer {
   void run(Buffers& buffers, bool is_last, const Tap& tap = {}) const;
 
  private:
-  void adapt(const backend::Activations& in, model::Adapted product, backend::Activations& out,
+  void adapt(const backend::Activations& in, model::Adapted matmul, backend::Activations& out,
              const Buffers& buffers) const;
   void expand(Buffers& buffers) const;
-  void add_branch(const backend::Activations& in, const Matrix& weights, model::Adapted product,
+  void add_branch(const backend::Activations& in, const Matrix& weights, model::Adapted matmul,
                   const Norm& norm, Buffers& buffers) const;
 
   backend::Backend& device_;

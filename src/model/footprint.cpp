@@ -35,7 +35,7 @@ Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights, Cache
 
   for_each_linear(weights, [&](const Linear& linear) {
     vector_values += linear.bias.size();
-    for (const quant::Rows& segment : linear.segments) {
+    for (const quant::Weights& segment : linear.segments) {
       const std::uint64_t rows = segment->rows();
       const std::uint64_t count = rows * segment->columns();
       const std::uint64_t bytes =

@@ -6,17 +6,17 @@
 #include "model/spec.h"
 #include "model/weights.h"
 
-// Ways to cut and reorder the outputs of products. None reads or copies weights.
+// Ways to cut and reorder the outputs of matmuls. None reads or copies weights.
 namespace chaski::model {
 
-/// One product from several that share an input.
+/// One matmul from several that share an input.
 Linear stack(const std::vector<Linear>& parts);
 
-/// These rows of a product of one segment.
+/// These rows of a matmul of one segment.
 Linear pick(const Linear& linear, const std::vector<int>& rows);
 Linear slice(const Linear& linear, int first, int count);
 
-/// In a fused product whose key and value heads follow their queries, the rows of Q, K and V.
+/// In a fused matmul whose key and value heads follow their queries, the rows of Q, K and V.
 std::array<std::vector<int>, 3> rows_by_group(const ModelSpec& spec);
 
 /// For queries or keys whose neighbouring dimensions turn together, the rows that give `Rope`'s

@@ -9,8 +9,8 @@
 namespace chaski::model {
 
 struct Linear {
-  /// Stacked, and each in its own encoding: Q, K and V are one product even in a mixed recipe.
-  std::vector<quant::Rows> segments;
+  /// Stacked, and each in its own encoding: Q, K and V are one matmul even in a mixed recipe.
+  std::vector<quant::Weights> segments;
   std::vector<float> bias;  ///< empty, or one for each row
 };
 

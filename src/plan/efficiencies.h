@@ -9,8 +9,8 @@ namespace chaski::plan {
 /// How far an engine stays below a device's limits. docs/planner.md gives the source of each.
 struct Efficiencies {
   double bandwidth;  ///< of the peak
-  double gemm;       ///< of the peak, for a large 16-bit product by itself
-  double fp8;        ///< of `gemm`, for an FP8 product
+  double gemm;       ///< of the peak, for a large 16-bit matmul by itself
+  double fp8;        ///< of `gemm`, for an FP8 matmul
   double int8;       ///< of `gemm`, for integers, which are unpacked and scaled too
   double attention;  ///< of `gemm`
   double serving;    ///< of `gemm`, for a whole layer under sustained load

@@ -19,7 +19,7 @@ Seat on_card(const Device& device, const model::Model& share, const EngineOption
       {device.name, device.multiprocessors, device.fp8 ? kHopper : kAmpere}, share);
   const backend::StepAdvice sizes = engine::sizes_for(options, budget.advice());
   const std::uint64_t working = budget.working_bytes(sizes.rows);
-  const bool in_fp8 = budget.product_needs().fp8_columns > 0;
+  const bool in_fp8 = budget.matmul_needs().fp8_columns > 0;
   Peaks peaks{device.bandwidth,
               in_fp8 ? device.fp8 : device.fp16,
               device.fp16,
@@ -45,9 +45,9 @@ Seat on_this_machine(const model::Model& share, const EngineOptions& options) {
   const std::uint64_t tokenizer_bytes =
       share.path.empty() ? 0 : kBytesPerSpelling * share.spec.vocabulary;
   const auto measure = [device] {
-    const auto [bytes, products, arithmetic, attention] = device->measure_limits();
-    const double head = arithmetic == "fp8" ? attention : products;
-    return Peaks{bytes, products, head, attention, std::nullopt, arithmetic};
+    const auto [bytes, matmuls, arithmetic, attention] = device->measure_limits();
+    const double head = arithmetic == "fp8" ? attention : matmuls;
+    return Peaks{bytes, matmuls, head, attention, std::nullopt, arithmetic};
   };
   return {.description = offer.description,
           .is_cpu = !offer.is_gpu,

@@ -10,8 +10,8 @@ namespace chaski::plan {
 
 /// The best that one card does for one model, a second. An absent rate is unknown.
 struct Peaks {
-  std::optional<double> bytes, products, head, attention, link;
-  std::string arithmetic;  ///< of the products; "fp8" and "int8" have efficiencies of their own
+  std::optional<double> bytes, matmuls, head, attention, link;
+  std::string arithmetic;  ///< of the matmuls; "fp8" and "int8" have efficiencies of their own
 };
 
 /// What the engine would find on a card, for one rank's share of a model.

@@ -14,7 +14,7 @@ constexpr int kSearchSteps = 20;
 /// The count of requests in a replica is a chain of births and deaths: `endings[n]` end each second
 /// while n + 1 run, and the rest wait. Returns the count that is exceeded only `kLate` of the time.
 double rare_count(const std::vector<double>& endings, double arrivals) {
-  // Logarithms at first: the product of a thousand ratios overflows.
+  // Logarithms at first: the matmul of a thousand ratios overflows.
   std::vector<double> odds = {0};
   for (const double rate : endings) odds.push_back(odds.back() + std::log(arrivals / rate));
   const double largest = std::ranges::max(odds);

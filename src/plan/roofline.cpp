@@ -39,8 +39,7 @@ Time Roofline::steady(int sequences) const {
 }
 
 bool Roofline::lacks_a_figure() const {
-  return !peaks_.bytes || !peaks_.products || !peaks_.attention ||
-         (spec_.ranks > 1 && !peaks_.link);
+  return !peaks_.bytes || !peaks_.matmuls || !peaks_.attention || (spec_.ranks > 1 && !peaks_.link);
 }
 
 double Roofline::seen(double positions) const {
@@ -68,7 +67,7 @@ Time Roofline::run(double decoding, double prompts) const {
   };
 
   add(steps * cost_.streamed_bytes,
-      seconds(rows * cost_.token_operations, peaks_.products,
+      seconds(rows * cost_.token_operations, peaks_.matmuls,
               sustained * (peaks_.arithmetic == "fp8" ? shares_.fp8 : 1)) +
           seconds((decoding + prompts) * cost_.output_operations, peaks_.head, sustained));
   const double cached = decoding * seen(input + lengths_.output / 2.0);

@@ -118,7 +118,7 @@ std::string steps_of(const ServingPlan& plan) {
   };
   std::string lines =
       fmt::format("\nMilliseconds, at {} and {}{}:\n  {:24}{:>11}{:>11}{:>9}{:>9}\n",
-                  peak(plan.peaks.bytes, 1e9, "GB/s"), peak(plan.peaks.products, 1e12, "TFLOPS"),
+                  peak(plan.peaks.bytes, 1e9, "GB/s"), peak(plan.peaks.matmuls, 1e12, "TFLOPS"),
                   plan.engine.tensor_parallel_size > 1
                       ? ", with a link of " + peak(plan.peaks.link, 1e9, "GB/s each way")
                       : "",

@@ -18,37 +18,35 @@ constexpr std::uint64_t kOptimizerBytes = 12;
 // DeepSpeed gathers a share of the gradients in float32 as well.
 constexpr std::uint64_t kSharedGradientBytes = 6;
 
-struct Product {
+struct Matmul {
   std::string_view name;
   std::string_view input;
   std::uint64_t inputs, outputs;
 };
 
-std::vector<Product> products_of(const model::ModelSpec& spec) {
+std::vector<Matmul> matmuls_of(const model::ModelSpec& spec) {
   const std::uint64_t hidden = spec.hidden, wide = spec.feed_forward, queries = spec.query_width(),
                       keys = spec.kv_width();
-  std::vector<Product> products = {
+  std::vector<Matmul> matmuls = {
       {"q_proj", "attention", hidden, queries}, {"k_proj", "attention", hidden, keys},
       {"v_proj", "attention", hidden, keys},    {"o_proj", "attended", queries, hidden},
       {"up_proj", "mlp", hidden, wide},         {"down_proj", "expanded", wide, hidden}};
-  if (spec.is_gated()) products.push_back({"gate_proj", "mlp", hidden, wide});
-  return products;
+  if (spec.is_gated()) matmuls.push_back({"gate_proj", "mlp", hidden, wide});
+  return matmuls;
 }
 
-std::vector<Product> adapted(std::vector<Product> products,
-                             const std::vector<std::string>& targets) {
-  if (targets == std::vector<std::string>{"all"}) return products;
-  std::vector<std::string_view> names(products.size());
-  std::ranges::transform(products, names.begin(), &Product::name);
+std::vector<Matmul> adapted(std::vector<Matmul> matmuls, const std::vector<std::string>& targets) {
+  if (targets == std::vector<std::string>{"all"}) return matmuls;
+  std::vector<std::string_view> names(matmuls.size());
+  std::ranges::transform(matmuls, names.begin(), &Matmul::name);
   for (const std::string& target : targets) {
     if (std::ranges::count(names, target) == 0)
       fail("the LoRA target {} is not known; use all, or Llama's names, such as {}", target,
            nearest_names(target, names));
   }
-  std::erase_if(products, [&](const Product& product) {
-    return std::ranges::count(targets, product.name) == 0;
-  });
-  return products;
+  std::erase_if(
+      matmuls, [&](const Matmul& matmul) { return std::ranges::count(targets, matmul.name) == 0; });
+  return matmuls;
 }
 
 std::string millions(std::uint64_t count) {
@@ -69,14 +67,13 @@ TrainingMemory::TrainingMemory(const model::Model& model, TrainingJob job)
       parameters_(footprint_of(spec_, model.weights, model.cache_type).parameters),
       trained_(parameters_) {
   std::uint64_t layer = 0;
-  for (const Product& product : products_of(spec_)) layer += product.inputs * product.outputs;
+  for (const Matmul& matmul : matmuls_of(spec_)) layer += matmul.inputs * matmul.outputs;
   largest_module_ = std::max(layer, std::uint64_t{1} * spec_.vocabulary * spec_.hidden);
   if (!job_.is_lora) return;
 
   trained_ = 0;
   std::set<std::string_view> saved_inputs = {"attended"};
-  for (const auto& [name, input, inputs, outputs] :
-       adapted(products_of(spec_), job_.lora_targets)) {
+  for (const auto& [name, input, inputs, outputs] : adapted(matmuls_of(spec_), job_.lora_targets)) {
     trained_ += std::uint64_t{1} * spec_.layers * job_.lora_rank * (inputs + outputs);
     // In mixed precision each adapter casts its input, and so saves a copy of its own.
     const bool saves_input = saved_inputs.insert(input).second || job_.float_bytes == 2;
@@ -86,7 +83,7 @@ TrainingMemory::TrainingMemory(const model::Model& model, TrainingJob job)
 
 std::uint64_t TrainingMemory::saved_by_norm() const {
   const std::uint64_t row = std::uint64_t{1} * job_.float_bytes * spec_.hidden;
-  // Trained weights also need the row before the scale, and the product after it needs its input.
+  // Trained weights also need the row before the scale, and the matmul after it needs its input.
   if (spec_.layer_norm) return row + (job_.is_lora ? 0 : row);
   return sizeof(float) * spec_.hidden + (job_.is_lora ? 0 : 2 * row);
 }

@@ -72,7 +72,7 @@ class GroupedRows final : public WeightRows {
     }
   }
 
-  Rows with_columns(const std::vector<int>& columns) const override {
+  Weights with_columns(const std::vector<int>& columns) const override {
     GroupedWeights kept = weights_;
     kept.group_of_column.clear();
     for (const int column : columns)
@@ -96,7 +96,7 @@ class GroupedRows final : public WeightRows {
 
 }  // namespace
 
-Rows grouped_rows(GroupedWeights weights) {
+Weights grouped_rows(GroupedWeights weights) {
   Arrangement arranged = arrange(weights);
   if (std::ssize(arranged.order) > most_stored_columns(std::ssize(weights.group_of_column))) {
     fail("{} groups of fewer than 8 weights are not supported", weights.format);

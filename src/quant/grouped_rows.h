@@ -27,6 +27,6 @@ struct GroupedWeights {
 };
 
 /// Puts each group's columns together, and pads groups of awkward sizes.
-Rows grouped_rows(GroupedWeights weights);
+Weights grouped_rows(GroupedWeights weights);
 
 }  // namespace chaski::quant

@@ -70,7 +70,7 @@ class RandomRows final : public WeightRows {
 
 }  // namespace
 
-Rows random_rows(int rows, int columns, const Format& format, std::uint64_t key) {
+Weights random_rows(int rows, int columns, const Format& format, std::uint64_t key) {
   return std::make_shared<RandomRows>(rows, columns, format, key);
 }
 

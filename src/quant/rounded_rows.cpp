@@ -9,7 +9,7 @@ namespace {
 
 class RoundedRows final : public WeightRows {
  public:
-  RoundedRows(Rows source, const TileFormat& format, std::string name)
+  RoundedRows(Weights source, const TileFormat& format, std::string name)
       : WeightRows({source->rows(), source->columns(), format, std::move(name)}),
         source_(std::move(source)) {}
 
@@ -32,7 +32,7 @@ class RoundedRows final : public WeightRows {
   void release(int first, int count) const override { source_->release(first, count); }
 
  private:
-  Rows source_;
+  Weights source_;
 };
 
 }  // namespace
@@ -45,7 +45,7 @@ float round_to_fp8(std::span<const float> weights, std::uint8_t* codes) {
   return scale;
 }
 
-Rows rounded_rows(Rows source, const TileFormat& format, std::string name) {
+Weights rounded_rows(Weights source, const TileFormat& format, std::string name) {
   return std::make_shared<RoundedRows>(std::move(source), format, std::move(name));
 }
 

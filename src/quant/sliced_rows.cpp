@@ -37,7 +37,7 @@ WeightRows::Shape shape_of(const WeightRows& source, Range rows, Range columns) 
 
 class SlicedRows final : public WeightRows {
  public:
-  SlicedRows(Rows source, Range rows, Range columns)
+  SlicedRows(Weights source, Range rows, Range columns)
       : WeightRows(shape_of(*source, rows, columns)),
         source_(std::move(source)),
         first_row_(rows.first),
@@ -86,10 +86,10 @@ class SlicedRows final : public WeightRows {
  private:
   int source_row(int row) const { return std::min(first_row_ + row, source_->rows() - 1); }
 
-  Rows source_;
+  Weights source_;
   int first_row_;
   int first_column_;  ///< padding included
-  Rows unrounded_;
+  Weights unrounded_;
 };
 
 }  // namespace
@@ -100,11 +100,11 @@ std::vector<int> Range::members() const {
   return all;
 }
 
-Rows sliced_rows(const Rows& source, Range rows) {
+Weights sliced_rows(const Weights& source, Range rows) {
   return std::make_shared<SlicedRows>(source, rows, Range{0, source->columns()});
 }
 
-Rows sliced_columns(const Rows& source, Range columns) {
+Weights sliced_columns(const Weights& source, Range columns) {
   if (source->shape().order) return source->with_columns(columns.members());
   return std::make_shared<SlicedRows>(source, Range{0, source->rows()}, columns);
 }

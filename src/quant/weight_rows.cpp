@@ -10,7 +10,7 @@ namespace {
 
 class ComputedRows final : public WeightRows {
  public:
-  ComputedRows(Shape shape, Compute compute, std::vector<Rows> sources)
+  ComputedRows(Shape shape, Compute compute, std::vector<Weights> sources)
       : WeightRows(std::move(shape)), compute_(std::move(compute)), sources_(std::move(sources)) {}
 
   void read_floats(int row, int first, int count, std::byte* values) const override {
@@ -23,17 +23,17 @@ class ComputedRows final : public WeightRows {
   }
 
   void release(int /*first*/, int /*count*/) const override {
-    for (const Rows& source : sources_) source->release(0, source->rows());
+    for (const Weights& source : sources_) source->release(0, source->rows());
   }
 
  private:
   Compute compute_;
-  std::vector<Rows> sources_;
+  std::vector<Weights> sources_;
 };
 
 class PickedRows final : public WeightRows {
  public:
-  PickedRows(Shape shape, Rows source, std::vector<int> rows)
+  PickedRows(Shape shape, Weights source, std::vector<int> rows)
       : WeightRows(std::move(shape)), source_(std::move(source)), rows_(std::move(rows)) {}
 
   void read_tile(int row, int index, Tile& tile) const override {
@@ -50,7 +50,7 @@ class PickedRows final : public WeightRows {
   }
 
  private:
-  Rows source_;
+  Weights source_;
   std::vector<int> rows_;
 };
 
@@ -65,7 +65,7 @@ void WeightRows::read_floats(int /*row*/, int /*first*/, int /*count*/,
   ensure(false, "only floats are read as floats");
 }
 
-Rows WeightRows::with_columns(const std::vector<int>& /*columns*/) const {
+Weights WeightRows::with_columns(const std::vector<int>& /*columns*/) const {
   ensure(false, "only grouped weights have an order");
   return nullptr;
 }
@@ -95,27 +95,27 @@ void dequantize_row(const WeightRows& source, int row, std::span<float> weights)
   }
 }
 
-Rows computed_rows(int rows, int columns, FloatType type, Compute compute,
-                   std::vector<Rows> sources) {
+Weights computed_rows(int rows, int columns, FloatType type, Compute compute,
+                      std::vector<Weights> sources) {
   return std::make_shared<ComputedRows>(
       WeightRows::Shape{rows, columns, type, std::string(format_of(type).name)}, std::move(compute),
       std::move(sources));
 }
 
-Rows converted(const Rows& source, FloatType type) {
+Weights converted(const Weights& source, FloatType type) {
   const auto read = [source](int row, int first, std::span<float> weights) {
     read_exact(*source, row, first, weights);
   };
   return computed_rows(source->rows(), source->columns(), type, read, {source});
 }
 
-Rows picked_rows(Rows source, std::vector<int> rows) {
+Weights picked_rows(Weights source, std::vector<int> rows) {
   WeightRows::Shape shape = source->shape();
   shape.rows = static_cast<int>(rows.size());
   return std::make_shared<PickedRows>(std::move(shape), std::move(source), std::move(rows));
 }
 
-Rows joined_rows(const std::vector<Rows>& parts, bool side_by_side) {
+Weights joined_rows(const std::vector<Weights>& parts, bool side_by_side) {
   const int rows = parts[0]->rows();
   const int columns = parts[0]->columns();
   const auto read = [parts, rows, columns](int row, int first, std::span<float> weights) {

@@ -68,7 +68,7 @@ class WeightRows {
   Shape shape_;
 };
 
-using Rows = std::shared_ptr<const WeightRows>;
+using Weights = std::shared_ptr<const WeightRows>;
 
 /// One row of any encoding, as float.
 void dequantize_row(const WeightRows& source, int row, std::span<float> weights);
@@ -79,14 +79,14 @@ void read_exact(const WeightRows& source, int row, int first, std::span<float> w
 /// Floats that `compute(row, first, weights)` gives, rounded to `type`. `source`, if any, is
 /// released with them.
 using Compute = std::function<void(int row, int first, std::span<float> weights)>;
-Rows computed_rows(int rows, int columns, FloatType type, Compute compute,
-                   std::vector<Rows> sources = {});
+Weights computed_rows(int rows, int columns, FloatType type, Compute compute,
+                      std::vector<Weights> sources = {});
 
 /// The float matrix `source`, rounded to `type`.
-Rows converted(const Rows& source, FloatType type);
+Weights converted(const Weights& source, FloatType type);
 
 /// These rows of `source`, in this order.
-Rows picked_rows(Rows source, std::vector<int> rows);
+Weights picked_rows(Weights source, std::vector<int> rows);
 
 struct Range {
   int first, count;
@@ -96,19 +96,19 @@ struct Range {
 };
 
 /// Part of a matrix, with the same values. Rows past its end are padding, and hold anything finite.
-Rows sliced_rows(const Rows& source, Range rows);
-Rows sliced_columns(const Rows& source, Range columns);
+Weights sliced_rows(const Weights& source, Range rows);
+Weights sliced_columns(const Weights& source, Range columns);
 
 /// Float matrices, one below the other or side by side.
-Rows joined_rows(const std::vector<Rows>& parts, bool side_by_side);
+Weights joined_rows(const std::vector<Weights>& parts, bool side_by_side);
 
 /// The float matrix `source`, rounded to nearest in a flat format with no offsets.
-Rows rounded_rows(Rows source, const TileFormat& format, std::string name);
+Weights rounded_rows(Weights source, const TileFormat& format, std::string name);
 
 /// Returns the scale.
 float round_to_fp8(std::span<const float> weights, std::uint8_t* codes);
 
 /// Weights with a deviation near 0.02, which depend only on `key`.
-Rows random_rows(int rows, int columns, const Format& format, std::uint64_t key);
+Weights random_rows(int rows, int columns, const Format& format, std::uint64_t key);
 
 }  // namespace chaski::quant

@@ -27,18 +27,18 @@ FloatRows random_inputs(int tokens, int columns) {
   return inputs;
 }
 
-class Product {
+class Matmul {
  public:
-  Product(const Kernels& kernels, const model::Linear& linear, FloatType dtype, int threads = 1,
-          PackedMatrix::Place place = PackedMatrix::Place::Memory)
+  Matmul(const Kernels& kernels, const model::Linear& linear, FloatType dtype, int threads = 1,
+         PackedMatrix::Place place = PackedMatrix::Place::Memory)
       : pool_(threads),
         weights_(linear, pool_, progress_, place),
-        multiplier_(kernels, pool_, dtype, 300, weights_.columns()),
+        matmuls_(kernels, pool_, dtype, 300, weights_.columns()),
         rows_(weights_.bands().back().first_row + weights_.bands().back().rows) {}
 
   std::vector<float> of(const FloatRows& inputs, int first, int count) {
     FloatRows out(count, rows_);
-    multiplier_.multiply({inputs, first, count}, weights_, Multiplier::Write::Replace, out);
+    matmuls_.multiply({inputs, first, count}, weights_, MatmulDispatcher::Write::Replace, out);
     std::vector<float> flat;
     for (int token = 0; token < count; ++token) {
       flat.insert(flat.end(), out.row(token), out.row(token) + rows_);
@@ -52,7 +52,7 @@ class Product {
   Progress progress_{"packing", 1};
   ThreadPool pool_;
   PackedMatrix weights_;
-  Multiplier multiplier_;
+  MatmulDispatcher matmuls_;
   int rows_;
 };
 
@@ -63,8 +63,8 @@ std::vector<float> exact_row(const quant::WeightRows& source, int row) {
 }
 
 /// `input_error` bounds how far rounding may move an input.
-void expect_product(const std::vector<float>& got, const quant::WeightRows& source,
-                    const FloatRows& inputs, double input_error) {
+void expect_matmul(const std::vector<float>& got, const quant::WeightRows& source,
+                   const FloatRows& inputs, double input_error) {
   for (int row = 0; row < source.rows(); ++row) {
     const std::vector<float> weights = exact_row(source, row);
     const double norm =
@@ -77,48 +77,48 @@ void expect_product(const std::vector<float>& got, const quant::WeightRows& sour
   }
 }
 
-using Products = testing::OnEachPath;
-CHASKI_ON_EACH_PATH(Products);
+using Matmuls = testing::OnEachPath;
+CHASKI_ON_EACH_PATH(Matmuls);
 
-TEST_P(Products, MatchSumsInDouble) {
+TEST_P(Matmuls, MatchSumsInDouble) {
   const FloatRows inputs = random_inputs(7, kColumns);
   for (int index = 0; const quant::Format& format : all_formats()) {
     SCOPED_TRACE(index++);
-    const quant::Rows source = quant::random_rows(kRows, kColumns, format, 1);
-    expect_product(Product(kernels(), {{source}}, FloatType::F32).of(inputs, 0, 7), *source, inputs,
-                   2e-6);
-    expect_product(Product(kernels(), {{source}}, FloatType::F16).of(inputs, 0, 7), *source, inputs,
-                   1.0 / 254);
+    const quant::Weights source = quant::random_rows(kRows, kColumns, format, 1);
+    expect_matmul(Matmul(kernels(), {{source}}, FloatType::F32).of(inputs, 0, 7), *source, inputs,
+                  2e-6);
+    expect_matmul(Matmul(kernels(), {{source}}, FloatType::F16).of(inputs, 0, 7), *source, inputs,
+                  1.0 / 254);
   }
 }
 
-TEST_P(Products, GiveATokenTheSameBitsInAnyCompany) {
+TEST_P(Matmuls, GiveATokenTheSameBitsInAnyCompany) {
   constexpr int kTokens = 270;
   const FloatRows inputs = random_inputs(kTokens, kColumns);
   for (int index = 0; const quant::Format& format : all_formats()) {
     SCOPED_TRACE(index++);
     const model::Linear linear{{quant::random_rows(kRows, kColumns, format, 2)}};
     const std::vector<float> together =
-        Product(kernels(), linear, FloatType::F16, 3).of(inputs, 0, kTokens);
-    Product product(kernels(), linear, FloatType::F16);
+        Matmul(kernels(), linear, FloatType::F16, 3).of(inputs, 0, kTokens);
+    Matmul matmul(kernels(), linear, FloatType::F16);
     for (int first = 0, count = 1; first + count <= kTokens; first += count++) {
       ASSERT_EQ(
-          product.of(inputs, first, count),
+          matmul.of(inputs, first, count),
           std::vector(together.begin() + first * kRows, together.begin() + (first + count) * kRows))
           << count << " tokens";
     }
   }
 }
 
-TEST_P(Products, GiveTheSameBitsFromTheFile) {
+TEST_P(Matmuls, GiveTheSameBitsFromTheFile) {
   const FloatRows inputs = random_inputs(27, kColumns);
   for (int index = 0; const quant::Format& format : all_formats()) {
     SCOPED_TRACE(index++);
     const model::Linear linear{
         {quant::random_rows(kRows, kColumns, format, 2),
          quant::random_rows(3, kColumns, quant::format_of(FloatType::F32), 3)}};
-    Product packed(kernels(), linear, FloatType::F16);
-    Product left(kernels(), linear, FloatType::F16, 2, PackedMatrix::Place::File);
+    Matmul packed(kernels(), linear, FloatType::F16);
+    Matmul left(kernels(), linear, FloatType::F16, 2, PackedMatrix::Place::File);
     for (const int count : {1, 27})
       ASSERT_EQ(left.of(inputs, 0, count), packed.of(inputs, 0, count));
     std::vector<float> row(kColumns);
@@ -127,7 +127,7 @@ TEST_P(Products, GiveTheSameBitsFromTheFile) {
   }
 }
 
-TEST_P(Products, DoNotSaturateOnTheLargestCodesAndInputs) {
+TEST_P(Matmuls, DoNotSaturateOnTheLargestCodesAndInputs) {
   struct Extreme final : quant::WeightRows {
     using WeightRows::WeightRows;
     void read_tile(int row, int /*index*/, quant::Tile& tile) const override {
@@ -143,66 +143,66 @@ TEST_P(Products, DoNotSaturateOnTheLargestCodesAndInputs) {
   for (const quant::Format& format : all_formats()) {
     if (!std::holds_alternative<TileFormat>(format.encoding)) continue;
     const auto source = std::make_shared<Extreme>(Extreme::Shape{4, kColumns, format.encoding});
-    expect_product(Product(kernels(), {{source}}, FloatType::F16).of(inputs, 0, 2), *source, inputs,
-                   1e-5);
+    expect_matmul(Matmul(kernels(), {{source}}, FloatType::F16).of(inputs, 0, 2), *source, inputs,
+                  1e-5);
   }
 }
 
-TEST_P(Products, StackSegmentsOfDifferentFormatsAndAddTheBias) {
+TEST_P(Matmuls, StackSegmentsOfDifferentFormatsAndAddTheBias) {
   const FloatRows inputs = random_inputs(1, 256);
   model::Linear stacked;
   std::vector<float> expected;
   for (const char* name : {"Q4_K", "BF16", "Q6_K"}) {
     stacked.segments.push_back(quant::random_rows(24, 256, *quant::find_format(name), 3));
     for (const float sum :
-         Product(kernels(), {{stacked.segments.back()}}, FloatType::F16).of(inputs, 0, 1)) {
+         Matmul(kernels(), {{stacked.segments.back()}}, FloatType::F16).of(inputs, 0, 1)) {
       stacked.bias.push_back(static_cast<float>(expected.size()));
       expected.push_back(sum + stacked.bias.back());
     }
   }
-  const std::vector<float> got = Product(kernels(), stacked, FloatType::F16).of(inputs, 0, 1);
+  const std::vector<float> got = Matmul(kernels(), stacked, FloatType::F16).of(inputs, 0, 1);
   for (std::size_t row = 0; row < got.size(); ++row) EXPECT_NEAR(got[row], expected[row], 1e-3);
 }
 
-TEST_P(Products, FollowGroupsInAnyOrderAndOfAnySize) {
+TEST_P(Matmuls, FollowGroupsInAnyOrderAndOfAnySize) {
   const FloatRows inputs = random_inputs(30, kColumns);
   model::Linear stacked;
   std::vector<std::vector<float>> apart;
   for (const int groups : {3, 7, 7}) {
     const quant::GroupedWeights grouped = testing::scattered_groups(kRows, kColumns, groups);
-    const quant::Rows source = quant::grouped_rows(grouped);
+    const quant::Weights source = quant::grouped_rows(grouped);
     for (int column = 0; const float weight : exact_row(*source, 9)) {
       const int group = grouped.group_of_column[column];
       const int level = testing::scattered_code(9, column++) - grouped.zero_point(9, group);
       EXPECT_NEAR(weight, grouped.scale(9, group) * level, 1e-6);
     }
-    apart.push_back(Product(kernels(), {{source}}, FloatType::F16).of(inputs, 0, 30));
-    expect_product(apart.back(), *source, inputs, 1.0 / 254);
+    apart.push_back(Matmul(kernels(), {{source}}, FloatType::F16).of(inputs, 0, 30));
+    expect_matmul(apart.back(), *source, inputs, 1.0 / 254);
     stacked.segments.push_back(source);
   }
   const std::vector<float> together =
-      Product(kernels(), stacked, FloatType::F16, 2).of(inputs, 0, 30);
+      Matmul(kernels(), stacked, FloatType::F16, 2).of(inputs, 0, 30);
   for (std::size_t i = 0; i < together.size(); ++i)
     ASSERT_EQ(together[i], apart[i / kRows % 3][i / kRows / 3 * kRows + i % kRows]);
 }
 
-TEST_P(Products, PassOnANaN) {
+TEST_P(Matmuls, PassOnANaN) {
   FloatRows inputs = random_inputs(1, kColumns);
   inputs.row(0)[40] = NAN;
   for (const quant::Format& format : quant::formats()) {
     const model::Linear linear{{quant::random_rows(kRows, kColumns, format, 4)}};
-    EXPECT_TRUE(std::isnan(Product(kernels(), linear, FloatType::F16).of(inputs, 0, 1)[5]))
+    EXPECT_TRUE(std::isnan(Matmul(kernels(), linear, FloatType::F16).of(inputs, 0, 1)[5]))
         << format.name;
   }
 }
 
 TEST(PackedMatrix, LosesNothing) {
   for (const quant::Format& format : all_formats()) {
-    const quant::Rows source = quant::random_rows(kRows, kColumns, format, 5);
-    const Product product(choose_kernels("auto"), {{source}}, FloatType::F16);
+    const quant::Weights source = quant::random_rows(kRows, kColumns, format, 5);
+    const Matmul matmul(choose_kernels("auto"), {{source}}, FloatType::F16);
     std::vector<float> weights(kColumns);
     for (int row = 0; row < kRows; ++row) {
-      product.weights().read_row(row, weights.data());
+      matmul.weights().read_row(row, weights.data());
       ASSERT_EQ(weights, exact_row(*source, row)) << format.name;
     }
   }

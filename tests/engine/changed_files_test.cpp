@@ -26,7 +26,7 @@ class CutFile : public ::testing::Test {
   }
   void TearDown() override { fs::remove(path); }
 
-  quant::Rows rows_of(int rows, int columns) const {
+  quant::Weights rows_of(int rows, int columns) const {
     return model::stored_rows({"F16", {rows, columns}, file->bytes(), file},
                               quant::format_of(FloatType::F16));
   }

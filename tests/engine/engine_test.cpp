@@ -154,15 +154,15 @@ TEST(Engine, LogitsThatAreNotNumbersFailTheRequest) {
 
 TEST(Engine, ARequestThatFailsLeavesNothingBadInItsBlocks) {
   struct WithNaN final : quant::WeightRows {
-    explicit WithNaN(quant::Rows rows) : WeightRows(rows->shape()), source(std::move(rows)) {}
+    explicit WithNaN(quant::Weights rows) : WeightRows(rows->shape()), source(std::move(rows)) {}
     void read_floats(int row, int first, int count, std::byte* values) const override {
       source->read_floats(row, first, count, values);
       if (row == 299) store_unaligned(values, from_float<Half>(NAN));
     }
-    quant::Rows source;
+    quant::Weights source;
   };
   model::Model model = tiny_model();
-  quant::Rows& embedding = model.weights.embedding.segments[0];
+  quant::Weights& embedding = model.weights.embedding.segments[0];
   embedding = std::make_shared<WithNaN>(embedding);
   Engine engine(model,
                 {.threads = 1, .num_gpu_blocks_override = 2, .enable_prefix_caching = false});

@@ -32,7 +32,7 @@ TEST(Overflow, OfFloat32FailsOneRequestWithAnyCache) {
   }
 }
 
-quant::Rows constant_rows(float weight) {
+quant::Weights constant_rows(float weight) {
   return quant::computed_rows(1, 32, FloatType::F32, [=](int, int, std::span<float> weights) {
     std::ranges::fill(weights, weight);
   });
@@ -40,7 +40,7 @@ quant::Rows constant_rows(float weight) {
 
 TEST(Overflow, WeightsAndScalesThatFloat16CannotHoldAreRefused) {
   std::array<float, 32> weights{};
-  const auto read = [&](const quant::Rows& rows) { quant::dequantize_row(*rows, 0, weights); };
+  const auto read = [&](const quant::Weights& rows) { quant::dequantize_row(*rows, 0, weights); };
   read(quant::converted(constant_rows(65504), FloatType::F16));
   EXPECT_EQ(weights[0], 65504);
   EXPECT_THAT([&] { read(quant::converted(constant_rows(7e4), FloatType::F16)); },

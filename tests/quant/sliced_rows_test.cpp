@@ -11,13 +11,13 @@ std::vector<float> values_of(const WeightRows& source, int row) {
   return values;
 }
 
-void expect_slices_keep_values(const Rows& whole) {
+void expect_slices_keep_values(const Weights& whole) {
   const int width = whole->columns();
   for (std::uint64_t seed = 0; seed < 24; ++seed) {
     const int unit = 1 << seed % 9;
     const int first = static_cast<int>(random_bits(seed, 0) % width) / unit * unit;
     const Range columns{first, 1 + static_cast<int>(random_bits(seed, 1) % (width - first))};
-    const Rows part = sliced_rows(sliced_columns(whole, columns), {2, 3});
+    const Weights part = sliced_rows(sliced_columns(whole, columns), {2, 3});
     ASSERT_LE(part->shape().stored_columns(), most_stored_columns(width));
     const std::vector<float> all = values_of(*whole, 3);
     ASSERT_EQ(values_of(*part, 1), std::vector(all.begin() + first, all.begin() + columns.end()))
@@ -36,7 +36,7 @@ TEST(SlicedRows, KeepTheValuesOfScatteredGroups) {
 }
 
 TEST(SlicedRows, KeepTheValuesThatRoundingGaveTheWhole) {
-  const Rows floats = random_rows(5, 700, {"F32", 1, 4, FloatType::F32}, 1);
+  const Weights floats = random_rows(5, 700, {"F32", 1, 4, FloatType::F32}, 1);
   expect_slices_keep_values(rounded_rows(floats, {.code_bits = 4, .group = 128, .zero = 8}, "W4"));
 }
 

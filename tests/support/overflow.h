@@ -17,7 +17,7 @@ inline constexpr TokenId kOutlier = 299;
 inline model::Model model_with_outlier(int row, FloatType dtype, model::CacheType cache) {
   model::Model model = tiny_model("F16", dtype);
   model.cache_type = cache;
-  const auto edit = [](quant::Rows& rows, auto change) {
+  const auto edit = [](quant::Weights& rows, auto change) {
     const auto read = [source = rows, change](int row, int first, std::span<float> weights) {
       quant::read_exact(*source, row, first, weights);
       for (int i = 0; i < std::ssize(weights); ++i) weights[i] = change(row, first + i, weights[i]);
@@ -30,7 +30,7 @@ inline model::Model model_with_outlier(int row, FloatType dtype, model::CacheTyp
   });
   model::LayerWeights& layer = model.weights.layers[0];
   layer.attention_norm.scale[0] = 1;
-  for (quant::Rows& segment : layer.qkv.segments) {
+  for (quant::Weights& segment : layer.qkv.segments) {
     edit(segment, [row](int own, int column, float weight) {
       return own == row && column == 0 ? 8000 : weight;
     });

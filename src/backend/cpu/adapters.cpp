@@ -7,15 +7,15 @@
 namespace chaski::backend::cpu {
 namespace {
 
-constexpr int kStripRanks = PlainProduct::kOutputUnit;
+constexpr int kStripRanks = PlainMatmul::kOutputUnit;
 constexpr int kMostTaskRows = 24;
 
 /// The first band and the count of them.
-std::pair<int, int> bands_of(const model::LowRank& product, int first_rank) {
-  int first = product.outputs, end = 0;
-  for (int rank = first_rank; rank < std::min(product.rank, first_rank + kStripRanks); ++rank) {
-    for (int output = 0; output < product.outputs; ++output) {
-      if (product.b[std::size_t{1} * rank * product.outputs + output] == 0) continue;
+std::pair<int, int> bands_of(const model::LowRank& matmul, int first_rank) {
+  int first = matmul.outputs, end = 0;
+  for (int rank = first_rank; rank < std::min(matmul.rank, first_rank + kStripRanks); ++rank) {
+    for (int output = 0; output < matmul.outputs; ++output) {
+      if (matmul.b[std::size_t{1} * rank * matmul.outputs + output] == 0) continue;
       first = std::min(first, output);
       end = std::max(end, output + 1);
     }
@@ -23,21 +23,21 @@ std::pair<int, int> bands_of(const model::LowRank& product, int first_rank) {
   return {first / kBandRows, std::max(0, divide_up(end, kBandRows) - first / kBandRows)};
 }
 
-void append_strip(const model::LowRank& product, int first_rank, int first_band, int bands,
+void append_strip(const model::LowRank& matmul, int first_rank, int first_band, int bands,
                   std::vector<float>& weights) {
   const auto at = [&](const std::vector<float>& matrix, int width, std::size_t rank, int column) {
-    return first_rank + rank < 1U * product.rank && column < width
+    return first_rank + rank < 1U * matmul.rank && column < width
                ? matrix[(first_rank + rank) * width + column]
                : 0;
   };
-  for (int input = 0; input < product.inputs; ++input) {
+  for (int input = 0; input < matmul.inputs; ++input) {
     for (int rank = 0; rank < kStripRanks; ++rank)
-      weights.push_back(at(product.a, product.inputs, rank, input));
+      weights.push_back(at(matmul.a, matmul.inputs, rank, input));
   }
   for (int band = first_band; band < first_band + bands; ++band) {
     for (int i = 0; i < kStripRanks * kBandRows; ++i)
       weights.push_back(
-          at(product.b, product.outputs, i / kBandRows, band * kBandRows + i % kBandRows));
+          at(matmul.b, matmul.outputs, i / kBandRows, band * kBandRows + i % kBandRows));
   }
 }
 
@@ -55,13 +55,13 @@ Adapters::Adapters(const Kernels& kernels, ThreadPool& pool, FloatType dtype,
 void Adapters::load(int slot, const model::Adapter& adapter) {
   Loaded& loaded = loaded_.at(slot) = {};
   std::vector<float> weights;
-  for (const model::LowRank& product : adapter.products) {
-    std::vector<Strip>& strips = loaded.products.emplace_back();
-    for (int rank = 0; rank < product.rank; rank += kStripRanks) {
-      const auto [first_band, bands] = bands_of(product, rank);
+  for (const model::LowRank& matmul : adapter.matmuls) {
+    std::vector<Strip>& strips = loaded.matmuls.emplace_back();
+    for (int rank = 0; rank < matmul.rank; rank += kStripRanks) {
+      const auto [first_band, bands] = bands_of(matmul, rank);
       if (bands == 0) continue;
       strips.push_back({weights.size() * size_of(type_), first_band, bands});
-      append_strip(product, rank, first_band, bands, weights);
+      append_strip(matmul, rank, first_band, bands, weights);
     }
   }
   loaded.pages = Pages(weights.size() * size_of(type_), Pages::Size::Huge);
@@ -93,10 +93,10 @@ void Adapters::keep_output_rows(const Step& step) {
   assign(std::move(kept));
 }
 
-void Adapters::add(const FloatRows& in, int product, FloatRows& out) {
+void Adapters::add(const FloatRows& in, int matmul, FloatRows& out) {
   pool_.for_each(static_cast<int>(tasks_.size()), [&](int index, int thread) {
     const Task& task = tasks_[index];
-    const std::vector<Strip>& strips = loaded_[task.slot].products[product];
+    const std::vector<Strip>& strips = loaded_[task.slot].matmuls[matmul];
     if (strips.empty()) return;
     const std::span rows(&rows_[task.first], task.count);
     const auto add_strips = [&](const FloatRows& from, FloatRows& to, int first_row) {

@@ -19,17 +19,17 @@ class Adapters {
   /// The slot of each row that later calls work on.
   void assign(std::vector<int> slots);
   void keep_output_rows(const Step& step);
-  void add(const FloatRows& in, int product, FloatRows& out);
+  void add(const FloatRows& in, int matmul, FloatRows& out);
 
  private:
-  /// A few ranks of a product. In memory come their `a` as [input][rank], and then their `b` as
+  /// A few ranks of a matmul. In memory come their `a` as [input][rank], and then their `b` as
   /// [band][rank][output], from the first band to the last that is not all zeros.
   struct Strip {
     std::size_t offset;
     int first_band, bands;
   };
   struct Loaded {
-    std::vector<std::vector<Strip>> products;
+    std::vector<std::vector<Strip>> matmuls;
     Pages pages;
   };
   /// Some rows of one adapter, in `rows_`.

@@ -101,7 +101,7 @@ void PagedAttention::attend(int layer, const FloatRows& qkv, FloatRows& out) {
   const int group = spec_.heads / spec_.kv_heads;
   pool_.for_each(spec_.kv_heads * pieces, [&](int index, int thread) {
     const int head = index / pieces;
-    const Piece& piece = pieces_[index % pieces];
+    const QueryTile& piece = pieces_[index % pieces];
     const int row = piece.chunk->first_row + piece.first;
     const int column = head * group * spec_.head_size;
     AttentionTask task{.queries = qkv.row(row) + column,

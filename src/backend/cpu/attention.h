@@ -25,7 +25,7 @@ class PagedAttention {
 
  private:
   /// Some rows of a chunk, which share one reading of the cache.
-  struct Piece {
+  struct QueryTile {
     const Step::Chunk* chunk;
     int first;
     int tokens;
@@ -44,7 +44,7 @@ class PagedAttention {
   const Step* step_ = nullptr;
   std::vector<int> positions_;
   std::vector<std::size_t> slots_;
-  std::vector<Piece> pieces_;
+  std::vector<QueryTile> pieces_;
 };
 
 }  // namespace chaski::backend::cpu

@@ -16,7 +16,7 @@
 namespace chaski::backend::cpu {
 namespace {
 
-// Products are at full speed well before this, and a longer step would hold up decoding.
+// Matmuls are at full speed well before this, and a longer step would hold up decoding.
 constexpr StepAdvice kAdvice{.rows = 512, .sequences = 256};
 constexpr int kLogitRows = 64;
 
@@ -64,12 +64,13 @@ class CpuBackend final : public Backend {
   }
 
   std::uint64_t working_bytes(const StepLimits& limits) const override {
-    return Multiplier::bytes_for(pool_.size(), limits.rows, widest_input()) +
+    return MatmulDispatcher::bytes_for(pool_.size(), limits.rows, widest_input()) +
            buffer_bytes(limits.rows, kLogitRows);
   }
 
   std::uint64_t touched_bytes(const StepLimits& limits, int outputs) const override {
-    return Multiplier::bytes_for(pool_.size(), limits.rows, widest_input(), typical_input().type) +
+    return MatmulDispatcher::bytes_for(pool_.size(), limits.rows, widest_input(),
+                                       typical_input().type) +
            buffer_bytes(limits.rows, std::min(outputs, kLogitRows));
   }
 
@@ -86,7 +87,7 @@ class CpuBackend final : public Backend {
 
   void reserve(const StepLimits& limits, int cache_blocks) override {
     most_rows_ = limits.rows;
-    multiplier_.emplace(kernels_, pool_, dtype_, limits.rows, widest_input());
+    matmuls_.emplace(kernels_, pool_, dtype_, limits.rows, widest_input());
     attention_.emplace(kernels_, pool_, spec_, frequencies_,
                        KvCache(spec_, cache_type_,
                                std::size_t{1} * cache_blocks * limits.block_size, cache_scales_),
@@ -166,11 +167,12 @@ class CpuBackend final : public Backend {
   }
 
   void linear(const Activations& in, const Matrix& weights, Activations& out) override {
-    multiplier_->multiply(all_of(in), packed(weights), Multiplier::Write::Replace, rows_of(out));
+    matmuls_->multiply(all_of(in), packed(weights), MatmulDispatcher::Write::Replace, rows_of(out));
   }
 
   void add_linear(const Activations& in, const Matrix& weights, Activations& residual) override {
-    multiplier_->multiply(all_of(in), packed(weights), Multiplier::Write::Add, rows_of(residual));
+    matmuls_->multiply(all_of(in), packed(weights), MatmulDispatcher::Write::Add,
+                       rows_of(residual));
   }
 
   void add(const Activations& in, Activations& residual) override {
@@ -184,8 +186,8 @@ class CpuBackend final : public Backend {
 
   void activated_linear(const Activations& in, const Matrix* gate, const Matrix& up,
                         Activations& out) override {
-    multiplier_->multiply_activated(all_of(in), static_cast<const PackedMatrix*>(gate), packed(up),
-                                    spec_.activation, rows_of(out));
+    matmuls_->multiply_activated(all_of(in), static_cast<const PackedMatrix*>(gate), packed(up),
+                                 spec_.activation, rows_of(out));
   }
 
   void activate(const Activations* gate, Activations& up) override {
@@ -197,9 +199,9 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void add_low_rank(const Activations& in, int layer, model::Adapted product,
+  void add_low_rank(const Activations& in, int layer, model::Adapted matmul,
                     Activations& out) override {
-    adapters_->add(rows_of(in), model::Adapter::index_of(layer, product), rows_of(out));
+    adapters_->add(rows_of(in), model::Adapter::index_of(layer, matmul), rows_of(out));
   }
 
   void rope_and_cache(int layer, Activations& qkv) override {
@@ -225,8 +227,9 @@ class CpuBackend final : public Backend {
     StepResult& result = results_.emplace_back(rows_);
     for (int first = 0; first < rows_; first += kLogitRows) {
       const int count = std::min(kLogitRows, rows_ - first);
-      multiplier_->multiply({rows_of(in), first, count}, packed(head), Multiplier::Write::Replace,
-                            exchange_ ? exchange_->own_logits() : *logits_);
+      matmuls_->multiply({rows_of(in), first, count}, packed(head),
+                         MatmulDispatcher::Write::Replace,
+                         exchange_ ? exchange_->own_logits() : *logits_);
       if (exchange_) exchange_->join_logits(count, *logits_);
       pool_.for_each(count, [&](int row, int thread) {
         result[first + row] =
@@ -287,7 +290,7 @@ class CpuBackend final : public Backend {
     return std::max({spec_.hidden, spec_.query_width() * spec_.ranks, spec_.feed_forward});
   }
 
-  Multiplier::Input all_of(const Activations& in) const { return {rows_of(in), 0, rows_}; }
+  MatmulDispatcher::Input all_of(const Activations& in) const { return {rows_of(in), 0, rows_}; }
 
   const Seat seat_;
   const model::ModelSpec spec_;
@@ -296,14 +299,14 @@ class CpuBackend final : public Backend {
   const std::vector<model::CacheScales> cache_scales_;
   const std::vector<float> frequencies_;
   const quant::Encoding typical_encoding_;
-  const quant::Rows only_looked_up_;  ///< an embedding that is not also the head
+  const quant::Weights only_looked_up_;  ///< an embedding that is not also the head
   const Kernels& kernels_;
   ThreadPool pool_;
   std::vector<Sampler> samplers_;
 
   std::optional<std::uint64_t> room_for_weights_;
   int most_rows_ = 0;
-  std::optional<Multiplier> multiplier_;
+  std::optional<MatmulDispatcher> matmuls_;
   std::optional<PagedAttention> attention_;
   std::optional<Adapters> adapters_;
   std::optional<FloatRows> logits_;

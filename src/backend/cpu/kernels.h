@@ -12,7 +12,7 @@
 namespace chaski::backend::cpu {
 
 /// One span of a band, times some tokens.
-struct SpanProduct {
+struct SpanMatmul {
   const quant::TileFormat* tile;  ///< null for floats
   FloatType float_type;
   const std::byte* weights;
@@ -24,17 +24,17 @@ struct SpanProduct {
   int tokens;
 
   float* sums;         ///< [token][kBandRows], added to
-  std::byte* scratch;  ///< kProductScratchBytes
+  std::byte* scratch;  ///< kMatmulScratchBytes
 
   int blocks() const { return columns / kBlockColumns; }
 };
 
 /// Up to this many tokens unpack the weights in registers. More share one unpacking.
 inline constexpr int kMostDirectTokens = 3;
-inline constexpr int kProductScratchBytes = kBandRows * kSpanColumns * sizeof(float);
+inline constexpr int kMatmulScratchBytes = kBandRows * kSpanColumns * sizeof(float);
 
 /// sums[token][output] += inputs[token][column] × weights[column][output], for a small matrix.
-struct PlainProduct {
+struct PlainMatmul {
   static constexpr int kOutputUnit = 16;
 
   const std::byte* weights;
@@ -89,7 +89,7 @@ constexpr int padded_head_size(int head_size) {
 
 /// `rows` is tokens times heads.
 constexpr std::size_t attention_scratch_floats(std::size_t rows, int head_size) {
-  return (2 * rows + kWindowSlots) * padded_head_size(head_size) + rows * (kWindowSlots + 2);
+  return (2 * rows + kTileSlots) * padded_head_size(head_size) + rows * (kTileSlots + 2);
 }
 
 /// The inner loops, compiled for one instruction set. They read and write rows of floats in whole
@@ -101,8 +101,8 @@ struct Kernels {
   /// Stores one token's row for `multiply`.
   void (*prepare_input)(const InputFormat& format, const float* row, int columns, std::byte* spans,
                         std::size_t span_stride);
-  void (*multiply)(const SpanProduct& product);
-  void (*multiply_plain)(const PlainProduct& product);
+  void (*multiply)(const SpanMatmul& matmul);
+  void (*multiply_plain)(const PlainMatmul& matmul);
   void (*attend)(const AttentionTask& task);
 
   void (*normalize)(const NormTask& task);

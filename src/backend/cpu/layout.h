@@ -30,12 +30,12 @@ inline int factor_bytes(const quant::TileFormat& format) {
   return kBandRows * (format.scale_bytes() + format.offset_bytes());
 }
 
-/// Columns whose products are summed as integers: a group, or a block of a larger one.
+/// Columns whose matmuls are summed as integers: a group, or a block of a larger one.
 inline int summed_columns(const quant::TileFormat& format) {
   return format.group < kBlockColumns ? format.group : kBlockColumns;
 }
 
-/// How a product's input is stored: as [span][token], each a whole span wide.
+/// How a matmul's input is stored: as [span][token], each a whole span wide.
 struct InputFormat {
   enum class Type { Float32, BFloat16, Int8 };
 
@@ -43,7 +43,7 @@ struct InputFormat {
   // Int8 only: what the weights need added to each group's sum.
   int group = 0;
   int zero = 0;
-  bool narrow = false;  ///< half a group's products, less the zero, fit in 16 bits
+  bool narrow = false;  ///< half a group's matmuls, less the zero, fit in 16 bits
 
   bool operator==(const InputFormat&) const = default;
 };
@@ -67,6 +67,6 @@ inline constexpr int kRunSlots = 16;
 
 /// Attention goes through a sequence in windows that start at multiples of this, so its rounding
 /// does not depend on how the sequence was cut into steps.
-inline constexpr int kWindowSlots = 64;
+inline constexpr int kTileSlots = 64;
 
 }  // namespace chaski::backend::cpu

@@ -9,19 +9,19 @@ namespace {
 
 using Type = InputFormat::Type;
 
-// With more tokens or bands a piece's sums would leave the L2 cache. With fewer tokens, unpacking
+// With more tokens or bands a task's sums would leave the L2 cache. With fewer tokens, unpacking
 // the weights would weigh, and with fewer bands, fetching the inputs.
-constexpr int kMostPieceTokens = 256;
-constexpr int kFewestPieceTokens = 64;
-constexpr int kMostPieceBands = 4;
+constexpr int kMostTaskTokens = 256;
+constexpr int kFewestTaskTokens = 64;
+constexpr int kMostTaskBands = 4;
 constexpr int kPiecesPerThread = 8;
 // Up to so many tokens, the inputs stay in the cache, and weights are best read as one stream.
 constexpr int kMostStreamingTokens = 24;
 constexpr int kStreamingDistance = 16384;
 
-constexpr std::size_t kSumBytes = sizeof(float) * kMostPieceBands * kMostPieceTokens * kBandRows;
+constexpr std::size_t kSumBytes = sizeof(float) * kMostTaskBands * kMostTaskTokens * kBandRows;
 constexpr std::size_t kLargestSpanBytes = sizeof(float) * kBandRows * kSpanColumns;
-constexpr std::size_t kThreadBytes = kSumBytes + kProductScratchBytes + kLargestSpanBytes;
+constexpr std::size_t kThreadBytes = kSumBytes + kMatmulScratchBytes + kLargestSpanBytes;
 constexpr int kMostInputFormats = 3;  // of Q, K and V
 
 std::size_t input_bytes_for(int rows, int columns, Type type = Type::Float32) {
@@ -48,13 +48,13 @@ void gather(const float* row, const std::vector<int>& order, float* out) {
 }
 
 /// A few tokens read a span as fast as it comes. More are done with it long before the next.
-std::span<const std::byte> wanted_soon(const SpanProduct& product, const std::byte* following,
+std::span<const std::byte> wanted_soon(const SpanMatmul& matmul, const std::byte* following,
                                        std::size_t span_bytes) {
-  if (product.tokens > kMostDirectTokens) return {following, span_bytes};
-  if (product.tile != nullptr) return {product.weights + kStreamingDistance, span_bytes};
+  if (matmul.tokens > kMostDirectTokens) return {following, span_bytes};
+  if (matmul.tile != nullptr) return {matmul.weights + kStreamingDistance, span_bytes};
   // One token reads floats so evenly that the processor's own prefetcher does better alone. More
   // may take several passes over a span.
-  return {following, product.tokens == 1 ? 0 : span_bytes};
+  return {following, matmul.tokens == 1 ? 0 : span_bytes};
 }
 
 void start_sums(const std::vector<float>& bias, const PackedMatrix::Band& band, int tokens,
@@ -66,10 +66,10 @@ void start_sums(const std::vector<float>& bias, const PackedMatrix::Band& band, 
 }
 
 void write_sums(const float* sums, const PackedMatrix::Band& band, int first_token, int tokens,
-                Multiplier::Write write, FloatRows& out) {
+                MatmulDispatcher::Write write, FloatRows& out) {
   for (int token = 0; token < tokens; ++token, sums += kBandRows) {
     float* row = out.row(first_token + token) + band.first_row;
-    if (write == Multiplier::Write::Add) {
+    if (write == MatmulDispatcher::Write::Add) {
       for (int i = 0; i < band.rows; ++i) row[i] += sums[i];
     } else {
       std::copy_n(sums, band.rows, row);
@@ -90,8 +90,8 @@ InputFormat input_format_for(const quant::Encoding& encoding, const Kernels& ker
   return {native ? Type::BFloat16 : Type::Float32};
 }
 
-Multiplier::Multiplier(const Kernels& kernels, ThreadPool& pool, FloatType dtype, int most_rows,
-                       int most_columns)
+MatmulDispatcher::MatmulDispatcher(const Kernels& kernels, ThreadPool& pool, FloatType dtype,
+                                   int most_rows, int most_columns)
     : kernels_(kernels),
       pool_(pool),
       dtype_(dtype),
@@ -99,32 +99,32 @@ Multiplier::Multiplier(const Kernels& kernels, ThreadPool& pool, FloatType dtype
       thread_pages_(pool.size() * kThreadBytes, Pages::Size::Huge),
       reordered_(pool.size(), quant::most_stored_columns(most_columns)) {}
 
-std::size_t Multiplier::bytes_for(int threads, int most_rows, int most_columns,
-                                  std::optional<Type> type) {
+std::size_t MatmulDispatcher::bytes_for(int threads, int most_rows, int most_columns,
+                                        std::optional<Type> type) {
   return threads * kThreadBytes +
          (type ? input_bytes_for(most_rows, most_columns, *type)
                : kMostInputFormats * input_bytes_for(most_rows, most_columns));
 }
 
-void Multiplier::multiply(const Input& input, const PackedMatrix& weights, Write write,
-                          FloatRows& out) {
-  for_each_band(input, {&weights}, [&](int band, const Piece& piece, const float* sums) {
-    write_sums(sums, weights.bands()[band], piece.first_token, piece.tokens, write, out);
+void MatmulDispatcher::multiply(const Input& input, const PackedMatrix& weights, Write write,
+                                FloatRows& out) {
+  for_each_band(input, {&weights}, [&](int band, const Task& task, const float* sums) {
+    write_sums(sums, weights.bands()[band], task.first_token, task.tokens, write, out);
   });
 }
 
-void Multiplier::multiply_activated(const Input& input, const PackedMatrix* gate,
-                                    const PackedMatrix& up, model::Activation activation,
-                                    FloatRows& out) {
-  const auto finish = [&](int band, const Piece& piece, float* sums) {
-    const int count = piece.tokens * kBandRows;
+void MatmulDispatcher::multiply_activated(const Input& input, const PackedMatrix* gate,
+                                          const PackedMatrix& up, model::Activation activation,
+                                          FloatRows& out) {
+  const auto finish = [&](int band, const Task& task, float* sums) {
+    const int count = task.tokens * kBandRows;
     kernels_.activate(activation, sums, gate != nullptr ? sums + count : nullptr, count, sums);
-    write_sums(sums, up.bands()[band], piece.first_token, piece.tokens, Write::Replace, out);
+    write_sums(sums, up.bands()[band], task.first_token, task.tokens, Write::Replace, out);
   };
   gate != nullptr ? for_each_band(input, {gate, &up}, finish) : for_each_band(input, {&up}, finish);
 }
 
-void Multiplier::prepare(const Input& input, Matrices matrices) {
+void MatmulDispatcher::prepare(const Input& input, Matrices matrices) {
   prepared_.clear();
   uses_.clear();
   for (const PackedMatrix* matrix : matrices) {
@@ -153,15 +153,15 @@ void Multiplier::prepare(const Input& input, Matrices matrices) {
 }
 
 template <typename Finish>
-void Multiplier::for_each_band(const Input& input, Matrices matrices, const Finish& finish) {
+void MatmulDispatcher::for_each_band(const Input& input, Matrices matrices, const Finish& finish) {
   const int tokens = input.count;
   if (tokens == 0) return;
   prepare(input, matrices);
   const int bands = std::ssize((*matrices.begin())->bands());
   const int wanted = pool_.size() == 1 ? 1 : kPiecesPerThread * pool_.size();
-  const int cuts = std::max(divide_up(tokens, kMostPieceTokens),
-                            std::min(divide_up(wanted, bands), tokens / kFewestPieceTokens));
-  const int most = tokens <= kMostStreamingTokens ? 1 : kMostPieceBands / std::ssize(matrices);
+  const int cuts = std::max(divide_up(tokens, kMostTaskTokens),
+                            std::min(divide_up(wanted, bands), tokens / kFewestTaskTokens));
+  const int most = tokens <= kMostStreamingTokens ? 1 : kMostTaskBands / std::ssize(matrices);
   const int together = std::clamp(bands * cuts / wanted, 1, most);
   const int groups = divide_up(bands, together);
 
@@ -169,68 +169,67 @@ void Multiplier::for_each_band(const Input& input, Matrices matrices, const Fini
     const auto boundary = [&](std::int64_t cut) { return static_cast<int>(tokens * cut / cuts); };
     const int band = index % groups * together;
     const int token = boundary(index / groups);
-    const Piece piece{band, std::min(together, bands - band), token,
-                      boundary(index / groups + 1) - token};
-    float* sums = multiply_piece(matrices, piece, thread);
-    for (int i = 0; i < piece.bands; ++i) {
-      finish(band + i, piece, sums + i * matrices.size() * piece.tokens * kBandRows);
+    const Task task{band, std::min(together, bands - band), token,
+                    boundary(index / groups + 1) - token};
+    float* sums = multiply_piece(matrices, task, thread);
+    for (int i = 0; i < task.bands; ++i) {
+      finish(band + i, task, sums + i * matrices.size() * task.tokens * kBandRows);
     }
   });
 }
 
-float* Multiplier::multiply_piece(Matrices matrices, const Piece& piece, int thread) const {
+float* MatmulDispatcher::multiply_piece(Matrices matrices, const Task& task, int thread) const {
   struct Cursor {
-    SpanProduct next;
+    SpanMatmul next;
     std::size_t weight_stride, input_stride;
     int columns;
     const PackedMatrix::Band* band;
   };
   std::byte* own = thread_pages_.data() + thread * kThreadBytes;
-  std::byte* packed_span = own + kSumBytes + kProductScratchBytes;
-  std::array<Cursor, kMostPieceBands> cursors;
+  std::byte* packed_span = own + kSumBytes + kMatmulScratchBytes;
+  std::array<Cursor, kMostTaskBands> cursors;
   int count = 0;
-  for (int index = piece.first_band; index < piece.first_band + piece.bands; ++index) {
+  for (int index = task.first_band; index < task.first_band + task.bands; ++index) {
     for (const PackedMatrix* matrix : matrices) {
       const PackedMatrix::Band& band = matrix->bands()[index];
       const quant::Encoding& encoding = band.segment->encoding;
       const Prepared& input =
           prepared_[std::ranges::find(uses_, band.segment, &Use::segment)->input];
       const auto* type = std::get_if<FloatType>(&encoding);
-      float* sums = reinterpret_cast<float*>(own) + count * piece.tokens * kBandRows;
-      start_sums(matrix->bias(), band, piece.tokens, sums);
-      cursors[count++] = {
-          {.tile = std::get_if<quant::TileFormat>(&encoding),
-           .float_type = type != nullptr ? *type : FloatType::F32,
-           .weights = band.bytes != nullptr ? band.bytes : packed_span,
-           .input_format = input.format,
-           .inputs = input.spans + piece.first_token * span_bytes(input.format.type),
-           .tokens = piece.tokens,
-           .sums = sums,
-           .scratch = own + kSumBytes},
-          band.bytes != nullptr ? band_bytes(encoding, kSpanColumns) : 0,
-          input.span_stride,
-          round_up(band.segment->stored_columns(), kBlockColumns),
-          &band};
+      float* sums = reinterpret_cast<float*>(own) + count * task.tokens * kBandRows;
+      start_sums(matrix->bias(), band, task.tokens, sums);
+      cursors[count++] = {{.tile = std::get_if<quant::TileFormat>(&encoding),
+                           .float_type = type != nullptr ? *type : FloatType::F32,
+                           .weights = band.bytes != nullptr ? band.bytes : packed_span,
+                           .input_format = input.format,
+                           .inputs = input.spans + task.first_token * span_bytes(input.format.type),
+                           .tokens = task.tokens,
+                           .sums = sums,
+                           .scratch = own + kSumBytes},
+                          band.bytes != nullptr ? band_bytes(encoding, kSpanColumns) : 0,
+                          input.span_stride,
+                          round_up(band.segment->stored_columns(), kBlockColumns),
+                          &band};
     }
   }
 
   const int spans =
       divide_up(std::ranges::max(std::span(cursors).first(count), {}, &Cursor::columns).columns,
                 kSpanColumns);
-  const bool streams = piece.tokens <= kMostStreamingTokens;
+  const bool streams = task.tokens <= kMostStreamingTokens;
   for (int turn = 0; turn < spans * count; ++turn) {
     const int span = streams ? turn % spans : turn / count;
     auto& [next, weight_stride, input_stride, columns, band] =
         cursors[streams ? turn / spans : turn % count];
-    SpanProduct product = next;
+    SpanMatmul matmul = next;
     next.weights += weight_stride;
     next.inputs += input_stride;
-    product.columns = std::min(kSpanColumns, columns - span * kSpanColumns);
+    matmul.columns = std::min(kSpanColumns, columns - span * kSpanColumns);
     const std::byte* following = streams ? next.weights : cursors[(turn + 1) % count].next.weights;
-    product.ahead = wanted_soon(product, following, weight_stride);
-    if (product.columns <= 0) continue;
+    matmul.ahead = wanted_soon(matmul, following, weight_stride);
+    if (matmul.columns <= 0) continue;
     if (band->bytes == nullptr) band->pack_span(span, packed_span);
-    kernels_.multiply(product);
+    kernels_.multiply(matmul);
   }
   return reinterpret_cast<float*>(own);
 }

@@ -14,8 +14,8 @@ namespace chaski::backend::cpu {
 InputFormat input_format_for(const quant::Encoding& encoding, const Kernels& kernels,
                              FloatType dtype);
 
-/// Shares matrix products among threads. No thread splits a sum, so their number changes no result.
-class Multiplier {
+/// Shares matrix matmuls among threads. No thread splits a sum, so their number changes no result.
+class MatmulDispatcher {
  public:
   enum class Write { Replace, Add };
 
@@ -26,8 +26,8 @@ class Multiplier {
     int count;
   };
 
-  Multiplier(const Kernels& kernels, ThreadPool& pool, FloatType dtype, int most_rows,
-             int most_columns);
+  MatmulDispatcher(const Kernels& kernels, ThreadPool& pool, FloatType dtype, int most_rows,
+                   int most_columns);
 
   /// With a `type`, for inputs of that type alone.
   static std::size_t bytes_for(int threads, int most_rows, int most_columns,
@@ -52,7 +52,7 @@ class Multiplier {
   };
 
   /// One thread's task: some neighbouring bands of each matrix, times some tokens.
-  struct Piece {
+  struct Task {
     int first_band;
     int bands;
     int first_token;
@@ -61,11 +61,11 @@ class Multiplier {
   using Matrices = std::initializer_list<const PackedMatrix*>;
 
   void prepare(const Input& input, Matrices matrices);
-  /// Calls `finish(band, piece, sums)` with sums as [matrix][token][kBandRows].
+  /// Calls `finish(band, task, sums)` with sums as [matrix][token][kBandRows].
   template <typename Finish>
   void for_each_band(const Input& input, Matrices matrices, const Finish& finish);
   /// Returns the sums as [band][matrix][token][kBandRows].
-  float* multiply_piece(Matrices matrices, const Piece& piece, int thread) const;
+  float* multiply_piece(Matrices matrices, const Task& task, int thread) const;
 
   const Kernels& kernels_;
   ThreadPool& pool_;

@@ -125,7 +125,7 @@ void Band::pack_span(int span, std::byte* out) const {
 PackedMatrix::PackedMatrix(const model::Linear& linear, ThreadPool& pool, Progress& progress,
                            Place place)
     : sources_(linear.segments), bias_(linear.bias) {
-  for (const quant::Rows& segment : sources_) {
+  for (const quant::Weights& segment : sources_) {
     quant::WeightRows::Shape& shape = segments_.emplace_back(segment->shape());
     if (shape.order && segments_[0].order && *shape.order == *segments_[0].order)
       shape.order = segments_[0].order;
@@ -151,7 +151,7 @@ PackedMatrix::PackedMatrix(const model::Linear& linear, ThreadPool& pool, Progre
 
 std::size_t PackedMatrix::bytes_for(const model::Linear& linear) {
   std::size_t bytes = 0;
-  for (const quant::Rows& segment : linear.segments) {
+  for (const quant::Weights& segment : linear.segments) {
     bytes += divide_up(segment->rows(), kBandRows) *
              band_bytes(segment->encoding(), segment->shape().stored_columns());
   }

@@ -44,7 +44,7 @@ class PackedMatrix final : public Matrix {
   void read_row(int row, float* weights) const;
 
  private:
-  std::vector<quant::Rows> sources_;
+  std::vector<quant::Weights> sources_;
   std::vector<quant::WeightRows::Shape> segments_;
   std::vector<Band> bands_;
   std::vector<float> bias_;

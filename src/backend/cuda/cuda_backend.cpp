@@ -56,7 +56,7 @@ class CudaBackend final : public Backend {
 
   std::string description() const override {
     return fmt::format("{}, {}{}", gpu_->card().name, name_of(type_),
-                       has_fp8_products() ? " and FP8" : "");
+                       has_fp8_matmuls() ? " and FP8" : "");
   }
 
   StepAdvice advice() const override { return budget_.advice(); }
@@ -70,7 +70,7 @@ class CudaBackend final : public Backend {
   std::uint64_t cache_bytes_per_token() const override { return budget_.cache_bytes_per_token(); }
 
   DeviceLimits measure_limits() override {
-    return cuda::measure_limits(*gpu_, type_, has_fp8_products());
+    return cuda::measure_limits(*gpu_, type_, has_fp8_matmuls());
   }
 
   void reserve(const StepLimits& limits, int cache_blocks) override {
@@ -78,7 +78,7 @@ class CudaBackend final : public Backend {
     const int rows = bucket_of(limits.rows);
     attention_.emplace(*gpu_, spec_, frequencies_, type_, limits,
                        PagedAttention::Cache{cache_type_, cache_blocks, cache_scales_});
-    multiplier_.emplace(*gpu_, launcher_, type_, rows, budget_.product_needs().sum_columns);
+    matmuls_.emplace(*gpu_, launcher_, type_, rows, budget_.matmul_needs().sum_columns);
     for (auto* buffer : {&logits_, &sampler_scratch_})
       buffer->emplace(*gpu_, std::min(rows, kLogitRows), spec_.vocabulary, FloatType::F32);
     if (limits.adapters > 0) adapters_.emplace(*gpu_, spec_, limits, rows);
@@ -97,7 +97,7 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Matrix> load(const model::Linear& linear, Progress& progress) override {
     if (!loader_) loader_.emplace(*gpu_, threads_);
-    multiplier_->make_room_for(linear);
+    matmuls_->make_room_for(linear);
     return loader_->load(linear, type_, progress);
   }
 
@@ -111,7 +111,7 @@ class CudaBackend final : public Backend {
     ensure(step.rows() <= limits_.rows, "a step is within the limits");
     loader_.reset();
     step_ = &step;
-    records_.emplace(step, spec_, attention_->cutter(), limits_.block_size);
+    records_.emplace(step, spec_, attention_->planner(), limits_.block_size);
     rows_ = records_->rows;
     has_sampled_ = false;
     fp8_inputs().forget();
@@ -123,7 +123,7 @@ class CudaBackend final : public Backend {
   }
 
   void prepare_for(const Matrix& weights) override {
-    multiplier_->prepare_for(rows_, on_device(weights));
+    matmuls_->prepare_for(rows_, on_device(weights));
   }
 
   void embed(const Matrix& table, Activations& out) override {
@@ -156,11 +156,11 @@ class CudaBackend final : public Backend {
   }
 
   void linear(const Activations& in, const Matrix& weights, Activations& out) override {
-    multiplier_->multiply({rows_, rows_of(in), on_device(weights), rows_of(out)});
+    matmuls_->multiply({rows_, rows_of(in), on_device(weights), rows_of(out)});
   }
 
   void add_linear(const Activations& in, const Matrix& weights, Activations& residual) override {
-    multiplier_->multiply({rows_, rows_of(in), on_device(weights), rows_of(residual), true});
+    matmuls_->multiply({rows_, rows_of(in), on_device(weights), rows_of(residual), true});
   }
 
   void add(const Activations& in, Activations& residual) override {
@@ -174,8 +174,8 @@ class CudaBackend final : public Backend {
 
   void activated_linear(const Activations& in, const Matrix* gate, const Matrix& up,
                         Activations& out) override {
-    multiplier_->multiply({rows_, rows_of(in), on_device(up), rows_of(out), false, spec_.activation,
-                           static_cast<const DeviceMatrix*>(gate)});
+    matmuls_->multiply({rows_, rows_of(in), on_device(up), rows_of(out), false, spec_.activation,
+                        static_cast<const DeviceMatrix*>(gate)});
   }
 
   void activate(const Activations* gate, Activations& up) override {
@@ -188,12 +188,12 @@ class CudaBackend final : public Backend {
                             .rounded = fp8_inputs().beside(rows_of(up))});
   }
 
-  void add_low_rank(const Activations& in, int layer, model::Adapted product,
+  void add_low_rank(const Activations& in, int layer, model::Adapted matmul,
                     Activations& out) override {
     if (rows_ == 0) return;
     fp8_inputs().forget();
     adapters_->add(launcher_, rows_, transfers_.record<int>(adapter_slots_), rows_of(in),
-                   model::Adapter::index_of(layer, product), rows_of(out));
+                   model::Adapter::index_of(layer, matmul), rows_of(out));
   }
 
   void rope_and_cache(int layer, Activations& qkv) override {
@@ -256,11 +256,11 @@ class CudaBackend final : public Backend {
   StepResult take_result() override { return transfers_.take(); }
 
  private:
-  bool has_fp8_products() const { return budget_.product_needs().fp8_columns > 0; }
-  Fp8Inputs& fp8_inputs() { return multiplier_->fp8_inputs(); }
+  bool has_fp8_matmuls() const { return budget_.matmul_needs().fp8_columns > 0; }
+  Fp8Inputs& fp8_inputs() { return matmuls_->fp8_inputs(); }
 
   void make_logits(int count, const Rows& in, const DeviceMatrix& head) {
-    multiplier_->multiply({count, in, head, (own_logits_ ? own_logits_ : logits_)->rows});
+    matmuls_->multiply({count, in, head, (own_logits_ ? own_logits_ : logits_)->rows});
     if (!own_logits_) return;
     launcher_.launch(AllGather{count, own_logits_->rows, gathered_logits_->rows});
     launcher_.launch(JoinColumns{count, gathered_logits_->rows, logits_->rows});
@@ -287,7 +287,7 @@ class CudaBackend final : public Backend {
 
   StepLimits limits_{};
   std::optional<PagedAttention> attention_;
-  std::optional<Multiplier> multiplier_;
+  std::optional<MatmulDispatcher> matmuls_;
   std::optional<Adapters> adapters_;
   std::optional<DeviceRows> logits_, sampler_scratch_;
   std::optional<DeviceRows> own_logits_, gathered_logits_;  ///< with several ranks

@@ -27,8 +27,8 @@ double measure_arithmetic(Gpu& gpu, FloatType type, bool in_fp8) {
   const DeviceRows factor(gpu, size, size, type);
   const DeviceRows out(gpu, size, size, type);
   gpu.launch(DrawWeights{size, size, {1}, factor.rows});
-  const DenseProduct product{size, factor.rows, factor.rows, out.rows, false, size, in_fp8};
-  return 2.0 * size * size * size / best_seconds(gpu, [&] { gpu.multiply(product, 0); });
+  const DenseMatmul matmul{size, factor.rows, factor.rows, out.rows, false, size, in_fp8};
+  return 2.0 * size * size * size / best_seconds(gpu, [&] { gpu.multiply(matmul, 0); });
 }
 
 }  // namespace

@@ -132,7 +132,7 @@ struct NormalizeHeads {
   Rows qkv;
 };
 
-/// What follows a product: biases, and then the activation.
+/// What follows a matmul: biases, and then the activation.
 struct Epilogue {
   const float* bias = nullptr;
   const float* gate_bias = nullptr;
@@ -141,7 +141,7 @@ struct Epilogue {
 };
 
 /// out = in × weightsᵀ, by the vendor's library.
-struct DenseProduct {
+struct DenseMatmul {
   int rows;
   Rows in, weights, out;
   bool adds;                 ///< to what `out` holds, which is then float32
@@ -155,14 +155,14 @@ struct DenseProduct {
   }
 };
 
-/// What the sums of an FP8 product have yet to be multiplied by.
+/// What the sums of an FP8 matmul have yet to be multiplied by.
 struct SumScales {
-  const float* of_rows = nullptr;  ///< null for any other product
+  const float* of_rows = nullptr;  ///< null for any other matmul
   const float* of_gate_rows = nullptr;
   Fp8Rows inputs;
 };
 
-/// Applies an epilogue after a DenseProduct.
+/// Applies an epilogue after a DenseMatmul.
 struct Finish {
   int rows;
   Epilogue epilogue;
@@ -174,16 +174,16 @@ struct Finish {
   Fp8Rows rounded;
 };
 
-/// A whole product with its epilogue, at the speed at which the weights can be read.
-struct FewTokenProduct {
+/// A whole matmul with its epilogue, at the speed at which the weights can be read.
+struct FewTokenMatmul {
   static constexpr int kMostRows = 16;
 
-  DenseProduct product;
+  DenseMatmul matmul;
   Rows gate_weights;  ///< null unless the activation is gated
   Epilogue epilogue;
 };
 
-/// What blocks need to share out a product's columns. They do so only as long as that leaves no
+/// What blocks need to share out a matmul's columns. They do so only as long as that leaves no
 /// multiprocessor more than kMostBlocks.
 struct Splitting {
   static constexpr int kMostBlocks = 2;
@@ -194,8 +194,8 @@ struct Splitting {
   std::uint32_t* arrivals;  ///< a zero for each multiprocessor, and so again afterwards
 };
 
-/// A whole product of quantised weights and any number of tokens. Each 64 unpack the weights anew.
-struct TileProduct {
+/// A whole matmul of quantised weights and any number of tokens. Each 64 unpack the weights anew.
+struct TileMatmul {
   /// By an estimate for an H100, more tokens do better with one unpacking and cuBLASLt.
   static constexpr int kMostRows = 256;
 
@@ -208,19 +208,19 @@ struct TileProduct {
   Splitting splitting;
 };
 
-/// One product of one adapter, as model::LowRank has it.
+/// One matmul of one adapter, as model::LowRank has it.
 struct LowRankWeights {
   int rank = 0;
   Rows a, b;
 };
 
-/// The two halves of an adapter's product: `narrow` = in × aᵀ, and then out += narrow × b.
+/// The two halves of an adapter's matmul: `decode` = in × aᵀ, and then out += decode × b.
 struct Shrink {
   int rows, most_rank;
   const int* slots;               ///< by row
   const LowRankWeights* weights;  ///< by slot
   Rows in;
-  float* narrow;  ///< [row][most_rank]
+  float* decode;  ///< [row][most_rank]
 };
 
 struct Expand {
@@ -276,27 +276,27 @@ struct RopeAndCache {
 
 /// One block's share of attention, for each KV head. A query is a token with one of the heads that
 /// share the KV head, so that they all meet its keys in one tile.
-struct Piece {
+struct WorkItem {
   int first_row;    ///< of its chunk
   int position;     ///< of that row
   int first_block;  ///< where the sequence's table starts
   int first_query;  ///< in its chunk
-  int queries = 0;  ///< 0 for a piece that only fills the grid
-  int split = 0;    ///< the pieces that share out the same queries' keys are neighbours
+  int queries = 0;  ///< 0 for a item that only fills the grid
+  int split = 0;    ///< the items that share out the same queries' keys are neighbours
   int splits = 1;
 };
 
 struct Attend {
   static constexpr int kLargestHead = 256;
-  static constexpr int kNarrowQueries = 16;
-  static constexpr int kNarrowKeys = 32;
-  static constexpr int wide_queries(int width) { return width <= 128 ? 128 : 64; }
+  static constexpr int kDecodeQueries = 16;
+  static constexpr int kDecodeKeys = 32;
+  static constexpr int prefill_queries(int width) { return width <= 128 ? 128 : 64; }
   /// A split's result for one query: its sums of values, its largest score and its sum of weights.
   static constexpr int partial_floats(int width) { return width + 4; }
 
-  bool is_wide;  ///< wide pieces suit prompts, and narrow ones decoding
-  int piece_count;
-  const Piece* pieces;
+  bool is_prefill;  ///< prefill items suit prompts, and decode ones decoding
+  int item_count;
+  const WorkItem* items;
   const int* blocks;
   int block_size;
   Heads heads;
@@ -304,11 +304,11 @@ struct Attend {
   const float* slopes;  ///< null without ALiBi
   Rows queries, out;
   LayerCache cache;
-  float* partials;  ///< [piece][KV head][query], for pieces that are split
+  float* partials;  ///< [item][KV head][query], for items that are split
   Fp8Rows rounded;  ///< only with a fixed scale, since no block sees a whole row
 };
 
-/// Joins the results of split pieces.
+/// Joins the results of split items.
 struct JoinSplits {
   Attend attend;
 };
@@ -325,7 +325,7 @@ struct AllGather {
   Rows own, all;
 };
 
-/// Puts the rows that AllGather gave side by side, as far as `out` is wide.
+/// Puts the rows that AllGather gave side by side, as far as `out` is prefill.
 struct JoinColumns {
   int rows;
   Rows in, out;

@@ -11,7 +11,7 @@ void imply_bloom(ModelSpec& spec) {
 }
 
 ModelSpec read_bloom(const Fields& config) {
-  // With both, transformers leaves out the biases of two products.
+  // With both, transformers leaves out the biases of two matmuls.
   if (config.get("pretraining_tp", 1) > 1) refuse_if_set(config, {"slow_but_exact"});
   ModelSpec spec;
   // Of two spellings, transformers takes the first here.

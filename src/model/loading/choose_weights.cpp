@@ -46,7 +46,7 @@ bool names_what_is_stored(const std::string& claimed, const checkpoint::Checkpoi
 void quantize_layers(const ModelOptions& options, Model& model) {
   for (LayerWeights& layer : model.weights.layers) {
     for_each_in_layer(layer, [&](Linear& linear) {
-      for (quant::Rows& segment : linear.segments) {
+      for (quant::Weights& segment : linear.segments) {
         if (!segment->is_float())
           fail("{} holds {} weights, not {}; leave out --quantization", options.model,
                segment->shape().format, options.quantization);
@@ -67,7 +67,7 @@ void quantize_layers(const ModelOptions& options, Model& model) {
 /// 16-bit weights stay as they are: the other 16-bit type would only lose digits or range.
 void narrow_float32(Model& model) {
   for_each_linear(model.weights, [&](Linear& linear) {
-    for (quant::Rows& segment : linear.segments) {
+    for (quant::Weights& segment : linear.segments) {
       if (segment->encoding() == quant::Encoding(FloatType::F32))
         segment = quant::converted(segment, model.dtype);
     }

@@ -47,7 +47,7 @@ bool is_rounded_from_unit_rows(const quant::WeightRows& source) {
 }
 
 Linear with_unit_rows(const Linear& linear) {
-  const quant::Rows& source = linear.segments[0];
+  const quant::Weights& source = linear.segments[0];
   if (is_rounded_from_unit_rows(*source)) return linear;
   const auto compute = [source](int row, int first, std::span<float> weights) {
     std::vector<float> whole(source->columns());

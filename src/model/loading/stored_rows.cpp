@@ -53,7 +53,7 @@ class StoredRows final : public quant::WeightRows {
 
 }  // namespace
 
-quant::Rows stored_rows(const checkpoint::Tensor& tensor, const quant::Format& format) {
+quant::Weights stored_rows(const checkpoint::Tensor& tensor, const quant::Format& format) {
   return std::make_shared<StoredRows>(tensor, format);
 }
 

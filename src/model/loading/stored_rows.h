@@ -6,6 +6,6 @@
 namespace chaski::model {
 
 /// A matrix, or a vector as one row, whose type is `format`.
-quant::Rows stored_rows(const checkpoint::Tensor& tensor, const quant::Format& format);
+quant::Weights stored_rows(const checkpoint::Tensor& tensor, const quant::Format& format);
 
 }  // namespace chaski::model

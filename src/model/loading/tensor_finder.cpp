@@ -12,7 +12,7 @@ namespace chaski::model {
 namespace {
 
 bool changes_nothing(const std::string& name, const checkpoint::Tensor& tensor) {
-  // Only the inputs of FP8 products are rounded with a fixed scale, and tables of positions
+  // Only the inputs of FP8 matmuls are rounded with a fixed scale, and tables of positions
   // are computed.
   for (const char* ending :
        {".inv_freq", "rope.freqs", ".cos_cached", ".sin_cached", ".position_ids", ".future_mask",
@@ -31,7 +31,7 @@ bool changes_nothing(const std::string& name, const checkpoint::Tensor& tensor) 
 }  // namespace
 
 Linear TensorFinder::linear(const std::string& module, int rows, int columns, bool has_bias) {
-  quant::Rows& matrix = matrices_[module];
+  quant::Weights& matrix = matrices_[module];
   StoredModule stored(checkpoint_, module, rows, columns, found_);
   if (!matrix && stored.is_quantized()) {
     if (!scheme_) stored.refuse("no config names its quantisation");
@@ -41,7 +41,7 @@ Linear TensorFinder::linear(const std::string& module, int rows, int columns, bo
   return {{matrix}, has_bias ? vector(module + ".bias", rows) : std::vector<float>()};
 }
 
-quant::Rows TensorFinder::table(const std::string& module, int rows, int columns) {
+quant::Weights TensorFinder::table(const std::string& module, int rows, int columns) {
   const StoredModule stored(checkpoint_, module, rows, columns, found_);
   if (stored.is_quantized()) stored.refuse("only GGUF's embeddings may be quantised");
   return rows_of(module + ".weight", {rows, columns});
@@ -53,7 +53,7 @@ Norm TensorFinder::norm(const std::string& module, int size, bool has_bias) {
 }
 
 std::vector<float> TensorFinder::vector(const std::string& tensor, int size) {
-  const quant::Rows row = rows_of(tensor, {size});
+  const quant::Weights row = rows_of(tensor, {size});
   std::vector<float> values(size);
   quant::dequantize_row(*row, 0, values);
   row->release(0, 1);
@@ -80,7 +80,8 @@ void TensorFinder::check_leftovers() const {
   for (const checkpoint::Tensors& rank : checkpoint_.later_ranks) check(rank);
 }
 
-quant::Rows TensorFinder::rows_of(const std::string& name, const std::vector<std::int64_t>& shape) {
+quant::Weights TensorFinder::rows_of(const std::string& name,
+                                     const std::vector<std::int64_t>& shape) {
   found_.insert(name);
   const auto first = checkpoint_.tensors.find(name);
   const std::int64_t ranks = 1 + std::ssize(checkpoint_.later_ranks);
@@ -101,8 +102,8 @@ quant::Rows TensorFinder::rows_of(const std::string& name, const std::vector<std
   return quant::joined_rows(pieces, axis == 1);
 }
 
-quant::Rows TensorFinder::piece_of(const checkpoint::Tensors& rank, const std::string& name,
-                                   const std::vector<std::int64_t>& shape) const {
+quant::Weights TensorFinder::piece_of(const checkpoint::Tensors& rank, const std::string& name,
+                                      const std::vector<std::int64_t>& shape) const {
   const auto entry = rank.find(name);
   if (entry == rank.end()) {
     fail("{} lacks the tensor {}; check that the config and the weights are of one model",

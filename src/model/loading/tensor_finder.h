@@ -24,13 +24,13 @@ class TensorFinder {
   // `module` is a name without ".weight" or ".bias".
   Linear linear(const std::string& module, int rows, int columns, bool has_bias = false);
   /// A matrix whose rows are looked up, so that no scheme applies.
-  quant::Rows table(const std::string& module, int rows, int columns);
+  quant::Weights table(const std::string& module, int rows, int columns);
   Norm norm(const std::string& module, int size, bool has_bias);
   std::vector<float> vector(const std::string& tensor, int size);
   float scalar(const std::string& tensor);
 
   /// What `linear` has found for a module, and will give again. It may be replaced.
-  quant::Rows& matrix(const std::string& module) { return matrices_.at(module); }
+  quant::Weights& matrix(const std::string& module) { return matrices_.at(module); }
 
   /// Passes over a tensor that the model does not need.
   void skip(const std::string& tensor) { found_.insert(tensor); }
@@ -39,14 +39,14 @@ class TensorFinder {
   void check_leftovers() const;
 
  private:
-  quant::Rows rows_of(const std::string& name, const std::vector<std::int64_t>& shape);
-  quant::Rows piece_of(const checkpoint::Tensors& rank, const std::string& name,
-                       const std::vector<std::int64_t>& shape) const;
+  quant::Weights rows_of(const std::string& name, const std::vector<std::int64_t>& shape);
+  quant::Weights piece_of(const checkpoint::Tensors& rank, const std::string& name,
+                          const std::vector<std::int64_t>& shape) const;
 
   const checkpoint::Checkpoint& checkpoint_;
   std::optional<Scheme> scheme_;
   std::set<std::string> found_;
-  std::map<std::string, quant::Rows> matrices_;
+  std::map<std::string, quant::Weights> matrices_;
 };
 
 }  // namespace chaski::model

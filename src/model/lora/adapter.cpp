@@ -18,12 +18,12 @@ using enum Adapted;
 // Devices keep adapters in float16.
 constexpr float kLargestWeight = 65504;
 
-/// A product that nothing changes yet.
-LowRank shape_of(const ModelSpec& spec, Adapted product) {
-  if (product == Qkv) return {0, spec.hidden, spec.qkv_width()};
-  if (product == AttentionOutput) return {0, spec.query_width(), spec.hidden};
-  return product == Down ? LowRank{0, spec.feed_forward, spec.hidden}
-                         : LowRank{0, spec.hidden, spec.feed_forward};
+/// A matmul that nothing changes yet.
+LowRank shape_of(const ModelSpec& spec, Adapted matmul) {
+  if (matmul == Qkv) return {0, spec.hidden, spec.qkv_width()};
+  if (matmul == AttentionOutput) return {0, spec.query_width(), spec.hidden};
+  return matmul == Down ? LowRank{0, spec.feed_forward, spec.hidden}
+                        : LowRank{0, spec.hidden, spec.feed_forward};
 }
 
 std::vector<float> picked(const std::vector<float>& rows, int width, const std::vector<int>& kept) {
@@ -67,30 +67,30 @@ class Assembler {
          folder_.base.empty() ? "" : fmt::format(" ({:.100})", folder_.base), problem);
   }
 
-  /// Adds the ranks of a module that makes `outputs` of the product.
-  void take(const std::string& module, quant::Range outputs, LowRank& product) {
+  /// Adds the ranks of a module that makes `outputs` of the matmul.
+  void take(const std::string& module, quant::Range outputs, LowRank& matmul) {
     const auto entry = left_.extract(module);
     if (!entry) return;
     const auto& [a, b, scale] = entry.mapped();
-    if (a->columns() != product.inputs || b->rows() != outputs.count)
+    if (a->columns() != matmul.inputs || b->rows() != outputs.count)
       refuse(fmt::format("its {} is {} × {}, not {} × {}", module, b->rows(), a->columns(),
-                         outputs.count, product.inputs));
-    const std::size_t first = product.rank;
+                         outputs.count, matmul.inputs));
+    const std::size_t first = matmul.rank;
     const int rank = a->rows();
     adapter_.largest_rank = std::max(adapter_.largest_rank, rank);
-    product.rank += rank;
-    product.a.resize((first + rank) * product.inputs);
-    product.b.resize((first + rank) * product.outputs);
+    matmul.rank += rank;
+    matmul.a.resize((first + rank) * matmul.inputs);
+    matmul.b.resize((first + rank) * matmul.outputs);
     for (int row = 0; row < rank; ++row)
       dequantize_row(*a, row,
-                     std::span(product.a).subspan((first + row) * product.inputs, product.inputs));
+                     std::span(matmul.a).subspan((first + row) * matmul.inputs, matmul.inputs));
     std::vector<float> column(rank);
     for (int output = 0; output < outputs.count; ++output) {
       dequantize_row(*b, output, column);
       for (int row = 0; row < rank; ++row)
-        product.b[(first + row) * product.outputs + outputs.first + output] = scale * column[row];
+        matmul.b[(first + row) * matmul.outputs + outputs.first + output] = scale * column[row];
     }
-    for (const std::vector<float>* weights : {&product.a, &product.b}) {
+    for (const std::vector<float>* weights : {&matmul.a, &matmul.b}) {
       if (!std::ranges::all_of(*weights,
                                [](float weight) { return std::abs(weight) <= kLargestWeight; }))
         fail("{}: {} has weights that are not numbers, or are too large", folder_.path.string(),
@@ -98,9 +98,9 @@ class Assembler {
     }
   }
 
-  LowRank whole(const std::string& module, LowRank product) {
-    take(module, {0, product.outputs}, product);
-    return product;
+  LowRank whole(const std::string& module, LowRank matmul) {
+    take(module, {0, matmul.outputs}, matmul);
+    return matmul;
   }
 
   LowRank qkv_of(const std::string& layer) {
@@ -122,18 +122,18 @@ class Assembler {
   }
 
   void add_layer(const std::string& layer) {
-    std::vector<LowRank>& products = adapter_.products;
-    products.push_back(qkv_of(layer));
-    products.push_back(whole(layer + names_.attention_output, shape_of(spec_, AttentionOutput)));
+    std::vector<LowRank>& matmuls = adapter_.matmuls;
+    matmuls.push_back(qkv_of(layer));
+    matmuls.push_back(whole(layer + names_.attention_output, shape_of(spec_, AttentionOutput)));
     const int width = spec_.feed_forward;
     const LowRank fused = whole(layer + names_.gate_up, {0, spec_.hidden, 2 * width});
     for (const bool is_up : {false, true}) {
       LowRank half = fused.with_outputs(quant::Range{is_up ? width : 0, width}.members());
-      products.push_back(is_up || spec_.is_gated()
-                             ? whole(layer + (is_up ? names_.up : names_.gate), half)
-                             : half);
+      matmuls.push_back(is_up || spec_.is_gated()
+                            ? whole(layer + (is_up ? names_.up : names_.gate), half)
+                            : half);
     }
-    products.push_back(whole(layer + names_.down, shape_of(spec_, Down)));
+    matmuls.push_back(whole(layer + names_.down, shape_of(spec_, Down)));
   }
 
   const ModelSpec& spec_;
@@ -162,19 +162,19 @@ Adapter adapter_for(const ModelSpec& spec, const PeftFolder& folder) {
 }
 
 bool fits(const Adapter& adapter, const ModelSpec& spec) {
-  if (std::ssize(adapter.products) != spec.layers * kAdaptedProducts) return false;
-  return std::ranges::all_of(std::array{Qkv, AttentionOutput, Up}, [&](Adapted product) {
-    const LowRank& own = adapter.products[Adapter::index_of(0, product)];
-    return own.inputs == shape_of(spec, product).inputs &&
-           own.outputs == shape_of(spec, product).outputs;
+  if (std::ssize(adapter.matmuls) != spec.layers * kAdaptedMatmuls) return false;
+  return std::ranges::all_of(std::array{Qkv, AttentionOutput, Up}, [&](Adapted matmul) {
+    const LowRank& own = adapter.matmuls[Adapter::index_of(0, matmul)];
+    return own.inputs == shape_of(spec, matmul).inputs &&
+           own.outputs == shape_of(spec, matmul).outputs;
   });
 }
 
 std::uint64_t most_adapter_weights(const ModelSpec& spec, int rank) {
   std::uint64_t weights = 0;
-  for (const Adapted product : {Qkv, AttentionOutput, Gate, Up, Down}) {
-    const LowRank shape = shape_of(spec, product);
-    weights += std::uint64_t{1} * round_up(product == Qkv ? 3 * rank : rank, 16) *
+  for (const Adapted matmul : {Qkv, AttentionOutput, Gate, Up, Down}) {
+    const LowRank shape = shape_of(spec, matmul);
+    weights += std::uint64_t{1} * round_up(matmul == Qkv ? 3 * rank : rank, 16) *
                (round_up(shape.inputs, 64) + round_up(shape.outputs, 64));
   }
   return weights * spec.layers;

@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kPrefix = "base_model.model.", kA = ".lora_A.weight",
                            kB = ".lora_B.weight";
 
-// Any other key that is set makes a variant of LoRA, or changes more than the layers' products.
+// Any other key that is set makes a variant of LoRA, or changes more than the layers' matmuls.
 constexpr KeyList kKnownKeys{
     // These are read.
     "alpha_pattern base_model_name_or_path bias exclude_modules init_lora_weights "
@@ -121,8 +121,8 @@ checkpoint::Tensors read_tensors(const fs::path& folder) {
   fail("{} has no adapter_model.safetensors or adapter_model.bin", folder.string());
 }
 
-quant::Rows matrix_of(const checkpoint::Tensors& tensors, const std::string& name,
-                      const fs::path& folder) {
+quant::Weights matrix_of(const checkpoint::Tensors& tensors, const std::string& name,
+                         const fs::path& folder) {
   const auto found = tensors.find(name);
   if (found == tensors.end()) fail("{} lacks the tensor {}", folder.string(), name);
   const checkpoint::Tensor& tensor = found->second;
@@ -168,8 +168,8 @@ PeftFolder PeftFolder::read(const fs::path& path) {
           "products",
           path.string(), name);
     const std::string stem = name.substr(0, name.size() - kA.size());
-    const quant::Rows a = matrix_of(tensors, stem + std::string(kA), path),
-                      b = matrix_of(tensors, stem + std::string(kB), path);
+    const quant::Weights a = matrix_of(tensors, stem + std::string(kA), path),
+                         b = matrix_of(tensors, stem + std::string(kB), path);
     const int rank = a->rows();
     if (rank != b->columns() || rank > kMostLoraRank)
       fail("{}: {} has the ranks {} and {}, which should be equal and at most {}", path.string(),

@@ -16,7 +16,7 @@ inline constexpr int kMostLoraRank = 512;
 struct PeftFolder {
   /// The module's weights gain scale × b × a.
   struct Update {
-    quant::Rows a, b;
+    quant::Weights a, b;
     float scale;
   };
 

@@ -12,7 +12,7 @@ int place_of(int row) {
   return row / 8 * 8 + row % 8 / 2 + row % 2 * 4;
 }
 
-quant::Rows read_module(StoredModule& module, int group_size) {
+quant::Weights read_module(StoredModule& module, int group_size) {
   const int groups = divide_up(module.columns, group_size);
   const Table codes = module.take("qweight", "I32", module.columns, words_for(module.rows, kBits));
   const Table zeros = module.take("qzeros", "I32", groups, words_for(module.rows, kBits));

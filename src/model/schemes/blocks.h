@@ -17,7 +17,7 @@ std::optional<Block> read_block(const Fields& settings, std::string_view key);
 Table take_block_scales(StoredModule& module, std::string_view part, Block block,
                         quant::GroupedWeights& weights);
 
-quant::Rows read_fp8_module(StoredModule& module, std::string_view scale_part, Block block,
-                            bool rounds_inputs);
+quant::Weights read_fp8_module(StoredModule& module, std::string_view scale_part, Block block,
+                               bool rounds_inputs);
 
 }  // namespace chaski::model

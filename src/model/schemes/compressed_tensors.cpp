@@ -71,7 +71,7 @@ const Group& group_of(const StoredModule& module, const std::vector<Group>& grou
   return *best;
 }
 
-quant::Rows read_integers(StoredModule& module, const Group& group) {
+quant::Weights read_integers(StoredModule& module, const Group& group) {
   const int bits = group.bits;
   const int middle = 1 << (bits - 1);
   quant::GroupedWeights weights{.format = fmt::format("INT{}", bits), .bits = bits};

@@ -50,8 +50,8 @@ Table take_block_scales(StoredModule& module, std::string_view part, Block block
   return scales;
 }
 
-quant::Rows read_fp8_module(StoredModule& module, std::string_view scale_part, Block block,
-                            bool rounds_inputs) {
+quant::Weights read_fp8_module(StoredModule& module, std::string_view scale_part, Block block,
+                               bool rounds_inputs) {
   const Table codes = module.take("weight", "F8_E4M3", module.rows, module.columns);
   quant::GroupedWeights weights{
       .format = "FP8",

@@ -31,7 +31,7 @@ Settings settings_for(const StoredModule& module, Settings settings) {
   return settings;
 }
 
-quant::Rows read_module(StoredModule& module, const Settings& settings) {
+quant::Weights read_module(StoredModule& module, const Settings& settings) {
   const int bits = settings.bits;
   const int groups = divide_up(module.columns, settings.group_size);
   const Table codes = module.take("qweight", "I32", words_for(module.columns, bits), module.rows);

@@ -19,7 +19,7 @@ class StoredModule;
 struct Scheme {
   /// What `--quantization` may call it. The last, such as "w4a16", stands for it in dummy weights.
   std::vector<std::string> names;
-  std::function<quant::Rows(StoredModule& module)> read;
+  std::function<quant::Weights(StoredModule& module)> read;
   CacheType cache_type = CacheType::Fp8;  ///< that the checkpoint's scales for the cache are for
 };
 

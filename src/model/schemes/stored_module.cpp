@@ -108,7 +108,7 @@ int words_for(int count, int bits) {
   return divide_up(count * bits, 32);
 }
 
-quant::Rows assemble(quant::GroupedWeights weights, const std::vector<Table>& tables) {
+quant::Weights assemble(quant::GroupedWeights weights, const std::vector<Table>& tables) {
   if (weights.zero_point && has_only_middle_zeros(weights)) weights.zero_point = nullptr;
   weights.release = [tables] {
     for (const Table& table : tables) table.release();

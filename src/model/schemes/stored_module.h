@@ -96,6 +96,6 @@ std::string describe_module(const checkpoint::Tensors& tensors, const std::strin
 int words_for(int count, int bits);
 
 /// Leaves out zero points that are all the middle code, and has `tables` released with the rows.
-quant::Rows assemble(quant::GroupedWeights weights, const std::vector<Table>& tables);
+quant::Weights assemble(quant::GroupedWeights weights, const std::vector<Table>& tables);
 
 }  // namespace chaski::model

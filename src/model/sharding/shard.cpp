@@ -34,7 +34,7 @@ Range share_of_width(int width, int rank, int ranks) {
 
 Linear outputs_of(const Linear& linear, Range wanted) {
   Linear part;
-  for (int start = 0; const quant::Rows& segment : linear.segments) {
+  for (int start = 0; const quant::Weights& segment : linear.segments) {
     const int first = std::max(wanted.first - start, 0);
     const int end = std::min(wanted.end() - start, segment->rows());
     if (first < end) part.segments.push_back(quant::sliced_rows(segment, {first, end - first}));
@@ -54,7 +54,7 @@ void shard_vocabulary(const ModelSpec& spec, Linear& linear) {
                  linear.bias.begin() + spec.first_own_token() + spec.own_tokens()};
 }
 
-/// Of the fused product, a rank's queries, keys and values.
+/// Of the fused matmul, a rank's queries, keys and values.
 std::array<Range, 3> share_of_qkv(const ModelSpec& whole, int rank, int ranks) {
   const int queries = whole.query_width() / ranks;
   const int width = std::max(1, whole.kv_heads / ranks) * whole.head_size;
@@ -75,12 +75,12 @@ void shard_attention(const ModelSpec& whole, const ModelSpec& own, LayerWeights&
   const auto [queries, keys, values] = share_of_qkv(whole, own.rank, own.ranks);
   layer.qkv = stack(
       {outputs_of(layer.qkv, queries), outputs_of(layer.qkv, keys), outputs_of(layer.qkv, values)});
-  quant::Rows& output = layer.attention_output.segments.at(0);
+  quant::Weights& output = layer.attention_output.segments.at(0);
   output = quant::sliced_columns(output, queries);
 }
 
 void shard_mlp(Range share, LayerWeights& layer) {
-  quant::Rows& down = layer.down.segments.at(0);
+  quant::Weights& down = layer.down.segments.at(0);
   if (!down->shape().order) {
     down = quant::sliced_columns(down, share);
     layer.up = outputs_of(layer.up, share);
@@ -141,8 +141,8 @@ Adapter shard_of(Adapter adapter, const Model& whole, int rank, int ranks) {
   for (int layer = 0; layer < whole.spec.layers; ++layer) {
     const std::vector<int> mlp = share_of_mlp(share_of_width(whole.spec.feed_forward, rank, ranks),
                                               whole.weights.layers[layer]);
-    const auto at = [&](Adapted product) -> LowRank& {
-      return adapter.products[Adapter::index_of(layer, product)];
+    const auto at = [&](Adapted matmul) -> LowRank& {
+      return adapter.matmuls[Adapter::index_of(layer, matmul)];
     };
     at(Qkv) = at(Qkv).with_outputs(qkv);
     at(AttentionOutput) = at(AttentionOutput).with_inputs(heads[0].members());

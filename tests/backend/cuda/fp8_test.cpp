@@ -6,13 +6,13 @@
 namespace chaski::testing {
 namespace {
 
-using Fp8Products = InEachType;
-CHASKI_IN_EACH_TYPE(Fp8Products);
+using Fp8Matmuls = InEachType;
+CHASKI_IN_EACH_TYPE(Fp8Matmuls);
 
 constexpr float kEachTokensOwn = 0;
 
-quant::Rows fp8_rows(int rows, int columns, float input_scale, std::uint64_t key,
-                     float size = 1e-4F) {
+quant::Weights fp8_rows(int rows, int columns, float input_scale, std::uint64_t key,
+                        float size = 1e-4F) {
   return quant::grouped_rows(
       {.rows = rows,
        .bits = 8,
@@ -38,7 +38,7 @@ model::Linear fp8_linear(int rows, int columns, float input_scale, std::uint64_t
 Floats inputs_for(const Device& device, int rows, int columns, float input_scale) {
   static const bool has_fp8 = backend::cuda::open_gpu()->card().multiplies_fp8();
   const bool rounds =
-      device.is_cpu() && has_fp8 && rows > backend::cuda::Multiplier::kMostUnroundedRows;
+      device.is_cpu() && has_fp8 && rows > backend::cuda::MatmulDispatcher::kMostUnroundedRows;
   Floats values;
   for (int row = 0; row < rows; ++row) {
     const float size = row % 2 == 0 ? 1 : 0.5;
@@ -52,7 +52,7 @@ Floats inputs_for(const Device& device, int rows, int columns, float input_scale
   return values;
 }
 
-TEST_P(Fp8Products, RoundTheirInputsWithAFixedScaleOrEachTokens) {
+TEST_P(Fp8Matmuls, RoundTheirInputsWithAFixedScaleOrEachTokens) {
   constexpr int kColumns = 352;
   constexpr int kOutputs = 75;
   // The fixed scale clips.
@@ -82,7 +82,7 @@ TEST_P(Fp8Products, RoundTheirInputsWithAFixedScaleOrEachTokens) {
   }
 }
 
-TEST_P(Fp8Products, GetTheSameInputsFromTheOperationBefore) {
+TEST_P(Fp8Matmuls, GetTheSameInputsFromTheOperationBefore) {
   constexpr int kRows = 40;
   model::ModelSpec spec = tiny_model().spec;
   spec.hidden = 72;
@@ -128,9 +128,9 @@ TEST_P(Fp8Products, GetTheSameInputsFromTheOperationBefore) {
     EXPECT_TRUE(result(scale, true) == result(scale, false)) << scale;
 }
 
-TEST(CudaFp8Products, Float16OverflowsRatherThanSaturating) {
+TEST(CudaFp8Matmuls, Float16OverflowsRatherThanSaturating) {
   constexpr int kColumns = 128;
-  const quant::Rows integers = quant::grouped_rows(
+  const quant::Weights integers = quant::grouped_rows(
       {.rows = 64,
        .bits = 4,
        .group_of_column = std::vector<int>(kColumns),
@@ -138,7 +138,7 @@ TEST(CudaFp8Products, Float16OverflowsRatherThanSaturating) {
                         std::uint8_t* out) { std::fill_n(out, wanted.size(), row % 16); },
        .scale = [](int /*row*/, int /*group*/) { return 9.0F; },
        .release = [] {}});
-  for (const quant::Rows& weights : {fp8_rows(64, kColumns, kEachTokensOwn, 1, 0.1), integers}) {
+  for (const quant::Weights& weights : {fp8_rows(64, kColumns, kEachTokensOwn, 1, 0.1), integers}) {
     for (const int rows : {1, 33, 300}) {
       Device device(tiny_model().spec, FloatType::F16, "cuda");
       const auto& matrix = device.load(model::Linear{{weights}});

@@ -6,8 +6,8 @@
 namespace chaski::testing {
 namespace {
 
-using Products = InEachType;
-CHASKI_IN_EACH_TYPE(Products);
+using Matmuls = InEachType;
+CHASKI_IN_EACH_TYPE(Matmuls);
 
 constexpr std::array kTokenCounts = {1, 3, 8, 9, 16, 17, 45};
 constexpr int kOutputs = 83;
@@ -17,7 +17,7 @@ model::Linear random_linear(int columns, FloatType type, std::uint64_t key, bool
                    random_floats(has_bias ? kOutputs : 0, key + 1));
 }
 
-TEST_P(Products, ReplaceOrAddAtAnyWidth) {
+TEST_P(Matmuls, ReplaceOrAddAtAnyWidth) {
   for (const int columns : {5, 72, 640, 2200}) {
     model::ModelSpec spec = tiny_model().spec;
     spec.feed_forward = columns;
@@ -39,7 +39,7 @@ TEST_P(Products, ReplaceOrAddAtAnyWidth) {
   }
 }
 
-TEST_P(Products, EndInEachActivation) {
+TEST_P(Matmuls, EndInEachActivation) {
   using enum model::Activation;
   constexpr int kColumns = 1100;
   for (const model::Activation activation : {Silu, Gelu, TanhGelu}) {
@@ -63,7 +63,7 @@ TEST_P(Products, EndInEachActivation) {
   }
 }
 
-TEST_P(Products, TakeStackedSegmentsOfAnyFloatTypeOrDrawnOnTheDevice) {
+TEST_P(Matmuls, TakeStackedSegmentsOfAnyFloatTypeOrDrawnOnTheDevice) {
   const model::Linear stacked{{random_linear(70, FloatType::F32, 1, false).segments[0],
                                quant::random_rows(9, 70, quant::format_of(type()), 7),
                                random_linear(70, FloatType::BF16, 2, false).segments[0]}};
@@ -77,7 +77,7 @@ TEST_P(Products, TakeStackedSegmentsOfAnyFloatTypeOrDrawnOnTheDevice) {
   });
 }
 
-TEST(CudaProducts, Float16OverflowsRatherThanSaturating) {
+TEST(CudaMatmuls, Float16OverflowsRatherThanSaturating) {
   for (const int rows : {1, 20}) {
     Device device(tiny_model().spec, FloatType::F16, "cuda");
     const Step step = step_of(rows);
@@ -98,26 +98,26 @@ TEST(CudaProducts, Float16OverflowsRatherThanSaturating) {
   }
 }
 
-TEST(CudaProducts, TuningChangesNoBit) {
+TEST(CudaMatmuls, TuningChangesNoBit) {
   namespace cuda = backend::cuda;
   constexpr int kSize = 256;
   const std::unique_ptr<cuda::Gpu> gpu = cuda::open_gpu();
   const cuda::DeviceRows factor(*gpu, kSize, kSize, FloatType::BF16);
   const cuda::DeviceRows out(*gpu, kSize, kSize, FloatType::BF16);
   gpu->launch(cuda::DrawWeights{kSize, kSize, {1}, factor.rows});
-  const cuda::DenseProduct product{kSize, factor.rows, factor.rows, out.rows, false};
+  const cuda::DenseMatmul matmul{kSize, factor.rows, factor.rows, out.rows, false};
   cuda::Tuner tuner(*gpu);
   const auto result = [&] {
-    gpu->multiply(product, tuner.algorithm_for(product));
+    gpu->multiply(matmul, tuner.algorithm_for(matmul));
     Floats values(kSize * kSize);
     read_rows(*gpu, out, values);
     return values;
   };
   const Floats before = result();
-  tuner.tune(product);
+  tuner.tune(matmul);
   EXPECT_TRUE(result() == before);
   if (gpu->card().name == "Simulated GPU") {
-    EXPECT_EQ(tuner.algorithm_for(product), 1);
+    EXPECT_EQ(tuner.algorithm_for(matmul), 1);
   }
 }
 

@@ -19,8 +19,8 @@ Step decoding(int sequences, std::uint64_t key) {
 }
 
 auto layout_of(const StepRecords& records) {
-  return std::tuple(records.outputs, records.narrow_pieces, records.wide_pieces, records.has_splits,
-                    records.slots, records.tasks, records.narrow, records.tail);
+  return std::tuple(records.outputs, records.decode_items, records.prefill_items,
+                    records.has_splits, records.slots, records.tasks, records.decode, records.tail);
 }
 
 TEST(CudaPieces, EveryDecodingStepFitsTheGraphOfItsBucketOnAnyCard) {
@@ -30,20 +30,20 @@ TEST(CudaPieces, EveryDecodingStepFitsTheGraphOfItsBucketOnAnyCard) {
                                 .kv_heads = kv_heads,
                                 .head_size = 128,
                                 .vocabulary = 9};
-    const PieceCutter cutter(spec, 1 + static_cast<int>(random_bits(seed, 0) % 160));
+    const SplitKvPlanner planner(spec, 1 + static_cast<int>(random_bits(seed, 0) % 160));
     const int sequences = 1 + static_cast<int>(random_bits(seed, 1) % (2 << seed % 9));
     const Step step = decoding(sequences, seed);
 
-    const std::vector<Piece> pieces = cutter.cut(step).narrow;
-    ASSERT_LE(std::ssize(pieces), cutter.most_decoding_pieces(bucket_of(sequences)));
+    const std::vector<WorkItem> items = planner.cut(step).decode;
+    ASSERT_LE(std::ssize(items), planner.most_decoding_items(bucket_of(sequences)));
     int queries = 0;
-    for (int index = 0; index < std::ssize(pieces); ++index) {
-      ASSERT_TRUE(pieces[index].splits == 1 || index < cutter.most_split_pieces());
-      if (pieces[index].split == 0) queries += pieces[index].queries;
+    for (int index = 0; index < std::ssize(items); ++index) {
+      ASSERT_TRUE(items[index].splits == 1 || index < planner.most_split_items());
+      if (items[index].split == 0) queries += items[index].queries;
     }
     EXPECT_EQ(queries, sequences * spec.heads / kv_heads);
-    EXPECT_EQ(layout_of(StepRecords(step, spec, cutter, 16)),
-              layout_of(StepRecords(decoding(bucket_of(sequences), ~seed), spec, cutter, 16)));
+    EXPECT_EQ(layout_of(StepRecords(step, spec, planner, 16)),
+              layout_of(StepRecords(decoding(bucket_of(sequences), ~seed), spec, planner, 16)));
   }
 }
 

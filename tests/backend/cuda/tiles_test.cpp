@@ -7,8 +7,8 @@
 namespace chaski::testing {
 namespace {
 
-using TileProducts = InEachType;
-CHASKI_IN_EACH_TYPE(TileProducts);
+using TileMatmuls = InEachType;
+CHASKI_IN_EACH_TYPE(TileMatmuls);
 
 // Neither fills a strip, a chunk or a tile.
 constexpr int kOutputs = 75;
@@ -27,22 +27,22 @@ const quant::Format& format_named(std::string_view name) {
 }
 
 /// Without the scale that would have its inputs rounded.
-quant::Rows weight_only(int rows, int columns, const quant::Format& format, std::uint64_t key) {
+quant::Weights weight_only(int rows, int columns, const quant::Format& format, std::uint64_t key) {
   struct WeightOnly final : quant::WeightRows {
-    explicit WeightOnly(const quant::Rows& rows)
+    explicit WeightOnly(const quant::Weights& rows)
         : WeightRows({rows->rows(), rows->columns(), rows->encoding()}), source(rows) {}
     void read_tile(int row, int index, quant::Tile& tile) const override {
       source->read_tile(row, index, tile);
     }
-    quant::Rows source;
+    quant::Weights source;
   };
-  const quant::Rows source = quant::random_rows(rows, columns, format, key);
+  const quant::Weights source = quant::random_rows(rows, columns, format, key);
   return source->is_float() ? source : std::make_shared<WeightOnly>(source);
 }
 
-model::Linear with_bias(std::vector<quant::Rows> segments) {
+model::Linear with_bias(std::vector<quant::Weights> segments) {
   int rows = 0;
-  for (const quant::Rows& segment : segments) rows += segment->rows();
+  for (const quant::Weights& segment : segments) rows += segment->rows();
   return {std::move(segments), random_floats(rows, 9, 0.25)};
 }
 
@@ -69,7 +69,7 @@ void multiply(Device& device, const model::Linear& linear, std::span<const int> 
   }
 }
 
-void look_up(Device& device, const quant::Rows& table) {
+void look_up(Device& device, const quant::Weights& table) {
   Step step = step_of(table->rows());
   std::iota(step.tokens.begin(), step.tokens.end(), 0);
   device->begin(step);
@@ -79,7 +79,7 @@ void look_up(Device& device, const quant::Rows& table) {
   device->end();
 }
 
-TEST_P(TileProducts, AgreeInEveryFormatAtEachNumberOfTokens) {
+TEST_P(TileMatmuls, AgreeInEveryFormatAtEachNumberOfTokens) {
   for (int index = 0; const quant::Format& format : all_formats()) {
     SCOPED_TRACE(index++);
     const model::Linear linear = with_bias({weight_only(kOutputs, kColumns, format, 1)});
@@ -87,7 +87,7 @@ TEST_P(TileProducts, AgreeInEveryFormatAtEachNumberOfTokens) {
   }
 }
 
-TEST_P(TileProducts, EmbedFromEveryFormat) {
+TEST_P(TileMatmuls, EmbedFromEveryFormat) {
   for (int index = 0; const quant::Format& format : all_formats()) {
     SCOPED_TRACE(index++);
     expect_alike(spec(), 3,
@@ -95,7 +95,7 @@ TEST_P(TileProducts, EmbedFromEveryFormat) {
   }
 }
 
-TEST_P(TileProducts, AddOrEndInAGateOfAnyFormat) {
+TEST_P(TileMatmuls, AddOrEndInAGateOfAnyFormat) {
   const std::array token_counts = {2, 16, 17, 80, 300};
   const model::Linear up = with_bias({weight_only(kOutputs, kColumns, format_named("Q4_K"), 1)});
   expect_alike(spec(), 6,
@@ -106,7 +106,7 @@ TEST_P(TileProducts, AddOrEndInAGateOfAnyFormat) {
   }
 }
 
-TEST_P(TileProducts, ShareOutLongRowsAndJoinThemAgain) {
+TEST_P(TileMatmuls, ShareOutLongRowsAndJoinThemAgain) {
   const auto linear = [](std::uint64_t key) {
     return with_bias({weight_only(20, 8300, format_named("Q5_0"), key)});
   };
@@ -117,20 +117,20 @@ TEST_P(TileProducts, ShareOutLongRowsAndJoinThemAgain) {
                [&](Device& device) { multiply(device, linear(1), std::array{3, 33}, &gate); });
 }
 
-TEST_P(TileProducts, UnpackALargeMatrixInSeveralPanels) {
+TEST_P(TileMatmuls, UnpackALargeMatrixInSeveralPanels) {
   const model::Linear linear = with_bias({weight_only(600, 4096, format_named("Q4_0"), 1)});
   expect_alike(spec(), 6,
                [&](Device& device) { multiply(device, linear, std::array{257}, nullptr, true); });
 }
 
-TEST_P(TileProducts, TakeSegmentsOfMixedFormatsAndOrders) {
+TEST_P(TileMatmuls, TakeSegmentsOfMixedFormatsAndOrders) {
   const auto of = [](std::string_view name, int rows) {
     return weight_only(rows, kColumns, format_named(name), rows);
   };
   const auto ordered = [](int rows, int groups) {
     return quant::grouped_rows(scattered_groups(rows, kColumns, groups));
   };
-  const std::vector<std::pair<std::vector<quant::Rows>, int>> cases = {
+  const std::vector<std::pair<std::vector<quant::Weights>, int>> cases = {
       {{of("Q4_K", 41), of("Q4_K", 23), of("F32", 64), of("Q6_K", 9)}, 3},
       {{ordered(50, 7), ordered(14, 7), ordered(20, 3)}, 2},
       {{of("Q4_K", 24), of("Q6_K", 24)}, 1}};
@@ -146,12 +146,12 @@ TEST_P(TileProducts, TakeSegmentsOfMixedFormatsAndOrders) {
   }
 }
 
-TEST_P(TileProducts, RoundAtLoadToTheHostsBits) {
+TEST_P(TileMatmuls, RoundAtLoadToTheHostsBits) {
   for (const char* recipe : {"w8a16", "w4a16"}) {
     for (const auto& [columns, stored] : {std::pair{384, "F32"}, {192, "BF16"}, {4200, "F16"}}) {
       const auto tile =
           std::get<quant::TileFormat>(model::load_time_format(recipe, columns)->encoding);
-      const quant::Rows rounded = quant::rounded_rows(
+      const quant::Weights rounded = quant::rounded_rows(
           quant::random_rows(19, columns, format_named(stored), 1), tile, recipe);
       Device on_card(spec(), type(), "cuda");
       Device on_host(spec(), type(), "cuda");
@@ -166,8 +166,8 @@ TEST_P(TileProducts, RoundAtLoadToTheHostsBits) {
   }
 }
 
-TEST_P(TileProducts, RoundToFp8AtLoadWithAScaleForEachRow) {
-  const quant::Rows source = quant::random_rows(19, kColumns, format_named("BF16"), 1);
+TEST_P(TileMatmuls, RoundToFp8AtLoadWithAScaleForEachRow) {
+  const quant::Weights source = quant::random_rows(19, kColumns, format_named("BF16"), 1);
   const auto tile = std::get<quant::TileFormat>(model::load_time_format("fp8", kColumns)->encoding);
   const auto by_row = [&](int row, int first, std::span<float> weights) {
     Floats whole(kColumns);

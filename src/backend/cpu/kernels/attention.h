@@ -15,33 +15,33 @@ class Attention {
         width_(padded_head_size(task.head_size)),
         end_(task.first_position + task.tokens),
         window_(task.scratch),
-        queries_(window_ + kWindowSlots * width_),
+        queries_(window_ + kTileSlots * width_),
         outputs_(queries_ + rows_ * width_),
         scores_(outputs_ + rows_ * width_),
-        peaks_(scores_ + rows_ * kWindowSlots),
+        peaks_(scores_ + rows_ * kTileSlots),
         totals_(peaks_ + rows_) {}
 
   void run() {
     start_rows();
     const int oldest = task_.first_position + 1 - task_.sliding_window;
-    for (int first = oldest > 0 ? oldest / kWindowSlots * kWindowSlots : 0; first < end_;
-         first += kWindowSlots) {
-      const int slots = end_ - first < kWindowSlots ? end_ - first : kWindowSlots;
+    for (int first = oldest > 0 ? oldest / kTileSlots * kTileSlots : 0; first < end_;
+         first += kTileSlots) {
+      const int slots = end_ - first < kTileSlots ? end_ - first : kTileSlots;
       // Tokens before the window see none of it.
       const int row =
           first > task_.first_position ? (first - task_.first_position) * task_.heads : 0;
 
       read_keys(first, slots);
-      std::memset(scores_, 0, sizeof(float) * rows_ * kWindowSlots);
-      const FloatTile scoring{queries_, width_, task_.head_size, scores_, kWindowSlots};
+      std::memset(scores_, 0, sizeof(float) * rows_ * kTileSlots);
+      const FloatTile scoring{queries_, width_, task_.head_size, scores_, kTileSlots};
       multiply_window(scoring.from_token(row), rows_ - row, task_.values, first);
       for (int r = row; r < rows_; ++r) {
         to_weights(r, task_.first_position + r / task_.heads + 1 - first);
       }
 
       read_values(first, slots);
-      const FloatTile mixing{scores_, kWindowSlots, slots, outputs_, width_};
-      multiply_window(mixing.from_token(row), rows_ - row, task_.keys, first + kWindowSlots);
+      const FloatTile mixing{scores_, kTileSlots, slots, outputs_, width_};
+      multiply_window(mixing.from_token(row), rows_ - row, task_.keys, first + kTileSlots);
     }
     finish_rows();
   }
@@ -69,7 +69,7 @@ class Attention {
   /// Meanwhile it fetches the window of `plane` that starts at the position `next`. Few rows wait
   /// for memory, so their columns are cut into a part for each run.
   void multiply_window(const FloatTile& whole, int rows, const std::byte* plane, int next) const {
-    const int parts = rows <= kMostWaitingRows ? kWindowSlots / kRunSlots : 1;
+    const int parts = rows <= kMostWaitingRows ? kTileSlots / kRunSlots : 1;
     const int step =
         (whole.columns + parts * kColumnsATurn - 1) / (parts * kColumnsATurn) * kColumnsATurn;
     const int outputs = whole.sum_stride;
@@ -122,7 +122,7 @@ class Attention {
         const Element* key = keys_of(slot_of(first + slot));
         const float factor = kHasScales ? task_.key_scales[slot_of(first + slot)] : 1;
         for (int i = 0; i < task_.head_size; ++i) {
-          window_[i * kWindowSlots + slot] = to_float(key[i * kRunSlots]) * factor;
+          window_[i * kTileSlots + slot] = to_float(key[i * kRunSlots]) * factor;
         }
       }
       return;
@@ -134,7 +134,7 @@ class Attention {
         CHASKI_UNROLL for (int lane = 0; lane < kRunSlots; lane += kLanes) {
           Floats key = load_floats(keys + i * kRunSlots + lane);
           if constexpr (kHasScales) key *= load_floats(task_.key_scales + run + lane);
-          store(window_ + i * kWindowSlots + slot + lane, key);
+          store(window_ + i * kTileSlots + slot + lane, key);
         }
       }
     }
@@ -160,8 +160,8 @@ class Attention {
   /// Turns a row's scores for the first `visible` slots into weights, and rescales what it has
   /// gathered so far to match.
   void to_weights(int row, int visible) {
-    constexpr int kVectors = kWindowSlots / kLanes;
-    float* scores = scores_ + row * kWindowSlots;
+    constexpr int kVectors = kTileSlots / kLanes;
+    float* scores = scores_ + row * kTileSlots;
     Floats masked[kVectors];
     Floats peaks = splat(peaks_[row]);
     CHASKI_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -173,8 +173,8 @@ class Attention {
                       : splat(-kInfinity);
       peaks = larger(peaks, masked[v]);
     }
-    if (visible - task_.sliding_window >= kWindowSlots) {
-      std::memset(scores, 0, sizeof(float) * kWindowSlots);
+    if (visible - task_.sliding_window >= kTileSlots) {
+      std::memset(scores, 0, sizeof(float) * kTileSlots);
       return;
     }
     const float peak = largest_lane(peaks);

@@ -2,7 +2,7 @@
 
 #include "backend/cpu/kernels/tile_spans.h"
 
-// Products of floats. Whatever the number of tokens, an output is one chain of multiply-adds in the
+// Matmuls of floats. Whatever the number of tokens, an output is one chain of multiply-adds in the
 // order of the columns.
 namespace chaski::backend::cpu {
 namespace {
@@ -166,7 +166,7 @@ void widen(const Weights& weights, int columns, float* out) {
   }
 }
 
-inline void dequantize(const SpanProduct& span, float* out) {
+inline void dequantize(const SpanMatmul& span, float* out) {
   const quant::TileFormat& format = *span.tile;
   SpanFactors factors;
   factors.read(format, span.weights);
@@ -207,11 +207,11 @@ struct Fp8Weights {
 };
 
 /// Any weights times float32 inputs.
-inline void multiply_float32(const SpanProduct& product) {
-  const int tokens = product.tokens;
-  auto* widened = reinterpret_cast<float*>(product.scratch);
-  const FloatTile tile{product.inputs, kSpanColumns, product.columns, product.sums, kBandRows};
-  Prefetcher prefetcher(product.ahead, float_turns(tokens, product.columns, kBandRows));
+inline void multiply_float32(const SpanMatmul& matmul) {
+  const int tokens = matmul.tokens;
+  auto* widened = reinterpret_cast<float*>(matmul.scratch);
+  const FloatTile tile{matmul.inputs, kSpanColumns, matmul.columns, matmul.sums, kBandRows};
+  Prefetcher prefetcher(matmul.ahead, float_turns(tokens, matmul.columns, kBandRows));
   const auto multiply_widened = [&](const float* weights) {
     multiply_floats(PlainWeights<float>{weights, kBandRows}, tile, tokens, kBandRows, prefetcher);
   };
@@ -219,32 +219,32 @@ inline void multiply_float32(const SpanProduct& product) {
     if (tokens <= kFloatTokens) {
       return multiply_floats(weights, tile, tokens, kBandRows, prefetcher);
     }
-    widen(weights, product.columns, widened);
+    widen(weights, matmul.columns, widened);
     multiply_widened(widened);
   };
-  if (product.tile != nullptr && product.tile->fp8) {
+  if (matmul.tile != nullptr && matmul.tile->fp8) {
     SpanFactors factors;
-    factors.read(*product.tile, product.weights);
-    const Fp8Weights weights{product.weights + factor_bytes(*product.tile), &factors,
-                             __builtin_ctz(summed_columns(*product.tile))};
+    factors.read(*matmul.tile, matmul.weights);
+    const Fp8Weights weights{matmul.weights + factor_bytes(*matmul.tile), &factors,
+                             __builtin_ctz(summed_columns(*matmul.tile))};
     if (tokens == 1) return multiply_float_rows<1>(weights, tile, kBandRows, prefetcher);
-    widen(weights, product.columns, widened);
+    widen(weights, matmul.columns, widened);
     multiply_widened(widened);
-  } else if (product.tile != nullptr) {
-    dequantize(product, widened);
+  } else if (matmul.tile != nullptr) {
+    dequantize(matmul, widened);
     multiply_widened(widened);
-  } else if (product.float_type == FloatType::F32) {
-    multiply_widened(reinterpret_cast<const float*>(product.weights));
-  } else if (product.float_type == FloatType::F16) {
-    multiply_narrow(PlainWeights<Half>{reinterpret_cast<const Half*>(product.weights), kBandRows});
+  } else if (matmul.float_type == FloatType::F32) {
+    multiply_widened(reinterpret_cast<const float*>(matmul.weights));
+  } else if (matmul.float_type == FloatType::F16) {
+    multiply_narrow(PlainWeights<Half>{reinterpret_cast<const Half*>(matmul.weights), kBandRows});
   } else {
-    multiply_narrow(PairedWeights{product.weights});
+    multiply_narrow(PairedWeights{matmul.weights});
   }
 }
 
-inline void multiply_plain(const PlainProduct& product) {
+inline void multiply_plain(const PlainMatmul& matmul) {
   const auto& [weights, type, columns, outputs, inputs, input_stride, sums, sum_stride, tokens] =
-      product;
+      matmul;
   const FloatTile tile{inputs, input_stride, columns, sums, sum_stride};
   // What follows it in memory is the next that is needed.
   constexpr int kAhead = 4096;
@@ -258,12 +258,12 @@ inline void multiply_plain(const PlainProduct& product) {
 }
 
 template <typename BFloat16Dot>
-void multiply_bfloat16(const SpanProduct& product) {
-  const int pairs = product.columns / 2;
-  Prefetcher prefetcher(product.ahead, float_turns(product.tokens, pairs, kBandRows));
-  multiply_floats(NativePairs<BFloat16Dot>{product.weights},
-                  {product.inputs, kSpanColumns / 2, pairs, product.sums, kBandRows},
-                  product.tokens, kBandRows, prefetcher);
+void multiply_bfloat16(const SpanMatmul& matmul) {
+  const int pairs = matmul.columns / 2;
+  Prefetcher prefetcher(matmul.ahead, float_turns(matmul.tokens, pairs, kBandRows));
+  multiply_floats(NativePairs<BFloat16Dot>{matmul.weights},
+                  {matmul.inputs, kSpanColumns / 2, pairs, matmul.sums, kBandRows}, matmul.tokens,
+                  kBandRows, prefetcher);
 }
 
 }  // namespace

@@ -99,7 +99,7 @@ CHASKI_INLINE void sum_group_in_pairs(const SpanLevels& levels, const Int8Span* 
   }
 }
 
-/// `add(token, vector, weighted, input_scale)` adds the product of its last two to a sum.
+/// `add(token, vector, weighted, input_scale)` adds the matmul of its last two to a sum.
 template <typename Dot, int Tokens, int Vectors, int Quads, typename SpanLevels>
 CHASKI_INLINE void add_group(const SpanLevels& levels, const IntegerTile& tile, int block,
                              int first, int row, const auto& add) {
@@ -212,12 +212,11 @@ ByteLevels unpack(const SpanLevels levels, int blocks, std::byte* bytes) {
 }
 
 template <typename Dot, int Tokens, typename SpanLevels>
-void multiply_tokens(const SpanProduct& product, const SpanLevels levels,
-                     const SpanFactors& factors, int first, Prefetcher& prefetcher) {
-  const IntegerTile tile{&factors, reinterpret_cast<const Int8Span*>(product.inputs) + first,
-                         product.sums + first * kBandRows, product.blocks(),
-                         product.tile->has_offset};
-  if (product.tile->group >= kBlockColumns) {
+void multiply_tokens(const SpanMatmul& matmul, const SpanLevels levels, const SpanFactors& factors,
+                     int first, Prefetcher& prefetcher) {
+  const IntegerTile tile{&factors, reinterpret_cast<const Int8Span*>(matmul.inputs) + first,
+                         matmul.sums + first * kBandRows, matmul.blocks(), matmul.tile->has_offset};
+  if (matmul.tile->group >= kBlockColumns) {
     multiply_tile<Dot, Tokens, kQuadsPerBlock>(levels, tile, prefetcher);
   } else {
     multiply_tile<Dot, Tokens, kQuadsPerBlock / 2>(levels, tile, prefetcher);
@@ -225,28 +224,28 @@ void multiply_tokens(const SpanProduct& product, const SpanLevels levels,
 }
 
 template <typename Dot>
-void multiply_integers(const SpanProduct& product) {
-  const int tokens = product.tokens;
+void multiply_integers(const SpanMatmul& matmul) {
+  const int tokens = matmul.tokens;
   const int vectors =
       vectors_for(tokens < Dot::kTokens ? tokens : Dot::kTokens, Dot::kSums, kMostIntegerVectors);
   const int turns = tiles_for(tokens, Dot::kTokens) * kBandVectors / vectors;
-  Prefetcher prefetcher(product.ahead, turns * product.blocks());
+  Prefetcher prefetcher(matmul.ahead, turns * matmul.blocks());
   SpanFactors factors;
-  factors.read(*product.tile, product.weights);
-  if (const int more = product.input_format.zero - product.tile->zero; more != 0)
-    factors.add_to_offsets(more, kSpanColumns / product.input_format.group);
+  factors.read(*matmul.tile, matmul.weights);
+  if (const int more = matmul.input_format.zero - matmul.tile->zero; more != 0)
+    factors.add_to_offsets(more, kSpanColumns / matmul.input_format.group);
   if (tokens <= kMostDirectTokens) {
-    return with_levels(*product.tile, product.weights, [&](auto levels) {
+    return with_levels(*matmul.tile, matmul.weights, [&](auto levels) {
       with_constant<kMostDirectTokens>(tokens, [&](auto count) {
-        multiply_tokens<Dot, count>(product, levels, factors, 0, prefetcher);
+        multiply_tokens<Dot, count>(matmul, levels, factors, 0, prefetcher);
       });
     });
   }
   ByteLevels bytes{};
-  with_levels(*product.tile, product.weights,
-              [&](auto levels) { bytes = unpack(levels, product.blocks(), product.scratch); });
+  with_levels(*matmul.tile, matmul.weights,
+              [&](auto levels) { bytes = unpack(levels, matmul.blocks(), matmul.scratch); });
   for_each_tile<Dot::kTokens>(tokens, [&](int first, auto count) {
-    multiply_tokens<Dot, count>(product, bytes, factors, first, prefetcher);
+    multiply_tokens<Dot, count>(matmul, bytes, factors, first, prefetcher);
   });
 }
 

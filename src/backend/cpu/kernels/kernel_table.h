@@ -29,15 +29,15 @@ void prepare_input(const InputFormat& format, const float* row, int columns, std
 }
 
 template <typename Narrow, typename Wide, typename BFloat16Dot>
-void multiply(const SpanProduct& product) {
-  const InputFormat& input = product.input_format;
+void multiply(const SpanMatmul& matmul) {
+  const InputFormat& input = matmul.input_format;
   if (input.type == InputFormat::Type::Int8) {
-    return input.narrow ? multiply_integers<Narrow>(product) : multiply_integers<Wide>(product);
+    return input.narrow ? multiply_integers<Narrow>(matmul) : multiply_integers<Wide>(matmul);
   }
   if constexpr (!std::is_void_v<BFloat16Dot>) {
-    if (input.type == InputFormat::Type::BFloat16) return multiply_bfloat16<BFloat16Dot>(product);
+    if (input.type == InputFormat::Type::BFloat16) return multiply_bfloat16<BFloat16Dot>(matmul);
   }
-  multiply_float32(product);
+  multiply_float32(matmul);
 }
 
 /// `Narrow` is the dot product for inputs in a narrow format, and `Wide` the one for any.

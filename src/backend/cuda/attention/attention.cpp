@@ -9,8 +9,9 @@ LayerCache shape_of(const model::ModelSpec& spec, model::CacheType type, std::si
   return {nullptr, slots, round_up(spec.head_size, has_scales(type) ? 2 * kRun : kRun), type};
 }
 
-std::uint64_t partial_bytes(const model::ModelSpec& spec, int width, const PieceCutter& cutter) {
-  return sizeof(float) * cutter.most_split_pieces() * spec.kv_heads * Attend::kNarrowQueries *
+std::uint64_t partial_bytes(const model::ModelSpec& spec, int width,
+                            const SplitKvPlanner& planner) {
+  return sizeof(float) * planner.most_split_items() * spec.kv_heads * Attend::kDecodeQueries *
          Attend::partial_floats(width);
 }
 
@@ -25,11 +26,11 @@ PagedAttention::PagedAttention(Gpu& gpu, const model::ModelSpec& spec,
       shape_(shape_of(spec, cache.type, std::size_t{1} * cache.blocks * limits.block_size)),
       fixed_scales_(std::move(cache.fixed_scales)),
       pairs_(static_cast<int>(frequencies.size())),
-      cutter_(spec, gpu.card().multiprocessors),
+      planner_(spec, gpu.card().multiprocessors),
       frequencies_(gpu, frequencies),
       slopes_(gpu, spec.alibi_slopes()),
       queries_(gpu, bucket_of(limits.rows), spec.heads * shape_.width, type),
-      partials_(gpu.allocate(partial_bytes(spec, shape_.width, cutter_))),
+      partials_(gpu.allocate(partial_bytes(spec, shape_.width, planner_))),
       cache_(gpu.allocate(shape_.slots * bytes_per_token(spec, shape_.type))) {
   fixed_scales_.resize(spec.layers);
 }
@@ -42,7 +43,7 @@ std::uint64_t PagedAttention::bytes_for(const Card& card, const model::ModelSpec
                                         model::CacheType type, int most_rows) {
   const int width = shape_of(spec, type).width;
   return DeviceRows::bytes_for(most_rows, spec.heads * width, FloatType::F16) +
-         partial_bytes(spec, width, PieceCutter(spec, card.multiprocessors));
+         partial_bytes(spec, width, SplitKvPlanner(spec, card.multiprocessors));
 }
 
 void PagedAttention::begin(const StepRecords& records, const Transfers& transfers) {
@@ -77,26 +78,27 @@ void PagedAttention::rope_and_cache(Launcher& launcher, int layer, const Rows& q
 
 void PagedAttention::attend(Launcher& launcher, int layer, const Rows& out,
                             const Fp8Rows& rounded) const {
-  const auto over = [&](bool is_wide, int count) {
-    return Attend{.is_wide = is_wide,
-                  .piece_count = count,
-                  .pieces = transfers_->record<Piece>(is_wide ? records_->wide : records_->narrow),
-                  .blocks = transfers_->record<int>(records_->tail),
-                  .block_size = block_size_,
-                  .heads = heads_,
-                  .window = spec_.window_of(layer),
-                  .slopes = slopes_.data(),
-                  .queries = queries_.rows,
-                  .out = out,
-                  .cache = cache_of(layer),
-                  .partials = reinterpret_cast<float*>(partials_.get()),
-                  .rounded = rounded};
+  const auto over = [&](bool is_prefill, int count) {
+    return Attend{
+        .is_prefill = is_prefill,
+        .item_count = count,
+        .items = transfers_->record<WorkItem>(is_prefill ? records_->prefill : records_->decode),
+        .blocks = transfers_->record<int>(records_->tail),
+        .block_size = block_size_,
+        .heads = heads_,
+        .window = spec_.window_of(layer),
+        .slopes = slopes_.data(),
+        .queries = queries_.rows,
+        .out = out,
+        .cache = cache_of(layer),
+        .partials = reinterpret_cast<float*>(partials_.get()),
+        .rounded = rounded};
   };
-  if (records_->wide_pieces > 0) launcher.launch(over(true, records_->wide_pieces));
-  if (records_->narrow_pieces > 0) launcher.launch(over(false, records_->narrow_pieces));
+  if (records_->prefill_items > 0) launcher.launch(over(true, records_->prefill_items));
+  if (records_->decode_items > 0) launcher.launch(over(false, records_->decode_items));
   if (records_->has_splits)
     launcher.launch(
-        JoinSplits{over(false, std::min(records_->narrow_pieces, cutter_.most_split_pieces()))});
+        JoinSplits{over(false, std::min(records_->decode_items, planner_.most_split_items()))});
 }
 
 LayerCache PagedAttention::cache_of(int layer) const {

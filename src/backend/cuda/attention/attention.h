@@ -23,7 +23,7 @@ class PagedAttention {
   static std::uint64_t bytes_for(const Card& card, const model::ModelSpec& spec,
                                  model::CacheType type, int most_rows);
 
-  const PieceCutter& cutter() const { return cutter_; }
+  const SplitKvPlanner& planner() const { return planner_; }
 
   /// Both must last until the step ends.
   void begin(const StepRecords& records, const Transfers& transfers);
@@ -42,7 +42,7 @@ class PagedAttention {
   LayerCache shape_;  ///< with no memory
   std::vector<model::CacheScales> fixed_scales_;
   int pairs_;
-  PieceCutter cutter_;
+  SplitKvPlanner planner_;
   DeviceFloats frequencies_, slopes_;
   DeviceRows queries_;
   Memory partials_, cache_;

@@ -7,31 +7,31 @@
 
 namespace chaski::backend::cuda {
 
-/// Cuts a step's attention into pieces for the card's multiprocessors.
-class PieceCutter {
+/// Cuts a step's attention into items for the card's multiprocessors.
+class SplitKvPlanner {
  public:
-  struct Pieces {
-    std::vector<Piece> narrow;  ///< the split ones come first
-    std::vector<Piece> wide;
+  struct WorkItems {
+    std::vector<WorkItem> decode;  ///< the split ones come first
+    std::vector<WorkItem> prefill;
   };
 
-  PieceCutter(const model::ModelSpec& spec, int multiprocessors);
+  SplitKvPlanner(const model::ModelSpec& spec, int multiprocessors);
 
   /// The longest of each kind come first, so that none is left to run alone at the end.
-  Pieces cut(const Step& step) const;
+  WorkItems cut(const Step& step) const;
 
-  int most_split_pieces() const { return filling_pieces_; }
+  int most_split_items() const { return filling_items_; }
   /// In a step of that many rows, each of another sequence.
-  int most_decoding_pieces(int rows) const;
+  int most_decoding_items(int rows) const;
 
  private:
-  int tiles_of(const Piece& piece) const;
-  std::vector<Piece> split(const std::vector<Piece>& whole) const;
+  int tiles_of(const WorkItem& item) const;
+  std::vector<WorkItem> split(const std::vector<WorkItem>& whole) const;
 
   int group_;
-  int wide_queries_;
+  int prefill_queries_;
   int widest_window_;
-  int filling_pieces_;  ///< as many narrow ones as keep the card's memory busy
+  int filling_items_;  ///< as many decode ones as keep the card's memory busy
 };
 
 }  // namespace chaski::backend::cuda

@@ -7,22 +7,22 @@ namespace {
 struct JoinKernel : Block<256> {
   static CHASKI_DEVICE void run(const Attend& attend, Shared& /*shared*/) {
     ptx::start_next();
-    const Piece piece = attend.pieces[piece_index(attend)];
-    const bool has_work = piece.queries > 0 && piece.split == 0 && piece.splits > 1;
+    const WorkItem item = attend.items[item_index(attend)];
+    const bool has_work = item.queries > 0 && item.split == 0 && item.splits > 1;
     // One block must wait in any case, or the next kernel would not wait for attention.
     if (has_work || ptx::block_x() == 0) ptx::wait_for_earlier();
     if (!has_work) return;
 
     const int width = attend.cache.width;
-    for (int index = ptx::thread(); index < piece.queries * width / 2; index += kThreads) {
+    for (int index = ptx::thread(); index < item.queries * width / 2; index += kThreads) {
       const int query = 2 * index / width;
       const int dimension = 2 * index % width;
       float peak = kLowestScore;
       float mass = 0;
       Floats<2> sums{};
 #pragma unroll 8
-      for (int split = 0; split < piece.splits; ++split) {
-        const float* partial = partial_of(attend, piece_index(attend) + split, query);
+      for (int split = 0; split < item.splits; ++split) {
+        const float* partial = partial_of(attend, item_index(attend) + split, query);
         const float higher = std::fmax(peak, partial[width]);
         const float kept = ptx::exp2(peak - higher);
         const float added = ptx::exp2(partial[width] - higher);
@@ -31,7 +31,7 @@ struct JoinKernel : Block<256> {
         sums = {sums[0] * kept + partial[dimension] * added,
                 sums[1] * kept + partial[dimension + 1] * added};
       }
-      write_pair(attend, query_of(attend, piece, query), dimension, sums[0] / mass, sums[1] / mass);
+      write_pair(attend, query_of(attend, item, query), dimension, sums[0] / mass, sums[1] / mass);
     }
   }
 };
@@ -45,7 +45,7 @@ void launch(Queue& queue, const Attend& attend) {
 }
 
 void launch(Queue& queue, const JoinSplits& join) {
-  launch_grid<JoinKernel>(queue, join.attend.heads.kv * join.attend.piece_count, 1, join.attend);
+  launch_grid<JoinKernel>(queue, join.attend.heads.kv * join.attend.item_count, 1, join.attend);
 }
 
 }  // namespace chaski::backend::cuda

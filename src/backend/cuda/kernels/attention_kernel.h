@@ -14,11 +14,11 @@ namespace {
 inline constexpr float kLowestScore = -1e30F;
 inline constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
-// Neighbouring blocks take one piece's KV heads.
+// Neighbouring blocks take one item's KV heads.
 CHASKI_DEVICE int kv_head(const Attend& attend) {
   return ptx::block_x() % attend.heads.kv;
 }
-CHASKI_DEVICE int piece_index(const Attend& attend) {
+CHASKI_DEVICE int item_index(const Attend& attend) {
   return ptx::block_x() / attend.heads.kv;
 }
 
@@ -26,16 +26,16 @@ struct Query {
   int row, head, position;
 };
 
-CHASKI_DEVICE Query query_of(const Attend& attend, const Piece& piece, int index) {
+CHASKI_DEVICE Query query_of(const Attend& attend, const WorkItem& item, int index) {
   const int group = attend.heads.group();
-  const int token = (piece.first_query + index) / group;
-  return {piece.first_row + token,
-          kv_head(attend) * group + piece.first_query + index - token * group,
-          piece.position + token};
+  const int token = (item.first_query + index) / group;
+  return {item.first_row + token,
+          kv_head(attend) * group + item.first_query + index - token * group,
+          item.position + token};
 }
 
-CHASKI_DEVICE float* partial_of(const Attend& attend, int piece, int query) {
-  const int place = (piece * attend.heads.kv + kv_head(attend)) * Attend::kNarrowQueries + query;
+CHASKI_DEVICE float* partial_of(const Attend& attend, int item, int query) {
+  const int place = (item * attend.heads.kv + kv_head(attend)) * Attend::kDecodeQueries + query;
   return attend.partials + std::size_t{1} * place * Attend::partial_floats(attend.cache.width);
 }
 
@@ -90,25 +90,25 @@ struct AttentionKernel : Block<Warps * kLanes> {
 
   static CHASKI_DEVICE void run(const Attend& attend, Shared& shared) {
     ptx::start_next();
-    const Piece piece = attend.pieces[piece_index(attend)];
-    if (piece.queries == 0) return;
-    const int earliest = query_of(attend, piece, 0).position;
-    const int latest = query_of(attend, piece, piece.queries - 1).position;
+    const WorkItem item = attend.items[item_index(attend)];
+    if (item.queries == 0) return;
+    const int earliest = query_of(attend, item, 0).position;
+    const int latest = query_of(attend, item, item.queries - 1).position;
     const int first_tile = std::max(0, earliest + 1 - attend.window) / Keys;
     const int tiles = latest / Keys + 1 - first_tile;
-    const int begin = (first_tile + tiles * piece.split / piece.splits) * Keys;
+    const int begin = (first_tile + tiles * item.split / item.splits) * Keys;
     const int end =
-        std::min(latest + 1, (first_tile + tiles * (piece.split + 1) / piece.splits) * Keys);
+        std::min(latest + 1, (first_tile + tiles * (item.split + 1) / item.splits) * Keys);
     std::array<int, kStages> slots;
 #pragma unroll
-    for (int i = 0; i < kStages; ++i) slots[i] = find_slot(attend, piece, begin + i * Keys, end);
+    for (int i = 0; i < kStages; ++i) slots[i] = find_slot(attend, item, begin + i * Keys, end);
     ptx::wait_for_earlier();
 
     const auto fetch = [&](int first_key, int own_slot, int stage) {
       if (first_key < end) shared.cache.fetch(attend.cache, kv_head(attend), own_slot, stage);
       ptx::commit_copies();
     };
-    fetch_queries(attend, piece, shared);
+    fetch_queries(attend, item, shared);
 #pragma unroll
     for (int i = 0; i < kStages; ++i) fetch(begin + i * Keys, slots[i], i);
 
@@ -117,7 +117,7 @@ struct AttentionKernel : Block<Warps * kLanes> {
     for (int tile = 0; tile < RowTiles; ++tile) running.peak[tile] = {kLowestScore, kLowestScore};
     const float scale = kLog2E / std::sqrt(static_cast<float>(attend.heads.size));
     for (int key = begin, stage = 0; key < end; key += Keys, stage ^= 1) {
-      const int next_slot = find_slot(attend, piece, key + kStages * Keys, end);
+      const int next_slot = find_slot(attend, item, key + kStages * Keys, end);
       ptx::wait_for_copies<kStages - 1>();
       sync();
       if constexpr (HasBytes) {
@@ -129,7 +129,7 @@ struct AttentionKernel : Block<Warps * kLanes> {
       Fragments<Keys> scores = score(shared.queries, keys);
       if constexpr (HasBytes) apply_scales(shared.cache.scales[0], scores);
       if (key + Keys - 1 > earliest || latest - key >= attend.window || attend.slopes != nullptr)
-        apply_positions(attend, piece, key, scale, scores);
+        apply_positions(attend, item, key, scale, scores);
       to_weights(scale, scores, running);
       if constexpr (HasBytes) apply_scales(shared.cache.scales[1], scores);
       add_values(scores, values, running.sums);
@@ -139,25 +139,26 @@ struct AttentionKernel : Block<Warps * kLanes> {
       }
     }
     ptx::wait_for_copies<0>();
-    write_results(attend, piece, running);
+    write_results(attend, item, running);
   }
 
   /// Each warp fetches its share of a tile, and each lane looks up one key of that share.
-  static CHASKI_DEVICE int find_slot(const Attend& attend, const Piece& piece, int first, int end) {
+  static CHASKI_DEVICE int find_slot(const Attend& attend, const WorkItem& item, int first,
+                                     int end) {
     const int key = first + warp() * (Keys / Warps) + lane() % (Keys / Warps);
     if (key >= end) return -1;
     const int block = key / attend.block_size;
-    return (attend.blocks[piece.first_block + block] - block) * attend.block_size + key;
+    return (attend.blocks[item.first_block + block] - block) * attend.block_size + key;
   }
 
-  static CHASKI_DEVICE void fetch_queries(const Attend& attend, const Piece& piece,
+  static CHASKI_DEVICE void fetch_queries(const Attend& attend, const WorkItem& item,
                                           Shared& shared) {
     for (int index = ptx::thread(); index < kQueries * kRuns; index += Warps * kLanes) {
       const int column = index % kRuns * kRun;
-      const bool is_real = index / kRuns < piece.queries && column < attend.cache.width;
+      const bool is_real = index / kRuns < item.queries && column < attend.cache.width;
       const std::byte* source = attend.queries.data;
       if (is_real) {
-        const Query query = query_of(attend, piece, index / kRuns);
+        const Query query = query_of(attend, item, index / kRuns);
         source = attend.queries.at(query.row, query.head * attend.cache.width + column);
       }
       ptx::copy_async(shared.queries.at(index / kRuns, index % kRuns), source, is_real);
@@ -200,11 +201,11 @@ struct AttentionKernel : Block<Warps * kLanes> {
   }
 
   /// Hides keys in the future or outside the window, and adds ALiBi's bias.
-  static CHASKI_DEVICE void apply_positions(const Attend& attend, const Piece& piece, int first_key,
-                                            float scale, Fragments<Keys>& scores) {
+  static CHASKI_DEVICE void apply_positions(const Attend& attend, const WorkItem& item,
+                                            int first_key, float scale, Fragments<Keys>& scores) {
 #pragma unroll
     for (int row = 0; row < 2 * RowTiles; ++row) {
-      const Query query = query_of(attend, piece, own_query(row / 2, row % 2));
+      const Query query = query_of(attend, item, own_query(row / 2, row % 2));
       const float slope = attend.slopes != nullptr ? attend.slopes[query.head] * kLog2E / scale : 0;
 #pragma unroll
       for (int i = 0; i < Keys / 4; ++i) {
@@ -244,7 +245,7 @@ struct AttentionKernel : Block<Warps * kLanes> {
                                        SharedTile<Keys, Width>& values, Fragments<Width>& sums) {
 #pragma unroll
     for (int key = 0; key < Keys; key += 16) {
-      // Two neighbouring results of one product have the layout of the next one's first factor.
+      // Two neighbouring results of one matmul have the layout of the next one's first factor.
       std::array<ptx::Words, RowTiles> own;
 #pragma unroll
       for (int i = 0; i < 4 * RowTiles; ++i) {
@@ -264,7 +265,7 @@ struct AttentionKernel : Block<Warps * kLanes> {
     }
   }
 
-  static CHASKI_DEVICE void write_results(const Attend& attend, const Piece& piece,
+  static CHASKI_DEVICE void write_results(const Attend& attend, const WorkItem& item,
                                           const Running& running) {
 #pragma unroll
     for (int row = 0; row < 2 * RowTiles; ++row) {
@@ -272,7 +273,7 @@ struct AttentionKernel : Block<Warps * kLanes> {
       const int half = row % 2;
       const float mass = across_lanes<4>(running.mass[tile][half], Sum());
       const int index = own_query(tile, half);
-      if (index >= piece.queries) continue;
+      if (index >= item.queries) continue;
       const auto for_each_pair = [&](const auto& write) {
 #pragma unroll
         for (int run = 0; run < kRuns; ++run) {
@@ -280,15 +281,15 @@ struct AttentionKernel : Block<Warps * kLanes> {
           write(run * kRun + lane() % 4 * 2, sums[half * 2], sums[half * 2 + 1]);
         }
       };
-      if (Warps > 1 || piece.splits == 1) {
-        const Query query = query_of(attend, piece, index);
+      if (Warps > 1 || item.splits == 1) {
+        const Query query = query_of(attend, item, index);
         const float inverse = 1 / mass;
         for_each_pair([&](int dimension, float low, float high) {
           write_pair(attend, query, dimension, low * inverse, high * inverse);
         });
         continue;
       }
-      float* partial = partial_of(attend, piece_index(attend), index);
+      float* partial = partial_of(attend, item_index(attend), index);
       for_each_pair([&](int dimension, float low, float high) {
         if (dimension >= attend.cache.width) return;
         partial[dimension] = low;
@@ -305,13 +306,13 @@ struct AttentionKernel : Block<Warps * kLanes> {
 template <typename T, bool HasBytes, int Width>
 void launch_with_width(Queue& queue, const Attend& attend) {
   // Registers hold the sums of 32 queries only for heads of up to 128.
-  constexpr int kRowTiles = Attend::wide_queries(Width) / 64;
-  using Wide = AttentionKernel<T, Width, 4, kRowTiles, 32 * kRowTiles, HasBytes>;
-  using Narrow = AttentionKernel<T, Width, 1, 1, Attend::kNarrowKeys, HasBytes>;
-  static_assert(Narrow::kQueries == Attend::kNarrowQueries);
-  if (attend.is_wide)
-    return launch_grid<Wide>(queue, attend.heads.kv * attend.piece_count, 1, attend);
-  launch_grid<Narrow>(queue, attend.heads.kv * attend.piece_count, 1, attend);
+  constexpr int kRowTiles = Attend::prefill_queries(Width) / 64;
+  using Prefill = AttentionKernel<T, Width, 4, kRowTiles, 32 * kRowTiles, HasBytes>;
+  using Decode = AttentionKernel<T, Width, 1, 1, Attend::kDecodeKeys, HasBytes>;
+  static_assert(Decode::kQueries == Attend::kDecodeQueries);
+  if (attend.is_prefill)
+    return launch_grid<Prefill>(queue, attend.heads.kv * attend.item_count, 1, attend);
+  launch_grid<Decode>(queue, attend.heads.kv * attend.item_count, 1, attend);
 }
 
 template <typename T, bool HasBytes>

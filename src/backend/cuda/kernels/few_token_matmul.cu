@@ -12,7 +12,7 @@ constexpr int kStepsInFlight = 2;
 constexpr int kPrefetchedSteps = 4;
 
 /// With a gate, a block has 8 outputs: their gate's rows fill the lower half of the tile.
-constexpr int outputs_per_block(const FewTokenProduct& few) {
+constexpr int outputs_per_block(const FewTokenMatmul& few) {
   return few.gate_weights.data != nullptr ? 8 : 16;
 }
 
@@ -43,15 +43,15 @@ struct FewTokenKernel : Block<256> {
     }
   };
 
-  static CHASKI_DEVICE void run(const FewTokenProduct& few, Shared& shared) {
+  static CHASKI_DEVICE void run(const FewTokenMatmul& few, Shared& shared) {
     constexpr int kStride = kWarps * kStepBytes;
-    const DenseProduct& product = few.product;
+    const DenseMatmul& matmul = few.matmul;
     const int row = ptx::block_x() * outputs_per_block(few) + lane() / 4;
     const int column = lane() % 4 * kRun;
-    const Reader reader{product.weights.at(row, column),
+    const Reader reader{matmul.weights.at(row, column),
                         few.gate_weights.data != nullptr ? few.gate_weights.at(row, column)
-                                                         : product.weights.at(row + 8, column),
-                        static_cast<int>(product.weights.row_bytes())};
+                                                         : matmul.weights.at(row + 8, column),
+                        static_cast<int>(matmul.weights.row_bytes())};
 
     // Weights do not depend on the kernels before, so memory is kept busy while those finish.
     const int start = warp() * kStepBytes;
@@ -72,7 +72,7 @@ struct FewTokenKernel : Block<256> {
       for (int i = 0; i < kStepsInFlight; ++i) {
         const int offset = first + i * kStride;
         if (offset >= reader.end) break;
-        add_step(product, weights[i], offset, sums);
+        add_step(matmul, weights[i], offset, sums);
         reader.load(offset + kStepsInFlight * kStride, weights[i]);
       }
     }
@@ -88,13 +88,13 @@ struct FewTokenKernel : Block<256> {
     write_output(few, shared);
   }
 
-  static CHASKI_DEVICE void add_step(const DenseProduct& product, const Weights& weights,
-                                     int offset, Sums& sums) {
+  static CHASKI_DEVICE void add_step(const DenseMatmul& matmul, const Weights& weights, int offset,
+                                     Sums& sums) {
 #pragma unroll
     for (int tile = 0; tile < TokenTiles; ++tile) {
       // A token that does not exist repeats the last, and its sums are dropped.
-      const int token = std::min(tile * 8 + lane() / 4, product.rows - 1);
-      const std::byte* inputs = product.in.at(token, lane() % 4 * kRun) + offset;
+      const int token = std::min(tile * 8 + lane() / 4, matmul.rows - 1);
+      const std::byte* inputs = matmul.in.at(token, lane() % 4 * kRun) + offset;
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const ptx::Words in = ptx::load(inputs + half * kHalfStep);
@@ -106,10 +106,10 @@ struct FewTokenKernel : Block<256> {
     }
   }
 
-  static CHASKI_DEVICE void write_output(const FewTokenProduct& few, const Shared& shared) {
+  static CHASKI_DEVICE void write_output(const FewTokenMatmul& few, const Shared& shared) {
     const int token = ptx::thread() / 16;
     const int own = ptx::thread() % 16;
-    if (token >= few.product.rows || own >= outputs_per_block(few)) return;
+    if (token >= few.matmul.rows || own >= outputs_per_block(few)) return;
     const int column = ptx::block_x() * outputs_per_block(few) + own;
     float value = load_or_zeros<1>(few.epilogue.bias, column)[0];
     float gate = load_or_zeros<1>(few.epilogue.gate_bias, column)[0];
@@ -119,22 +119,22 @@ struct FewTokenKernel : Block<256> {
       gate += shared[source][token][own ^ 8];
     }
     value = activate(few.epilogue, value, gate);
-    if (few.product.adds) value += load_run<1>(few.product.out, token, column)[0];
-    store_run(few.product.out, token, column, Floats<1>{value});
+    if (few.matmul.adds) value += load_run<1>(few.matmul.out, token, column)[0];
+    store_run(few.matmul.out, token, column, Floats<1>{value});
   }
 };
 
 template <typename T>
-void launch_as(Queue& queue, const FewTokenProduct& few) {
-  const int blocks = few.product.outputs / outputs_per_block(few);
-  if (few.product.rows > 8) return launch_grid<FewTokenKernel<T, 2>>(queue, blocks, 1, few);
+void launch_as(Queue& queue, const FewTokenMatmul& few) {
+  const int blocks = few.matmul.outputs / outputs_per_block(few);
+  if (few.matmul.rows > 8) return launch_grid<FewTokenKernel<T, 2>>(queue, blocks, 1, few);
   launch_grid<FewTokenKernel<T, 1>>(queue, blocks, 1, few);
 }
 
 }  // namespace
 
-void launch(Queue& queue, const FewTokenProduct& few) {
-  (few.product.in.type == FloatType::F16 ? launch_as<Half> : launch_as<BFloat16>)(queue, few);
+void launch(Queue& queue, const FewTokenMatmul& few) {
+  (few.matmul.in.type == FloatType::F16 ? launch_as<Half> : launch_as<BFloat16>)(queue, few);
 }
 
 }  // namespace chaski::backend::cuda

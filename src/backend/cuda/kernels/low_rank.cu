@@ -1,4 +1,4 @@
-// The products of LoRA adapters. Each row follows its own slot, so one launch serves any mixture.
+// The matmuls of LoRA adapters. Each row follows its own slot, so one launch serves any mixture.
 #include "backend/cuda/kernels/runs.h"
 
 namespace chaski::backend::cuda {

@@ -15,14 +15,14 @@ constexpr int kMostStages = 4;
 constexpr int kFewestSplitSteps = 8;
 
 struct Plan {
-  TileProduct product;
+  TileMatmul matmul;
   int token_blocks, splits;
   int stages, stage_bytes;
 };
 
 /// With a gate, a warp's second strip is the gate of its first.
-constexpr int outputs_per_warp(const TileProduct& product) {
-  return product.gate_weights.codes != nullptr ? kStripRows : 2 * kStripRows;
+constexpr int outputs_per_warp(const TileMatmul& matmul) {
+  return matmul.gate_weights.codes != nullptr ? kStripRows : 2 * kStripRows;
 }
 
 template <typename T, int RowWarps, int TokenTiles>
@@ -53,11 +53,11 @@ struct TileKernel : Block<256> {
   static CHASKI_DEVICE int column_warp() { return warp() % kColumnWarps; }
 
   static CHASKI_DEVICE void run(const Plan& plan, Shared& shared) {
-    const TileProduct& product = plan.product;
+    const TileMatmul& matmul = plan.matmul;
     // Blocks with the same weights are neighbours, so that all but one find them in the cache.
     const int first_token = ptx::block_x() % plan.token_blocks * kTokens;
-    const Share share{first_token, std::min(+kTokens, product.rows - first_token),
-                      ptx::block_x() / plan.token_blocks * RowWarps * outputs_per_warp(product)};
+    const Share share{first_token, std::min(+kTokens, matmul.rows - first_token),
+                      ptx::block_x() / plan.token_blocks * RowWarps * outputs_per_warp(matmul)};
     const Sums sums = multiply(plan, share, shared.bytes.data());
     ptx::start_next();
 
@@ -70,10 +70,10 @@ struct TileKernel : Block<256> {
         return ptx::load(gathered + (source * share.tokens + token) * kSumStride + row + 4 * half);
       });
     };
-    if (plan.splits == 1) return write_output(product, share, of_block);
+    if (plan.splits == 1) return write_output(matmul, share, of_block);
 
     // Whichever block comes last adds up all the splits, in their order.
-    float* partials = product.splitting.partials + ptx::block_x() * plan.splits * kTokens * kRows;
+    float* partials = matmul.splitting.partials + ptx::block_x() * plan.splits * kTokens * kRows;
     for (int at = ptx::thread() * kRun; at < share.tokens * kRows; at += kThreads * kRun) {
       store_run(FloatType::F32, partials + ptx::block_y() * kTokens * kRows + at,
                 of_block(at / kRows, at % kRows));
@@ -81,10 +81,10 @@ struct TileKernel : Block<256> {
     ptx::sync_block();
     auto& is_last = reinterpret_cast<bool&>(shared.bytes[0]);
     if (ptx::thread() == 0)
-      is_last = ptx::arrive(product.splitting.arrivals + ptx::block_x(), plan.splits);
+      is_last = ptx::arrive(matmul.splitting.arrivals + ptx::block_x(), plan.splits);
     ptx::sync_block();
     if (!is_last) return;
-    write_output(product, share, [&](int token, int row) {
+    write_output(matmul, share, [&](int token, int row) {
       return add_up(plan.splits, [&](int split, int half) {
         return ptx::load_fresh(partials + (split * kTokens + token) * kRows + row + 4 * half);
       });
@@ -92,8 +92,8 @@ struct TileKernel : Block<256> {
   }
 
   static CHASKI_DEVICE Sums multiply(const Plan& plan, const Share& share, std::byte* ring) {
-    const TileProduct& product = plan.product;
-    const Tiles& weights = product.weights;
+    const TileMatmul& matmul = plan.matmul;
+    const Tiles& weights = matmul.weights;
     const int steps = divide_up(weights.stride, +kStepColumns);
     const int begin = steps * ptx::block_y() / plan.splits;
     const int end = steps * (ptx::block_y() + 1) / plan.splits;
@@ -101,11 +101,11 @@ struct TileKernel : Block<256> {
     const int inputs = 2 * kWarps * weights.layout.slot_bytes;
 
     // A warp past the last row repeats that, and its sums are dropped.
-    const int row = std::min(share.first_output + row_warp() * outputs_per_warp(product),
-                             product.outputs - outputs_per_warp(product));
-    const bool is_gated = product.gate_weights.codes != nullptr;
+    const int row = std::min(share.first_output + row_warp() * outputs_per_warp(matmul),
+                             matmul.outputs - outputs_per_warp(matmul));
+    const bool is_gated = matmul.gate_weights.codes != nullptr;
     const StripFetcher first(weights, row);
-    const StripFetcher second(is_gated ? product.gate_weights : weights,
+    const StripFetcher second(is_gated ? matmul.gate_weights : weights,
                               is_gated ? row : row + kStripRows);
     const auto chunk_of = [](int step) { return step * kColumnWarps + column_warp(); };
     const int chunk_end = std::min(end * kColumnWarps, weights.stride / kChunkColumns);
@@ -120,7 +120,7 @@ struct TileKernel : Block<256> {
     for (int i = 0; i < ahead; ++i) fetch_weights(begin + i, ring + i * plan.stage_bytes);
     ptx::wait_for_earlier();
     for (int i = 0; i < ahead; ++i)
-      fetch_inputs(product.in, share, begin + i, end, ring + i * plan.stage_bytes + inputs);
+      fetch_inputs(matmul.in, share, begin + i, end, ring + i * plan.stage_bytes + inputs);
 
     const ChunkUnpacker<T, 2> unpacker(weights.layout);
     Sums sums{};
@@ -131,7 +131,7 @@ struct TileKernel : Block<256> {
       wait_for_oldest(ahead);
       ptx::sync_block();
       fetch_weights(step + ahead, spare);
-      fetch_inputs(product.in, share, step + ahead, end, spare + inputs);
+      fetch_inputs(matmul.in, share, step + ahead, end, spare + inputs);
       if (chunk_of(step) < chunk_end)
         add_chunk(unpacker.unpack(stage + slots), stage + inputs, share.tokens, sums);
       spare = stage;
@@ -213,36 +213,36 @@ struct TileKernel : Block<256> {
   }
 
   template <typename Total>
-  static CHASKI_DEVICE void write_output(const TileProduct& product, const Share& share,
+  static CHASKI_DEVICE void write_output(const TileMatmul& matmul, const Share& share,
                                          const Total& total) {
-    const int per_warp = outputs_per_warp(product);
+    const int per_warp = outputs_per_warp(matmul);
     const int outputs = RowWarps * per_warp;
     const int own = ptx::thread() * kRun % outputs;
     const int row = own / per_warp * 2 * kStripRows + own % per_warp;
     const int column = share.first_output + own;
-    if (column >= product.outputs) return;
+    if (column >= matmul.outputs) return;
     for (int token = ptx::thread() * kRun / outputs; token < share.tokens;
          token += kThreads * kRun / outputs) {
       const Floats<kRun> gates =
           per_warp == kStripRows ? total(token, row + kStripRows) : Floats<kRun>{};
-      write_run(product.out, share.first_token + token, column, product.adds,
-                apply(product.epilogue, column, total(token, row), gates));
+      write_run(matmul.out, share.first_token + token, column, matmul.adds,
+                apply(matmul.epilogue, column, total(token, row), gates));
     }
   }
 };
 
 template <typename T, int RowWarps, int TokenTiles>
-void launch_shaped(Queue& queue, const TileProduct& product) {
+void launch_shaped(Queue& queue, const TileMatmul& matmul) {
   using Kernel = TileKernel<T, RowWarps, TokenTiles>;
-  const int tokens = std::min(product.rows, +Kernel::kTokens);
-  Plan plan{product, divide_up(product.rows, tokens)};
+  const int tokens = std::min(matmul.rows, +Kernel::kTokens);
+  Plan plan{matmul, divide_up(matmul.rows, tokens)};
   const int blocks =
-      plan.token_blocks * divide_up(product.outputs, RowWarps * outputs_per_warp(product));
+      plan.token_blocks * divide_up(matmul.outputs, RowWarps * outputs_per_warp(matmul));
   plan.splits =
-      std::max(1, std::min(Splitting::kMostBlocks * product.splitting.multiprocessors / blocks,
-                           product.in.stride / Kernel::kStepColumns / kFewestSplitSteps));
+      std::max(1, std::min(Splitting::kMostBlocks * matmul.splitting.multiprocessors / blocks,
+                           matmul.in.stride / Kernel::kStepColumns / kFewestSplitSteps));
   plan.stage_bytes =
-      2 * Kernel::kWarps * product.weights.layout.slot_bytes + tokens * Kernel::kInputBytes;
+      2 * Kernel::kWarps * matmul.weights.layout.slot_bytes + tokens * Kernel::kInputBytes;
   plan.stages = std::min(kMostStages, kMostSharedBytes / plan.stage_bytes);
   const int sum_bytes = Kernel::kColumnWarps * tokens * Kernel::kSumStride * sizeof(float);
   launch_grid<Kernel>(queue, blocks, plan.splits, plan,
@@ -250,17 +250,17 @@ void launch_shaped(Queue& queue, const TileProduct& product) {
 }
 
 template <typename T>
-void launch_as(Queue& queue, const TileProduct& product) {
-  if (product.rows <= 8) return launch_shaped<T, 1, 1>(queue, product);
-  if (product.rows <= 16) return launch_shaped<T, 2, 2>(queue, product);
-  if (product.rows <= 32) return launch_shaped<T, 4, 4>(queue, product);
-  launch_shaped<T, 4, 8>(queue, product);
+void launch_as(Queue& queue, const TileMatmul& matmul) {
+  if (matmul.rows <= 8) return launch_shaped<T, 1, 1>(queue, matmul);
+  if (matmul.rows <= 16) return launch_shaped<T, 2, 2>(queue, matmul);
+  if (matmul.rows <= 32) return launch_shaped<T, 4, 4>(queue, matmul);
+  launch_shaped<T, 4, 8>(queue, matmul);
 }
 
 }  // namespace
 
-void launch(Queue& queue, const TileProduct& product) {
-  (product.in.type == FloatType::F16 ? launch_as<Half> : launch_as<BFloat16>)(queue, product);
+void launch(Queue& queue, const TileMatmul& matmul) {
+  (matmul.in.type == FloatType::F16 ? launch_as<Half> : launch_as<BFloat16>)(queue, matmul);
 }
 
 }  // namespace chaski::backend::cuda

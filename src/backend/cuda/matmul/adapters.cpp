@@ -8,15 +8,15 @@ Adapters::Adapters(Gpu& gpu, const model::ModelSpec& spec, const StepLimits& lim
     : gpu_(gpu),
       slots_(limits.adapters),
       most_rank_(3 * limits.adapter_rank),
-      table_(std::size_t{1} * spec.layers * model::kAdaptedProducts * slots_),
+      table_(std::size_t{1} * spec.layers * model::kAdaptedMatmuls * slots_),
       weights_(slots_),
       device_table_(gpu.allocate(std::span(table_).size_bytes())),
       narrow_(gpu.allocate(sizeof(float) * most_rows * most_rank_)) {}
 
 void Adapters::load(int slot, const model::Adapter& adapter) {
   std::size_t count = 0;
-  for (const model::LowRank& product : adapter.products)
-    count += std::size_t{1} * product.rank * (padded(product.inputs) + padded(product.outputs));
+  for (const model::LowRank& matmul : adapter.matmuls)
+    count += std::size_t{1} * matmul.rank * (padded(matmul.inputs) + padded(matmul.outputs));
   weights_.at(slot).reset();
   weights_[slot] = gpu_.allocate(count * sizeof(Half));
 
@@ -31,9 +31,8 @@ void Adapters::load(int slot, const model::Adapter& adapter) {
     }
     return rows;
   };
-  for (int index = slot; const model::LowRank& product : adapter.products) {
-    table_[index] = {product.rank, stage(product.a, product.inputs),
-                     stage(product.b, product.outputs)};
+  for (int index = slot; const model::LowRank& matmul : adapter.matmuls) {
+    table_[index] = {matmul.rank, stage(matmul.a, matmul.inputs), stage(matmul.b, matmul.outputs)};
     index += slots_;
   }
   gpu_.copy(weights_[slot].get(), staged.data(), count * sizeof(Half));
@@ -41,11 +40,11 @@ void Adapters::load(int slot, const model::Adapter& adapter) {
   gpu_.mark()->wait();
 }
 
-void Adapters::add(Launcher& launcher, int rows, const int* slots, const Rows& in, int product,
+void Adapters::add(Launcher& launcher, int rows, const int* slots, const Rows& in, int matmul,
                    const Rows& out) const {
   const Shrink shrink{
       rows,  most_rank_,
-      slots, reinterpret_cast<const LowRankWeights*>(device_table_.get()) + product * slots_,
+      slots, reinterpret_cast<const LowRankWeights*>(device_table_.get()) + matmul * slots_,
       in,    reinterpret_cast<float*>(narrow_.get())};
   launcher.launch(shrink);
   launcher.launch(Expand{shrink, out});

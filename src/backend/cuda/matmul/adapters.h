@@ -13,13 +13,13 @@ class Adapters {
 
   void load(int slot, const model::Adapter& adapter);
   /// `slots` is on the device, with one for each of `rows`.
-  void add(Launcher& launcher, int rows, const int* slots, const Rows& in, int product,
+  void add(Launcher& launcher, int rows, const int* slots, const Rows& in, int matmul,
            const Rows& out) const;
 
  private:
   Gpu& gpu_;
   int slots_, most_rank_;
-  std::vector<LowRankWeights> table_;  ///< [product][slot]
+  std::vector<LowRankWeights> table_;  ///< [matmul][slot]
   std::vector<Memory> weights_;        ///< by slot
   Memory device_table_, narrow_;
 };

@@ -13,7 +13,7 @@ bool go_together(const quant::WeightRows& one, const quant::WeightRows& other) {
          (order && other_order ? *order == *other_order : order == other_order);
 }
 
-quant::Rows as_floats(const quant::Rows& segment, FloatType type) {
+quant::Weights as_floats(const quant::Weights& segment, FloatType type) {
   if (segment->encoding() == quant::Encoding(type)) return segment;
   if (segment->is_float()) return quant::converted(segment, type);
   const auto read = [segment](int row, int first, std::span<float> weights) {
@@ -26,7 +26,7 @@ quant::Rows as_floats(const quant::Rows& segment, FloatType type) {
 
 std::vector<Stack> stack_up(const model::Linear& linear, FloatType type, bool keeps_tiles) {
   std::vector<Stack> stacks;
-  for (quant::Rows segment : linear.segments) {
+  for (quant::Weights segment : linear.segments) {
     if (segment->is_float() || !keeps_tiles) segment = as_floats(segment, type);
     if (stacks.empty() || !go_together(*stacks.back().segments[0], *segment)) stacks.emplace_back();
     stacks.back().rows += segment->rows();
@@ -51,7 +51,7 @@ std::uint64_t Stack::device_bytes() const {
 std::optional<float> Stack::input_scale() const {
   if (is_unrounded() && tile()->fp8) return 0;
   std::optional<float> scale = shape().input_scale;
-  for (const quant::Rows& segment : segments)
+  for (const quant::Weights& segment : segments)
     scale = common_input_scale(scale, segment->shape().input_scale);
   return scale;
 }

@@ -6,9 +6,9 @@
 
 namespace chaski::backend::cuda {
 
-/// Neighbouring segments of a matrix that one product can take together.
+/// Neighbouring segments of a matrix that one matmul can take together.
 struct Stack {
-  std::vector<quant::Rows> segments;
+  std::vector<quant::Weights> segments;
   int rows = 0;
 
   const quant::WeightRows::Shape& shape() const { return segments[0]->shape(); }
@@ -29,7 +29,7 @@ struct Stack {
 /// segments do not allow that, as no published model's do, becomes floats.
 std::vector<Stack> stacks_of(const model::Linear& linear, FloatType type);
 
-/// The scale of an FP8 input that serves two products.
+/// The scale of an FP8 input that serves two matmuls.
 std::optional<float> common_input_scale(std::optional<float> one, std::optional<float> other);
 
 struct DeviceMatrix final : Matrix {

@@ -7,7 +7,7 @@ namespace {
 
 using Part = DeviceMatrix::Part;
 
-// A smaller panel would leave a product of a few hundred tokens too few tiles to fill the card.
+// A smaller panel would leave a matmul of a few hundred tokens too few tiles to fill the card.
 constexpr std::uint64_t kPanelBytesPerMultiprocessor = 1 << 20;
 constexpr int kPanelRowUnit = 256;
 
@@ -19,8 +19,8 @@ int panel_rows(const Card& card, int outputs, int stride) {
 }
 
 bool suits_our_kernel(const Part& part, int rows) {
-  return rows <= (std::holds_alternative<Rows>(part.weights) ? FewTokenProduct::kMostRows
-                                                             : TileProduct::kMostRows);
+  return rows <= (std::holds_alternative<Rows>(part.weights) ? FewTokenMatmul::kMostRows
+                                                             : TileMatmul::kMostRows);
 }
 
 bool can_share_a_kernel(const DeviceMatrix& gate, const DeviceMatrix& up) {
@@ -30,7 +30,7 @@ bool can_share_a_kernel(const DeviceMatrix& gate, const DeviceMatrix& up) {
 
 }  // namespace
 
-void Multiplier::Needs::add(const Card& card, const model::Linear& linear, FloatType type) {
+void MatmulDispatcher::Needs::add(const Card& card, const model::Linear& linear, FloatType type) {
   for (const Stack& stack : stacks_of(linear, type)) {
     if (stack.tile() == nullptr) continue;
     const int stride = stack.tiles().stride;
@@ -42,14 +42,15 @@ void Multiplier::Needs::add(const Card& card, const model::Linear& linear, Float
   }
 }
 
-std::uint64_t Multiplier::Needs::bytes(const Card& card, int most_rows) const {
+std::uint64_t MatmulDispatcher::Needs::bytes(const Card& card, int most_rows) const {
   return DeviceRows::bytes_for(most_rows, sum_columns, FloatType::F16) +
          DeviceRows::bytes_for(most_rows, gathered_columns, FloatType::F16) +
          Fp8Inputs::bytes_for(most_rows, fp8_columns) +
          (panel_bytes > 0 ? panel_bytes + SplitSums::bytes_for(card) : 0);
 }
 
-Multiplier::Multiplier(Gpu& gpu, Launcher& launcher, FloatType type, int most_rows, int sum_columns)
+MatmulDispatcher::MatmulDispatcher(Gpu& gpu, Launcher& launcher, FloatType type, int most_rows,
+                                   int sum_columns)
     : gpu_(gpu),
       launcher_(launcher),
       type_(type),
@@ -57,7 +58,7 @@ Multiplier::Multiplier(Gpu& gpu, Launcher& launcher, FloatType type, int most_ro
       needs_{.sum_columns = sum_columns},
       sums_(gpu.allocate(DeviceRows::bytes_for(most_rows, sum_columns, type))) {}
 
-void Multiplier::make_room_for(const model::Linear& linear) {
+void MatmulDispatcher::make_room_for(const model::Linear& linear) {
   needs_.add(gpu_.card(), linear, type_);
   if (needs_.gathered_columns > 0)
     gathered_.make_exact_room(gpu_,
@@ -68,11 +69,11 @@ void Multiplier::make_room_for(const model::Linear& linear) {
   if (!split_sums_) split_sums_.emplace(gpu_);
 }
 
-void Multiplier::prepare_for(int rows, const DeviceMatrix& weights) {
+void MatmulDispatcher::prepare_for(int rows, const DeviceMatrix& weights) {
   fp8_inputs_.announce(rows > kMostUnroundedRows ? weights.input_scale : std::nullopt);
 }
 
-void Multiplier::multiply(const Task& task) {
+void MatmulDispatcher::multiply(const Task& task) {
   const auto& [rows, in, weights, out, adds, activation, gate] = task;
   if (rows == 0) return;
   const Epilogue epilogue{weights.bias.data(), gate != nullptr ? gate->bias.data() : nullptr,
@@ -100,7 +101,8 @@ void Multiplier::multiply(const Task& task) {
     launcher_.launch(Finish{rows, epilogue, out, gates, out});
 }
 
-void Multiplier::multiply_in_fp8(const Task& task, float input_scale, const Epilogue& epilogue) {
+void MatmulDispatcher::multiply_in_fp8(const Task& task, float input_scale,
+                                       const Epilogue& epilogue) {
   const auto& [rows, in, weights, out, adds, activation, gate] = task;
   const Fp8Rows inputs = fp8_inputs_.of(launcher_, rows, in, input_scale);
   const auto multiply_into = [&](const DeviceMatrix& matrix, const Rows& sums) {
@@ -128,39 +130,39 @@ void Multiplier::multiply_in_fp8(const Task& task, float input_scale, const Epil
              fp8_inputs_.beside(out)});
 }
 
-void Multiplier::multiply_part(const Task& task, const Part& part, const Part* gate,
-                               Epilogue epilogue) {
+void MatmulDispatcher::multiply_part(const Task& task, const Part& part, const Part* gate,
+                                     Epilogue epilogue) {
   if (epilogue.bias != nullptr) epilogue.bias += part.first_output;
-  DenseProduct product{task.rows, task.in,     {}, task.out.from(0, part.first_output),
-                       task.adds, part.outputs};
+  DenseMatmul matmul{task.rows, task.in,     {}, task.out.from(0, part.first_output),
+                     task.adds, part.outputs};
   const bool is_ours = suits_our_kernel(part, task.rows);
   if (const auto* floats = std::get_if<Rows>(&part.weights)) {
-    product.weights = *floats;
-    if (!is_ours) return launcher_.multiply(product);
-    return launcher_.launch(FewTokenProduct{
-        product, gate != nullptr ? std::get<Rows>(gate->weights) : Rows(), epilogue});
+    matmul.weights = *floats;
+    if (!is_ours) return launcher_.multiply(matmul);
+    return launcher_.launch(
+        FewTokenMatmul{matmul, gate != nullptr ? std::get<Rows>(gate->weights) : Rows(), epilogue});
   }
 
   const auto& tiles = std::get<Tiles>(part.weights);
   if (part.order) {
-    product.in = {gathered_.at(), tiles.stride, type_};
+    matmul.in = {gathered_.at(), tiles.stride, type_};
     launcher_.launch(
-        Gather{task.rows, reinterpret_cast<const int*>(part.order.get()), task.in, product.in});
+        Gather{task.rows, reinterpret_cast<const int*>(part.order.get()), task.in, matmul.in});
   }
-  if (!is_ours) return multiply_by_panels(product, tiles);
+  if (!is_ours) return multiply_by_panels(matmul, tiles);
   launcher_.launch(
-      TileProduct{.rows = task.rows,
-                  .outputs = part.outputs,
-                  .in = product.in,
-                  .out = product.out,
-                  .adds = task.adds,
-                  .weights = tiles,
-                  .gate_weights = gate != nullptr ? std::get<Tiles>(gate->weights) : Tiles(),
-                  .epilogue = epilogue,
-                  .splitting = split_sums_->splitting});
+      TileMatmul{.rows = task.rows,
+                 .outputs = part.outputs,
+                 .in = matmul.in,
+                 .out = matmul.out,
+                 .adds = task.adds,
+                 .weights = tiles,
+                 .gate_weights = gate != nullptr ? std::get<Tiles>(gate->weights) : Tiles(),
+                 .epilogue = epilogue,
+                 .splitting = split_sums_->splitting});
 }
 
-void Multiplier::multiply_by_panels(const DenseProduct& whole, const Tiles& weights) {
+void MatmulDispatcher::multiply_by_panels(const DenseMatmul& whole, const Tiles& weights) {
   const Rows panel{panel_.at(), weights.stride, type_};
   const int most = panel_rows(gpu_.card(), whole.outputs, weights.stride);
   for (int first = 0; first < whole.outputs; first += most) {

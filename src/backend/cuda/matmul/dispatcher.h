@@ -5,8 +5,8 @@
 
 namespace chaski::backend::cuda {
 
-/// Chooses the kernels for each product, and keeps the memory that they work in.
-class Multiplier {
+/// Chooses the kernels for each matmul, and keeps the memory that they work in.
+class MatmulDispatcher {
  public:
   /// Up to so many tokens, reading the weights takes longer than 16-bit arithmetic, so rounding the
   /// inputs to FP8 would gain nothing.
@@ -26,14 +26,14 @@ class Multiplier {
   struct Needs {
     int gathered_columns = 0;
     int fp8_columns = 0;
-    int sum_columns = 0;  ///< of a gate, or of a product that is added to the residual
+    int sum_columns = 0;  ///< of a gate, or of a matmul that is added to the residual
     std::uint64_t panel_bytes = 0;
 
     void add(const Card& card, const model::Linear& linear, FloatType type);
     std::uint64_t bytes(const Card& card, int most_rows) const;
   };
 
-  Multiplier(Gpu& gpu, Launcher& launcher, FloatType type, int most_rows, int sum_columns);
+  MatmulDispatcher(Gpu& gpu, Launcher& launcher, FloatType type, int most_rows, int sum_columns);
 
   /// For each matrix, before any graph is captured.
   void make_room_for(const model::Linear& linear);
@@ -51,7 +51,7 @@ class Multiplier {
   /// Only our own kernels take a gate or an epilogue.
   void multiply_part(const Task& task, const Part& part, const Part* gate = nullptr,
                      Epilogue epilogue = {});
-  void multiply_by_panels(const DenseProduct& whole, const Tiles& weights);
+  void multiply_by_panels(const DenseMatmul& whole, const Tiles& weights);
 
   Gpu& gpu_;
   Launcher& launcher_;

@@ -25,7 +25,7 @@ class Fp8Inputs {
   /// Must follow any other change to activations.
   void forget() { source_ = nullptr; }
 
-  /// The copy for a product.
+  /// The copy for a matmul.
   Fp8Rows of(Launcher& launcher, int rows, const Rows& in, float scale);
 
  private:

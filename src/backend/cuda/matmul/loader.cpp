@@ -16,7 +16,7 @@ void for_each_batch(int rows, std::size_t row_bytes, const std::function<void(in
 
 /// Calls `visit(segment, first, count, place)` for each segment's share of these rows of a stack.
 void for_each_share(const Stack& stack, int first, int count, const auto& visit) {
-  for (int start = 0; const quant::Rows& segment : stack.segments) {
+  for (int start = 0; const quant::Weights& segment : stack.segments) {
     const int begin = std::max(first, start);
     const int end = std::min(first + count, start + segment->rows());
     if (begin < end) visit(*segment, begin - start, end - begin, begin);
@@ -89,7 +89,7 @@ std::unique_ptr<DeviceMatrix> Loader::load(const model::Linear& linear, FloatTyp
 }
 
 void Loader::load_floats(const Stack& stack, Rows target, Progress& progress) {
-  for (const quant::Rows& segment : stack.segments) {
+  for (const quant::Weights& segment : stack.segments) {
     const auto origin = segment->random_origin();
     if (origin) gpu_.launch(DrawWeights{segment->rows(), segment->columns(), *origin, target});
     for_each_batch(segment->rows(), target.row_bytes(), [&](int first, int count) {
@@ -145,7 +145,7 @@ void Loader::upload_tiles(const Stack& stack, const TileTarget& target, Progress
 }
 
 void Loader::round_on_device(const Stack& stack, const TileTarget& target, Progress& progress) {
-  for (int first_row = 0; const quant::Rows& segment : stack.segments) {
+  for (int first_row = 0; const quant::Weights& segment : stack.segments) {
     const quant::WeightRows& source = *segment->unrounded();
     Rows floats{nullptr, target.tiles.stride, std::get<FloatType>(source.encoding())};
     for_each_batch(source.rows(), floats.row_bytes(), [&](int first, int count) {

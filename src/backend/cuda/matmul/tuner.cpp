@@ -18,18 +18,18 @@ struct Outcome {
   std::uint64_t fingerprint = 0;
 };
 
-/// `product.out` starts `scratch_bytes`, which are followed by room for the fingerprint.
-Outcome try_algorithm(Gpu& gpu, const DenseProduct& product, std::size_t scratch_bytes,
+/// `matmul.out` starts `scratch_bytes`, which are followed by room for the fingerprint.
+Outcome try_algorithm(Gpu& gpu, const DenseMatmul& matmul, std::size_t scratch_bytes,
                       int algorithm) {
   Outcome outcome;
   for (int trial = 0; trial < kTrials; ++trial) {
-    gpu.clear(product.out.data, scratch_bytes + sizeof outcome.fingerprint);
+    gpu.clear(matmul.out.data, scratch_bytes + sizeof outcome.fingerprint);
     const std::unique_ptr<Marker> start = gpu.mark();
-    gpu.multiply(product, algorithm);
+    gpu.multiply(matmul, algorithm);
     outcome.seconds = std::min(outcome.seconds, gpu.mark()->seconds_since(*start));
   }
-  auto* sum = reinterpret_cast<std::uint64_t*>(product.out.data + scratch_bytes);
-  gpu.launch(Fingerprint{product.out.data, product.rows * product.out.row_bytes(),
+  auto* sum = reinterpret_cast<std::uint64_t*>(matmul.out.data + scratch_bytes);
+  gpu.launch(Fingerprint{matmul.out.data, matmul.rows * matmul.out.row_bytes(),
                          4 * gpu.card().multiprocessors, sum});
   gpu.copy(&outcome.fingerprint, sum, sizeof *sum);
   gpu.mark()->wait();
@@ -38,26 +38,26 @@ Outcome try_algorithm(Gpu& gpu, const DenseProduct& product, std::size_t scratch
 
 }  // namespace
 
-void Tuner::tune(DenseProduct product) {
-  const auto [entry, is_new] = fastest_.emplace(product.kind(), 0);
-  const std::size_t bytes = std::max(product.rows * product.out.row_bytes(),
+void Tuner::tune(DenseMatmul matmul) {
+  const auto [entry, is_new] = fastest_.emplace(matmul.kind(), 0);
+  const std::size_t bytes = std::max(matmul.rows * matmul.out.row_bytes(),
                                      kFlushBytesPerMultiprocessor * gpu_.card().multiprocessors);
-  if (!is_new || product.rows * product.outputs < kFewestResults || gpu_.free_memory() < 2 * bytes)
+  if (!is_new || matmul.rows * matmul.outputs < kFewestResults || gpu_.free_memory() < 2 * bytes)
     return;
   const Memory scratch = gpu_.allocate(bytes + sizeof(std::uint64_t));
-  product.out.data = scratch.get();
+  matmul.out.data = scratch.get();
 
-  Outcome best = try_algorithm(gpu_, product, bytes, 0);
-  for (int algorithm = 1; algorithm < gpu_.count_algorithms(product); ++algorithm) {
-    const Outcome outcome = try_algorithm(gpu_, product, bytes, algorithm);
+  Outcome best = try_algorithm(gpu_, matmul, bytes, 0);
+  for (int algorithm = 1; algorithm < gpu_.count_algorithms(matmul); ++algorithm) {
+    const Outcome outcome = try_algorithm(gpu_, matmul, bytes, algorithm);
     if (outcome.fingerprint != best.fingerprint || outcome.seconds >= best.seconds) continue;
     best = outcome;
     entry->second = algorithm;
   }
 }
 
-int Tuner::algorithm_for(const DenseProduct& product) const {
-  const auto found = fastest_.find(product.kind());
+int Tuner::algorithm_for(const DenseMatmul& matmul) const {
+  const auto found = fastest_.find(matmul.kind());
   return found == fastest_.end() ? 0 : found->second;
 }
 

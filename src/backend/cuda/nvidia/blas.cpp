@@ -56,7 +56,7 @@ Owned<cublasLtMatmulPreference_t> preferences() {
   const std::uint32_t reduction = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
   check(cublasLtMatmulPreferenceSetAttribute(created, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                                              &reduction, sizeof reduction));
-  // A product may write only some columns of its output.
+  // A matmul may write only some columns of its output.
   const std::uint32_t alignment = kPadding * sizeof(Half);
   for (const auto output :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
@@ -80,23 +80,23 @@ Blas::~Blas() {
   cublasLtDestroy(handle_);
 }
 
-int Blas::count_algorithms(const DenseProduct& product) {
-  return static_cast<int>(plan_for(product).algorithms.size());
+int Blas::count_algorithms(const DenseMatmul& matmul) {
+  return static_cast<int>(plan_for(matmul).algorithms.size());
 }
 
-void Blas::multiply(const DenseProduct& product, int algorithm) {
-  const Plan& plan = plan_for(product);
+void Blas::multiply(const DenseMatmul& matmul, int algorithm) {
+  const Plan& plan = plan_for(matmul);
   const float scale = 1;
-  const float kept = product.adds ? 1 : 0;
-  check(cublasLtMatmul(handle_, plan.operation.get(), &scale, product.weights.data,
-                       plan.weights.get(), product.in.data, plan.in.get(), &kept, product.out.data,
-                       plan.out.get(), product.out.data, plan.out.get(),
+  const float kept = matmul.adds ? 1 : 0;
+  check(cublasLtMatmul(handle_, plan.operation.get(), &scale, matmul.weights.data,
+                       plan.weights.get(), matmul.in.data, plan.in.get(), &kept, matmul.out.data,
+                       plan.out.get(), matmul.out.data, plan.out.get(),
                        &plan.algorithms.at(algorithm).algo, workspace_, kWorkspaceBytes, stream_));
 }
 
-const Blas::Plan& Blas::plan_for(const DenseProduct& product) {
-  const auto& [rows, in, weights, out, adds, outputs, is_fp8] = product;
-  std::unique_ptr<Plan>& plan = plans_[product.kind()];
+const Blas::Plan& Blas::plan_for(const DenseMatmul& matmul) {
+  const auto& [rows, in, weights, out, adds, outputs, is_fp8] = matmul;
+  std::unique_ptr<Plan>& plan = plans_[matmul.kind()];
   if (plan) return *plan;
   Plan made{first_factor_transposed(is_fp8),
             matrix_of(type_of(weights, is_fp8), outputs, in.stride, in.stride),

@@ -9,7 +9,7 @@
 
 namespace chaski::backend::cuda {
 
-/// Dense products by cuBLASLt.
+/// Dense matmuls by cuBLASLt.
 class Blas {
  public:
   static constexpr std::size_t kWorkspaceBytes = 32 << 20;  // what NVIDIA advises for Hopper
@@ -19,18 +19,18 @@ class Blas {
   Blas(const Blas&) = delete;
   Blas& operator=(const Blas&) = delete;
 
-  int count_algorithms(const DenseProduct& product);
-  void multiply(const DenseProduct& product, int algorithm);
+  int count_algorithms(const DenseMatmul& matmul);
+  void multiply(const DenseMatmul& matmul, int algorithm);
 
  private:
   struct Plan;
 
-  const Plan& plan_for(const DenseProduct& product);
+  const Plan& plan_for(const DenseMatmul& matmul);
 
   cudaStream_t stream_;
   std::byte* workspace_;
   cublasLtHandle_t handle_ = nullptr;
-  std::map<DenseProduct::Kind, std::unique_ptr<Plan>> plans_;
+  std::map<DenseMatmul::Kind, std::unique_ptr<Plan>> plans_;
 };
 
 }  // namespace chaski::backend::cuda

@@ -122,12 +122,12 @@ class NvidiaGpu final : public Gpu {
     std::visit([&](const auto& arguments) { cuda::launch(queue_, arguments); }, operation);
   }
 
-  void multiply(const DenseProduct& product, int algorithm) override {
-    blas().multiply(product, algorithm);
+  void multiply(const DenseMatmul& matmul, int algorithm) override {
+    blas().multiply(matmul, algorithm);
   }
 
-  int count_algorithms(const DenseProduct& product) override {
-    return blas().count_algorithms(product);
+  int count_algorithms(const DenseMatmul& matmul) override {
+    return blas().count_algorithms(matmul);
   }
 
   std::unique_ptr<Marker> mark() override { return std::make_unique<NvidiaMarker>(queue_.stream); }

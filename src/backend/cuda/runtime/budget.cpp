@@ -8,7 +8,7 @@
 namespace chaski::backend::cuda {
 namespace {
 
-// Products reach the arithmetic limit at a few thousand rows; a smaller card would take too long
+// Matmuls reach the arithmetic limit at a few thousand rows; a smaller card would take too long
 // over such a step.
 constexpr int kLargeCardMultiprocessors = 100;
 constexpr StepAdvice kLargeCard{.rows = 8192, .sequences = 1024};
@@ -20,7 +20,7 @@ constexpr std::uint64_t kNcclBytes = 512 << 20;
 std::uint64_t bytes_beyond_footprint(const model::Linear& linear, FloatType type) {
   std::uint64_t counted = 0;
   std::uint64_t taken = 0;
-  for (const quant::Rows& rows : linear.segments)
+  for (const quant::Weights& rows : linear.segments)
     counted += rows->rows() * packed_row_bytes(rows->encoding(), rows->shape().stored_columns());
   for (const Stack& stack : stacks_of(linear, type)) taken += stack.device_bytes();
   return taken - std::min(taken, counted);

@@ -15,14 +15,14 @@ class Budget {
   StepAdvice advice() const;
   std::uint64_t working_bytes(int rows) const;
   std::uint64_t cache_bytes_per_token() const;
-  const Multiplier::Needs& product_needs() const { return needs_; }
+  const MatmulDispatcher::Needs& matmul_needs() const { return needs_; }
 
  private:
   Card card_;
   model::ModelSpec spec_;
   FloatType type_;
   model::CacheType cache_type_;
-  Multiplier::Needs needs_;
+  MatmulDispatcher::Needs needs_;
   std::uint64_t padding_bytes_ = 0;
 };
 

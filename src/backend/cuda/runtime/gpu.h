@@ -11,11 +11,10 @@
 
 namespace chaski::backend::cuda {
 
-using Operation =
-    std::variant<Embed, EmbedTiles, KeepRows, DrawWeights, RoundWeights, Unpack, Gather, RoundRows,
-                 Fingerprint, Normalize, NormalizeHeads, Finish, FewTokenProduct, TileProduct,
-                 Shrink, Expand, CopyBlocks, RopeAndCache, Attend, JoinSplits, AllReduce, AllGather,
-                 JoinColumns, Sample>;
+using Operation = std::variant<Embed, EmbedTiles, KeepRows, DrawWeights, RoundWeights, Unpack,
+                               Gather, RoundRows, Fingerprint, Normalize, NormalizeHeads, Finish,
+                               FewTokenMatmul, TileMatmul, Shrink, Expand, CopyBlocks, RopeAndCache,
+                               Attend, JoinSplits, AllReduce, AllGather, JoinColumns, Sample>;
 
 struct Card {
   std::string name;
@@ -62,13 +61,13 @@ class Gpu {
   virtual void clear(std::byte* target, std::size_t bytes) = 0;
   virtual void copy(void* target, const void* source, std::size_t bytes) = 0;
   virtual void launch(const Operation& operation) = 0;
-  virtual void multiply(const DenseProduct& product, int algorithm) = 0;
+  virtual void multiply(const DenseMatmul& matmul, int algorithm) = 0;
   virtual std::unique_ptr<Marker> mark() = 0;
 
   /// How many the library offers for these sizes, likeliest first.
-  virtual int count_algorithms(const DenseProduct& product) = 0;
+  virtual int count_algorithms(const DenseMatmul& matmul) = 0;
 
-  /// Launches and products between these two go into the graph instead of the queue.
+  /// Launches and matmuls between these two go into the graph instead of the queue.
   virtual void begin_capture() = 0;
   virtual std::unique_ptr<Graph> end_capture() = 0;
 };

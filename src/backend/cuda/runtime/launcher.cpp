@@ -4,7 +4,7 @@ namespace chaski::backend::cuda {
 
 void Launcher::begin(int rows, bool is_regular, bool has_adapters) {
   size_ = &sizes_[{rows, is_regular, has_adapters}];
-  if (++size_->steps == kStepsBeforeTuning && rows > FewTokenProduct::kMostRows) {
+  if (++size_->steps == kStepsBeforeTuning && rows > FewTokenMatmul::kMostRows) {
     mode_ = Mode::Tuning;
     if (size_->graph) gpu_.mark()->wait();
     size_->graph.reset();
@@ -20,9 +20,9 @@ void Launcher::launch(const Operation& operation) {
   if (mode_ != Mode::Replay) gpu_.launch(operation);
 }
 
-void Launcher::multiply(const DenseProduct& product) {
-  if (mode_ == Mode::Tuning) tuner_.tune(product);
-  if (mode_ != Mode::Replay) gpu_.multiply(product, tuner_.algorithm_for(product));
+void Launcher::multiply(const DenseMatmul& matmul) {
+  if (mode_ == Mode::Tuning) tuner_.tune(matmul);
+  if (mode_ != Mode::Replay) gpu_.multiply(matmul, tuner_.algorithm_for(matmul));
 }
 
 void Launcher::end() {

@@ -19,7 +19,7 @@ class Launcher {
   /// argument.
   void begin(int rows, bool is_regular, bool has_adapters = false);
   void launch(const Operation& operation);
-  void multiply(const DenseProduct& product);
+  void multiply(const DenseMatmul& matmul);
   void end();
 
   /// For when memory that they name has moved.

@@ -32,13 +32,13 @@ std::vector<Step::Adjustment> sorted_adjustments(const Step& step) {
 }  // namespace
 
 int bucket_of(int rows) {
-  if (rows <= FewTokenProduct::kMostRows)
+  if (rows <= FewTokenMatmul::kMostRows)
     return rows == 0 ? 0 : static_cast<int>(std::bit_ceil(1U * rows));
   return round_up(rows, rows <= 256 ? 16 : rows <= 1024 ? 32 : 128);
 }
 
-StepRecords::StepRecords(const Step& step, const model::ModelSpec& spec, const PieceCutter& cutter,
-                         int block_size)
+StepRecords::StepRecords(const Step& step, const model::ModelSpec& spec,
+                         const SplitKvPlanner& planner, int block_size)
     : is_regular(std::ssize(step.chunks) == step.rows() &&
                  std::ssize(step.outputs) == step.rows() &&
                  std::ranges::none_of(step.outputs, &Step::Output::keep_logits)),
@@ -83,17 +83,17 @@ StepRecords::StepRecords(const Step& step, const model::ModelSpec& spec, const P
   row_adapters = append(bytes, of_rows);
   output_adapters = append(bytes, of_outputs);
 
-  PieceCutter::Pieces pieces = cutter.cut(step);
-  for (std::vector<Piece>* kind : {&pieces.narrow, &pieces.wide}) {
-    for (Piece& piece : *kind)
-      piece.first_block += first_mask_word + static_cast<int>(step.masks.size());
+  SplitKvPlanner::WorkItems items = planner.cut(step);
+  for (std::vector<WorkItem>* kind : {&items.decode, &items.prefill}) {
+    for (WorkItem& item : *kind)
+      item.first_block += first_mask_word + static_cast<int>(step.masks.size());
   }
-  if (is_regular) pieces.narrow.resize(cutter.most_decoding_pieces(rows));
-  narrow_pieces = static_cast<int>(pieces.narrow.size());
-  wide_pieces = static_cast<int>(pieces.wide.size());
-  has_splits = is_regular || (narrow_pieces > 0 && pieces.narrow[0].splits > 1);
-  narrow = append(bytes, pieces.narrow);
-  wide = append(bytes, pieces.wide);
+  if (is_regular) items.decode.resize(planner.most_decoding_items(rows));
+  decode_items = static_cast<int>(items.decode.size());
+  prefill_items = static_cast<int>(items.prefill.size());
+  has_splits = is_regular || (decode_items > 0 && items.decode[0].splits > 1);
+  decode = append(bytes, items.decode);
+  prefill = append(bytes, items.prefill);
 
   tail = append(bytes, sorted_adjustments(step));
   append(bytes, step.masks);

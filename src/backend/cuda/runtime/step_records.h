@@ -6,24 +6,24 @@
 
 namespace chaski::backend::cuda {
 
-/// Steps are padded to few sizes, so that graphs and tuned products serve again.
+/// Steps are padded to few sizes, so that graphs and tuned matmuls serve again.
 int bucket_of(int rows);
 
 /// A Step as the kernels read it, in one block of bytes.
 struct StepRecords {
-  StepRecords(const Step& step, const model::ModelSpec& spec, const PieceCutter& cutter,
+  StepRecords(const Step& step, const model::ModelSpec& spec, const SplitKvPlanner& planner,
               int block_size);
 
   /// Each row decodes a sequence of its own. All the counts and offsets below then follow from
   /// `rows` and `has_adapters`, so one graph serves every such step.
   bool is_regular;
   int rows, outputs;  ///< padded
-  int narrow_pieces, wide_pieces;
+  int decode_items, prefill_items;
   bool has_splits, has_adapters;
   int tops = 0;  ///< how many likeliest tokens the outputs ask for together
 
   // Offsets in `bytes`.
-  std::size_t tokens, positions, slots, output_rows, tasks, narrow, wide;
+  std::size_t tokens, positions, slots, output_rows, tasks, decode, prefill;
   std::size_t row_adapters, output_adapters, copies;
   /// The adjustments, masks and block tables. Records count from here, each in its own elements.
   std::size_t tail;

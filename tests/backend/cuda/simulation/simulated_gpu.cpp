@@ -45,26 +45,26 @@ std::vector<float> floats_in(const Rows& rows, int count, bool is_fp8) {
   return values;
 }
 
-void multiply_now(const Card& card, const DenseProduct& product, int algorithm) {
-  const Rows& in = product.in;
-  const Rows& out = product.out;
-  const bool has_types = product.is_fp8 ? card.multiplies_fp8()
-                                        : in.type == product.weights.type &&
-                                              (out.type == in.type || out.type == FloatType::F32);
-  if (in.stride != product.weights.stride || !has_types)
+void multiply_now(const Card& card, const DenseMatmul& matmul, int algorithm) {
+  const Rows& in = matmul.in;
+  const Rows& out = matmul.out;
+  const bool has_types = matmul.is_fp8 ? card.multiplies_fp8()
+                                       : in.type == matmul.weights.type &&
+                                             (out.type == in.type || out.type == FloatType::F32);
+  if (in.stride != matmul.weights.stride || !has_types)
     throw std::logic_error("cuBLASLt has no such product");
-  const std::vector<float> inputs = floats_in(in, product.rows, product.is_fp8);
-  const std::vector<float> factors = floats_in(product.weights, product.outputs, product.is_fp8);
+  const std::vector<float> inputs = floats_in(in, matmul.rows, matmul.is_fp8);
+  const std::vector<float> factors = floats_in(matmul.weights, matmul.outputs, matmul.is_fp8);
   with_float_type(out.type, [&]<typename T>(T) {
-    for (int i = 0; i < product.rows * product.outputs; ++i) {
-      const int row = i / product.outputs;
-      const int column = i % product.outputs;
+    for (int i = 0; i < matmul.rows * matmul.outputs; ++i) {
+      const int row = i / matmul.outputs;
+      const int column = i % matmul.outputs;
       const float* input = inputs.data() + row * in.stride;
       float sum = std::transform_reduce(input, input + in.stride,
                                         factors.data() + column * in.stride, 0.0F);
       if (algorithm == 2) sum *= 1.001F;
       T& target = *reinterpret_cast<T*>(out.at(row, column));
-      target = from_float<T>(product.adds ? to_float(target) + sum : sum);
+      target = from_float<T>(matmul.adds ? to_float(target) + sum : sum);
       if constexpr (std::is_same_v<T, Half>) {
         if (std::abs(sum) >= 65520) target.bits = sum > 0 ? 0x7C00 : 0xFC00;
       }
@@ -103,16 +103,14 @@ class SimulatedGpu final : public Gpu {
     });
   }
 
-  void multiply(const DenseProduct& product, int algorithm) override {
-    add([this, product, algorithm] {
-      multiply_now(card_, product, algorithm);
+  void multiply(const DenseMatmul& matmul, int algorithm) override {
+    add([this, matmul, algorithm] {
+      multiply_now(card_, matmul, algorithm);
       seconds_ += kAlgorithmSeconds.at(algorithm);
     });
   }
 
-  int count_algorithms(const DenseProduct& /*product*/) override {
-    return kAlgorithmSeconds.size();
-  }
+  int count_algorithms(const DenseMatmul& /*matmul*/) override { return kAlgorithmSeconds.size(); }
 
   std::unique_ptr<Marker> mark() override {
     refuse_in_capture();

@@ -6,7 +6,7 @@
 namespace chaski::backend::cpu {
 namespace {
 
-/// Inputs are within ±127, so two products fit in 16 bits.
+/// Inputs are within ±127, so two matmuls fit in 16 bits.
 template <bool Centres>
 struct Dot : SignedDot<Centres> {
   static constexpr int kTokens = 4;

@@ -30,7 +30,7 @@ CHASKI_INLINE Ints look_up(const std::uint8_t* table, Ints codes) {
   return as<Ints>(bytes);
 }
 
-/// Sums four products of an unsigned level and a signed input in each lane. A group's sum goes
+/// Sums four matmuls of an unsigned level and a signed input in each lane. A group's sum goes
 /// from `start` through `add` to `end`.
 struct PortableDot {
   static constexpr int kTokens = 3;  ///< the most that share a load of the weights
