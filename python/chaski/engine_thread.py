@@ -22,7 +22,7 @@ class EngineThread:
 
     def __init__(self, engine: _core.Engine) -> None:
         self._engine = engine
-        self._chores: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._tickets: dict[int, Ticket] = {}
         self._is_closed = False
         self._lock = threading.Lock()
@@ -38,17 +38,17 @@ class EngineThread:
         with self._lock:
             if self._is_closed:
                 raise RuntimeError("the engine has been shut down")
-            self._chores.put(partial(self._submit, request, ticket))
+            self._tasks.put(partial(self._submit, request, ticket))
         return ticket
 
     def cancel(self, ticket: Ticket) -> None:
-        self._chores.put(partial(self._cancel, ticket))
+        self._tasks.put(partial(self._cancel, ticket))
 
     def close(self) -> None:
         """Cancels what is left."""
         with self._lock:
             self._is_closed = True
-            self._chores.put(None)
+            self._tasks.put(None)
         self._thread.join()
         atexit.unregister(self.close)
 
@@ -62,10 +62,10 @@ class EngineThread:
 
     def _work(self) -> None:
         while True:
-            if self._chores.empty() and self._engine.busy():
+            if self._tasks.empty() and self._engine.busy():
                 self._step()
-            elif chore := self._chores.get():
-                chore()
+            elif task := self._tasks.get():
+                task()
             else:
                 break
         for ticket in self._tickets.values():

@@ -35,21 +35,21 @@ void check_device_options(const EngineOptions& options) {
 }
 
 std::unique_ptr<Backend> open_backend(const model::Model& model, const EngineOptions& options,
-                                      const Seat& seat) {
+                                      const RankPlacement& placement) {
   check_device_options(options);
   if (options.device != "cpu" && options.isa == "auto") {
     try {
-      return cuda::open_backend(cuda::open_gpu(seat.place_on_host, seat.ranks_on_host),
-                                model::for_card(model), options, seat.group);
+      return cuda::open_backend(cuda::open_gpu(placement.place_on_host, placement.ranks_on_host),
+                                model::for_card(model), options, placement.group);
     } catch (const cuda::TooFewGpus&) {
       throw;
     } catch (const Error& error) {
       if (options.device == "cuda") fail("--device cuda cannot be used: {}", error.what());
-      if (dynamic_cast<const cuda::NoGpu*>(&error) == nullptr && seat.place_on_host == 0)
+      if (dynamic_cast<const cuda::NoGpu*>(&error) == nullptr && placement.place_on_host == 0)
         log_warning("running on the CPU: {}", error.what());
     }
   }
-  return cpu::open_backend(model, options, seat);
+  return cpu::open_backend(model, options, placement);
 }
 
 }  // namespace chaski::backend

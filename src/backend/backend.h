@@ -32,7 +32,7 @@ struct Activations {
 enum class Role { Residual, Operand };
 
 /// The sizes at which a device is at its best, for the user who names none.
-struct StepAdvice {
+struct BatchLimits {
   int rows;
   int sequences;
 };
@@ -54,7 +54,7 @@ struct DeviceLimits {
 };
 
 /// Where a process stands among others.
-struct Seat {
+struct RankPlacement {
   parallel::Group* group = nullptr;  ///< the ranks that share its model, which outlive the back end
   int place_on_host = 0;
   int ranks_on_host = 1;
@@ -68,7 +68,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string description() const = 0;
-  virtual StepAdvice advice() const = 0;
+  virtual BatchLimits advice() const = 0;
   /// Whether the device works on while the host prepares the next step.
   virtual bool is_asynchronous() const = 0;
   virtual std::uint64_t available_memory() const = 0;
@@ -154,6 +154,6 @@ void check_device_options(const EngineOptions& options);
 
 /// The back end that `options` ask for. It takes little memory until `reserve`.
 std::unique_ptr<Backend> open_backend(const model::Model& model, const EngineOptions& options,
-                                      const Seat& seat = {});
+                                      const RankPlacement& placement = {});
 
 }  // namespace chaski::backend

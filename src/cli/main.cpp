@@ -13,15 +13,15 @@ int main(int argc, char** argv) {
   using chaski::parallel::Role;
   try {
     const Role role = chaski::parallel::own_role();
-    if (role == Role::StartedByFront || role == Role::OtherOfMpirun) {
+    if (role == Role::StartedByDriver || role == Role::OtherOfMpirun) {
       chaski::engine::live_as_rank();
       return 0;
     }
     // The program may have been renamed.
     std::error_code no_proc;
     chaski::parallel::set_rank_program(std::filesystem::read_symlink("/proc/self/exe", no_proc));
-    chaski::engine::Job::make_loss_fatal();
-    chaski::engine::Job::join();
+    chaski::engine::RankPool::make_loss_fatal();
+    chaski::engine::RankPool::join();
     const std::array commands = {
         NamedCommand{"generate", "Complete prompts, as one batch", generate_command()},
         NamedCommand{"chat", "Hold a conversation in the terminal", chat_command()},

@@ -17,13 +17,13 @@ constexpr int kDefaultLength = 512;
 constexpr int kBlockSize = 16;
 
 /// The file's text, or its conversations one after another as the model would meet them.
-std::vector<TokenId> calibration_tokens(const Job& job) {
-  const tokenizer::Tokenizer& tokenizer = job.model.require_tokenizer();
-  const chat::Corpus corpus = chat::read_corpus(job.options.calibration_file);
+std::vector<TokenId> calibration_tokens(const Conversion& conversion) {
+  const tokenizer::Tokenizer& tokenizer = conversion.model.require_tokenizer();
+  const chat::Corpus corpus = chat::read_corpus(conversion.options.calibration_file);
   if (corpus.chats.empty())
     return tokenizer.encode(corpus.text, {.add_special = false, .parse_special = false});
   const chat::ChatTemplate chat = checkpoint::find_chat_template(
-      job.model.tokenizer_path, tokenizer, job.model.spec.architecture);
+      conversion.model.tokenizer_path, tokenizer, conversion.model.spec.architecture);
   std::vector<TokenId> tokens;
   for (const chat::ChatRecord& record : corpus.chats) {
     try {
@@ -41,18 +41,19 @@ std::vector<TokenId> calibration_tokens(const Job& job) {
 }
 
 /// Spread evenly over the text, and each started as a text would be.
-std::vector<std::vector<TokenId>> choose_samples(const Job& job) {
-  const ConvertOptions& options = job.options;
-  const tokenizer::Tokenizer& tokenizer = job.model.require_tokenizer();
-  const std::vector<TokenId> tokens = calibration_tokens(job);
-  const int context = job.model.spec.default_context();
+std::vector<std::vector<TokenId>> choose_samples(const Conversion& conversion) {
+  const ConvertOptions& options = conversion.options;
+  const tokenizer::Tokenizer& tokenizer = conversion.model.require_tokenizer();
+  const std::vector<TokenId> tokens = calibration_tokens(conversion);
+  const int context = conversion.model.spec.default_context();
   check_flag("--calibration-length", options.calibration_length, 2, context);
   const std::size_t length = std::min<std::size_t>(
       options.calibration_length.value_or(std::min(kDefaultLength, context)), tokens.size());
   if (length < 2) fail("{} has no text to calibrate on", options.calibration_file);
-  if (const TokenId highest = std::ranges::max(tokens); highest >= job.model.spec.vocabulary) {
+  if (const TokenId highest = std::ranges::max(tokens);
+      highest >= conversion.model.spec.vocabulary) {
     fail("the tokenizer gives the id {}, but the model has only {} tokens", highest,
-         job.model.spec.vocabulary);
+         conversion.model.spec.vocabulary);
   }
 
   const std::size_t wanted = options.calibration_samples.value_or(kDefaultSamples);
@@ -83,10 +84,11 @@ void check_memory(const model::ModelSpec& spec, std::uint64_t tokens, std::uint6
 
 }  // namespace
 
-Calibration::Calibration(const Job& job) : spec_(job.model.spec) {
-  const std::vector<std::vector<TokenId>> texts = choose_samples(job);
+Calibration::Calibration(const Conversion& conversion) : spec_(conversion.model.spec) {
+  const std::vector<std::vector<TokenId>> texts = choose_samples(conversion);
   const int length = std::ssize(texts[0]);
-  device_ = backend::open_backend(job.model, {.device = "cpu", .threads = job.pool.size()});
+  device_ =
+      backend::open_backend(conversion.model, {.device = "cpu", .threads = conversion.pool.size()});
   check_memory(spec_, texts.size() * length, device_->available_memory());
   step_ = {.chunks = {{0, length, 0, 0}},
            .blocks = std::vector<int>(divide_up(length, kBlockSize))};
@@ -95,8 +97,8 @@ Calibration::Calibration(const Job& job) : spec_(job.model.spec) {
   buffers_.emplace(spec_, *device_);
 
   Progress progress("loading", 0);
-  const decoder::Matrix embedding = device_->load(job.model.weights.embedding, progress);
-  const decoder::Norm norm = decoder::load_norm(job.model.weights.embedding_norm, *device_);
+  const decoder::Matrix embedding = device_->load(conversion.model.weights.embedding, progress);
+  const decoder::Norm norm = decoder::load_norm(conversion.model.weights.embedding_norm, *device_);
   for (const std::vector<TokenId>& tokens : texts) {
     step_.tokens = tokens;
     device_->begin(step_);

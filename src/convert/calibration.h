@@ -12,8 +12,8 @@ namespace chaski::convert {
 /// Takes samples of a text through a model, with one layer in memory at a time.
 class Calibration {
  public:
-  /// Refuses a text too short for one sample, and a job that would not fit in memory.
-  explicit Calibration(const Job& job);
+  /// Refuses a text too short for one sample, and a conversion that would not fit in memory.
+  explicit Calibration(const Conversion& conversion);
 
   int sample_length() const { return step_.rows(); }
 

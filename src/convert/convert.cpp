@@ -73,16 +73,16 @@ std::string write(const ConvertOptions& options, ModelOptions source, const std:
                 typical.shape().format);
 
   ThreadPool pool(options.threads.value_or(usable_cores()));
-  const Job job{options, checkpoint, model, pool};
+  const Conversion conversion{options, checkpoint, model, pool};
   if (makes_a_folder(recipe)) {
     (recipe.empty()     ? write_merged_folder
      : recipe == "gptq" ? write_gptq_folder
-                        : write_fp8_folder)(job, folder);
+                        : write_fp8_folder)(conversion, folder);
     check_unchanged(model.files);
     return "";
   }
   std::string name = fmt::format("model-{}.gguf", to_upper(recipe));
-  write_gguf_file(job, folder / name);
+  write_gguf_file(conversion, folder / name);
   check_unchanged(model.files);
   return name;
 }

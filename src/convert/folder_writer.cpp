@@ -39,15 +39,15 @@ void copy_files(const fs::path& from, std::string_view ending, const fs::path& t
 
 }  // namespace
 
-FolderWriter::FolderWriter(const Job& job, fs::path folder)
-    : job_(job),
+FolderWriter::FolderWriter(const Conversion& conversion, fs::path folder)
+    : job_(conversion),
       folder_(std::move(folder)),
-      names_(names_in(job.checkpoint, job.model.spec)),
-      source_(job.checkpoint),
-      file_(folder_ / "model.safetensors", header_room(job.checkpoint)) {
-  if (job.model.tokenizer && !fs::is_directory(job.model.tokenizer_path))
+      names_(names_in(conversion.checkpoint, conversion.model.spec)),
+      source_(conversion.checkpoint),
+      file_(folder_ / "model.safetensors", header_room(conversion.checkpoint)) {
+  if (conversion.model.tokenizer && !fs::is_directory(conversion.model.tokenizer_path))
     fail("--tokenizer should be a folder here, whose files are copied");
-  find_weights(job.model.spec, names_, source_);
+  find_weights(conversion.model.spec, names_, source_);
 }
 
 std::array<std::vector<std::string>, 4> FolderWriter::modules_of(int layer) const {

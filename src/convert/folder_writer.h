@@ -13,7 +13,7 @@ namespace chaski::convert {
 /// Writes a Hugging Face folder like the source, with other tensors for the layers' matrices.
 class FolderWriter {
  public:
-  FolderWriter(const Job& job, std::filesystem::path folder);
+  FolderWriter(const Conversion& conversion, std::filesystem::path folder);
 
   const model::TensorNames& names() const { return names_; }
   model::TensorFinder& source() { return source_; }
@@ -37,7 +37,7 @@ class FolderWriter {
  private:
   void copy_tensor(const std::string& name, const checkpoint::Tensor& tensor);
 
-  const Job& job_;
+  const Conversion& job_;
   std::filesystem::path folder_;
   model::TensorNames names_;
   model::TensorFinder source_;

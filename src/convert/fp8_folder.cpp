@@ -50,15 +50,16 @@ Json config_ignoring(const std::string& head) {
 
 }  // namespace
 
-void write_fp8_folder(const Job& job, const std::filesystem::path& folder) {
-  FolderWriter writer(job, folder);
-  Progress progress("layers", job.model.spec.layers, Progress::Unit::Items);
-  for (int layer = 0; layer < job.model.spec.layers; ++layer, progress.add(1)) {
+void write_fp8_folder(const Conversion& conversion, const std::filesystem::path& folder) {
+  FolderWriter writer(conversion, folder);
+  Progress progress("layers", conversion.model.spec.layers, Progress::Unit::Items);
+  for (int layer = 0; layer < conversion.model.spec.layers; ++layer, progress.add(1)) {
     for (const std::vector<std::string>& modules : writer.modules_of(layer)) {
       for (const std::string& module : modules) {
         const quant::WeightRows& source = *writer.source().matrix(module);
-        with_float_type(std::get<FloatType>(source.encoding()),
-                        [&]<typename T>(T) { add_module<T>(module, source, job.pool, writer); });
+        with_float_type(std::get<FloatType>(source.encoding()), [&]<typename T>(T) {
+          add_module<T>(module, source, conversion.pool, writer);
+        });
       }
     }
   }

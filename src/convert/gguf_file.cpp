@@ -180,17 +180,17 @@ int file_type_of(const std::string& recipe) {
 
 }  // namespace
 
-void write_gguf_file(const Job& job, const std::filesystem::path& file) {
-  const std::string recipe = to_upper(job.options.quantization);
-  const model::GgufForm& form = architecture_of(job.model.spec).gguf;
+void write_gguf_file(const Conversion& conversion, const std::filesystem::path& file) {
+  const std::string recipe = to_upper(conversion.options.quantization);
+  const model::GgufForm& form = architecture_of(conversion.model.spec).gguf;
   checkpoint::GgufMetadata metadata = {{"general.architecture", std::string(form.name)},
                                        {"general.file_type", file_type_of(recipe)},
                                        {"general.quantization_version", kQuantizationVersion}};
-  add_shape_keys(job.model.spec, form, metadata);
-  add_sampling_keys(job.model, metadata);
-  add_vocabulary_keys(job.model, metadata);
+  add_shape_keys(conversion.model.spec, form, metadata);
+  add_sampling_keys(conversion.model, metadata);
+  add_vocabulary_keys(conversion.model, metadata);
 
-  const Plan plan(job.model, form, recipe);
+  const Plan plan(conversion.model, form, recipe);
   std::vector<checkpoint::GgufTensorInfo> infos;
   std::uint64_t total = 0;
   for (const PlannedTensor& tensor : plan.tensors) {
@@ -200,7 +200,8 @@ void write_gguf_file(const Job& job, const std::filesystem::path& file) {
   OutputFile output(file);
   output.write(gguf_header(metadata, infos));
   Progress progress("writing", total);
-  for (const PlannedTensor& tensor : plan.tensors) write_tensor(tensor, job.pool, output, progress);
+  for (const PlannedTensor& tensor : plan.tensors)
+    write_tensor(tensor, conversion.pool, output, progress);
   output.close();
 }
 

@@ -74,21 +74,21 @@ quant::Weights rows_of(const std::shared_ptr<const RoundedMatrix>& matrix) {
 
 }  // namespace
 
-void write_gptq_folder(const Job& job, const std::filesystem::path& folder) {
-  const model::ModelSpec& spec = job.model.spec;
-  const int bits = job.options.bits.value_or(4);
-  const int group_size = job.options.group_size.value_or(usual_group_size(spec));
+void write_gptq_folder(const Conversion& conversion, const std::filesystem::path& folder) {
+  const model::ModelSpec& spec = conversion.model.spec;
+  const int bits = conversion.options.bits.value_or(4);
+  const int group_size = conversion.options.group_size.value_or(usual_group_size(spec));
   check_packable(spec, bits);
-  Calibration calibration(job);
-  Algebra algebra(job.pool, std::max({spec.hidden, spec.query_width(), spec.feed_forward,
-                                      calibration.sample_length()}));
-  FolderWriter writer(job, folder);
+  Calibration calibration(conversion);
+  Algebra algebra(conversion.pool, std::max({spec.hidden, spec.query_width(), spec.feed_forward,
+                                             calibration.sample_length()}));
+  FolderWriter writer(conversion, folder);
 
   Progress progress("layers", spec.layers, Progress::Unit::Items);
   for (int layer = 0; layer < spec.layers; ++layer, progress.add(1)) {
     model::TensorFinder rounded_layer = writer.source();
     std::vector<Hessian> hessians =
-        calibration.measure(job.model.weights.layers[layer], layer, algebra);
+        calibration.measure(conversion.model.weights.layers[layer], layer, algebra);
     for (int matmul = 0; const std::vector<std::string>& modules : writer.modules_of(layer)) {
       GptqRounder rounder(std::move(hessians[matmul++]), algebra);
       for (const std::string& module : modules) {

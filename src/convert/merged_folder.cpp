@@ -30,12 +30,12 @@ std::vector<T> merged(const std::string& module, const quant::WeightRows& base,
 
 }  // namespace
 
-void write_merged_folder(const Job& job, const std::filesystem::path& folder) {
-  const model::PeftFolder adapter = model::PeftFolder::read(job.options.lora);
-  adapter_for(job.model.spec, adapter);
-  FolderWriter writer(job, folder);
-  Progress progress("merging", job.model.spec.layers, Progress::Unit::Items);
-  for (int layer = 0; layer < job.model.spec.layers; ++layer, progress.add(1)) {
+void write_merged_folder(const Conversion& conversion, const std::filesystem::path& folder) {
+  const model::PeftFolder adapter = model::PeftFolder::read(conversion.options.lora);
+  adapter_for(conversion.model.spec, adapter);
+  FolderWriter writer(conversion, folder);
+  Progress progress("merging", conversion.model.spec.layers, Progress::Unit::Items);
+  for (int layer = 0; layer < conversion.model.spec.layers; ++layer, progress.add(1)) {
     for (const std::vector<std::string>& modules : writer.modules_of(layer)) {
       for (const std::string& module : modules) {
         // Either of the two may be of a base model, whose names have no root.
@@ -47,7 +47,7 @@ void write_merged_folder(const Job& job, const std::filesystem::path& folder) {
         const quant::WeightRows& base = *writer.source().matrix(module);
         with_float_type(std::get<FloatType>(base.encoding()), [&]<typename T>(T) {
           writer.add(module, "weight", base.shape().format, {base.rows(), base.columns()},
-                     merged<T>(module, base, update->second, job.pool));
+                     merged<T>(module, base, update->second, conversion.pool));
         });
       }
     }

@@ -60,24 +60,24 @@ model::Model open_checked(const EngineOptions& options) {
   return model::open_model(options);
 }
 
-EngineOptions with_sizes(EngineOptions options, const backend::StepAdvice& sizes) {
+EngineOptions with_sizes(EngineOptions options, const backend::BatchLimits& sizes) {
   options.max_num_batched_tokens = sizes.rows;
   options.max_num_seqs = sizes.sequences;
   return options;
 }
 
-void report(const engine::Offer& offer, const engine::MemoryPlan& plan,
+void report(const engine::DeviceCapacity& capacity, const engine::MemoryPlan& plan,
             const EngineOptions& options) {
   static std::atomic_flag has_told_of_gcu;
   if (options.device == "gcu" && !has_told_of_gcu.test_and_set())
-    log_warning("there is no GCU back end, so --device gcu runs on: {}", offer.description);
-  if (options.enforce_eager && !offer.is_gpu)
+    log_warning("there is no GCU back end, so --device gcu runs on: {}", capacity.description);
+  if (options.enforce_eager && !capacity.is_gpu)
     log_note("--enforce-eager changes nothing: the CPU captures no graphs");
-  const engine::MemoryNeeds& needs = offer.needs;
+  const engine::MemoryNeeds& needs = capacity.needs;
   const int cache_tokens = plan.cache_blocks * options.block_size;
   const int replicas = options.data_parallel_size;
   log_note("{}{}; {} of weights; context {}; KV cache of up to {} tokens ({})",
-           replicas > 1 ? fmt::format("{} replicas, each ", replicas) : "", offer.description,
+           replicas > 1 ? fmt::format("{} replicas, each ", replicas) : "", capacity.description,
            format_bytes(needs.weights), plan.usable_context, cache_tokens,
            format_bytes(cache_tokens * needs.cache_per_token));
   if (plan.usable_context < plan.context) {
@@ -96,18 +96,19 @@ void report(const engine::Offer& offer, const engine::MemoryPlan& plan,
 engine::MemoryPlan load(const model::ModelSpec& spec, const EngineOptions& options,
                         engine::Runner& runner, std::uint64_t drafter_bytes,
                         const engine::RequestMemory& requests) {
-  engine::Offer offer = runner.offer();
-  if (!offer.is_gpu) offer.needs.working += drafter_bytes;
-  engine::MemoryPlan plan =
-      plan_memory(spec, offer.needs, options, offer.is_gpu ? engine::RequestMemory() : requests);
+  engine::DeviceCapacity capacity = runner.offer();
+  if (!capacity.is_gpu) capacity.needs.working += drafter_bytes;
+  engine::MemoryPlan plan = plan_memory(spec, capacity.needs, options,
+                                        capacity.is_gpu ? engine::RequestMemory() : requests);
   // A card's plan is of its own memory, and the replicas share the host's.
-  if (offer.is_gpu)
+  if (capacity.is_gpu)
     plan.request_memory = requests.share_of(available_memory() / options.data_parallel_size);
-  if (options.data_parallel_rank == 0) report(offer, plan, options);
-  engine::Loading loading{{offer.sizes.rows, options.block_size, options.max_loras.value_or(0),
+  if (options.data_parallel_rank == 0) report(capacity, plan, options);
+  engine::Loading loading{{capacity.sizes.rows, options.block_size, options.max_loras.value_or(0),
                            options.max_lora_rank.value_or(0)},
                           plan.cache_blocks};
-  if (plan.resident_weights < offer.needs.weights) loading.resident_weights = plan.resident_weights;
+  if (plan.resident_weights < capacity.needs.weights)
+    loading.resident_weights = plan.resident_weights;
   runner.load(loading);
   return plan;
 }

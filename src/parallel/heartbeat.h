@@ -8,7 +8,7 @@ namespace chaski::parallel {
 
 /// Tells some processes that this one lives, and notices when others fall silent. A stopped process
 /// gives no sign, and under MPI neither does a dead one.
-class Pulse {
+class Heartbeat {
  public:
   static constexpr int kTag = 0;
   static constexpr int kPatienceSeconds = 10;
@@ -19,8 +19,8 @@ class Pulse {
     int heard;
   };
 
-  /// `on_silence` is called once, from the pulse's thread.
-  Pulse(Mail& mail, Peers peers, std::function<void(int peer)> on_silence);
+  /// `on_silence` is called once, from the heartbeat's thread.
+  Heartbeat(Mail& mail, Peers peers, std::function<void(int peer)> on_silence);
 
  private:
   std::jthread thread_;

@@ -12,18 +12,18 @@
 
 namespace chaski::parallel {
 
-/// Carries letters on a thread of its own. A send to a stopped rank may hang, as may any call of
+/// Carries messages on a thread of its own. A send to a stopped rank may hang, as may any call of
 /// Open MPI once a peer has died, and that must not hold up those who would report it.
-class Courier final : public Mail {
+class MessagePump final : public Mail {
  public:
   /// `on_fault` is called from that thread.
-  Courier(Mail& mail, std::function<void(const std::string&)> on_fault);
+  MessagePump(Mail& mail, std::function<void(const std::string&)> on_fault);
 
   void send(int to, int tag, Bytes bytes) override;
-  /// It gives what has been fetched, and has the tag's letters fetched from then on.
-  std::optional<Letter> receive(int tag) override;
+  /// It gives what has been fetched, and has the tag's messages fetched from then on.
+  std::optional<Message> receive(int tag) override;
   /// `keep_waiting` may throw to give up.
-  Letter await(int tag, const std::function<void()>& keep_waiting);
+  Message await(int tag, const std::function<void()>& keep_waiting);
 
  private:
   struct Outgoing {
@@ -32,14 +32,14 @@ class Courier final : public Mail {
   };
 
   void carry(const std::stop_token& stop);
-  std::optional<Letter> take(int tag);
+  std::optional<Message> take(int tag);
 
   Mail& mail_;
   std::mutex mutex_;
   std::condition_variable_any has_work_;
-  std::condition_variable has_letters_;
+  std::condition_variable has_messages_;
   std::vector<Outgoing> outbox_;
-  std::multimap<int, Letter> inbox_;  ///< by tag
+  std::multimap<int, Message> inbox_;  ///< by tag
   std::set<int> standing_tags_, awaited_tags_;
   Stopwatch waited_;
   bool is_called_ = false;

@@ -77,26 +77,26 @@ class MpiWorld final : public RankWorld {
     const int count = count_of(bytes.size());
     const std::lock_guard lock(mutex_);
     Transfer& transfer = sending_.emplace_back(Transfer{{to, std::move(bytes)}});
-    check(MPI_Isend(transfer.letter.bytes.data(), count, MPI_BYTE, to, tag, link_,
+    check(MPI_Isend(transfer.message.bytes.data(), count, MPI_BYTE, to, tag, link_,
                     &transfer.request));
     sending_.remove_if(is_done);
   }
 
-  std::optional<Letter> receive(int tag) override {
+  std::optional<Message> receive(int tag) override {
     const std::lock_guard lock(mutex_);
     sending_.remove_if(is_done);
     // MPI looks at the network only after a probe has found nothing.
     if (!receiving_.contains(tag) && !start_receiving(tag) && !start_receiving(tag))
       return std::nullopt;
     if (!is_done(receiving_.at(tag))) return std::nullopt;
-    return std::move(receiving_.extract(tag).mapped().letter);
+    return std::move(receiving_.extract(tag).mapped().message);
   }
 
-  Letter await(int tag) override {
+  Message await(int tag) override {
     const Stopwatch waited;
     while (true) {
-      if (std::optional<Letter> letter = receive(tag)) return std::move(*letter);
-      std::this_thread::sleep_for(nap_after(waited.seconds()));
+      if (std::optional<Message> message = receive(tag)) return std::move(*message);
+      std::this_thread::sleep_for(backoff_after(waited.seconds()));
     }
   }
 
@@ -126,7 +126,7 @@ class MpiWorld final : public RankWorld {
 
  private:
   struct Transfer {
-    Letter letter;
+    Message message;
     MPI_Request request = MPI_REQUEST_NULL;
   };
 
@@ -145,12 +145,12 @@ class MpiWorld final : public RankWorld {
     int count = 0;
     MPI_Get_count(&status, MPI_BYTE, &count);
     Transfer& transfer = receiving_[tag] = {{status.MPI_SOURCE, Bytes(count)}};
-    check(MPI_Imrecv(transfer.letter.bytes.data(), count, MPI_BYTE, &message, &transfer.request));
+    check(MPI_Imrecv(transfer.message.bytes.data(), count, MPI_BYTE, &message, &transfer.request));
     return true;
   }
 
   int size_ = 0;
-  MPI_Comm link_ = MPI_COMM_NULL;  ///< between the front and the ranks
+  MPI_Comm link_ = MPI_COMM_NULL;  ///< between the driver and the ranks
   std::mutex mutex_;
   std::list<Transfer> sending_;
   std::map<int, Transfer> receiving_;  ///< by tag

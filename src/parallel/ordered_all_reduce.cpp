@@ -14,7 +14,7 @@ std::byte* bytes_of(std::span<float> values) {
 
 }  // namespace
 
-void Summer::sum(std::span<float> values) {
+void OrderedAllReduce::sum(std::span<float> values) {
   const std::size_t ranks = group_.size();
   while (values.size() >= ranks && values.size() * ranks > kMostGatheredValues) {
     const std::size_t count = std::min(values.size(), kMostValuesAtOnce) / ranks * ranks;
@@ -24,18 +24,18 @@ void Summer::sum(std::span<float> values) {
   if (!values.empty()) sum_on_each_rank(values);
 }
 
-void Summer::sum_on_each_rank(std::span<float> values) {
+void OrderedAllReduce::sum_on_each_rank(std::span<float> values) {
   received_.resize(std::max(received_.size(), values.size() * group_.size()));
   group_.all_gather(std::as_bytes(values), bytes_of(received_));
   std::ranges::copy(add_received(values.size()), values.begin());
 }
 
-void Summer::sum_a_part_on_each_rank(std::span<float> values) {
+void OrderedAllReduce::sum_a_part_on_each_rank(std::span<float> values) {
   group_.all_to_all(std::as_bytes(values), bytes_of(received_));
   group_.all_gather(std::as_bytes(add_received(values.size() / group_.size())), bytes_of(values));
 }
 
-std::span<const float> Summer::add_received(std::size_t count) {
+std::span<const float> OrderedAllReduce::add_received(std::size_t count) {
   for (int rank = 1; rank < group_.size(); ++rank) {
     for (std::size_t i = 0; i < count; ++i) received_[i] += received_[rank * count + i];
   }

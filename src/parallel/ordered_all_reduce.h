@@ -6,11 +6,11 @@ namespace chaski::parallel {
 
 /// Adds up the ranks' values in the order of the ranks. MPI_Allreduce would choose its order by the
 /// size of the message, and so a row's bits would depend on its batch.
-class Summer {
+class OrderedAllReduce {
  public:
   static constexpr std::size_t kMostValuesAtOnce = 1 << 18;
 
-  explicit Summer(Group& group) : group_(group) {}
+  explicit OrderedAllReduce(Group& group) : group_(group) {}
 
   void sum(std::span<float> values);
 

@@ -43,7 +43,7 @@ bool is_nccl_network_chosen() {
 Role own_role() {
   // Asked once, because starting MPI adds to the environment.
   static const Role role = [] {
-    if (is_local_rank()) return Role::StartedByFront;
+    if (is_local_rank()) return Role::StartedByDriver;
     if (environment("OMPI_COMM_WORLD_SIZE").value_or("1") == "1") return Role::Alone;
     return environment("OMPI_COMM_WORLD_RANK") == "0" ? Role::FirstOfMpirun : Role::OtherOfMpirun;
   }();
@@ -62,7 +62,7 @@ std::unique_ptr<World> start_world(int ranks) {
 }
 
 std::unique_ptr<RankWorld> join_world() {
-  if (own_role() == Role::StartedByFront) return join_local_world();
+  if (own_role() == Role::StartedByDriver) return join_local_world();
   const bool is_one_host =
       environment("OMPI_COMM_WORLD_LOCAL_SIZE") == environment("OMPI_COMM_WORLD_SIZE");
   if (is_one_host && !is_nccl_network_chosen()) setenv(kNcclInterfaceVariable, kNcclLoopback, 1);

@@ -13,27 +13,27 @@ namespace chaski::parallel {
 
 using Bytes = std::vector<std::byte>;
 
-struct Letter {
+struct Message {
   int sender;
   Bytes bytes;
 };
 
-/// Letters with one sender and one tag arrive in order. Neither call waits for the other side to
+/// Messages with one sender and one tag arrive in order. Neither call waits for the other side to
 /// ask for them.
 class Mail {
  public:
   virtual ~Mail() = default;
 
   virtual void send(int to, int tag, Bytes bytes) = 0;
-  virtual std::optional<Letter> receive(int tag) = 0;
+  virtual std::optional<Message> receive(int tag) = 0;
 };
 
-/// The ranks of a job and their front, the process that gives them orders. Any thread may use it. A
-/// fault is a DeviceError.
+/// The ranks of a job and their driver, the process that gives them commands. Any thread may use
+/// it. A fault is a DeviceError.
 class World : public Mail {
  public:
-  /// The front's address for the ranks. Under mpirun, the front is that rank too.
-  static constexpr int kFront = 0;
+  /// The driver's address for the ranks. Under mpirun, the driver is that rank too.
+  static constexpr int kDriver = 0;
   static constexpr int kMostTags = 1 << 15;
 
   virtual int size() const = 0;
@@ -42,9 +42,9 @@ class World : public Mail {
   virtual void finish() = 0;
 };
 
-/// How long to sleep before looking for a letter again. MPI's own waits would keep a core busy.
-inline std::chrono::duration<double> nap_after(double seconds_waited) {
-  // A nap of this share of the wait so far makes a letter that much later.
+/// How long to sleep before looking for a message again. MPI's own waits would keep a core busy.
+inline std::chrono::duration<double> backoff_after(double seconds_waited) {
+  // A nap of this share of the wait so far makes a message that much later.
   constexpr double kShare = 1.0 / 16;
   constexpr double kMinSeconds = 20e-6;
   constexpr double kMaxSeconds = 5e-3;
@@ -55,7 +55,7 @@ inline std::chrono::duration<double> nap_after(double seconds_waited) {
 /// The world of a process that is a rank.
 class RankWorld : public World {
  public:
-  virtual Letter await(int tag) = 0;
+  virtual Message await(int tag) = 0;
 
   /// Each of these ranks calls it.
   virtual std::unique_ptr<Group> group_of(int first, int count) = 0;
@@ -67,7 +67,7 @@ class RankWorld : public World {
 using JoinMpirun = RankWorld* (*)();
 
 /// What this process was started as.
-enum class Role { Alone, FirstOfMpirun, OtherOfMpirun, StartedByFront };
+enum class Role { Alone, FirstOfMpirun, OtherOfMpirun, StartedByDriver };
 Role own_role();
 
 /// The program that ranks run. Unless this is called, it is the `chaski` beside the modules.

@@ -70,13 +70,13 @@ std::string plots_of(const std::vector<Answer>& answers) {
 
 }  // namespace
 
-std::uint64_t Bill::total() const {
+std::uint64_t MemoryBreakdown::total() const {
   std::uint64_t sum = 0;
   for (const Part& part : parts) sum += part.bytes;
   return sum;
 }
 
-std::string Bill::text() const {
+std::string MemoryBreakdown::text() const {
   std::string lines;
   for (const auto& [name, bytes, arithmetic] : parts)
     lines += fmt::format("  {:12}{:>11}  {}\n", name, format_bytes(bytes), arithmetic);

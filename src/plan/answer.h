@@ -16,7 +16,7 @@ class DoesNotFit : public Error {
 };
 
 /// The bytes on one card.
-struct Bill {
+struct MemoryBreakdown {
   struct Part {
     std::string name;
     std::uint64_t bytes;

@@ -13,11 +13,12 @@ constexpr std::uint64_t kDriverBytes = 1 << 30;
 // A tokenizer's tables, and what the allocator keeps from reading its file.
 constexpr std::uint64_t kBytesPerSpelling = 400;
 
-Seat on_card(const Device& device, const model::Model& share, const EngineOptions& options) {
+DeviceProfile on_card(const Device& device, const model::Model& share,
+                      const EngineOptions& options) {
   constexpr int kAmpere = 80, kHopper = 90;
   const backend::cuda::Budget budget(
       {device.name, device.multiprocessors, device.fp8 ? kHopper : kAmpere}, share);
-  const backend::StepAdvice sizes = engine::sizes_for(options, budget.advice());
+  const backend::BatchLimits sizes = engine::sizes_for(options, budget.advice());
   const std::uint64_t working = budget.working_bytes(sizes.rows);
   const bool in_fp8 = budget.matmul_needs().fp8_columns > 0;
   Peaks peaks{device.bandwidth,
@@ -36,12 +37,12 @@ Seat on_card(const Device& device, const model::Model& share, const EngineOption
           .peaks = [peaks = std::move(peaks)] { return peaks; }};
 }
 
-Seat on_this_machine(const model::Model& share, const EngineOptions& options) {
+DeviceProfile on_this_machine(const model::Model& share, const EngineOptions& options) {
   // Taken once, before measuring the bandwidth adds to it.
   static const std::uint64_t program_bytes = peak_memory();
   const std::shared_ptr<backend::Backend> device = backend::open_backend(share, options);
-  engine::Offer offer = engine::offer_of(share, options, *device);
-  offer.needs.can_leave_weights = false;
+  engine::DeviceCapacity capacity = engine::capacity_of(share, options, *device);
+  capacity.needs.can_leave_weights = false;
   const std::uint64_t tokenizer_bytes =
       share.path.empty() ? 0 : kBytesPerSpelling * share.spec.vocabulary;
   const auto measure = [device] {
@@ -49,11 +50,11 @@ Seat on_this_machine(const model::Model& share, const EngineOptions& options) {
     const double head = arithmetic == "fp8" ? attention : matmuls;
     return Peaks{bytes, matmuls, head, attention, std::nullopt, arithmetic};
   };
-  return {.description = offer.description,
-          .is_cpu = !offer.is_gpu,
-          .sizes = offer.sizes,
-          .needs = offer.needs,
-          .runtime_bytes = offer.is_gpu ? kDriverBytes : program_bytes + tokenizer_bytes,
+  return {.description = capacity.description,
+          .is_cpu = !capacity.is_gpu,
+          .sizes = capacity.sizes,
+          .needs = capacity.needs,
+          .runtime_bytes = capacity.is_gpu ? kDriverBytes : program_bytes + tokenizer_bytes,
           .touched_bytes =
               [device, block = options.block_size](int rows, int outputs) {
                 return device->touched_bytes({rows, block}, outputs);
@@ -63,7 +64,8 @@ Seat on_this_machine(const model::Model& share, const EngineOptions& options) {
 
 }  // namespace
 
-Seat seat_on(const Device& device, const model::Model& share, const EngineOptions& options) {
+DeviceProfile profile_on(const Device& device, const model::Model& share,
+                         const EngineOptions& options) {
   return device.is_local() ? on_this_machine(share, options)
                            : on_card(device, for_card(share), options);
 }

@@ -15,10 +15,10 @@ struct Peaks {
 };
 
 /// What the engine would find on a card, for one rank's share of a model.
-struct Seat {
+struct DeviceProfile {
   std::string description;
   bool is_cpu = false;
-  backend::StepAdvice sizes;
+  backend::BatchLimits sizes;
   engine::MemoryNeeds needs;
   std::uint64_t runtime_bytes;  ///< of a GPU's driver, or of the program in the host's memory
   /// Of the working memory, what a step with so many rows and outputs really takes.
@@ -27,6 +27,7 @@ struct Seat {
   std::function<Peaks()> peaks;
 };
 
-Seat seat_on(const Device& device, const model::Model& share, const EngineOptions& options);
+DeviceProfile profile_on(const Device& device, const model::Model& share,
+                         const EngineOptions& options);
 
 }  // namespace chaski::plan

@@ -89,28 +89,29 @@ std::string shortfall_of(const engine::MemoryNeeds& needs, const EngineOptions& 
       blocks > 0 ? fmt::format("; --max-model-len {} would fit", blocks * options.block_size) : "");
 }
 
-Bill bill_of(const ServingPlan& plan, const model::Model& share, std::uint64_t cache_tokens) {
-  const Seat& seat = plan.seat;
+MemoryBreakdown breakdown_of(const ServingPlan& plan, const model::Model& share,
+                             std::uint64_t cache_tokens) {
+  const DeviceProfile& profile = plan.profile;
   const auto [input, output] = plan.lengths;
-  int rows = seat.sizes.rows;
+  int rows = profile.sizes.rows;
   // A CPU's memory is taken only when it is first written.
-  if (seat.is_cpu) {
+  if (profile.is_cpu) {
     rows = static_cast<int>(std::min<std::int64_t>(rows, std::int64_t{1} * plan.sequences * input));
     cache_tokens =
         std::uint64_t{1} * plan.sequences * round_up(input + output, plan.engine.block_size);
   }
   const model::Footprint cost = footprint_of(share.spec, share.weights, share.cache_type);
   const double parameters = static_cast<double>(cost.parameters);
-  return {{{"weights", seat.needs.weights,
+  return {{{"weights", profile.needs.weights,
             fmt::format("{:.3g} billion parameters × {:.3g} bits", parameters / 1e9,
                         8 * cost.weight_bytes / parameters)},
-           {"kv_cache", cache_tokens * seat.needs.cache_per_token,
+           {"kv_cache", cache_tokens * profile.needs.cache_per_token,
             fmt::format("{} tokens × {} in {}", cache_tokens,
-                        format_bytes(seat.needs.cache_per_token), name_of(share.cache_type))},
-           {"working", seat.touched_bytes(rows, plan.sequences),
+                        format_bytes(profile.needs.cache_per_token), name_of(share.cache_type))},
+           {"working", profile.touched_bytes(rows, plan.sequences),
             fmt::format("for steps of {} tokens", rows)},
-           {"runtime", seat.runtime_bytes,
-            seat.is_cpu ? "the program and its tokenizer" : "the driver"}}};
+           {"runtime", profile.runtime_bytes,
+            profile.is_cpu ? "the program and its tokenizer" : "the driver"}}};
 }
 
 /// Throws DoesNotFit.
@@ -118,33 +119,34 @@ ServingPlan plan_layout(const model::Model& model, const Device& device,
                         const EngineOptions& engine, Lengths lengths,
                         const ServingOptions& options) {
   model::Model share = shard_of(model, 0, engine.tensor_parallel_size);
-  ServingPlan plan{.engine = engine, .seat = seat_on(device, share, engine), .lengths = lengths};
-  const Seat& seat = plan.seat;
-  if (!seat.is_cpu) share = for_card(std::move(share));
-  engine::MemoryNeeds needs = seat.needs;
+  ServingPlan plan{
+      .engine = engine, .profile = profile_on(device, share, engine), .lengths = lengths};
+  const DeviceProfile& profile = plan.profile;
+  if (!profile.is_cpu) share = for_card(std::move(share));
+  engine::MemoryNeeds needs = profile.needs;
   // On a CPU, the server's requests are in the same memory as the model.
-  if (seat.is_cpu) needs.working += request_bytes(seat.needs, engine);
+  if (profile.is_cpu) needs.working += request_bytes(profile.needs, engine);
   if (const std::string shortfall = shortfall_of(needs, engine); !shortfall.empty())
     throw DoesNotFit(shortfall);
 
   EngineOptions sized = engine;
-  sized.max_num_seqs = seat.sizes.sequences;
+  sized.max_num_seqs = profile.sizes.sequences;
   const int blocks = plan_memory(share.spec, needs, sized).cache_blocks;
   const std::uint64_t room = allowed_bytes(needs, engine) - needs.weights - needs.working;
   plan.fitting_sequences = static_cast<int>(std::min<std::uint64_t>(
-      room / cache_bytes_for(lengths.input + lengths.output, seat.needs, engine),
+      room / cache_bytes_for(lengths.input + lengths.output, profile.needs, engine),
       std::numeric_limits<int>::max()));
-  plan.sequences = std::min({plan.fitting_sequences, seat.sizes.sequences, seat.sizes.rows});
-  plan.bill = bill_of(plan, share, std::uint64_t{1} * blocks * engine.block_size);
+  plan.sequences = std::min({plan.fitting_sequences, profile.sizes.sequences, profile.sizes.rows});
+  plan.breakdown = breakdown_of(plan, share, std::uint64_t{1} * blocks * engine.block_size);
 
-  plan.efficiencies = seat.is_cpu ? Efficiencies::of_cpus() : Efficiencies::of_gpus();
+  plan.efficiencies = profile.is_cpu ? Efficiencies::of_cpus() : Efficiencies::of_gpus();
   if (device.gemm_share) plan.efficiencies.gemm = *device.gemm_share;
   // This machine's GPU is measured by the very loops that those shares stand for.
-  if (device.is_local() && !seat.is_cpu)
+  if (device.is_local() && !profile.is_cpu)
     plan.efficiencies.bandwidth = plan.efficiencies.gemm = plan.efficiencies.fp8 = 1;
   plan.efficiencies.change(options.efficiency);
-  plan.peaks = seat.peaks();
-  const Roofline roofline(share, plan.peaks, plan.efficiencies, lengths, seat.sizes.rows);
+  plan.peaks = profile.peaks();
+  const Roofline roofline(share, plan.peaks, plan.efficiencies, lengths, profile.sizes.rows);
   plan.is_upper_bound = roofline.lacks_a_figure();
   plan.first_token = roofline.first_token(0);
   plan.lone_step = roofline.decoding(1);

@@ -16,8 +16,8 @@ struct ServingOptions {
 
 struct ServingPlan {
   EngineOptions engine;  ///< as `chaski serve` should be started
-  Seat seat;
-  Bill bill;
+  DeviceProfile profile;
+  MemoryBreakdown breakdown;
   Peaks peaks;
   Efficiencies efficiencies;
   Lengths lengths;

@@ -96,8 +96,9 @@ std::string json_of(const ServingPlan& plan, const Device& device) {
                   {"max_model_len", *plan.engine.max_model_len},
                   {"input_len", plan.lengths.input},
                   {"output_len", plan.lengths.output}};
-  for (const Bill::Part& part : plan.bill.parts) facts["bytes_per_card"][part.name] = part.bytes;
-  facts.update({{"peak_memory_bytes", plan.bill.total()},
+  for (const MemoryBreakdown::Part& part : plan.breakdown.parts)
+    facts["bytes_per_card"][part.name] = part.bytes;
+  facts.update({{"peak_memory_bytes", plan.breakdown.total()},
                 {"sequences_that_fit", plan.fitting_sequences},
                 {"running_sequences", plan.sequences}});
   for (const Figure& figure : figures_of(plan)) {
@@ -139,14 +140,14 @@ std::string steps_of(const ServingPlan& plan) {
 std::string text_of(const ServingPlan& plan, const Device& device) {
   const EngineOptions& engine = plan.engine;
   std::string lines = fmt::format(
-      "{} on {}: {}, as {} of tensor-parallel size {}\n", engine.model, plan.seat.description,
-      counted(plan.cards(), plan.seat.is_cpu ? "machine" : "card"),
+      "{} on {}: {}, as {} of tensor-parallel size {}\n", engine.model, plan.profile.description,
+      counted(plan.cards(), plan.profile.is_cpu ? "machine" : "card"),
       counted(engine.data_parallel_size, "replica"), engine.tensor_parallel_size);
   for (const std::string& rejection : plan.rejections)
     lines += fmt::format("  not {}\n", rejection);
   lines += fmt::format(
       "\nMemory on each:\n{}  {} of {} + {} tokens fit in a replica, and {} run at once\n",
-      plan.bill.text(), counted(plan.fitting_sequences, "sequence"), plan.lengths.input,
+      plan.breakdown.text(), counted(plan.fitting_sequences, "sequence"), plan.lengths.input,
       plan.lengths.output, plan.sequences);
   lines += steps_of(plan) + "\nEstimated speed:\n";
   for (const Figure& figure : figures_of(plan))

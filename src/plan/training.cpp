@@ -19,7 +19,7 @@ constexpr double kComfortableShare = 0.8;
 
 struct Layout {
   int nodes, cards_per_node, zero_stage;
-  Bill bill;
+  MemoryBreakdown breakdown;
 
   int cards() const { return nodes * cards_per_node; }
   std::string shape() const { return fmt::format("{} × {}", nodes, cards_per_node); }
@@ -33,8 +33,9 @@ struct Layout {
                     {"cards_per_node", cards_per_node},
                     {"tensor_parallel_size", 1},
                     {"zero_stage", zero_stage}};
-    for (const Bill::Part& part : bill.parts) facts["bytes_per_card"][part.name] = part.bytes;
-    facts["peak_memory_bytes"] = bill.total();
+    for (const MemoryBreakdown::Part& part : breakdown.parts)
+      facts["bytes_per_card"][part.name] = part.bytes;
+    facts["peak_memory_bytes"] = breakdown.total();
     return facts;
   }
 };
@@ -85,9 +86,9 @@ Search fewest_cards(const TrainingMemory& memory, const std::vector<int>& stages
     std::optional<Layout> least;
     for (const int stage : stages) {
       const Layout layout{divide_up(cards, node), std::min(cards, node), stage,
-                          memory.bill(cards, stage)};
-      if (layout.bill.total() <= room) return {layout, search.too_small};
-      if (!least || layout.bill.total() < least->bill.total()) least = layout;
+                          memory.breakdown(cards, stage)};
+      if (layout.breakdown.total() <= room) return {layout, search.too_small};
+      if (!least || layout.breakdown.total() < least->breakdown.total()) least = layout;
     }
     search.too_small = least;
   }
@@ -96,7 +97,8 @@ Search fewest_cards(const TrainingMemory& memory, const std::vector<int>& stages
 
 std::string shortfall_of(const Layout& layout, std::uint64_t room) {
   return fmt::format("{}, needs {} a card, which is {} too much", layout.text(),
-                     format_bytes(layout.bill.total()), format_bytes(layout.bill.total() - room));
+                     format_bytes(layout.breakdown.total()),
+                     format_bytes(layout.breakdown.total() - room));
 }
 
 std::string remedies_for(const TrainingJob& job, const std::vector<int>& stages) {
@@ -131,14 +133,14 @@ Answer plan_training(const std::string& name, const model::Model& model, const D
   std::string text = fmt::format(
       "{} on {} ({}): {} of {} parameters, {} tokens a card\n\nEstimated minimum: {}\n{}", name,
       device.name, format_bytes(room), job.is_lora ? "LoRA" : "full training",
-      memory.trained_parameters(), job.tokens, least->text(), least->bill.text());
+      memory.trained_parameters(), job.tokens, least->text(), least->breakdown.text());
   if (too_small)
-    text +=
-        fmt::format("\nToo small: {}\n{}", shortfall_of(*too_small, room), too_small->bill.text());
-  text += fmt::format(
-      "\nComfortable, within {:.0f}% of a card: {}\n", 100 * kComfortableShare,
-      roomy ? fmt::format("{}, with {} a card", roomy->text(), format_bytes(roomy->bill.total()))
-            : "none");
+    text += fmt::format("\nToo small: {}\n{}", shortfall_of(*too_small, room),
+                        too_small->breakdown.text());
+  text += fmt::format("\nComfortable, within {:.0f}% of a card: {}\n", 100 * kComfortableShare,
+                      roomy ? fmt::format("{}, with {} a card", roomy->text(),
+                                          format_bytes(roomy->breakdown.total()))
+                            : "none");
   if (memory.host_bytes() > 0)
     text += fmt::format("The hosts need {} together.\n", format_bytes(memory.host_bytes()));
 
@@ -159,7 +161,7 @@ Answer plan_training(const std::string& name, const model::Model& model, const D
           .cells = {{"cards", std::to_string(least->cards())},
                     {"nodes × cards", least->shape()},
                     {"ZeRO stage", std::to_string(least->zero_stage)},
-                    {"memory a card", format_bytes(least->bill.total())},
+                    {"memory a card", format_bytes(least->breakdown.total())},
                     {"comfortable", roomy ? roomy->shape() : "none"}},
           .bars = {{"The fewest cards", least->cards()}}};
 }

@@ -53,7 +53,8 @@ std::string millions(std::uint64_t count) {
   return fmt::format("{:.0f} million", static_cast<double>(count) / 1e6);
 }
 
-Bill::Part state(const char* name, std::uint64_t parameters, std::uint64_t bytes, int sharers) {
+MemoryBreakdown::Part state(const char* name, std::uint64_t parameters, std::uint64_t bytes,
+                            int sharers) {
   return {name, parameters * bytes / sharers,
           fmt::format("{} × {} B{}", millions(parameters), bytes,
                       sharers > 1 ? fmt::format(" ÷ {}", sharers) : "")};
@@ -100,44 +101,46 @@ std::uint64_t TrainingMemory::saved_by_layer() const {
          job_.float_bytes * (attention + mlp) + sizeof(float) * spec_.heads + saved_by_adapters_;
 }
 
-void TrainingMemory::add_activations(Bill& bill) const {
+void TrainingMemory::add_activations(MemoryBreakdown& breakdown) const {
   const std::uint64_t layer = saved_by_layer();
   const std::uint64_t kept =
       job_.recomputes ? std::uint64_t{1} * job_.float_bytes * spec_.hidden : layer;
   const std::uint64_t logits = sizeof(float) * spec_.vocabulary;
   const std::uint64_t head = saved_by_norm() + logits;
-  bill.parts.push_back({"activations", job_.tokens * (spec_.layers * kept + head),
-                        fmt::format("{} tokens × ({} layers × {} + {} for the loss)", job_.tokens,
-                                    spec_.layers, format_bytes(kept), format_bytes(head))});
+  breakdown.parts.push_back(
+      {"activations", job_.tokens * (spec_.layers * kept + head),
+       fmt::format("{} tokens × ({} layers × {} + {} for the loss)", job_.tokens, spec_.layers,
+                   format_bytes(kept), format_bytes(head))});
   // The loss's two gradients are freed, with its logits, before any layer has its own.
   const std::uint64_t in_a_layer = (job_.recomputes ? 2 : 1) * layer;
   const std::uint64_t passing = std::max(2 * logits, in_a_layer - std::min(in_a_layer, logits));
-  bill.parts.push_back(
+  breakdown.parts.push_back(
       {"backward", job_.tokens * passing,
        fmt::format("{} tokens × {} of {} gradients", job_.tokens, format_bytes(passing),
                    passing == 2 * logits ? "the logits'" : "a layer's")});
 }
 
-Bill TrainingMemory::bill(int cards, int zero_stage) const {
+MemoryBreakdown TrainingMemory::breakdown(int cards, int zero_stage) const {
   const auto sharers = [&](int from_stage) { return zero_stage >= from_stage ? cards : 1; };
   const std::uint64_t own_bytes = job_.float_bytes;
-  Bill bill;
+  MemoryBreakdown breakdown;
   if (!job_.offloads_weights)
-    bill.parts.push_back(
+    breakdown.parts.push_back(
         state("weights", parameters_ + (job_.is_lora ? trained_ : 0), own_bytes, sharers(3)));
   if (zero_stage == 3)
-    bill.parts.push_back(state("gathered", largest_module_, own_bytes * (job_.is_lora ? 1 : 2), 1));
+    breakdown.parts.push_back(
+        state("gathered", largest_module_, own_bytes * (job_.is_lora ? 1 : 2), 1));
   if (!job_.offloads_optimizer) {
-    bill.parts.push_back(state("gradients", trained_,
-                               zero_stage >= 2 && own_bytes == 2 ? kSharedGradientBytes : own_bytes,
-                               sharers(2)));
-    bill.parts.push_back(state("optimizer", trained_,
-                               own_bytes == 2 ? kOptimizerBytes : kOptimizerBytes - own_bytes,
-                               sharers(1)));
+    breakdown.parts.push_back(
+        state("gradients", trained_,
+              zero_stage >= 2 && own_bytes == 2 ? kSharedGradientBytes : own_bytes, sharers(2)));
+    breakdown.parts.push_back(state("optimizer", trained_,
+                                    own_bytes == 2 ? kOptimizerBytes : kOptimizerBytes - own_bytes,
+                                    sharers(1)));
   }
-  add_activations(bill);
-  bill.parts.push_back({"runtime", kRuntimeBytes, "the driver, libraries and buffers"});
-  return bill;
+  add_activations(breakdown);
+  breakdown.parts.push_back({"runtime", kRuntimeBytes, "the driver, libraries and buffers"});
+  return breakdown;
 }
 
 std::uint64_t TrainingMemory::host_bytes() const {

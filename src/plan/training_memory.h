@@ -23,7 +23,7 @@ class TrainingMemory {
  public:
   TrainingMemory(const model::Model& model, TrainingJob job);
 
-  Bill bill(int cards, int zero_stage) const;
+  MemoryBreakdown breakdown(int cards, int zero_stage) const;
   /// What offloading puts in the hosts' memory, all together.
   std::uint64_t host_bytes() const;
   std::uint64_t trained_parameters() const { return trained_; }
@@ -32,7 +32,7 @@ class TrainingMemory {
   /// For each token, of what the forward pass saves for the backward pass.
   std::uint64_t saved_by_norm() const;
   std::uint64_t saved_by_layer() const;
-  void add_activations(Bill& bill) const;
+  void add_activations(MemoryBreakdown& breakdown) const;
 
   model::ModelSpec spec_;
   TrainingJob job_;

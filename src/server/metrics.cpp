@@ -20,8 +20,8 @@ struct Described {
   std::string_view former_name;  ///< which older dashboards still ask for
 };
 
-// In the order of Spread.
-constexpr auto kSpreads = std::to_array<Described>({
+// In the order of HistogramName.
+constexpr auto kHistograms = std::to_array<Described>({
     {"time_to_first_token_seconds", "From arrival to the first token."},
     {"inter_token_latency_seconds", "Between two tokens.", "time_per_output_token_seconds"},
     {"e2e_request_latency_seconds", "From arrival to the end of a reply."},
@@ -52,7 +52,7 @@ struct Metrics::Family {
   std::string heading, samples;
 };
 
-enum class Metrics::Spread {
+enum class Metrics::HistogramName {
   FirstToken,
   Gap,
   Whole,
@@ -94,18 +94,18 @@ std::string Histogram::text(std::string_view name, std::string_view labels) cons
 }
 
 Metrics::Metrics(EngineInfo info) : info_(std::move(info)) {
-  for (const Described& spread : kSpreads) {
-    histograms_.push_back(spread.name.ends_with("seconds") ? Histogram(kSeconds)
-                                                           : Histogram(kCounts));
+  for (const Described& histogram_name : kHistograms) {
+    histograms_.push_back(histogram_name.name.ends_with("seconds") ? Histogram(kSeconds)
+                                                                   : Histogram(kCounts));
   }
 }
 
-void Metrics::add(Spread spread, double value) {
-  histograms_[static_cast<int>(spread)].add(value);
+void Metrics::add(HistogramName histogram_name, double value) {
+  histograms_[static_cast<int>(histogram_name)].add(value);
 }
 
 void Metrics::count_step(const EngineStats& after) {
-  if (after.steps > engine.steps) add(Spread::StepTokens, after.last_step_tokens);
+  if (after.steps > engine.steps) add(HistogramName::StepTokens, after.last_step_tokens);
   engine = after;
 }
 
@@ -117,29 +117,29 @@ void Metrics::count_event(const Event& event, RequestRecord& record) {
   const bool ends_prompt = !added.token_ids.empty() || added.finish_reason == FinishReason::Length;
   if (ends_prompt && reply.tokens == 0) {
     if (event.choice == 0) prompt_tokens_ += record.prompt_tokens;
-    add(Spread::FirstToken, reply.first_token = reply.last_token = now);
+    add(HistogramName::FirstToken, reply.first_token = reply.last_token = now);
   } else if (!added.token_ids.empty()) {
-    add(Spread::Gap, now - std::exchange(reply.last_token, now));
+    add(HistogramName::Gap, now - std::exchange(reply.last_token, now));
   }
   reply.tokens += static_cast<int>(added.token_ids.size());
   generation_tokens_ += added.token_ids.size();
   if (!added.finish_reason) return;
 
   ++finished_[static_cast<int>(*added.finish_reason)];
-  add(Spread::Whole, now);
-  add(Spread::PromptTokens, record.prompt_tokens);
-  add(Spread::ReplyTokens, reply.tokens);
+  add(HistogramName::Whole, now);
+  add(HistogramName::PromptTokens, record.prompt_tokens);
+  add(HistogramName::ReplyTokens, reply.tokens);
   if (reply.first_token > 0) {
-    add(Spread::Queue, reply.scheduled);
-    add(Spread::Prefill, reply.first_token - reply.scheduled);
-    add(Spread::Decode, reply.last_token - reply.first_token);
-    add(Spread::Inference, reply.last_token - reply.scheduled);
+    add(HistogramName::Queue, reply.scheduled);
+    add(HistogramName::Prefill, reply.first_token - reply.scheduled);
+    add(HistogramName::Decode, reply.last_token - reply.first_token);
+    add(HistogramName::Inference, reply.last_token - reply.scheduled);
   }
   if (--record.unfinished > 0) return;
-  add(Spread::Choices, static_cast<double>(record.replies.size()));
-  add(Spread::LongestReply,
+  add(HistogramName::Choices, static_cast<double>(record.replies.size()));
+  add(HistogramName::LongestReply,
       std::ranges::max(record.replies, {}, &RequestRecord::Reply::tokens).tokens);
-  if (record.max_tokens) add(Spread::MaxTokens, *record.max_tokens);
+  if (record.max_tokens) add(HistogramName::MaxTokens, *record.max_tokens);
 }
 
 std::string Metrics::text(std::span<const Metrics> replicas, std::string_view model_name) {
@@ -203,8 +203,8 @@ std::vector<Metrics::Family> Metrics::families(const std::string& labels) const 
     }
     return lines;
   });
-  for (std::size_t i = 0; i < kSpreads.size(); ++i) {
-    family(kSpreads[i], "histogram",
+  for (std::size_t i = 0; i < kHistograms.size(); ++i) {
+    family(kHistograms[i], "histogram",
            [&](std::string_view name) { return histograms_[i].text(name, labels); });
   }
   return all;

@@ -58,10 +58,10 @@ class Metrics {
   EngineStats engine;
 
  private:
-  enum class Spread;
+  enum class HistogramName;
   struct Family;
 
-  void add(Spread spread, double value);
+  void add(HistogramName histogram_name, double value);
   /// The lines of each metric, in one order for every replica.
   std::vector<Family> families(const std::string& labels) const;
 

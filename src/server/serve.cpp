@@ -88,7 +88,7 @@ std::unique_ptr<GrpcServer> start_grpc(const ServerOptions& options, const HttpS
 }
 
 /// A rank cannot be replaced, so the server ends, and whatever started it can start it again.
-std::jthread drain_on_loss(const engine::Job& job, HttpServer& http) {
+std::jthread drain_on_loss(const engine::RankPool& job, HttpServer& http) {
   return std::jthread([&](const std::stop_token& stop) {
     constexpr std::chrono::milliseconds kPause(100);
     while (!stop.stop_requested() && job.loss().empty()) std::this_thread::sleep_for(kPause);
@@ -131,7 +131,7 @@ void serve(ServerOptions options, const EngineOptions& engine_options) {
     write_log_line("", fmt::format("serving {} at http://{}:{}{}", model.name(), http.host(),
                                    http.port(), also));
   };
-  engine::Job* const job = engine::Job::current();
+  engine::Job* const job = engine::RankPool::current();
   const std::jthread watcher = job != nullptr ? drain_on_loss(*job, http) : std::jthread();
   http.run(Router(model, triton_models), workers, *memory, announce, [&] {
     last_resort = exit_after(std::chrono::seconds(options.shutdown_timeout), job);

@@ -17,9 +17,9 @@ class GuessingDrafter final : public Drafter {
  public:
   double cost() const override { return -1; }
 
-  std::vector<std::vector<TokenId>> guess(std::span<const Wish> wishes) override {
+  std::vector<std::vector<TokenId>> guess(std::span<const DraftRequest> draft_requests) override {
     std::vector<std::vector<TokenId>> drafts;
-    for (const auto& [known, sampling, most, seed] : wishes) {
+    for (const auto& [known, sampling, most, seed] : draft_requests) {
       std::vector<TokenId> tokens(known.begin(), known.end());
       for (int i = 0; i < most; ++i)
         tokens.push_back(result_of({}, {}, logprobs_after(tokens, 0)).score.token);

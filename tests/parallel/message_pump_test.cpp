@@ -9,43 +9,43 @@
 namespace chaski::parallel {
 namespace {
 
-/// Returns each letter to its sender, but hangs on one for nobody.
+/// Returns each message to its sender, but hangs on one for nobody.
 struct Echo final : Mail {
   static constexpr int kNobody = -1;
 
   void send(int to, int tag, Bytes bytes) override {
     if (to == kNobody) released.wait();
-    letters[tag].push_back({to, std::move(bytes)});
+    messages[tag].push_back({to, std::move(bytes)});
   }
-  std::optional<Letter> receive(int tag) override {
-    if (letters[tag].empty()) return std::nullopt;
-    Letter oldest = letters[tag].front();
-    letters[tag].erase(letters[tag].begin());
+  std::optional<Message> receive(int tag) override {
+    if (messages[tag].empty()) return std::nullopt;
+    Message oldest = messages[tag].front();
+    messages[tag].erase(messages[tag].begin());
     return oldest;
   }
 
   std::latch released{1};
-  std::map<int, std::vector<Letter>> letters;
+  std::map<int, std::vector<Message>> messages;
 };
 
-TEST(Courier, KeepsTheOrderOfEachTag) {
+TEST(MessagePump, KeepsTheOrderOfEachTag) {
   Echo echo;
-  Courier courier(echo, {});
-  for (int to = 0; to < 20; ++to) courier.send(to, to % 2, {});
+  MessagePump pump(echo, {});
+  for (int to = 0; to < 20; ++to) pump.send(to, to % 2, {});
   for (const int tag : {1, 0}) {
-    for (int to = tag; to < 20; to += 2) EXPECT_EQ(courier.await(tag, [] {}).sender, to);
+    for (int to = tag; to < 20; to += 2) EXPECT_EQ(pump.await(tag, [] {}).sender, to);
   }
 }
 
-TEST(Courier, AWaitCanBeGivenUpWhileTheMailHangs) {
+TEST(MessagePump, AWaitCanBeGivenUpWhileTheMailHangs) {
   Echo echo;
-  Courier courier(echo, {});
-  courier.send(Echo::kNobody, 0, {});
+  MessagePump pump(echo, {});
+  pump.send(Echo::kNobody, 0, {});
   int asked = 0;
   const auto give_up_soon = [&] {
     if (++asked == 2) throw Error("lost");
   };
-  EXPECT_THROW(courier.await(0, give_up_soon), Error);
+  EXPECT_THROW(pump.await(0, give_up_soon), Error);
   echo.released.count_down();
 }
 

@@ -14,15 +14,16 @@ std::vector<float> values_of(int rank, std::size_t count) {
   return values;
 }
 
-TEST(Summer, AddsInTheOrderOfTheRanksAtAnySize) {
+TEST(OrderedAllReduce, AddsInTheOrderOfTheRanksAtAnySize) {
   for (const int ranks : {2, 3, 8}) {
-    for (const std::size_t count : {1UL, 4097UL, 20011UL, Summer::kMostValuesAtOnce + 13}) {
+    for (const std::size_t count :
+         {1UL, 4097UL, 20011UL, OrderedAllReduce::kMostValuesAtOnce + 13}) {
       std::vector<float> expected = values_of(0, count);
       for (int rank = 1; rank < ranks; ++rank)
         std::ranges::transform(expected, values_of(rank, count), expected.begin(), std::plus());
       testing::ThreadGroup::run(ranks, [&](Group& group) {
         std::vector<float> values = values_of(group.rank(), count);
-        Summer(group).sum(values);
+        OrderedAllReduce(group).sum(values);
         EXPECT_TRUE(values == expected) << count << " values on " << ranks << " ranks";
       });
     }

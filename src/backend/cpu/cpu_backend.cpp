@@ -17,7 +17,7 @@ namespace chaski::backend::cpu {
 namespace {
 
 // Matmuls are at full speed well before this, and a longer step would hold up decoding.
-constexpr StepAdvice kAdvice{.rows = 512, .sequences = 256};
+constexpr BatchLimits kAdvice{.rows = 512, .sequences = 256};
 constexpr int kLogitRows = 64;
 
 struct PaddedNorm final : NormWeights {
@@ -39,8 +39,9 @@ const PackedMatrix& packed(const Matrix& matrix) {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const model::Model& model, const Kernels& kernels, int threads, const Seat& seat)
-      : seat_(seat),
+  CpuBackend(const model::Model& model, const Kernels& kernels, int threads,
+             const RankPlacement& placement)
+      : placement_(placement),
         spec_(model.spec),
         dtype_(model.dtype),
         cache_type_(model.cache_type),
@@ -57,10 +58,10 @@ class CpuBackend final : public Backend {
                        pool_.size() == 1 ? "" : "s");
   }
 
-  StepAdvice advice() const override { return kAdvice; }
+  BatchLimits advice() const override { return kAdvice; }
   bool is_asynchronous() const override { return false; }
   std::uint64_t available_memory() const override {
-    return std::min(chaski::available_memory(), seat_.most_host_memory);
+    return std::min(chaski::available_memory(), placement_.most_host_memory);
   }
 
   std::uint64_t working_bytes(const StepLimits& limits) const override {
@@ -96,7 +97,7 @@ class CpuBackend final : public Backend {
       adapters_.emplace(kernels_, pool_, dtype_, limits,
                         std::max(widest_input(), spec_.qkv_width()));
     logits_.emplace(kLogitRows, spec_.vocabulary);
-    if (spec_.ranks > 1) exchange_.emplace(*seat_.group, spec_, kLogitRows);
+    if (spec_.ranks > 1) exchange_.emplace(*placement_.group, spec_, kLogitRows);
   }
 
   std::unique_ptr<Activations> allocate(int columns, Role /*role*/) override {
@@ -292,7 +293,7 @@ class CpuBackend final : public Backend {
 
   MatmulDispatcher::Input all_of(const Activations& in) const { return {rows_of(in), 0, rows_}; }
 
-  const Seat seat_;
+  const RankPlacement placement_;
   const model::ModelSpec spec_;
   const FloatType dtype_;
   const model::CacheType cache_type_;
@@ -330,9 +331,9 @@ Device describe_device() {
 }
 
 std::unique_ptr<Backend> open_backend(const model::Model& model, const EngineOptions& options,
-                                      const Seat& seat) {
+                                      const RankPlacement& placement) {
   return std::make_unique<CpuBackend>(model, choose_kernels(options.isa),
-                                      options.threads.value_or(usable_cores()), seat);
+                                      options.threads.value_or(usable_cores()), placement);
 }
 
 }  // namespace chaski::backend::cpu

@@ -9,6 +9,6 @@ namespace chaski::backend::cpu {
 Device describe_device();
 
 std::unique_ptr<Backend> open_backend(const model::Model& model, const EngineOptions& options,
-                                      const Seat& seat);
+                                      const RankPlacement& placement);
 
 }  // namespace chaski::backend::cpu

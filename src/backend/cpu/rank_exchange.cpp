@@ -6,17 +6,17 @@ namespace chaski::backend::cpu {
 
 RankExchange::RankExchange(parallel::Group& group, const model::ModelSpec& spec, int logit_rows)
     : group_(group),
-      summer_(group),
+      all_reduce_(group),
       own_logits_(logit_rows, spec.own_tokens()),
       gathered_logits_(logit_rows * spec.ranks, spec.own_tokens()) {}
 
 std::size_t RankExchange::bytes_for(const model::ModelSpec& spec, int logit_rows) {
   return FloatRows::bytes_for(logit_rows * (spec.ranks + 1), spec.own_tokens()) +
-         sizeof(float) * parallel::Summer::kMostValuesAtOnce;
+         sizeof(float) * parallel::OrderedAllReduce::kMostValuesAtOnce;
 }
 
 void RankExchange::sum(FloatRows& rows, int count) {
-  summer_.sum({rows.row(0), rows.row(count)});
+  all_reduce_.sum({rows.row(0), rows.row(count)});
 }
 
 void RankExchange::join_logits(int count, FloatRows& all) {

@@ -22,7 +22,7 @@ class RankExchange {
 
  private:
   parallel::Group& group_;
-  parallel::Summer summer_;
+  parallel::OrderedAllReduce all_reduce_;
   FloatRows own_logits_, gathered_logits_;
 };
 

@@ -59,7 +59,7 @@ class CudaBackend final : public Backend {
                        has_fp8_matmuls() ? " and FP8" : "");
   }
 
-  StepAdvice advice() const override { return budget_.advice(); }
+  BatchLimits advice() const override { return budget_.advice(); }
   bool is_asynchronous() const override { return true; }
   std::uint64_t available_memory() const override { return gpu_->free_memory(); }
 

@@ -40,11 +40,11 @@ class DraftModel final : public Drafter {
 
   double cost() const override { return cost_; }
 
-  std::vector<std::vector<TokenId>> guess(std::span<const Wish> wishes) override {
+  std::vector<std::vector<TokenId>> guess(std::span<const DraftRequest> draft_requests) override {
     std::vector<Request> requests;
     std::vector<std::size_t> places;
-    for (const auto& wish : wishes) {
-      const auto& [tokens, sampling, most, seed] = wish;
+    for (const auto& draft_request : draft_requests) {
+      const auto& [tokens, sampling, most, seed] = draft_request;
       if (std::ssize(tokens) >= engine_.info().max_model_len ||
           std::ranges::max(tokens) >= engine_.model().spec.vocabulary)
         continue;
@@ -56,9 +56,9 @@ class DraftModel final : public Drafter {
                            .top_p = sampling.top_p,
                            .min_p = sampling.min_p,
                            .seed = seed}});
-      places.push_back(&wish - wishes.data());
+      places.push_back(&draft_request - draft_requests.data());
     }
-    std::vector<std::vector<TokenId>> drafts(wishes.size());
+    std::vector<std::vector<TokenId>> drafts(draft_requests.size());
     for (std::size_t index = 0; auto& replies : engine_.generate(std::move(requests)))
       drafts[places[index++]] = std::move(replies[0].token_ids);
     return drafts;

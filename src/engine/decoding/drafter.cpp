@@ -33,10 +33,10 @@ class NgramDrafter final : public Drafter {
  public:
   double cost() const override { return 0; }
 
-  std::vector<std::vector<TokenId>> guess(std::span<const Wish> wishes) override {
-    std::vector<std::vector<TokenId>> drafts(wishes.size());
-    std::ranges::transform(wishes, drafts.begin(), [](const Wish& wish) {
-      return continuation_of(wish.tokens, wish.most);
+  std::vector<std::vector<TokenId>> guess(std::span<const DraftRequest> draft_requests) override {
+    std::vector<std::vector<TokenId>> drafts(draft_requests.size());
+    std::ranges::transform(draft_requests, drafts.begin(), [](const DraftRequest& draft_request) {
+      return continuation_of(draft_request.tokens, draft_request.most);
     });
     return drafts;
   }

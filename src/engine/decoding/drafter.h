@@ -14,7 +14,7 @@ class Drafter {
   /// With more sequences, steps are bound by arithmetic, and no row is free.
   static constexpr int kMostSequences = 6;
 
-  struct Wish {
+  struct DraftRequest {
     std::span<const TokenId> tokens;
     const SamplingParams& sampling;
     int most;
@@ -25,7 +25,7 @@ class Drafter {
 
   /// What guessing a token costs, as a share of a step.
   virtual double cost() const = 0;
-  virtual std::vector<std::vector<TokenId>> guess(std::span<const Wish> wishes) = 0;
+  virtual std::vector<std::vector<TokenId>> guess(std::span<const DraftRequest> draft_requests) = 0;
 };
 
 /// Copies what followed the last tokens the last time that they came.

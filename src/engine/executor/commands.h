@@ -8,15 +8,15 @@
 #include "parallel/heartbeat.h"
 #include "parallel/packing.h"
 
-// What the front and the ranks say to each other. An order is its kind, the tag that its runner
+// What the driver and the ranks say to each other. A command is its kind, the tag that its runner
 // takes replies on, and its argument. A reply is its kind and its result.
 namespace chaski::engine {
 
-inline constexpr int kOrderTag = parallel::Pulse::kTag + 1;
+inline constexpr int kOrderTag = parallel::Heartbeat::kTag + 1;
 inline constexpr int kFirstReplyTag = kOrderTag + 1;
 
 /// But for the last two, each is a function of Runner.
-enum class Order {
+enum class Command {
   Open,
   Load,
   LoadAdapter,
@@ -28,7 +28,7 @@ enum class Order {
   Quit
 };
 
-/// Any order may fail, with a message. LoadAdapter and Start have no other reply, and TakeResult
+/// Any command may fail, with a message. LoadAdapter and Start have no other reply, and TakeResult
 /// has only the first rank's.
 enum class Reply { Done, Failed, Closed };
 
@@ -45,7 +45,7 @@ struct RankOptions {
 struct Opening {
   std::string version;
   int first_rank, ranks;
-  std::uint64_t weight_bytes;  ///< of the whole model, as the front found it
+  std::uint64_t weight_bytes;  ///< of the whole model, as the driver found it
   std::string snapshot;        ///< likewise
   bool is_quiet;
   RankOptions options;

@@ -24,14 +24,15 @@ std::uint64_t adapter_bytes(const model::Model& model, const EngineOptions& opti
 
 class DeviceRunner final : public Runner {
  public:
-  DeviceRunner(model::Model model, const EngineOptions& options, const backend::Seat& seat)
+  DeviceRunner(model::Model model, const EngineOptions& options,
+               const backend::RankPlacement& placement)
       : model_(std::move(model)),
-        device_(backend::open_backend(model_, options, seat)),
-        offer_(offer_of(model_, options, *device_)),
+        device_(backend::open_backend(model_, options, placement)),
+        offer_(capacity_of(model_, options, *device_)),
         locks_pages_(options.mlock),
-        group_(seat.group) {}
+        group_(placement.group) {}
 
-  const Offer& offer() const override { return offer_; }
+  const DeviceCapacity& offer() const override { return capacity_; }
 
   void load(const Loading& loading) override {
     if (loading.resident_weights) device_->limit_weights(*loading.resident_weights);
@@ -76,7 +77,7 @@ class DeviceRunner final : public Runner {
 
   const model::Model model_;
   const std::unique_ptr<backend::Backend> device_;
-  const Offer offer_;
+  const DeviceCapacity capacity_;
   const bool locks_pages_;
   parallel::Group* const group_;
   bool runs_from_files_ = false;
@@ -85,14 +86,14 @@ class DeviceRunner final : public Runner {
 
 }  // namespace
 
-backend::StepAdvice sizes_for(const EngineOptions& options, const backend::StepAdvice& advice) {
+backend::BatchLimits sizes_for(const EngineOptions& options, const backend::BatchLimits& advice) {
   return {options.max_num_batched_tokens.value_or(advice.rows),
           options.max_num_seqs.value_or(advice.sequences)};
 }
 
-Offer offer_of(const model::Model& model, const EngineOptions& options,
-               const backend::Backend& device) {
-  const backend::StepAdvice sizes = sizes_for(options, device.advice());
+DeviceCapacity capacity_of(const model::Model& model, const EngineOptions& options,
+                           const backend::Backend& device) {
+  const backend::BatchLimits sizes = sizes_for(options, device.advice());
   const model::Model held = device.is_asynchronous() ? model::for_card(model) : model;
   return {device.description(),
           device.is_asynchronous(),
@@ -107,8 +108,8 @@ Offer offer_of(const model::Model& model, const EngineOptions& options,
 }
 
 std::unique_ptr<Runner> open_device_runner(model::Model model, const EngineOptions& options,
-                                           const backend::Seat& seat) {
-  return std::make_unique<DeviceRunner>(std::move(model), options, seat);
+                                           const backend::RankPlacement& placement) {
+  return std::make_unique<DeviceRunner>(std::move(model), options, placement);
 }
 
 }  // namespace chaski::engine

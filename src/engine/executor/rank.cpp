@@ -34,21 +34,21 @@ class Rank {
   explicit Rank(parallel::RankWorld& world) : world_(world) {
     const std::unique_ptr<parallel::Group> host = world.group_of_host();
     // Measured before any rank of the host loads, which take_cores makes them wait for.
-    seat_ = {nullptr, host->rank(), host->size(), available_memory() / host->size()};
+    placement_ = {nullptr, host->rank(), host->size(), available_memory() / host->size()};
     threads_ = take_cores(*host);
   }
 
   /// Returns whether more will come.
-  bool follow(parallel::Unpacker letter) {
-    const auto order = letter.next<Order>();
-    const auto tag = letter.next<int>();
-    if (order == Order::Quit) return false;
+  bool follow(parallel::Unpacker message) {
+    const auto command = message.next<Command>();
+    const auto tag = message.next<int>();
+    if (command == Command::Quit) return false;
     try {
-      if (parallel::Bytes reply = reply_to(order, tag, letter); !reply.empty())
-        world_.send(parallel::World::kFront, tag, std::move(reply));
+      if (parallel::Bytes reply = reply_to(command, tag, message); !reply.empty())
+        world_.send(parallel::World::kDriver, tag, std::move(reply));
     } catch (const std::exception& error) {
       shares_[tag].has_failed = true;
-      world_.send(parallel::World::kFront, tag, pack(Reply::Failed, std::string(error.what())));
+      world_.send(parallel::World::kDriver, tag, pack(Reply::Failed, std::string(error.what())));
     }
     return true;
   }
@@ -62,36 +62,36 @@ class Rank {
     bool has_failed = false;
   };
 
-  parallel::Bytes reply_to(Order order, int tag, parallel::Unpacker& letter) {
-    if (order == Order::Close) {
+  parallel::Bytes reply_to(Command command, int tag, parallel::Unpacker& message) {
+    if (command == Command::Close) {
       shares_.erase(tag);
       return pack(Reply::Closed);
     }
     Share& share = shares_[tag];
     if (share.has_failed) return {};
-    switch (order) {
-      case Order::Open:
-        open(letter.next<Opening>(), share);
+    switch (command) {
+      case Command::Open:
+        open(message.next<Opening>(), share);
         return pack(Reply::Done, share.runner->offer());
-      case Order::Load: {
+      case Command::Load: {
         const QuietThread quiet(!share.shows_progress);
-        share.runner->load(letter.next<Loading>());
+        share.runner->load(message.next<Loading>());
         return pack(Reply::Done);
       }
-      case Order::LoadAdapter: {
-        const auto slot = letter.next<int>();
-        share.runner->load_adapter(slot, shard_of(letter.next<model::Adapter>(), share.whole,
+      case Command::LoadAdapter: {
+        const auto slot = message.next<int>();
+        share.runner->load_adapter(slot, shard_of(message.next<model::Adapter>(), share.whole,
                                                   share.group->rank(), share.group->size()));
         return {};
       }
-      case Order::Start:
-        share.runner->start(letter.next<backend::Step>());
+      case Command::Start:
+        share.runner->start(message.next<backend::Step>());
         return {};
-      case Order::TakeResult: {
+      case Command::TakeResult: {
         const backend::StepResult result = share.runner->take_result();
         return share.group->rank() == 0 ? pack(Reply::Done, result) : parallel::Bytes();
       }
-      case Order::MeasureLimits:
+      case Command::MeasureLimits:
         return pack(Reply::Done, share.runner->measure_limits());
       default:
         return pack(Reply::Done, share.runner->peak_memory());
@@ -115,7 +115,7 @@ class Rank {
     options.max_loras = given.max_loras;
     options.max_lora_rank = given.max_lora_rank;
 
-    // The front has said all that there is to say of the model.
+    // The driver has said all that there is to say of the model.
     const QuietThread quiet(true);
     model::Model& model = share.whole = model::open_model(options);
     model.tokenizer.reset();
@@ -124,14 +124,14 @@ class Rank {
             opening.weight_bytes ||
         snapshot_of(model) != opening.snapshot)
       fail("its {} is not the model that the first host has", options.model);
-    backend::Seat seat = seat_;
-    seat.group = share.group.get();
-    share.runner =
-        open_device_runner(shard_of(model, seat.group->rank(), opening.ranks), options, seat);
+    backend::RankPlacement placement = placement_;
+    placement.group = share.group.get();
+    share.runner = open_device_runner(shard_of(model, placement.group->rank(), opening.ranks),
+                                      options, placement);
   }
 
   parallel::RankWorld& world_;
-  backend::Seat seat_;
+  backend::RankPlacement placement_;
   int threads_;
   std::map<int, Share> shares_;  ///< by tag
 };
@@ -148,7 +148,7 @@ void live_as_rank() {
   const bool may_lose_touch = parallel::own_role() == Role::OtherOfMpirun;
   const std::unique_ptr<parallel::RankWorld> world = parallel::join_world();
   {
-    const parallel::Pulse pulse(*world, {1, may_lose_touch ? 1 : 0}, [](int /*front*/) {
+    const parallel::Heartbeat heartbeat(*world, {1, may_lose_touch ? 1 : 0}, [](int /*driver*/) {
       write_log_line("error: ", "rank 0 has fallen silent");
       std::_Exit(EXIT_FAILURE);
     });

@@ -4,10 +4,10 @@
 
 namespace chaski::engine {
 
-/// Runs this rank's share of the front's models, until it is told to quit.
+/// Runs this rank's share of the driver's models, until it is told to quit.
 void follow_orders(parallel::RankWorld& world);
 
-/// All that a process does that is a rank and no front.
+/// All that a process does that is a rank and no driver.
 void live_as_rank();
 
 }  // namespace chaski::engine

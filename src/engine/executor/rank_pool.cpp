@@ -17,7 +17,7 @@ using parallel::Role;
 constexpr std::chrono::seconds kTimeToEnd(10);
 
 std::mutex starting;
-std::atomic<Job*> the_job = nullptr;
+std::atomic<RankPool*> the_job = nullptr;
 std::atomic<bool> is_loss_fatal = false;
 
 bool is_under_mpirun() {
@@ -40,18 +40,18 @@ void abandon_ranks_soon(std::string cause) {
 
 }  // namespace
 
-Job::Job(std::unique_ptr<parallel::World> world) : world_(std::move(world)) {
-  courier_.emplace(*world_, [this](const std::string& fault) { lose(fault); });
-  // Ranks that the front started end with it. Those of mpirun have to notice, and among them it
+RankPool::RankPool(std::unique_ptr<parallel::World> world) : world_(std::move(world)) {
+  pump_.emplace(*world_, [this](const std::string& fault) { lose(fault); });
+  // Ranks that the driver started end with it. Those of mpirun have to notice, and among them it
   // hears itself as rank 0.
   const int told = is_under_mpirun() ? world_->size() : 0;
-  pulse_.emplace(*courier_, parallel::Pulse::Peers{told, world_->size()}, [this](int rank) {
+  heartbeat_.emplace(*pump_, parallel::Heartbeat::Peers{told, world_->size()}, [this](int rank) {
     lose(fmt::format("rank {} has died, or has not been heard from for {} s", rank,
-                     parallel::Pulse::kPatienceSeconds));
+                     parallel::Heartbeat::kPatienceSeconds));
   });
 }
 
-void Job::start_own_rank(parallel::RankWorld& world) {
+void RankPool::start_own_rank(parallel::RankWorld& world) {
   own_rank_ = std::thread([this, &world] {
     try {
       follow_orders(world);
@@ -61,8 +61,8 @@ void Job::start_own_rank(parallel::RankWorld& world) {
   });
 }
 
-Job& Job::establish(std::unique_ptr<parallel::World> world) {
-  the_job = new Job(std::move(world));
+RankPool& RankPool::establish(std::unique_ptr<parallel::World> world) {
+  the_job = new RankPool(std::move(world));
   // A fork of this process inherits the handler, but not the ranks.
   static const pid_t owner = getpid();
   std::atexit([] {
@@ -71,10 +71,10 @@ Job& Job::establish(std::unique_ptr<parallel::World> world) {
   return *the_job;
 }
 
-Job& Job::with_ranks(int count) {
+RankPool& RankPool::with_ranks(int count) {
   join();
   const std::lock_guard lock(starting);
-  Job& job = current() != nullptr ? *current() : establish(parallel::start_world(count));
+  RankPool& job = current() != nullptr ? *current() : establish(parallel::start_world(count));
   if (job.world_->size() != count) {
     fail("{} {} ranks, but --tensor-parallel-size times --data-parallel-size is {}",
          is_under_mpirun() ? "mpirun started" : "this process already has", job.world_->size(),
@@ -83,7 +83,7 @@ Job& Job::with_ranks(int count) {
   return job;
 }
 
-void Job::join() {
+void RankPool::join() {
   const std::lock_guard lock(starting);
   if (current() != nullptr || parallel::own_role() == Role::Alone) return;
   if (!is_under_mpirun()) fail("under mpirun, only rank 0 makes engines, and the rest run chaski");
@@ -92,55 +92,55 @@ void Job::join() {
   establish(std::move(world)).start_own_rank(as_rank);
 }
 
-Job* Job::current() {
+RankPool* RankPool::current() {
   return the_job;
 }
 
-void Job::make_loss_fatal() {
+void RankPool::make_loss_fatal() {
   is_loss_fatal = true;
 }
 
-int Job::new_tag() {
+int RankPool::new_tag() {
   return kFirstReplyTag + runners_++ % (parallel::World::kMostTags - kFirstReplyTag);
 }
 
-void Job::order(int first_rank, int ranks, const parallel::Bytes& bytes) {
+void RankPool::command(int first_rank, int ranks, const parallel::Bytes& bytes) {
   const std::lock_guard lock(order_mutex_);
   if (const std::string cause = loss(); !cause.empty()) throw DeviceError(cause);
   for (int rank = first_rank; rank < first_rank + ranks; ++rank)
-    courier_->send(rank, kOrderTag, bytes);
+    pump_->send(rank, kOrderTag, bytes);
 }
 
-parallel::Letter Job::await(int tag) {
-  return courier_->await(tag, [this] {
+parallel::Message RankPool::await(int tag) {
+  return pump_->await(tag, [this] {
     if (const std::string cause = loss(); !cause.empty()) throw DeviceError(cause);
   });
 }
 
-void Job::lose(const std::string& cause) {
+void RankPool::lose(const std::string& cause) {
   const std::lock_guard lock(loss_mutex_);
   if (!loss_.empty()) return;
   loss_ = cause;
   if (is_loss_fatal) abandon_ranks_soon(cause);
 }
 
-std::string Job::loss() const {
+std::string RankPool::loss() const {
   const std::lock_guard lock(loss_mutex_);
   return loss_;
 }
 
-void Job::expect_termination() {
+void RankPool::expect_termination() {
   if (is_under_mpirun()) lose("mpirun is ending the ranks, because one has died or on a signal");
 }
 
-void Job::end() {
+void RankPool::end() {
   if (!loss().empty()) abandon_ranks();
-  order(0, world_->size(), parallel::pack(Order::Quit, 0));
+  command(0, world_->size(), parallel::pack(Command::Quit, 0));
   // Finishing waits for every rank, and one may have died unnoticed.
   make_loss_fatal();
   lose("a rank did not end with the process");
-  pulse_.reset();
-  courier_.reset();
+  heartbeat_.reset();
+  pump_.reset();
   if (own_rank_.joinable()) own_rank_.join();
   world_->finish();
 }

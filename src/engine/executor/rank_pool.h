@@ -9,26 +9,26 @@
 
 namespace chaski::engine {
 
-/// The ranks of this process, as their front sees them. There is at most one job, which lasts
+/// The ranks of this process, as their driver sees them. There is at most one job, which lasts
 /// until the process exits. Any thread may use it.
-class Job {
+class RankPool {
  public:
   /// Starts that many ranks, unless mpirun or an earlier call has. It refuses another count.
-  static Job& with_ranks(int count);
+  static RankPool& with_ranks(int count);
   /// For the first process of mpirun, which the others wait for whether or not it needs them.
   static void join();
   /// Null if there are no ranks.
-  static Job* current();
+  static RankPool* current();
 
   /// From then on, the loss of a rank ends the process if it has not soon ended by itself.
   static void make_loss_fatal();
 
   /// A tag for the replies to one runner.
   int new_tag();
-  /// Ranks get the orders of all threads in one sequence.
-  void order(int first_rank, int ranks, const parallel::Bytes& bytes);
+  /// Ranks get the commands of all threads in one sequence.
+  void command(int first_rank, int ranks, const parallel::Bytes& bytes);
   /// Throws the loss, if there is one.
-  parallel::Letter await(int tag);
+  parallel::Message await(int tag);
 
   /// The ranks can no longer be relied on. Only the first cause is kept.
   void lose(const std::string& cause);
@@ -38,16 +38,16 @@ class Job {
   void expect_termination();
 
  private:
-  explicit Job(std::unique_ptr<parallel::World> world);
+  explicit RankPool(std::unique_ptr<parallel::World> world);
 
-  static Job& establish(std::unique_ptr<parallel::World> world);
-  /// Under mpirun, the front is rank 0 as well.
+  static RankPool& establish(std::unique_ptr<parallel::World> world);
+  /// Under mpirun, the driver is rank 0 as well.
   void start_own_rank(parallel::RankWorld& world);
   void end();
 
   const std::unique_ptr<parallel::World> world_;
-  std::optional<parallel::Courier> courier_;
-  std::optional<parallel::Pulse> pulse_;
+  std::optional<parallel::MessagePump> pump_;
+  std::optional<parallel::Heartbeat> heartbeat_;
   std::thread own_rank_;  ///< under mpirun
   std::atomic<int> runners_ = 0;
   std::mutex order_mutex_;

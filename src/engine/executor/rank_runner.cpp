@@ -15,25 +15,25 @@ using parallel::pack;
 using parallel::Unpacker;
 
 /// What all of them can do.
-Offer common_to(const std::vector<Offer>& offers) {
-  Offer common = offers[0];
+DeviceCapacity common_to(const std::vector<DeviceCapacity>& capacities) {
+  DeviceCapacity common = capacities[0];
   MemoryNeeds& needs = common.needs;
-  for (const Offer& offer : offers) {
-    if (offer.is_gpu != common.is_gpu)
+  for (const DeviceCapacity& capacity : capacities) {
+    if (capacity.is_gpu != common.is_gpu)
       fail("only some of the ranks have a GPU; choose with --device");
-    common.sizes = {std::min(common.sizes.rows, offer.sizes.rows),
-                    std::min(common.sizes.sequences, offer.sizes.sequences)};
-    needs.available = std::min(needs.available, offer.needs.available);
-    needs.weights = std::max(needs.weights, offer.needs.weights);
-    needs.working = std::max(needs.working, offer.needs.working);
+    common.sizes = {std::min(common.sizes.rows, capacity.sizes.rows),
+                    std::min(common.sizes.sequences, capacity.sizes.sequences)};
+    needs.available = std::min(needs.available, capacity.needs.available);
+    needs.weights = std::max(needs.weights, capacity.needs.weights);
+    needs.working = std::max(needs.working, capacity.needs.working);
   }
-  if (offers.size() > 1)
-    common.description = fmt::format("{} ranks, each {}", offers.size(), common.description);
+  if (capacities.size() > 1)
+    common.description = fmt::format("{} ranks, each {}", capacities.size(), common.description);
   return common;
 }
 
-/// Ranks of this host open the very files that the front did, though the hub's branch or the
-/// front's working folder may have moved since. Other hosts find their own.
+/// Ranks of this host open the very files that the driver did, though the hub's branch or the
+/// driver's working folder may have moved since. Other hosts find their own.
 ModelOptions options_for_ranks(const model::Model& model) {
   ModelOptions options = model.options;
   if (parallel::own_role() != parallel::Role::Alone) return options;
@@ -49,23 +49,23 @@ ModelOptions options_for_ranks(const model::Model& model) {
 
 class RankRunner final : public Runner {
  public:
-  RankRunner(Job& job, const EngineOptions& options)
-      : job_(job),
+  RankRunner(RankPool& job, const EngineOptions& options)
+      : pool_(job),
         tag_(job.new_tag()),
         ranks_(options.tensor_parallel_size),
         first_rank_(options.data_parallel_rank * ranks_) {}
 
   ~RankRunner() override {
     try {
-      send(Order::Close);
+      send(Command::Close);
       for (int open = ranks_; open > 0;)
-        open -= Unpacker(job_.await(tag_).bytes).next<Reply>() == Reply::Closed ? 1 : 0;
+        open -= Unpacker(pool_.await(tag_).bytes).next<Reply>() == Reply::Closed ? 1 : 0;
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): lost ranks have nothing to close
     }
   }
 
   void open(const model::Model& model, const EngineOptions& options) {
-    send(Order::Open,
+    send(Command::Open,
          Opening{std::string(kVersion),
                  first_rank_,
                  ranks_,
@@ -76,38 +76,38 @@ class RankRunner final : public Runner {
                   options.max_num_seqs, options.max_num_batched_tokens, options.block_size,
                   options.enforce_eager, options.mmap, options.mlock, options.max_loras,
                   options.max_lora_rank}});
-    offer_ = common_to(receive_from_all<Offer>());
+    capacity_ = common_to(receive_from_all<DeviceCapacity>());
     works_together_ = true;
   }
 
-  const Offer& offer() const override { return offer_; }
+  const DeviceCapacity& offer() const override { return capacity_; }
 
   void load(const Loading& loading) override {
-    send(Order::Load, loading);
+    send(Command::Load, loading);
     for (int rank = 0; rank < ranks_; ++rank) receive();
   }
 
   void load_adapter(int slot, const model::Adapter& adapter) override {
-    send(Order::LoadAdapter, slot, adapter);
+    send(Command::LoadAdapter, slot, adapter);
   }
 
   bool is_asynchronous() const override { return true; }
 
   void start(const backend::Step& step) override {
-    send(Order::Start, step);
+    send(Command::Start, step);
     // A CPU would keep the result until it had done the next step, too.
-    if (!offer_.is_gpu) send(Order::TakeResult);
+    if (!capacity_.is_gpu) send(Command::TakeResult);
   }
 
   backend::StepResult take_result() override {
-    if (offer_.is_gpu) send(Order::TakeResult);
+    if (capacity_.is_gpu) send(Command::TakeResult);
     return receive().next<backend::StepResult>();
   }
 
-  std::string loss() const override { return job_.loss(); }
+  std::string loss() const override { return pool_.loss(); }
 
   backend::DeviceLimits measure_limits() override {
-    send(Order::MeasureLimits);
+    send(Command::MeasureLimits);
     backend::DeviceLimits total{};
     for (const backend::DeviceLimits& own : receive_from_all<backend::DeviceLimits>()) {
       total.bytes_per_second += own.bytes_per_second;
@@ -119,22 +119,22 @@ class RankRunner final : public Runner {
   }
 
   std::uint64_t peak_memory() override {
-    send(Order::PeakMemory);
+    send(Command::PeakMemory);
     return std::ranges::max(receive_from_all<std::uint64_t>());
   }
 
  private:
-  void send(Order order, const auto&... argument) {
-    job_.order(first_rank_, ranks_, pack(order, tag_, argument...));
+  void send(Command command, const auto&... argument) {
+    pool_.command(first_rank_, ranks_, pack(command, tag_, argument...));
   }
 
   Unpacker receive() {
-    parallel::Letter letter = job_.await(tag_);
-    Unpacker reply(std::move(letter.bytes));
+    parallel::Message message = pool_.await(tag_);
+    Unpacker reply(std::move(message.bytes));
     if (reply.next<Reply>() == Reply::Done) return reply;
-    const std::string cause = fmt::format("rank {}: {}", letter.sender, reply.next<std::string>());
+    const std::string cause = fmt::format("rank {}: {}", message.sender, reply.next<std::string>());
     // The others may be waiting for that one, for ever.
-    if (works_together_) job_.lose(cause);
+    if (works_together_) pool_.lose(cause);
     throw Error(cause);
   }
 
@@ -145,17 +145,17 @@ class RankRunner final : public Runner {
     return results;
   }
 
-  Job& job_;
+  RankPool& pool_;
   const int tag_;
   const int ranks_;
   const int first_rank_;
-  Offer offer_{};
+  DeviceCapacity offer_{};
   bool works_together_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Runner> open_rank_runner(Job& job, const model::Model& model,
+std::unique_ptr<Runner> open_rank_runner(RankPool& job, const model::Model& model,
                                          const EngineOptions& options) {
   // Apart from the constructor, so that ranks are closed after a refusal too.
   auto runner = std::make_unique<RankRunner>(job, options);

@@ -9,14 +9,14 @@ namespace chaski::engine {
 namespace {
 
 /// Null for a model that runs in this process.
-Job* job_for(const model::Model& model, const EngineOptions& options) {
+RankPool* job_for(const model::Model& model, const EngineOptions& options) {
   check_sizes(options);
   backend::check_device_options(options);
   model::check_ranks(model.spec, options.tensor_parallel_size);
   const int ranks = options.tensor_parallel_size * options.data_parallel_size;
   if (ranks == 1 && parallel::own_role() == parallel::Role::Alone) return nullptr;
   if (model.options.model.empty()) fail("ranks can only run a model that open_model gave");
-  return &Job::with_ranks(ranks);
+  return &RankPool::with_ranks(ranks);
 }
 
 }  // namespace
@@ -26,7 +26,7 @@ void prepare_ranks(const model::Model& model, const EngineOptions& options) {
 }
 
 std::unique_ptr<Runner> open_runner(const model::Model& model, const EngineOptions& options) {
-  Job* job = job_for(model, options);
+  RankPool* job = job_for(model, options);
   return job != nullptr ? open_rank_runner(*job, model, options)
                         : open_device_runner(model, options);
 }

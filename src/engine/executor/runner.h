@@ -10,18 +10,18 @@
 namespace chaski::engine {
 
 /// What a runner can do, as known before it loads.
-struct Offer {
+struct DeviceCapacity {
   std::string description;
   bool is_gpu;
-  backend::StepAdvice sizes;
+  backend::BatchLimits sizes;
   MemoryNeeds needs;
 };
 
 /// The user's, or else the device's.
-backend::StepAdvice sizes_for(const EngineOptions& options, const backend::StepAdvice& advice);
+backend::BatchLimits sizes_for(const EngineOptions& options, const backend::BatchLimits& advice);
 
-Offer offer_of(const model::Model& model, const EngineOptions& options,
-               const backend::Backend& device);
+DeviceCapacity capacity_of(const model::Model& model, const EngineOptions& options,
+                           const backend::Backend& device);
 
 struct Loading {
   backend::StepLimits limits;
@@ -34,7 +34,7 @@ class Runner {
  public:
   virtual ~Runner() = default;
 
-  virtual const Offer& offer() const = 0;
+  virtual const DeviceCapacity& offer() const = 0;
   virtual void load(const Loading& loading) = 0;
   /// For the steps that start from now on.
   virtual void load_adapter(int slot, const model::Adapter& adapter) = 0;
@@ -60,6 +60,6 @@ std::unique_ptr<Runner> open_runner(const model::Model& model, const EngineOptio
 
 /// The one in this process, for a whole model or for a rank's share.
 std::unique_ptr<Runner> open_device_runner(model::Model model, const EngineOptions& options,
-                                           const backend::Seat& seat = {});
+                                           const backend::RankPlacement& placement = {});
 
 }  // namespace chaski::engine

@@ -6,7 +6,7 @@
 // share.
 namespace chaski::engine {
 
-void Scheduler::hand_to_search(const JobPointer& job, backend::OutputResult result) {
+void Scheduler::hand_to_search(const StatePointer& job, backend::OutputResult result) {
   // It was preempted while this step ran, and has nothing left to compute.
   if (job->blocks.empty()) std::erase(waiting_, job);
   job->awaits_search = true;
@@ -14,18 +14,19 @@ void Scheduler::hand_to_search(const JobPointer& job, backend::OutputResult resu
   const auto beam = static_cast<int>(std::ranges::find(search.beams, job) - search.beams.begin());
   if (!search.chooser.offer(beam, job->sequence, std::move(result))) return;
 
-  std::vector<JobPointer> children;
+  std::vector<StatePointer> children;
   for (auto& [parent, sequence] : search.chooser.advance()) {
-    Job& child = *children.emplace_back(std::make_shared<Job>(*search.beams[parent]));
+    SequenceState& child =
+        *children.emplace_back(std::make_shared<SequenceState>(*search.beams[parent]));
     child.sequence = std::move(sequence);
     child.awaits_search = false;
     for (const int block : child.blocks) pool_.hold(block);
   }
-  const auto is_own = [&](const JobPointer& other) { return other->request == job->request; };
+  const auto is_own = [&](const StatePointer& other) { return other->request == job->request; };
   auto place = std::ranges::find_if(running_, is_own) - running_.begin();
   std::erase_if(running_, is_own);
-  for (const JobPointer& parent : search.beams) release(*parent);
-  for (const JobPointer& child : children) {
+  for (const StatePointer& parent : search.beams) release(*parent);
+  for (const StatePointer& child : children) {
     if (child->blocks.empty()) {
       child->was_preempted = true;
       waiting_.push_front(child);

@@ -38,10 +38,10 @@ void Scheduler::add(RequestId id, PreparedRequest request) {
   has_priorities_ = !waiting_.empty() && (has_priorities_ || place != waiting_.end());
   const SamplingParams& sampling = shared->sampling();
   const std::shared_ptr<Share> share = shares_.of(shared->sender);
-  std::vector<JobPointer> jobs(sampling.beam_width > 1 ? 1 : sampling.n);
+  std::vector<StatePointer> jobs(sampling.beam_width > 1 ? 1 : sampling.n);
   for (int choice = 0; choice < std::ssize(jobs); ++choice) {
-    jobs[choice] = std::make_shared<Job>(
-        Job{id, choice, Sequence(shared, choice, rules_), share, totals_.steps});
+    jobs[choice] = std::make_shared<SequenceState>(
+        SequenceState{id, choice, Sequence(shared, choice, rules_), share, totals_.steps});
   }
   waiting_.insert(place, jobs.begin(), jobs.end());
   if (sampling.beam_width > 1) searches_.emplace(id, Search{{sampling, rules_}, jobs});
@@ -58,7 +58,7 @@ void Scheduler::fail_all(const std::string& error) {
 
 void Scheduler::end_jobs(std::optional<RequestId> id, FinishReason reason,
                          const std::string& error) {
-  const auto end_job = [&](const JobPointer& job) {
+  const auto end_job = [&](const StatePointer& job) {
     if (id && job->request != *id) return;
     Completion last{.error = error};
     job->sequence.finish(reason, last);
@@ -77,12 +77,12 @@ const Step* Scheduler::schedule() {
   Batch batch;
   Step& step = batch.step;
   shares_.begin_step();
-  for (const JobPointer& job : running_) job->share->add_running(1);
+  for (const StatePointer& job : running_) job->share->add_running(1);
   if (is_full_ && shares_.has_several()) share_slots(step);
 
   const std::uint64_t preemptions_before = totals_.preemptions;
-  std::vector<JobPointer> decodes, prefills;
-  for (JobPointer& job : grow_running(step))
+  std::vector<StatePointer> decodes, prefills;
+  for (StatePointer& job : grow_running(step))
     (job->gap() > 1 ? prefills : decodes).push_back(std::move(job));
   if (wants_drafts()) make_drafts();
   const int kept_for_prefill = prefills.empty() ? 0 : std::max(1, limits_.step_rows / 4);
@@ -106,20 +106,20 @@ const Step* Scheduler::schedule() {
   if (!batch.turns.empty()) return &in_flight_.emplace_back(std::move(batch)).step;
   if (!in_flight_.empty() || running_.empty() || !next_waiting().job) return nullptr;
   // What is left running is paused, or is beams that wait for one that cannot start beside them.
-  preempt(victim([](const Job& /*job*/) { return true; }));
+  preempt(victim([](const SequenceState& /*job*/) { return true; }));
   return schedule();
 }
 
-std::vector<Scheduler::JobPointer> Scheduler::grow_running(Step& step) {
-  std::vector<JobPointer> ready;
-  for (const JobPointer& job : running_) {
+std::vector<Scheduler::StatePointer> Scheduler::grow_running(Step& step) {
+  std::vector<StatePointer> ready;
+  for (const StatePointer& job : running_) {
     if (can_advance(*job) && !job->is_paused()) ready.push_back(job);
   }
   // A running job always has a block, and a preempted one has none.
-  const auto was_preempted = [](const JobPointer& job) { return job->blocks.empty(); };
-  for (const JobPointer& job : ready) {
+  const auto was_preempted = [](const StatePointer& job) { return job->blocks.empty(); };
+  for (const StatePointer& job : ready) {
     while (!was_preempted(job) && missing_blocks(*job) > pool_.available())
-      preempt(victim([](const Job& /*other*/) { return true; }));
+      preempt(victim([](const SequenceState& /*other*/) { return true; }));
     if (!was_preempted(job)) take_blocks(*job, job->size(), step);
   }
   std::erase_if(ready, was_preempted);
@@ -130,7 +130,7 @@ void Scheduler::commit(backend::StepResult result) {
   const Batch& batch = in_flight_.front();
   ensure(result.size() == batch.step.outputs.size(), "each output has a result");
   bool any_finished = false;
-  for (std::span rest(result); const Turn& turn : batch.turns) {
+  for (std::span rest(result); const ScheduledChunk& turn : batch.turns) {
     if (!turn.job->sequence.is_finished() && (turn.outputs > 0 || turn.ends)) {
       const Stopwatch watch;
       commit(turn, rest.first(turn.outputs));
@@ -145,8 +145,8 @@ void Scheduler::commit(backend::StepResult result) {
   if (any_finished) drop_finished();
 }
 
-void Scheduler::commit(const Turn& turn, std::span<backend::OutputResult> results) {
-  Job& job = *turn.job;
+void Scheduler::commit(const ScheduledChunk& turn, std::span<backend::OutputResult> results) {
+  SequenceState& job = *turn.job;
   Completion added = job.sequence.accept(results, turn.samples, turn.draft);
   if (turn.ends && !added.finish_reason) job.sequence.finish(FinishReason::Length, added);
   if (turn.samples) --job.unseen;
@@ -185,7 +185,7 @@ EngineStats Scheduler::stats() const {
   return stats;
 }
 
-bool Scheduler::Job::is_paused() const {
+bool Scheduler::SequenceState::is_paused() const {
   const auto& flag = sequence.request().is_paused;
   return flag && *flag;
 }
@@ -198,38 +198,38 @@ bool Scheduler::has_free_slot() const {
   std::int64_t taken = std::ssize(running_);
   // A search that is still on its prompt is about to fork.
   for (const auto& [id, search] : searches_) {
-    const Job& first = *search.beams.front();
+    const SequenceState& first = *search.beams.front();
     if (!first.blocks.empty() && first.sequence.reply_size() == 0)
       taken += first.sequence.request().sampling().beam_width - 1;
   }
   return taken < limits_.running;
 }
 
-bool Scheduler::can_advance(const Job& job) {
+bool Scheduler::can_advance(const SequenceState& job) {
   if (job.unseen == 0) return job.scheduled < job.size();
   return job.scheduled < job.size() && job.size() < job.sequence.max_size() &&
          !job.sequence.needs_last_token();
 }
 
 /// Beams share even the block that is being filled, until each writes to it.
-bool Scheduler::must_copy_block(const Job& job) const {
+bool Scheduler::must_copy_block(const SequenceState& job) const {
   return job.scheduled % limits_.block_size != 0 &&
          pool_.is_shared(job.blocks[job.scheduled / limits_.block_size]);
 }
 
-int Scheduler::missing_blocks(const Job& job) const {
+int Scheduler::missing_blocks(const SequenceState& job) const {
   return divide_up(job.size(), limits_.block_size) - static_cast<int>(job.blocks.size()) +
          (must_copy_block(job) ? 1 : 0);
 }
 
-std::span<const TokenId> Scheduler::block_tokens(const Job& job, int index) const {
+std::span<const TokenId> Scheduler::block_tokens(const SequenceState& job, int index) const {
   return job.sequence.tokens().subspan(index * limits_.block_size, limits_.block_size);
 }
 
 /// A job starts only when all its known tokens have room, so a long prompt is never half done and
 /// then thrown away for lack of it.
 bool Scheduler::admit(const Candidate& candidate, Step& step, int max_gap) {
-  Job& job = *candidate.job;
+  SequenceState& job = *candidate.job;
   if (job.unseen > 0) return false;
   // The last token is always computed: the cache holds no logits.
   const int reusable =
@@ -272,7 +272,7 @@ bool Scheduler::admit(const Candidate& candidate, Step& step, int max_gap) {
   return true;
 }
 
-void Scheduler::preempt(const JobPointer& job) {
+void Scheduler::preempt(const StatePointer& job) {
   release(*job);
   job->was_preempted = true;
   job->share->add_running(-1);
@@ -283,9 +283,9 @@ void Scheduler::preempt(const JobPointer& job) {
 
 void Scheduler::make_drafts() {
   const auto sequences = static_cast<int>(running_.size());
-  std::vector<Job*> jobs;
-  std::vector<Drafter::Wish> wishes;
-  for (const JobPointer& job : running_) {
+  std::vector<SequenceState*> jobs;
+  std::vector<Drafter::DraftRequest> draft_requests;
+  for (const StatePointer& job : running_) {
     const Sequence& sequence = job->sequence;
     job->draft.clear();
     if (job->unseen > 0 || job->scheduled + 1 != job->size() || sequence.reply_size() == 0 ||
@@ -296,11 +296,11 @@ void Scheduler::make_drafts() {
     const int length = job->draft_record.length_for(std::max(room, 0), sequences, drafter_->cost());
     if (length == 0) continue;
     jobs.push_back(job.get());
-    wishes.push_back(
+    draft_requests.push_back(
         {sequence.tokens(), sequence.request().sampling(), length, sequence.request().seed});
   }
-  for (std::size_t index = 0; std::vector<TokenId> & draft : drafter_->guess(wishes)) {
-    Job& job = *jobs[index++];
+  for (std::size_t index = 0; std::vector<TokenId> & draft : drafter_->guess(draft_requests)) {
+    SequenceState& job = *jobs[index++];
     job.draft = std::move(draft);
     const Stopwatch watch;
     job.sequence.trim(job.draft);
@@ -308,7 +308,7 @@ void Scheduler::make_drafts() {
   }
 }
 
-void Scheduler::take_blocks(Job& job, int size, Step& step) {
+void Scheduler::take_blocks(SequenceState& job, int size, Step& step) {
   if (must_copy_block(job)) {
     int& block = job.blocks[job.scheduled / limits_.block_size];
     step.copies.push_back({block, pool_.allocate()});
@@ -317,7 +317,7 @@ void Scheduler::take_blocks(Job& job, int size, Step& step) {
   while (std::ssize(job.blocks) * limits_.block_size < size) job.blocks.push_back(pool_.allocate());
 }
 
-void Scheduler::add_turn(const JobPointer& job, int max_rows, Batch& batch) {
+void Scheduler::add_turn(const StatePointer& job, int max_rows, Batch& batch) {
   Step& step = batch.step;
   const int rows = std::min({job->gap(), max_rows, limits_.step_rows - step.rows()});
   if (job->gap() > 1) {
@@ -361,7 +361,7 @@ void Scheduler::add_turn(const JobPointer& job, int max_rows, Batch& batch) {
   publish_blocks(*job);
 }
 
-void Scheduler::publish_blocks(Job& job) {
+void Scheduler::publish_blocks(SequenceState& job) {
   if (!limits_.prefix_caching) return;
   const int settled = std::min(job.scheduled, static_cast<int>(job.sequence.tokens().size()));
   for (int& index = job.published_blocks; index < settled / limits_.block_size; ++index) {
@@ -369,7 +369,7 @@ void Scheduler::publish_blocks(Job& job) {
   }
 }
 
-void Scheduler::release(Job& job) {
+void Scheduler::release(SequenceState& job) {
   // The tail goes first, because it is of no use without the head.
   for (; !job.blocks.empty(); job.blocks.pop_back()) pool_.release(job.blocks.back());
   job.scheduled = 0;
@@ -378,12 +378,12 @@ void Scheduler::release(Job& job) {
   job.draft.clear();
 }
 
-void Scheduler::report(const Job& job, Completion added) {
+void Scheduler::report(const SequenceState& job, Completion added) {
   events_.push_back({job.request, job.choice, std::move(added)});
 }
 
 void Scheduler::drop_finished() {
-  const auto is_finished = [](const JobPointer& job) { return job->sequence.is_finished(); };
+  const auto is_finished = [](const StatePointer& job) { return job->sequence.is_finished(); };
   std::erase_if(running_, is_finished);
   std::erase_if(waiting_, is_finished);
 }

@@ -63,7 +63,7 @@ class Scheduler {
   EngineStats stats() const;
 
  private:
-  struct Job {
+  struct SequenceState {
     RequestId request;
     int choice;
     Sequence sequence;
@@ -92,11 +92,11 @@ class Scheduler {
     int gap() const { return size() - scheduled; }
     bool is_paused() const;
   };
-  using JobPointer = std::shared_ptr<Job>;
+  using StatePointer = std::shared_ptr<SequenceState>;
 
   /// A job's part in a step.
-  struct Turn {
-    JobPointer job;
+  struct ScheduledChunk {
+    StatePointer job;
     int outputs;
     bool samples;
     bool ends;  ///< it computes the last of a prompt that gets no reply
@@ -105,48 +105,48 @@ class Scheduler {
 
   struct Search {
     BeamSearch chooser;
-    std::vector<JobPointer> beams;  ///< one that awaits the search may be in neither queue
+    std::vector<StatePointer> beams;  ///< one that awaits the search may be in neither queue
   };
 
   struct Batch {
     backend::Step step;
-    std::vector<Turn> turns;
+    std::vector<ScheduledChunk> turns;
   };
 
   /// The waiting job whose turn it is, and an older one that its priority puts it before.
   struct Candidate {
-    JobPointer job, overtaken;
+    StatePointer job, overtaken;
   };
 
-  static bool can_advance(const Job& job);
-  bool must_copy_block(const Job& job) const;
-  int missing_blocks(const Job& job) const;
-  std::span<const TokenId> block_tokens(const Job& job, int index) const;
+  static bool can_advance(const SequenceState& job);
+  bool must_copy_block(const SequenceState& job) const;
+  int missing_blocks(const SequenceState& job) const;
+  std::span<const TokenId> block_tokens(const SequenceState& job, int index) const;
   bool has_room(const backend::Step& step) const;
   bool has_free_slot() const;
   /// Starts a waiting job if there are blocks for it, and at most `max_gap` tokens to compute.
   bool admit(const Candidate& candidate, backend::Step& step,
              int max_gap = std::numeric_limits<int>::max());
-  void preempt(const JobPointer& job);
+  void preempt(const StatePointer& job);
   /// Gives blocks to the running jobs that can advance, at the cost of others, and lists them.
-  std::vector<JobPointer> grow_running(backend::Step& step);
-  void add_decodes(std::vector<JobPointer> jobs, int rows, Batch& batch);
-  void add_prefills(std::vector<JobPointer> jobs, Batch& batch);
+  std::vector<StatePointer> grow_running(backend::Step& step);
+  void add_decodes(std::vector<StatePointer> jobs, int rows, Batch& batch);
+  void add_prefills(std::vector<StatePointer> jobs, Batch& batch);
   void make_drafts();
-  void add_turn(const JobPointer& job, int max_rows, Batch& batch);
-  void take_blocks(Job& job, int size, backend::Step& step);
-  void commit(const Turn& turn, std::span<backend::OutputResult> results);
-  void hand_to_search(const JobPointer& job, backend::OutputResult result);
+  void add_turn(const StatePointer& job, int max_rows, Batch& batch);
+  void take_blocks(SequenceState& job, int size, backend::Step& step);
+  void commit(const ScheduledChunk& turn, std::span<backend::OutputResult> results);
+  void hand_to_search(const StatePointer& job, backend::OutputResult result);
   void end_search(RequestId id, FinishReason reason, const std::string& error);
   Candidate next_waiting() const;
-  JobPointer shortest_waiting(std::span<const JobPointer> prefills) const;
+  StatePointer shortest_waiting(std::span<const StatePointer> prefills) const;
   /// The running job to preempt first among those that `may_go`, or null.
-  JobPointer victim(const std::function<bool(const Job&)>& may_go) const;
+  StatePointer victim(const std::function<bool(const SequenceState&)>& may_go) const;
   void share_slots(backend::Step& step);
-  void publish_blocks(Job& job);
+  void publish_blocks(SequenceState& job);
   /// Its blocks and its adapter's slot.
-  void release(Job& job);
-  void report(const Job& job, Completion added);
+  void release(SequenceState& job);
+  void report(const SequenceState& job, Completion added);
   /// Those of one request, or all.
   void end_jobs(std::optional<RequestId> id, FinishReason reason, const std::string& error);
   void drop_finished();
@@ -157,8 +157,8 @@ class Scheduler {
   AdapterSlots adapters_;
   Drafter* drafter_;
   std::map<RequestId, Search> searches_;
-  std::deque<JobPointer> waiting_;
-  std::vector<JobPointer> running_;  ///< oldest first
+  std::deque<StatePointer> waiting_;
+  std::vector<StatePointer> running_;  ///< oldest first
   std::deque<Batch> in_flight_;
   std::vector<Event> events_;
   Shares shares_;

@@ -16,8 +16,8 @@ constexpr double kSlicesPerPrefill = 8;
 }  // namespace
 
 Scheduler::Candidate Scheduler::next_waiting() const {
-  const JobPointer *first = nullptr, *oldest = nullptr;
-  for (const JobPointer& job : waiting_) {
+  const StatePointer *first = nullptr, *oldest = nullptr;
+  for (const StatePointer& job : waiting_) {
     if (job->is_paused()) continue;
     if (!shares_.has_several() && !has_priorities_) return {job};
     if (first == nullptr || job->share->running() < (*first)->share->running()) {
@@ -34,13 +34,13 @@ Scheduler::Candidate Scheduler::next_waiting() const {
   return {*first, *oldest};
 }
 
-Scheduler::JobPointer Scheduler::shortest_waiting(std::span<const JobPointer> prefills) const {
-  const auto order = [](const JobPointer& job) {
+Scheduler::StatePointer Scheduler::shortest_waiting(std::span<const StatePointer> prefills) const {
+  const auto order = [](const StatePointer& job) {
     return std::pair(job->share->running(), job->size());
   };
-  JobPointer best;
-  for (const JobPointer& job : waiting_) {
-    const auto is_own = [&](const JobPointer& other) { return other->share == job->share; };
+  StatePointer best;
+  for (const StatePointer& job : waiting_) {
+    const auto is_own = [&](const StatePointer& other) { return other->share == job->share; };
     if (job->is_paused() || std::ranges::any_of(prefills, is_own)) continue;
     if (!best || order(job) < order(best)) best = job;
   }
@@ -48,12 +48,13 @@ Scheduler::JobPointer Scheduler::shortest_waiting(std::span<const JobPointer> pr
 }
 
 /// A paused job goes first, and then the newest job of the largest share.
-Scheduler::JobPointer Scheduler::victim(const std::function<bool(const Job&)>& may_go) const {
-  const auto order = [](const JobPointer& job) {
+Scheduler::StatePointer Scheduler::victim(
+    const std::function<bool(const SequenceState&)>& may_go) const {
+  const auto order = [](const StatePointer& job) {
     return std::pair(job->is_paused(), job->share->running());
   };
-  JobPointer worst;
-  for (const JobPointer& job : running_) {
+  StatePointer worst;
+  for (const StatePointer& job : running_) {
     if (may_go(*job) && (!worst || order(job) >= order(worst))) worst = job;
   }
   return worst;
@@ -66,13 +67,15 @@ void Scheduler::share_slots(backend::Step& step) {
   if (!next.job || next.job->unseen > 0) return;
   const Share& own = *next.job->share;
   // The other replies to a prompt start once it is cached, so that it is computed once.
-  if (std::ranges::any_of(running_, [&](const JobPointer& job) {
+  if (std::ranges::any_of(running_, [&](const StatePointer& job) {
         return job->share.get() == &own && job->gap() > 1;
       }))
     return;
 
-  const auto is_unfair = [&](const Job& job) { return job.is_paused() || job.share->exceeds(own); };
-  const auto is_slice_over = [&](const JobPointer& job) {
+  const auto is_unfair = [&](const SequenceState& job) {
+    return job.is_paused() || job.share->exceeds(own);
+  };
+  const auto is_slice_over = [&](const StatePointer& job) {
     return own.running().second == 0 && !job->sequence.is_beam() &&
            job->sequence.reply_size() > 0 &&
            since_prefill_.seconds() >=
@@ -80,14 +83,14 @@ void Scheduler::share_slots(backend::Step& step) {
   };
   bool has_slot = has_free_slot() && std::ssize(running_) < limits_.step_rows;
   while (true) {
-    const JobPointer unfair = victim(is_unfair);
+    const StatePointer unfair = victim(is_unfair);
     const auto sliced = std::ranges::find_if(running_, is_slice_over);
     if (!unfair && sliced == running_.end()) return;
     // One beam less would stall its whole search, so a newcomer runs beside it.
     has_slot |= unfair && unfair->sequence.is_beam();
     if (has_slot && admit(next, step)) return;
 
-    const JobPointer job = unfair ? unfair : *sliced;
+    const StatePointer job = unfair ? unfair : *sliced;
     preempt(job);
     if (!unfair) {
       job->was_preempted = false;
@@ -99,12 +102,12 @@ void Scheduler::share_slots(backend::Step& step) {
   }
 }
 
-void Scheduler::add_decodes(std::vector<JobPointer> jobs, int rows, Batch& batch) {
+void Scheduler::add_decodes(std::vector<StatePointer> jobs, int rows, Batch& batch) {
   if (shares_.has_several()) {
     std::ranges::stable_sort(jobs, {},
-                             [](const JobPointer& job) { return Shares::order_of(*job->share); });
+                             [](const StatePointer& job) { return Shares::order_of(*job->share); });
   }
-  for (const JobPointer& job : jobs) {
+  for (const StatePointer& job : jobs) {
     if (batch.step.rows() >= rows || !has_room(batch.step)) return;
     const bool is_served = job->sequence.request().sender.connection != 0;
     if (is_served && !batch.turns.empty() && shares_.is_throttled(*job->share)) continue;
@@ -114,12 +117,12 @@ void Scheduler::add_decodes(std::vector<JobPointer> jobs, int rows, Batch& batch
 
 /// The oldest prompt goes first. While it is long, other connections' shorter prompts get a quarter
 /// of the rows.
-void Scheduler::add_prefills(std::vector<JobPointer> jobs, Batch& batch) {
+void Scheduler::add_prefills(std::vector<StatePointer> jobs, Batch& batch) {
   backend::Step& step = batch.step;
   if (shares_.has_several() && jobs.front()->gap() > 2 * limits_.step_rows) {
-    const auto gap_of = [](const JobPointer& job) { return job->gap(); };
+    const auto gap_of = [](const StatePointer& job) { return job->gap(); };
     const int shortest = gap_of(std::ranges::min(jobs, {}, gap_of));
-    if (const JobPointer newcomer = is_full_ ? nullptr : shortest_waiting(jobs);
+    if (const StatePointer newcomer = is_full_ ? nullptr : shortest_waiting(jobs);
         newcomer && admit({newcomer}, step, shortest / 2))
       jobs.push_back(newcomer);
 
@@ -130,7 +133,7 @@ void Scheduler::add_prefills(std::vector<JobPointer> jobs, Batch& batch) {
       jobs.erase(jobs.begin() + 1);
     }
   }
-  for (const JobPointer& job : jobs) {
+  for (const StatePointer& job : jobs) {
     if (step.rows() < limits_.step_rows) add_turn(job, limits_.step_rows, batch);
   }
 }

@@ -50,9 +50,9 @@ void Channel::shut_down() {
   shutdown(socket_.number(), SHUT_RDWR);
 }
 
-void Inbox::put(int tag, Letter letter) {
+void Inbox::put(int tag, Message message) {
   const std::lock_guard lock(mutex_);
-  letters_.emplace(tag, std::move(letter));
+  messages_.emplace(tag, std::move(message));
   changed_.notify_all();
 }
 
@@ -62,23 +62,23 @@ void Inbox::fail(const std::string& fault) {
   changed_.notify_all();
 }
 
-std::optional<Letter> Inbox::take(int tag) {
+std::optional<Message> Inbox::take(int tag) {
   const std::lock_guard lock(mutex_);
   return take_locked(tag);
 }
 
-Letter Inbox::await(int tag) {
+Message Inbox::await(int tag) {
   std::unique_lock lock(mutex_);
   while (true) {
-    if (std::optional<Letter> letter = take_locked(tag)) return std::move(*letter);
+    if (std::optional<Message> message = take_locked(tag)) return std::move(*message);
     changed_.wait(lock);
   }
 }
 
-std::optional<Letter> Inbox::take_locked(int tag) {
-  const auto oldest = letters_.lower_bound(tag);
-  if (oldest != letters_.end() && oldest->first == tag)
-    return std::move(letters_.extract(oldest).mapped());
+std::optional<Message> Inbox::take_locked(int tag) {
+  const auto oldest = messages_.lower_bound(tag);
+  if (oldest != messages_.end() && oldest->first == tag)
+    return std::move(messages_.extract(oldest).mapped());
   if (!fault_.empty()) throw DeviceError(fault_);
   return std::nullopt;
 }

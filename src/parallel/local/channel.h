@@ -29,22 +29,23 @@ class Channel {
   std::mutex writing_;
 };
 
-/// Letters that have arrived, for any thread to take.
+/// Messages that have arrived, for any thread to take.
 class Inbox {
  public:
-  void put(int tag, Letter letter);
-  /// From then on, asking for a letter that is not there throws the first `fault` as a DeviceError.
+  void put(int tag, Message message);
+  /// From then on, asking for a message that is not there throws the first `fault` as a
+  /// DeviceError.
   void fail(const std::string& fault);
 
-  std::optional<Letter> take(int tag);
-  Letter await(int tag);
+  std::optional<Message> take(int tag);
+  Message await(int tag);
 
  private:
-  std::optional<Letter> take_locked(int tag);
+  std::optional<Message> take_locked(int tag);
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::multimap<int, Letter> letters_;  ///< by tag
+  std::multimap<int, Message> messages_;  ///< by tag
   std::string fault_;
 };
 

@@ -27,7 +27,7 @@
 namespace chaski::parallel {
 namespace {
 
-/// It holds the rank, the number of ranks, and the front's process id.
+/// It holds the rank, the number of ranks, and the driver's process id.
 constexpr const char* kRankVariable = "CHASKI_LOCAL_RANK";
 
 constexpr int kSocketNumber = 3;
@@ -69,7 +69,7 @@ pid_t spawn(std::vector<std::string> arguments, std::vector<std::string> variabl
   // A rank must not keep the server's port open, nor any file of a program that links chaski.
   posix_spawn_file_actions_addclosefrom_np(&files, kFirstFreeNumber);
 
-  // In a process group of its own, a rank leaves Ctrl-C to the front. A write to the terminal from
+  // In a process group of its own, a rank leaves Ctrl-C to the driver. A write to the terminal from
   // there, or to a closed log, must not stop it.
   sigset_t blocked;
   sigemptyset(&blocked);
@@ -99,12 +99,12 @@ std::string reap(pid_t child) {
                              : fmt::format(" with status {}", WEXITSTATUS(status));
 }
 
-class Front final : public World {
+class Driver final : public World {
  public:
-  explicit Front(int ranks) : memory_(renumbered(create_group_memory(ranks))), size_(ranks) {}
-  ~Front() override { end_ranks(); }
-  Front(const Front&) = delete;
-  Front& operator=(const Front&) = delete;
+  explicit Driver(int ranks) : memory_(renumbered(create_group_memory(ranks))), size_(ranks) {}
+  ~Driver() override { end_ranks(); }
+  Driver(const Driver&) = delete;
+  Driver& operator=(const Driver&) = delete;
 
   void start(const std::filesystem::path& program, std::vector<std::string> variables) {
     std::vector<Descriptor> their_ends;
@@ -117,17 +117,17 @@ class Front final : public World {
     for (char** variable = environ; *variable != nullptr; ++variable)
       variables_.emplace_back(*variable);
     for (int rank = 0; rank < size_; ++rank)
-      parents_.emplace_back(&Front::be_parent, this, program, rank, std::move(their_ends[rank]));
+      parents_.emplace_back(&Driver::be_parent, this, program, rank, std::move(their_ends[rank]));
     for (int rank = 0; rank < size_; ++rank) inbox_.await(kJoinedTag);
   }
 
   int size() const override { return size_; }
   void send(int to, int tag, Bytes bytes) override { channels_[to].write(tag, bytes); }
-  std::optional<Letter> receive(int tag) override { return inbox_.take(tag); }
+  std::optional<Message> receive(int tag) override { return inbox_.take(tag); }
   void finish() override { parents_.clear(); }
 
  private:
-  /// Starts a rank, and reads its letters until it ends. The kernel kills a rank when the thread
+  /// Starts a rank, and reads its messages until it ends. The kernel kills a rank when the thread
   /// that started it ends, so this is not left to the caller's thread.
   void be_parent(const std::filesystem::path& program, int rank, Descriptor their_end) {
     pid_t child = 0;
@@ -168,21 +168,21 @@ class Front final : public World {
 
 class LocalRank final : public RankWorld {
  public:
-  LocalRank(int rank, int size) : rank_(rank), size_(size), reader_([this] { read_letters(); }) {
-    front_.write(kJoinedTag, {});
+  LocalRank(int rank, int size) : rank_(rank), size_(size), reader_([this] { read_messages(); }) {
+    driver_.write(kJoinedTag, {});
   }
   ~LocalRank() override {
     is_leaving_ = true;
-    front_.shut_down();
+    driver_.shut_down();
   }
   LocalRank(const LocalRank&) = delete;
   LocalRank& operator=(const LocalRank&) = delete;
 
   int size() const override { return size_; }
-  void send(int /*to*/, int tag, Bytes bytes) override { front_.write(tag, bytes); }
-  std::optional<Letter> receive(int tag) override { return inbox_.take(tag); }
-  Letter await(int tag) override { return inbox_.await(tag); }
-  void finish() override { front_.write(kFinishedTag, {}); }
+  void send(int /*to*/, int tag, Bytes bytes) override { driver_.write(tag, bytes); }
+  std::optional<Message> receive(int tag) override { return inbox_.take(tag); }
+  Message await(int tag) override { return inbox_.await(tag); }
+  void finish() override { driver_.write(kFinishedTag, {}); }
 
   std::unique_ptr<Group> group_of(int first, int count) override {
     return open_shared_group(memory_, size_, first, count, rank_);
@@ -190,16 +190,16 @@ class LocalRank final : public RankWorld {
   std::unique_ptr<Group> group_of_host() override { return group_of(0, size_); }
 
  private:
-  void read_letters() {
-    while (auto message = front_.read())
-      inbox_.put(message->first, {kFront, std::move(message->second)});
-    // The front has given up, and says why. The main thread may be stuck in a collective.
+  void read_messages() {
+    while (auto message = driver_.read())
+      inbox_.put(message->first, {kDriver, std::move(message->second)});
+    // The driver has given up, and says why. The main thread may be stuck in a collective.
     if (!is_leaving_) std::_Exit(EXIT_FAILURE);
   }
 
   const int rank_, size_;
   const Descriptor memory_{kMemoryNumber};
-  Channel front_{Descriptor(kSocketNumber)};
+  Channel driver_{Descriptor(kSocketNumber)};
   Inbox inbox_;
   std::atomic<bool> is_leaving_ = false;
   std::jthread reader_;
@@ -209,9 +209,9 @@ class LocalRank final : public RankWorld {
 
 std::unique_ptr<World> start_local_world(const std::filesystem::path& program, int ranks,
                                          std::vector<std::string> variables) {
-  auto front = std::make_unique<Front>(ranks);
-  front->start(program, std::move(variables));
-  return front;
+  auto driver = std::make_unique<Driver>(ranks);
+  driver->start(program, std::move(variables));
+  return driver;
 }
 
 bool is_local_rank() {
@@ -221,11 +221,11 @@ bool is_local_rank() {
 std::unique_ptr<RankWorld> join_local_world() {
   int rank = 0;
   int size = 0;
-  pid_t front = 0;
-  // The socket would not tell of the front's death if a fork of the front had a copy of it.
+  pid_t driver = 0;
+  // The socket would not tell of the driver's death if a fork of the driver had a copy of it.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  std::istringstream(environment(kRankVariable).value_or("")) >> rank >> size >> front;
-  if (front != getppid())
+  std::istringstream(environment(kRankVariable).value_or("")) >> rank >> size >> driver;
+  if (driver != getppid())
     fail("the process that started this rank has ended, or {} is set by mistake", kRankVariable);
   return std::make_unique<LocalRank>(rank, size);
 }

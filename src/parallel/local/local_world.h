@@ -7,7 +7,7 @@
 
 #include "parallel/world.h"
 
-// Ranks on one host, as children of their front. Each inherits a socket to the front and the
+// Ranks on one host, as children of their driver. Each inherits a socket to the driver and the
 // memory of the groups. Neither has an address, so no other process can reach them.
 namespace chaski::parallel {
 

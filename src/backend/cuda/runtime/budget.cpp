@@ -11,8 +11,8 @@ namespace {
 // Matmuls reach the arithmetic limit at a few thousand rows; a smaller card would take too long
 // over such a step.
 constexpr int kLargeCardMultiprocessors = 100;
-constexpr StepAdvice kLargeCard{.rows = 8192, .sequences = 1024};
-constexpr StepAdvice kSmallCard{.rows = 2048, .sequences = 256};
+constexpr BatchLimits kLargeCard{.rows = 8192, .sequences = 1024};
+constexpr BatchLimits kSmallCard{.rows = 2048, .sequences = 256};
 // cuBLASLt's workspace and code, the graphs, and what allocations are rounded up by.
 constexpr std::uint64_t kLibraryBytes = 512 << 20;
 constexpr std::uint64_t kNcclBytes = 512 << 20;
@@ -54,7 +54,7 @@ Budget::Budget(Card card, const model::Model& model)
   });
 }
 
-StepAdvice Budget::advice() const {
+BatchLimits Budget::advice() const {
   return card_.multiprocessors >= kLargeCardMultiprocessors ? kLargeCard : kSmallCard;
 }
 

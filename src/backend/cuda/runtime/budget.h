@@ -12,7 +12,7 @@ class Budget {
   /// Refuses a model that this back end cannot run.
   Budget(Card card, const model::Model& model);
 
-  StepAdvice advice() const;
+  BatchLimits advice() const;
   std::uint64_t working_bytes(int rows) const;
   std::uint64_t cache_bytes_per_token() const;
   const MatmulDispatcher::Needs& matmul_needs() const { return needs_; }

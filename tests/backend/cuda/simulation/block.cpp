@@ -30,7 +30,7 @@ struct Fibre {
 struct Machine {
   std::array<Fibre, kMostThreads> fibres;
   // Two for each warp: an early lane fills the next while late ones still read the last.
-  std::array<std::array<std::array<Offer, kLanes>, 2>, kMostThreads / kLanes> offers;
+  std::array<std::array<std::array<DeviceCapacity, kLanes>, 2>, kMostThreads / kLanes> offers;
   std::array<std::array<std::byte, kStackBytes>, kMostThreads> stacks;
   bool runs_backwards = false;
 };
@@ -83,9 +83,10 @@ Thread& this_thread() {
   return running->thread;
 }
 
-const std::array<Offer, kLanes>& exchange(const Offer& own) {
+const std::array<DeviceCapacity, kLanes>& exchange(const DeviceCapacity& own) {
   const int index = running->thread.index;
-  std::array<Offer, kLanes>& offers = machine.offers[index / kLanes][running->exchanges++ % 2];
+  std::array<DeviceCapacity, kLanes>& offers =
+      machine.offers[index / kLanes][running->exchanges++ % 2];
   offers[index % kLanes] = own;
   pause(Waits::ForWarp);
   return offers;

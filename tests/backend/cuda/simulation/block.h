@@ -26,9 +26,9 @@ struct Thread {
 Thread& this_thread();
 
 /// What a lane shows the others in an instruction of the whole warp.
-using Offer = std::array<std::byte, 48>;
+using DeviceCapacity = std::array<std::byte, 48>;
 /// Waits for the whole warp. The result lasts until this lane's next call.
-const std::array<Offer, 32>& exchange(const Offer& own);
+const std::array<DeviceCapacity, 32>& exchange(const DeviceCapacity& own);
 void wait_for_block();
 
 /// Returns whether any thread waited for the kernel before.

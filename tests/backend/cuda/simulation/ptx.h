@@ -27,7 +27,7 @@ inline int block_y() {
 /// Returns a function that gives any lane's `own`.
 template <typename T>
 auto share(const T& own) {
-  simulation::Offer offer{};
+  simulation::DeviceCapacity offer{};
   static_assert(sizeof own <= sizeof offer);
   store_unaligned(offer.data(), own);
   return [&offers = simulation::exchange(offer)](int lane) {
