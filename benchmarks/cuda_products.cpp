@@ -1,5 +1,5 @@
 // Times our matmuls beside cuBLASLt's, which for quantised weights includes unpacking them. That
-// decides FewTokenMatmul::kMostRows and TileMatmul::kMostRows.
+// decides FewTokenMatmul::kMaxRows and TileMatmul::kMaxRows.
 // usage: cuda_product_benchmark [OUTPUTSxINPUTS...]
 #include <algorithm>
 #include <vector>
@@ -18,7 +18,7 @@ namespace {
 
 constexpr int kCopies = 8;  // so that the weights come from memory, not from the cache
 constexpr FloatType kType = FloatType::BF16;
-constexpr int kMostRows = 2 * TileMatmul::kMostRows;
+constexpr int kMaxRows = 2 * TileMatmul::kMaxRows;
 
 double microseconds(Gpu& gpu, const std::function<void(int copy)>& multiply) {
   multiply(0);
@@ -36,14 +36,13 @@ void compare(Gpu& gpu, const quant::Format& format, int outputs, int inputs) {
           .load({{quant::random_rows(kCopies * outputs, inputs, format, 1)}}, kType, progress);
   const auto* floats = std::get_if<Rows>(&matrix->parts[0].weights);
   const auto* tiles = std::get_if<Tiles>(&matrix->parts[0].weights);
-  const DeviceRows in(gpu, kMostRows, inputs, kType);
-  const DeviceRows out(gpu, kMostRows, outputs, kType);
+  const DeviceRows in(gpu, kMaxRows, inputs, kType);
+  const DeviceRows out(gpu, kMaxRows, outputs, kType);
   const DeviceRows panel(gpu, outputs, inputs, kType);
   const SplitSums split_sums(gpu);
-  gpu.launch(DrawWeights{kMostRows, inputs, {2}, in.rows});
+  gpu.launch(DrawWeights{kMaxRows, inputs, {2}, in.rows});
 
-  for (int rows = 1; rows <= (tiles != nullptr ? kMostRows : FewTokenMatmul::kMostRows);
-       rows *= 2) {
+  for (int rows = 1; rows <= (tiles != nullptr ? kMaxRows : FewTokenMatmul::kMaxRows); rows *= 2) {
     const auto dense = [&](int copy) {
       return DenseMatmul{rows, in.rows,
                          tiles != nullptr ? panel.rows : floats->from(copy * outputs), out.rows,

@@ -15,11 +15,11 @@ using namespace chaski;
 namespace {
 
 constexpr int kReplies = 20;
-constexpr int kMostTokens = 500;
+constexpr int kMaxTokens = 500;
 
 void time_reply(grammar::Matcher& matcher, std::mt19937& random, std::vector<double>& times) {
   grammar::Matcher::State state = grammar::Matcher::kStart;
-  for (int length = 0; length < kMostTokens && !matcher.must_end(state); ++length) {
+  for (int length = 0; length < kMaxTokens && !matcher.must_end(state); ++length) {
     std::vector<std::uint32_t> mask;
     const Stopwatch clock;
     matcher.append_mask(state, mask);

@@ -16,7 +16,7 @@
 namespace chaski::backend::cpu {
 namespace {
 
-constexpr int kMostTokens = 512;
+constexpr int kMaxTokens = 512;
 constexpr std::size_t kWeightBytes = 256 << 20;  // so that no cache keeps them
 constexpr double kSecondsEach = 0.4;
 
@@ -27,16 +27,16 @@ void time_format(const Kernels& kernels, ThreadPool& pool, const quant::Format& 
   std::vector<std::unique_ptr<PackedMatrix>> copies(kWeightBytes / bytes);
   const model::Linear linear{{quant::random_rows(rows, columns, format, 0)}};
   for (auto& copy : copies) copy = std::make_unique<PackedMatrix>(linear, pool, progress);
-  FloatRows inputs(kMostTokens, columns);
-  FloatRows outputs(kMostTokens, rows);
-  for (int token = 0; token < kMostTokens; ++token) {
+  FloatRows inputs(kMaxTokens, columns);
+  FloatRows outputs(kMaxTokens, rows);
+  for (int token = 0; token < kMaxTokens; ++token) {
     for (int i = 0; i < columns; ++i) inputs.row(token)[i] = random_fraction(token, i) - 0.5;
   }
 
-  MatmulDispatcher dispatcher(kernels, pool, FloatType::F16, kMostTokens, columns);
+  MatmulDispatcher dispatcher(kernels, pool, FloatType::F16, kMaxTokens, columns);
   fmt::print("{:8} {:4} x {:4}", format.name, rows, columns);
   std::size_t turn = 0;
-  for (const int tokens : {1, 2, 4, 8, 16, 64, kMostTokens}) {
+  for (const int tokens : {1, 2, 4, 8, 16, 64, kMaxTokens}) {
     std::vector<double> times;
     for (const Stopwatch total; total.seconds() < kSecondsEach;) {
       const Stopwatch one;

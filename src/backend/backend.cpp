@@ -29,7 +29,7 @@ std::vector<Device> list_devices() {
 
 void check_device_options(const EngineOptions& options) {
   if (options.device != "gcu") check_choice("--device", options.device, {"auto", "cpu", "cuda"});
-  check_flag("--threads", options.threads, 1, ThreadPool::kMostThreads);
+  check_flag("--threads", options.threads, 1, ThreadPool::kMaxThreads);
   if (options.device == "cuda" && options.isa != "auto")
     fail("--isa is for the CPU; leave it out, or use --device cpu");
 }

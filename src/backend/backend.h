@@ -58,7 +58,7 @@ struct RankPlacement {
   parallel::Group* group = nullptr;  ///< the ranks that share its model, which outlive the back end
   int place_on_host = 0;
   int ranks_on_host = 1;
-  std::uint64_t most_host_memory = std::numeric_limits<std::uint64_t>::max();
+  std::uint64_t max_host_memory = std::numeric_limits<std::uint64_t>::max();
 };
 
 /// One device, set up for one model. Operations run in the order of their calls; between `begin`

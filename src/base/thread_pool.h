@@ -13,7 +13,7 @@ namespace chaski {
 /// The caller takes part as thread 0. One job runs at a time.
 class ThreadPool {
  public:
-  static constexpr int kMostThreads = 1024;
+  static constexpr int kMaxThreads = 1024;
 
   explicit ThreadPool(int threads);
   ~ThreadPool();

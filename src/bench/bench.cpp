@@ -20,7 +20,7 @@ using Print = std::function<void(std::string_view)>;
 // A run that ends with the first token is too short to time once.
 constexpr int kFirstTokenRounds = 10;
 // Every model has at least a token for each byte.
-constexpr int kLeastVocabulary = 256;
+constexpr int kMinVocabulary = 256;
 
 std::vector<Exchange> exchanges_of(const Measurement& measured, const model::Model& model) {
   const auto& [requests, prompts, systems, references] = measured.workload;
@@ -87,8 +87,7 @@ Audience remote_audience(const BenchOptions& options, const EngineOptions& engin
   const int context = engine_options.max_model_len.value_or(std::numeric_limits<int>::max());
   if (!options.chat_template.empty())
     return audience_of(model::open_model(engine_options), context, options);
-  if (options.dataset.empty() && options.dataset_for_perf.empty())
-    return {kLeastVocabulary, context};
+  if (options.dataset.empty() && options.dataset_for_perf.empty()) return {kMinVocabulary, context};
   if (engine_options.model.empty() && engine_options.tokenizer.empty())
     fail("a data set needs the server's tokenizer; name it with --tokenizer");
   const auto tokenizer =

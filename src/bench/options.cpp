@@ -11,7 +11,7 @@
 namespace chaski::bench {
 namespace {
 
-constexpr std::int64_t kMostTokens = 1 << 28;
+constexpr std::int64_t kMaxTokens = 1 << 28;
 
 void check_prompts(const BenchOptions& options) {
   const bool has_own_prompts = !options.demo.empty() || !options.dataset.empty();
@@ -31,8 +31,8 @@ void check_prompts(const BenchOptions& options) {
   if (options.dataset.empty()) {
     if (options.output_len.value_or(0) < 1) fail("give --output-len, the tokens in each reply");
     if (options.acc) fail("--acc needs the references of a --dataset");
-  } else if (options.output_len.value_or(kFewestTokens) < kFewestTokens) {
-    fail("with --dataset, --output-len should be at least {}", kFewestTokens);
+  } else if (options.output_len.value_or(kMinTokens) < kMinTokens) {
+    fail("with --dataset, --output-len should be at least {}", kMinTokens);
   }
 }
 
@@ -48,7 +48,7 @@ void check_size(const BenchOptions& options) {
   if (prompts < 1) fail("--num-prompts should be at least 1, not {}", prompts);
   const std::int64_t size =
       std::int64_t{options.input_len.value_or(0)} + options.output_len.value_or(0) + 256;
-  if (size > kMostTokens / prompts / std::max(1, options.sampling.n))
+  if (size > kMaxTokens / prompts / std::max(1, options.sampling.n))
     fail("the workload is too large to queue at once; lower --num-prompts");
 }
 

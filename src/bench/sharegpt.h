@@ -9,7 +9,7 @@
 namespace chaski::bench {
 
 /// A data set's prompts and references of fewer tokens are passed over.
-inline constexpr int kFewestTokens = 4;
+inline constexpr int kMinTokens = 4;
 
 /// The first question of a conversation that the assistant answers.
 struct Exchange {

@@ -12,7 +12,7 @@ namespace chaski::bench {
 namespace {
 
 constexpr long kConnectSeconds = 30;
-constexpr std::size_t kMostLineBytes = 16 << 20;
+constexpr std::size_t kMaxLineBytes = 16 << 20;
 
 /// Users give it with or without its /v1.
 std::string api_root(std::string url) {
@@ -70,7 +70,7 @@ struct Stream {
   static std::size_t on_bytes(char* bytes, std::size_t /*one*/, std::size_t size, void* stream) {
     std::string& unread = static_cast<Stream*>(stream)->unread;
     unread.append(bytes, size);
-    return unread.size() <= kMostLineBytes ? size : 0;
+    return unread.size() <= kMaxLineBytes ? size : 0;
   }
 
   long status() const {

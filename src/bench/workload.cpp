@@ -88,7 +88,7 @@ class Builder {
       std::vector<TokenId> prompt = prompt_of(messages).tokens;
       const std::vector<TokenId> reply = tokenizer().encode(exchange.reply, {.add_special = false});
       const int output_len = options_.output_len.value_or(static_cast<int>(reply.size()));
-      if (std::ssize(prompt) < kFewestTokens || output_len < kFewestTokens) continue;
+      if (std::ssize(prompt) < kMinTokens || output_len < kMinTokens) continue;
       if (std::ssize(prompt) + output_len > audience_.context) {
         ++too_long;
         continue;
@@ -103,7 +103,7 @@ class Builder {
     if (too_long > 0) log_warning("{} conversations were too long for the context", too_long);
     if (workload_.requests.empty()) {
       fail("{} has no question and answer that fit the context and have {} tokens each",
-           options_.dataset, kFewestTokens);
+           options_.dataset, kMinTokens);
     }
   }
 

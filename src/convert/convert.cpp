@@ -27,7 +27,7 @@ void check(const ConvertOptions& options, const std::string& recipe) {
   if (!recipe.empty() || options.lora.empty())
     check_choice("--quantization", recipe,
                  {"gptq", "fp8", "q8_0", "q4_0", "q4_k_m", "f16", "bf16", "f32"});
-  check_flag("--threads", options.threads, 1, ThreadPool::kMostThreads);
+  check_flag("--threads", options.threads, 1, ThreadPool::kMaxThreads);
   if (options.output.empty())
     fail("name the output with -o: a new folder, or a file that ends in .gguf");
   if (options.output.ends_with(".gguf") && makes_a_folder(recipe)) {

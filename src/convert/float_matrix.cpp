@@ -22,9 +22,9 @@ void solve_row(float* row, int count, MatrixView upper) {
 
 }  // namespace
 
-Algebra::Algebra(ThreadPool& pool, int most_terms)
+Algebra::Algebra(ThreadPool& pool, int max_terms)
     : pool_(pool),
-      matmuls_(cpu::choose_kernels("auto"), pool, FloatType::F32, kRowsAtOnce, most_terms) {}
+      matmuls_(cpu::choose_kernels("auto"), pool, FloatType::F32, kRowsAtOnce, max_terms) {}
 
 void Algebra::add_product(MatrixView left, MatrixView right, float factor, MatrixView sum) {
   if (left.columns == 0) return;

@@ -43,8 +43,8 @@ class FloatMatrix {
 /// No result depends on the number of threads.
 class Algebra {
  public:
-  /// No sum has more than `most_terms`.
-  Algebra(ThreadPool& pool, int most_terms);
+  /// No sum has more than `max_terms`.
+  Algebra(ThreadPool& pool, int max_terms);
 
   ThreadPool& pool() const { return pool_; }
 

@@ -16,10 +16,10 @@ namespace fs = std::filesystem;
 constexpr std::string_view kMoreTemplatesName = "additional_chat_templates";
 
 std::size_t header_room(const checkpoint::Checkpoint& checkpoint) {
-  constexpr int kMostPartsOfAModule = 4;
+  constexpr int kMaxPartsOfAModule = 4;
   std::size_t room = 0;
   for (const auto& [name, tensor] : checkpoint.tensors)
-    room += kMostPartsOfAModule * checkpoint::SafetensorsWriter::room_for(name);
+    room += kMaxPartsOfAModule * checkpoint::SafetensorsWriter::room_for(name);
   return room;
 }
 

@@ -20,8 +20,8 @@
 namespace chaski {
 namespace {
 
-constexpr int kUsualAdapters = 8;
-constexpr int kUsualDraftTokens = 8;
+constexpr int kDefaultAdapters = 8;
+constexpr int kDefaultDraftTokens = 8;
 
 using AdapterPointer = std::shared_ptr<const model::Adapter>;
 
@@ -48,9 +48,9 @@ void check_rank(const model::Adapter& adapter, const EngineOptions& options) {
 EngineOptions with_adapter_limits(EngineOptions options, const AdapterPointer& own) {
   engine::check_sizes(options);
   if (!options.enable_lora && !own) return options;
-  options.max_loras = options.max_loras.value_or(options.enable_lora ? kUsualAdapters : 1);
-  options.max_lora_rank =
-      options.max_lora_rank.value_or(std::max(model::kUsualLoraRank, own ? own->largest_rank : 0));
+  options.max_loras = options.max_loras.value_or(options.enable_lora ? kDefaultAdapters : 1);
+  options.max_lora_rank = options.max_lora_rank.value_or(
+      std::max(model::kDefaultLoraRank, own ? own->largest_rank : 0));
   if (own) check_rank(*own, options);
   return options;
 }
@@ -129,7 +129,7 @@ struct Engine::Parts {
         scheduler(
             {runner->offer().sizes.rows, runner->offer().sizes.sequences, options.block_size,
              plan.cache_blocks, options.enable_prefix_caching,
-             options.num_speculative_tokens.value_or(kUsualDraftTokens)},
+             options.num_speculative_tokens.value_or(kDefaultDraftTokens)},
             {plan.usable_context, model.end_tokens, model.tokenizer.get(), model.spec.vocabulary},
             {options.max_loras.value_or(0),
              [this](int slot, const model::Adapter& adapter) {

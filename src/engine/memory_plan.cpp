@@ -14,33 +14,33 @@ namespace {
 constexpr int kShortestDefaultContext = 256;
 // When weights stay in their files, memory is better spent on them than on a longer context.
 constexpr int kScarceCacheTokens = 2048;
-constexpr int kMostBlockSize = 4096;
-constexpr int kMostRows = 1 << 16;
-constexpr int kMostRanks = 256;
-constexpr int kMostAdapters = 256;
-constexpr int kMostDraftTokens = 64;
-constexpr int kMostInt = std::numeric_limits<int>::max();
+constexpr int kMaxBlockSize = 4096;
+constexpr int kMaxRows = 1 << 16;
+constexpr int kMaxRanks = 256;
+constexpr int kMaxAdapters = 256;
+constexpr int kMaxDraftTokens = 64;
+constexpr int kMaxInt = std::numeric_limits<int>::max();
 
 }  // namespace
 
 void check_sizes(const EngineOptions& options) {
-  check_flag("--max-model-len", options.max_model_len, 2, kMostInt);
-  check_flag("--max-num-seqs", options.max_num_seqs, 1, kMostRows);
-  check_flag("--max-num-batched-tokens", options.max_num_batched_tokens, 1, kMostRows);
-  check_flag("--tensor-parallel-size", options.tensor_parallel_size, 1, kMostRanks);
+  check_flag("--max-model-len", options.max_model_len, 2, kMaxInt);
+  check_flag("--max-num-seqs", options.max_num_seqs, 1, kMaxRows);
+  check_flag("--max-num-batched-tokens", options.max_num_batched_tokens, 1, kMaxRows);
+  check_flag("--tensor-parallel-size", options.tensor_parallel_size, 1, kMaxRanks);
   check_flag("--data-parallel-size", options.data_parallel_size, 1,
-             kMostRanks / options.tensor_parallel_size);
+             kMaxRanks / options.tensor_parallel_size);
   check_flag("data_parallel_rank", options.data_parallel_rank, 0, options.data_parallel_size - 1);
-  check_flag("--max-loras", options.max_loras, 1, kMostAdapters);
-  check_flag("--max-lora-rank", options.max_lora_rank, 1, model::kMostLoraRank);
+  check_flag("--max-loras", options.max_loras, 1, kMaxAdapters);
+  check_flag("--max-lora-rank", options.max_lora_rank, 1, model::kMaxLoraRank);
   if ((options.max_loras || options.max_lora_rank) && !options.enable_lora && options.lora.empty())
     fail("--max-loras and --max-lora-rank need --enable-lora");
-  check_flag("--num-speculative-tokens", options.num_speculative_tokens, 1, kMostDraftTokens);
+  check_flag("--num-speculative-tokens", options.num_speculative_tokens, 1, kMaxDraftTokens);
   if (options.num_speculative_tokens && options.speculative_model.empty())
     fail("--num-speculative-tokens needs --speculative-model");
-  check_flag("--block-size", options.block_size, 1, kMostBlockSize);
+  check_flag("--block-size", options.block_size, 1, kMaxBlockSize);
   check_flag("--num-gpu-blocks-override", options.num_gpu_blocks_override, 1,
-             kMostInt / options.block_size);
+             kMaxInt / options.block_size);
   if (!(options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1)) {
     fail("--gpu-memory-utilization should be above 0 and at most 1, not {}",
          options.gpu_memory_utilization);
@@ -70,10 +70,9 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
   }
   const std::uint64_t allowed = allowed_bytes(needs, options);
   const std::uint64_t block_bytes = cache_bytes_for(options.block_size, needs, options);
-  const int fewest_tokens =
-      options.max_model_len.value_or(std::min(context, kShortestDefaultContext));
+  const int min_tokens = options.max_model_len.value_or(std::min(context, kShortestDefaultContext));
   const std::uint64_t fewest =
-      options.num_gpu_blocks_override.value_or(divide_up(fewest_tokens, options.block_size));
+      options.num_gpu_blocks_override.value_or(divide_up(min_tokens, options.block_size));
   const std::uint64_t model_bytes = needs.weights + needs.working + fewest * block_bytes;
   const std::uint64_t request_bytes = requests.share_of(allowed - std::min(allowed, model_bytes));
   const std::uint64_t spare = allowed - std::min(allowed, needs.working + request_bytes);
@@ -110,9 +109,9 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
         remedy);
   }
 
-  const std::uint64_t ever_needed = std::uint64_t{1} * options.max_num_seqs.value_or(kMostRows) *
+  const std::uint64_t ever_needed = std::uint64_t{1} * options.max_num_seqs.value_or(kMaxRows) *
                                     divide_up(context, options.block_size);
-  const std::uint64_t countable = kMostInt / options.block_size;
+  const std::uint64_t countable = kMaxInt / options.block_size;
   const int blocks = options.num_gpu_blocks_override.value_or(
       static_cast<int>(std::min({room, ever_needed, countable})));
   return {context, blocks, std::min(context, blocks * options.block_size), resident, request_bytes};

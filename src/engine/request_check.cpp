@@ -19,7 +19,7 @@ void check_at_least(std::string_view field, int value, int lowest) {
   if (value < lowest) fail_field(field, "should be at least {}, not {}", lowest, value);
 }
 
-void check_count(std::string_view field, std::size_t count, std::size_t most = kMostListedTokens) {
+void check_count(std::string_view field, std::size_t count, std::size_t most = kMaxListedTokens) {
   if (count > most) fail_field(field, "has more than {} tokens", most);
 }
 
@@ -36,18 +36,18 @@ void check_sequences(std::string_view field, const std::vector<std::vector<Token
 }  // namespace
 
 void check_words(std::string_view field, std::span<const std::string> words) {
-  if (words.size() > kMostWords) fail_field(field, "has more than {} strings", kMostWords);
+  if (words.size() > kMaxWords) fail_field(field, "has more than {} strings", kMaxWords);
   for (const std::string& word : words) {
-    if (word.empty() || word.size() > kMostWordBytes) {
-      fail_field(field, "strings should have 1 to {} bytes, not {}", kMostWordBytes, word.size());
+    if (word.empty() || word.size() > kMaxWordBytes) {
+      fail_field(field, "strings should have 1 to {} bytes, not {}", kMaxWordBytes, word.size());
     }
     if (text::find_invalid_utf8(word)) fail_field(field, "strings should be UTF-8");
   }
 }
 
 void check(const SamplingParams& sampling) {
-  check_range("n", sampling.n, 1, kMostChoices);
-  check_range("beam_width", sampling.beam_width, 1, kMostBeams);
+  check_range("n", sampling.n, 1, kMaxChoices);
+  check_range("beam_width", sampling.beam_width, 1, kMaxBeams);
   check_range("length_penalty", sampling.length_penalty, -10.0F, 10.0F);
   if (sampling.beam_width > 1) {
     if (sampling.n > sampling.beam_width)
@@ -98,8 +98,8 @@ void check_tokens(const Request& request, int vocabulary) {
   check_sequences("bad_sequences", sampling.bad_sequences, vocabulary);
   for (const auto& [token, bias] : sampling.logit_bias)
     check_tokens("logit_bias", {&token, 1}, vocabulary);
-  if (request.cache_salt.size() > kMostWordBytes)
-    fail_field("cache_salt", "has more than {} bytes", kMostWordBytes);
+  if (request.cache_salt.size() > kMaxWordBytes)
+    fail_field("cache_salt", "has more than {} bytes", kMaxWordBytes);
 }
 
 }  // namespace chaski::engine

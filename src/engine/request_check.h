@@ -8,11 +8,11 @@
 
 namespace chaski::engine {
 
-inline constexpr int kMostChoices = 1024;
-inline constexpr int kMostBeams = 64;
-inline constexpr int kMostWords = 256;
-inline constexpr int kMostWordBytes = 1024;
-inline constexpr int kMostListedTokens = 8192;
+inline constexpr int kMaxChoices = 1024;
+inline constexpr int kMaxBeams = 64;
+inline constexpr int kMaxWords = 256;
+inline constexpr int kMaxWordBytes = 1024;
+inline constexpr int kMaxListedTokens = 8192;
 
 /// Throws a FieldError for a value that no model could take.
 void check(const SamplingParams& sampling);

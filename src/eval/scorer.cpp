@@ -7,13 +7,13 @@
 namespace chaski::eval {
 namespace {
 
-constexpr std::size_t kMostKeptTokens = 1 << 22;
+constexpr std::size_t kMaxKeptTokens = 1 << 22;
 
 }  // namespace
 
 std::vector<std::vector<float>> Scorer::score(std::span<const std::vector<TokenId>> texts,
                                               const std::function<void(int)>& on_step) try {
-  if (logprobs_.size() > kMostKeptTokens) forget();
+  if (logprobs_.size() > kMaxKeptTokens) forget();
   std::vector<std::vector<int>> paths;
   std::vector<Request> requests;
   std::vector<std::span<const int>> unscored;

@@ -120,16 +120,16 @@ Term JsonTerms::array(const std::vector<Term>& first, Term rest, int fewest, int
                   fewest == 0);
 }
 
-Term JsonTerms::object(const std::vector<Member>& members, const Member& other, int most_others) {
+Term JsonTerms::object(const std::vector<Member>& members, const Member& other, int max_others) {
   // Built from the back: `head` has at least one of the members so far, and `tail` a comma before
   // each.
   Term head = grammar_.choice({});
   Term tail = grammar_.sequence({});
-  if (most_others > 0) {
+  if (max_others > 0) {
     const Term pair = member(other.key, other.value);
     const Term more = grammar_.sequence({comma_, pair});
-    head = grammar_.sequence({pair, grammar_.repeat(more, 0, one_fewer(most_others))});
-    tail = grammar_.repeat(more, 0, most_others);
+    head = grammar_.sequence({pair, grammar_.repeat(more, 0, one_fewer(max_others))});
+    tail = grammar_.repeat(more, 0, max_others);
   }
   for (std::size_t left = members.size(); left > 0; --left) {
     const Member& one = members[left - 1];

@@ -30,8 +30,8 @@ class JsonTerms {
   Term string_other_than(std::vector<std::string> taken);
   /// Its first items are `first`, and the others `rest`.
   Term array(const std::vector<Term>& first, Term rest, int fewest, int most);
-  /// With these members in this order, and then up to `most_others` like `other`.
-  Term object(const std::vector<Member>& members, const Member& other = {}, int most_others = 0);
+  /// With these members in this order, and then up to `max_others` like `other`.
+  Term object(const std::vector<Member>& members, const Member& other = {}, int max_others = 0);
   /// With any keys.
   Term map(Term value, int fewest, int most);
 

@@ -6,7 +6,7 @@ namespace chaski::parallel {
 namespace {
 
 // Up to so many from all ranks together, one exchange is quicker than two smaller ones.
-constexpr std::size_t kMostGatheredValues = 1 << 15;
+constexpr std::size_t kMaxGatheredValues = 1 << 15;
 
 std::byte* bytes_of(std::span<float> values) {
   return std::as_writable_bytes(values).data();
@@ -16,8 +16,8 @@ std::byte* bytes_of(std::span<float> values) {
 
 void OrderedAllReduce::sum(std::span<float> values) {
   const std::size_t ranks = group_.size();
-  while (values.size() >= ranks && values.size() * ranks > kMostGatheredValues) {
-    const std::size_t count = std::min(values.size(), kMostValuesAtOnce) / ranks * ranks;
+  while (values.size() >= ranks && values.size() * ranks > kMaxGatheredValues) {
+    const std::size_t count = std::min(values.size(), kMaxValuesAtOnce) / ranks * ranks;
     sum_a_part_on_each_rank(values.first(count));
     values = values.subspan(count);
   }

@@ -8,7 +8,7 @@ namespace chaski::parallel {
 /// size of the message, and so a row's bits would depend on its batch.
 class OrderedAllReduce {
  public:
-  static constexpr std::size_t kMostValuesAtOnce = 1 << 18;
+  static constexpr std::size_t kMaxValuesAtOnce = 1 << 18;
 
   explicit OrderedAllReduce(Group& group) : group_(group) {}
 
@@ -21,7 +21,7 @@ class OrderedAllReduce {
   std::span<const float> add_received(std::size_t count);
 
   Group& group_;
-  std::vector<float> received_ = std::vector<float>(kMostValuesAtOnce);
+  std::vector<float> received_ = std::vector<float>(kMaxValuesAtOnce);
 };
 
 }  // namespace chaski::parallel

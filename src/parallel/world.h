@@ -34,7 +34,7 @@ class World : public Mail {
  public:
   /// The driver's address for the ranks. Under mpirun, the driver is that rank too.
   static constexpr int kDriver = 0;
-  static constexpr int kMostTags = 1 << 15;
+  static constexpr int kMaxTags = 1 << 15;
 
   virtual int size() const = 0;
 

@@ -22,8 +22,8 @@ constexpr std::string_view kBuiltIn =
 constexpr auto kKeys = std::to_array<std::string_view>(
     {"memory_gib", "bandwidth_tb_per_s", "fp16_tflops", "fp8_tflops", "link_gb_per_s",
      "linked_cards", "outer_link_gb_per_s", "gemm_share", "multiprocessors", "cuda", "source"});
-constexpr double kOneWay = 0.5e9;                // vendors add up both ways
-constexpr double kUsualNetwork = 100 * kOneWay;  // 400 Gbit/s for each card
+constexpr double kOneWay = 0.5e9;                  // vendors add up both ways
+constexpr double kDefaultNetwork = 100 * kOneWay;  // 400 Gbit/s for each card
 
 Device read_device(const std::string& name, const Fields& fields) {
   for (const std::string& key : fields.keys()) {
@@ -48,7 +48,7 @@ Device read_device(const std::string& name, const Fields& fields) {
       .fp16 = figure("fp16_tflops", 1e12),
       .fp8 = figure("fp8_tflops", 1e12),
       .link = figure("link_gb_per_s", kOneWay),
-      .outer_link = figure("outer_link_gb_per_s", kOneWay).value_or(kUsualNetwork),
+      .outer_link = figure("outer_link_gb_per_s", kOneWay).value_or(kDefaultNetwork),
       .linked_cards = static_cast<int>(figure("linked_cards", 1).value_or(8)),
       .gemm_share = figure("gemm_share", 1, 1),
       .multiprocessors = std::max(1, static_cast<int>(figure("multiprocessors", 1).value_or(128))),

@@ -31,13 +31,13 @@ double rare_count(const std::vector<double>& endings, double arrivals) {
 
 }  // namespace
 
-std::optional<Load> highest_load(const Roofline& roofline, int most_sequences,
+std::optional<Load> highest_load(const Roofline& roofline, int max_sequences,
                                  const LatencyLimits& limits) {
   const auto meets = [](double seconds, std::optional<double> limit) {
     return !limit || 1e3 * seconds <= *limit;
   };
   std::vector<double> endings;
-  for (int running = 1; running <= most_sequences; ++running) {
+  for (int running = 1; running <= max_sequences; ++running) {
     const double step = roofline.steady(running).total();
     // A lone request's later tokens wait for no prompt.
     if (!meets(running == 1 ? roofline.decoding(1).total() : step, limits.tpot_ms)) break;

@@ -18,7 +18,7 @@ struct Load {
 };
 
 /// The most Poisson arrivals at which 99% of requests meet the limits. None if a lone one does not.
-std::optional<Load> highest_load(const Roofline& roofline, int most_sequences,
+std::optional<Load> highest_load(const Roofline& roofline, int max_sequences,
                                  const LatencyLimits& limits);
 
 }  // namespace chaski::plan

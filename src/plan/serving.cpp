@@ -11,16 +11,16 @@
 namespace chaski::plan {
 namespace {
 
-constexpr Lengths kUsualLengths{1024, 256};
-constexpr int kMostLength = 1 << 24;
-constexpr int kMostRanks = 64;
-constexpr int kMostReplicas = 1 << 20;
+constexpr Lengths kDefaultLengths{1024, 256};
+constexpr int kMaxLength = 1 << 24;
+constexpr int kMaxRanks = 64;
+constexpr int kMaxReplicas = 1 << 20;
 
 void check(const ServingOptions& options) {
-  check_flag("--input-len", options.input_len, 1, kMostLength);
-  check_flag("--output-len", options.output_len, 1, kMostLength);
-  check_flag("--tensor-parallel-size", options.tensor_parallel_size, 1, kMostRanks);
-  check_flag("--data-parallel-size", options.data_parallel_size, 1, kMostReplicas);
+  check_flag("--input-len", options.input_len, 1, kMaxLength);
+  check_flag("--output-len", options.output_len, 1, kMaxLength);
+  check_flag("--tensor-parallel-size", options.tensor_parallel_size, 1, kMaxRanks);
+  check_flag("--data-parallel-size", options.data_parallel_size, 1, kMaxReplicas);
   for (const auto& [flag, value] : {std::pair("--request-rate", options.request_rate),
                                     {"--max-ttft-ms", options.limits.ttft_ms},
                                     {"--max-tpot-ms", options.limits.tpot_ms}}) {
@@ -36,9 +36,10 @@ Lengths lengths_for(const model::ModelSpec& spec, const ServingOptions& options,
                     std::optional<int>& context) {
   const int room = context.value_or(spec.default_context());
   const int output = options.output_len.value_or(std::max(
-      1, std::min(kUsualLengths.output, options.input_len ? room - *options.input_len : room / 2)));
+      1,
+      std::min(kDefaultLengths.output, options.input_len ? room - *options.input_len : room / 2)));
   const int input =
-      options.input_len.value_or(std::max(1, std::min(kUsualLengths.input, room - output)));
+      options.input_len.value_or(std::max(1, std::min(kDefaultLengths.input, room - output)));
   if (!context) context = options.input_len || options.output_len ? input + output : room;
   if (input + output > std::min(*context, spec.longest_context())) {
     fail("--input-len {} and --output-len {} are more than the context of {}", input, output,
@@ -59,7 +60,7 @@ std::vector<int> ranks_to_try(const model::ModelSpec& spec, const Device& device
   }
   if (options.tensor_parallel_size) return {*options.tensor_parallel_size};
   std::vector<int> sizes = possible_ranks(spec);
-  std::erase_if(sizes, [](int size) { return size > kMostRanks; });
+  std::erase_if(sizes, [](int size) { return size > kMaxRanks; });
   return sizes;
 }
 
@@ -163,7 +164,7 @@ ServingPlan plan_layout(const model::Model& model, const Device& device,
   plan.load->requests_per_second *= plan.efficiencies.online;
   if (options.request_rate) {
     const double replicas = std::ceil(*options.request_rate / plan.load->requests_per_second);
-    if (replicas > kMostReplicas)
+    if (replicas > kMaxReplicas)
       throw DoesNotFit(fmt::format("the rate takes {:.0f} replicas", replicas));
     plan.engine.data_parallel_size = static_cast<int>(replicas);
   }

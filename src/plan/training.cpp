@@ -13,7 +13,7 @@ namespace {
 
 using Object = nlohmann::ordered_json;
 
-constexpr int kMostCards = 4096;
+constexpr int kMaxCards = 4096;
 // PyTorch's allocator loses some memory to fragments, and batches vary.
 constexpr double kComfortableShare = 0.8;
 
@@ -78,10 +78,10 @@ std::vector<int> stages_for(const TrainingJob& job, std::optional<int> wanted) {
 }
 
 /// Powers of two inside a node, and then whole nodes.
-Search fewest_cards(const TrainingMemory& memory, const std::vector<int>& stages, int node,
-                    std::uint64_t room) {
+Search min_cards(const TrainingMemory& memory, const std::vector<int>& stages, int node,
+                 std::uint64_t room) {
   Search search;
-  for (int cards = 1; cards <= kMostCards;
+  for (int cards = 1; cards <= kMaxCards;
        cards = cards < node ? std::min(2 * cards, node) : cards + node) {
     std::optional<Layout> least;
     for (const int stage : stages) {
@@ -122,13 +122,12 @@ Answer plan_training(const std::string& name, const model::Model& model, const D
   const TrainingMemory memory(model, job);
   const std::uint64_t room = device.is_local() ? local_memory() : device.memory;
   const int node = options.cards_per_node.value_or(8);
-  const auto [least, too_small] = fewest_cards(memory, stages, node, room);
+  const auto [least, too_small] = min_cards(memory, stages, node, room);
   if (!least)
     throw DoesNotFit(fmt::format("no layout fits: even {}. Try {}", shortfall_of(*too_small, room),
                                  remedies_for(job, stages)));
   const std::optional<Layout> roomy =
-      fewest_cards(memory, stages, node, static_cast<std::uint64_t>(room * kComfortableShare))
-          .found;
+      min_cards(memory, stages, node, static_cast<std::uint64_t>(room * kComfortableShare)).found;
 
   std::string text = fmt::format(
       "{} on {} ({}): {} of {} parameters, {} tokens a card\n\nEstimated minimum: {}\n{}", name,

@@ -98,7 +98,7 @@ class GroupedRows final : public WeightRows {
 
 Weights grouped_rows(GroupedWeights weights) {
   Arrangement arranged = arrange(weights);
-  if (std::ssize(arranged.order) > most_stored_columns(std::ssize(weights.group_of_column))) {
+  if (std::ssize(arranged.order) > max_stored_columns(std::ssize(weights.group_of_column))) {
     fail("{} groups of fewer than 8 weights are not supported", weights.format);
   }
   return std::make_shared<GroupedRows>(std::move(weights), std::move(arranged));

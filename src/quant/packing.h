@@ -25,7 +25,7 @@ struct Field {
   }
 };
 
-inline constexpr int kMostFields = 3;
+inline constexpr int kMaxFields = 3;
 
 /// A byte holds as many whole codes as it can, which are the quickest to unpack. With 3, 5 and 6
 /// bits, the last quads are strung over the bits that are left at the top.

@@ -16,7 +16,7 @@ namespace chaski::quant {
 using ColumnOrder = std::shared_ptr<const std::vector<int>>;
 inline constexpr int kPadding = -1;
 
-constexpr std::int64_t most_stored_columns(std::int64_t columns) {
+constexpr std::int64_t max_stored_columns(std::int64_t columns) {
   return 2 * columns + kTileWidth;
 }
 

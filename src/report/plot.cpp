@@ -18,10 +18,10 @@ constexpr double kLeft = 68, kRight = 505, kTop = 12, kBottom = 280;
 class Axis {
  public:
   Axis(double most, double from, double to) : from_(from), to_(to) {
-    const double least_step = (most > 0 ? most : 1) / 6;
-    const double decade = std::pow(10, std::floor(std::log10(least_step)));
+    const double min_step = (most > 0 ? most : 1) / 6;
+    const double decade = std::pow(10, std::floor(std::log10(min_step)));
     for (const int digit : {10, 5, 2, 1}) {
-      if (digit * decade >= least_step) step_ = digit * decade;
+      if (digit * decade >= min_step) step_ = digit * decade;
     }
     steps_ = std::max(1, static_cast<int>(std::ceil(most / step_)));
   }

@@ -12,7 +12,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kMostNameBytes = 256;
+constexpr std::size_t kMaxNameBytes = 256;
 
 /// What is outside gets the same answer as what is missing.
 fs::path inside(const fs::path& folder, const std::string& path) {
@@ -34,7 +34,7 @@ struct Charged {
 
 /// Of an adapter of that rank, which is read into floats.
 std::uint64_t adapter_bytes(const model::ModelSpec& spec, int rank) {
-  return most_adapter_weights(spec, rank) * sizeof(float);
+  return max_adapter_weights(spec, rank) * sizeof(float);
 }
 
 }  // namespace
@@ -60,7 +60,7 @@ EngineOptions NamedAdapters::with_room(EngineOptions options) const {
     if (limit && adapter->largest_rank > *limit)
       fail("the adapter {} has the rank {}, which is above --max-lora-rank {}", name,
            adapter->largest_rank, *limit);
-    if (adapter->largest_rank > options.max_lora_rank.value_or(model::kUsualLoraRank))
+    if (adapter->largest_rank > options.max_lora_rank.value_or(model::kDefaultLoraRank))
       options.max_lora_rank = adapter->largest_rank;
   }
   return options;
@@ -70,7 +70,7 @@ std::uint64_t NamedAdapters::loadable_bytes(const model::ModelSpec& spec,
                                             const EngineOptions& options) const {
   if (options_.lora_dir.empty()) return 0;
   const int rank =
-      std::clamp(options.max_lora_rank.value_or(model::kUsualLoraRank), 1, model::kMostLoraRank);
+      std::clamp(options.max_lora_rank.value_or(model::kDefaultLoraRank), 1, model::kMaxLoraRank);
   return options_.max_cpu_loras * adapter_bytes(spec, rank);
 }
 
@@ -115,8 +115,8 @@ void NamedAdapters::require_folder() const {
 }
 
 void NamedAdapters::check_name(const std::string& name, bool replaces) const {
-  if (name.empty() || name.size() > kMostNameBytes)
-    fail("an adapter's name should have 1 to {} bytes", kMostNameBytes);
+  if (name.empty() || name.size() > kMaxNameBytes)
+    fail("an adapter's name should have 1 to {} bytes", kMaxNameBytes);
   if (std::ranges::count(options_.served_model_name, name) > 0 ||
       (adapters_.contains(name) && !replaces))
     fail("the name \"{}\" is taken", name);

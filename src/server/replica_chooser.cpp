@@ -9,7 +9,7 @@
 namespace chaski::server {
 namespace {
 
-constexpr int kMostRemembered = 1 << 18;
+constexpr int kMaxRemembered = 1 << 18;
 
 }  // namespace
 
@@ -36,7 +36,7 @@ int ReplicaChooser::choose(const engine::PreparedRequest& request, std::span<con
   }
 
   Sent& sent = sent_[last_choice_];
-  if (std::ssize(sent.newer) >= std::min(each_.cache_blocks / 2, kMostRemembered))
+  if (std::ssize(sent.newer) >= std::min(each_.cache_blocks / 2, kMaxRemembered))
     sent.older = std::exchange(sent.newer, {});
   sent.newer.insert(prefixes.begin(), prefixes.end());
   return last_choice_;

@@ -24,7 +24,7 @@ std::string ServedModel::health_problem() const {
 
 void ServedModel::check_reply_count(std::size_t prompts, int choices) const {
   const std::int64_t replies = static_cast<std::int64_t>(prompts) * choices;
-  if (const int most = std::min(engine::kMostChoices, options.max_queued_requests); replies > most)
+  if (const int most = std::min(engine::kMaxChoices, options.max_queued_requests); replies > most)
     fail_field("n", "times the number of prompts should be at most {}, not {}", most, replies);
 }
 

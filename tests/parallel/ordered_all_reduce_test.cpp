@@ -17,7 +17,7 @@ std::vector<float> values_of(int rank, std::size_t count) {
 TEST(OrderedAllReduce, AddsInTheOrderOfTheRanksAtAnySize) {
   for (const int ranks : {2, 3, 8}) {
     for (const std::size_t count :
-         {1UL, 4097UL, 20011UL, OrderedAllReduce::kMostValuesAtOnce + 13}) {
+         {1UL, 4097UL, 20011UL, OrderedAllReduce::kMaxValuesAtOnce + 13}) {
       std::vector<float> expected = values_of(0, count);
       for (int rank = 1; rank < ranks; ++rank)
         std::ranges::transform(expected, values_of(rank, count), expected.begin(), std::plus());

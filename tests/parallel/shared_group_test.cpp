@@ -37,7 +37,7 @@ std::vector<float> values_of(int rank, std::size_t count) {
 
 TEST(SharedGroup, SumsInTheOrderOfTheRanksAtAnySize) {
   for (const int ranks : {1, 2, 3}) {
-    for (const std::size_t count : {0UL, 1UL, 20011UL, OrderedAllReduce::kMostValuesAtOnce + 13}) {
+    for (const std::size_t count : {0UL, 1UL, 20011UL, OrderedAllReduce::kMaxValuesAtOnce + 13}) {
       std::vector<float> expected = values_of(0, count);
       for (int rank = 1; rank < ranks; ++rank)
         std::ranges::transform(expected, values_of(rank, count), expected.begin(), std::plus());

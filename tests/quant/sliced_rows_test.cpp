@@ -18,7 +18,7 @@ void expect_slices_keep_values(const Weights& whole) {
     const int first = static_cast<int>(random_bits(seed, 0) % width) / unit * unit;
     const Range columns{first, 1 + static_cast<int>(random_bits(seed, 1) % (width - first))};
     const Weights part = sliced_rows(sliced_columns(whole, columns), {2, 3});
-    ASSERT_LE(part->shape().stored_columns(), most_stored_columns(width));
+    ASSERT_LE(part->shape().stored_columns(), max_stored_columns(width));
     const std::vector<float> all = values_of(*whole, 3);
     ASSERT_EQ(values_of(*part, 1), std::vector(all.begin() + first, all.begin() + columns.end()))
         << whole->shape().format << ", " << columns.count << " columns from " << first;

@@ -8,7 +8,7 @@ namespace chaski::backend::cpu {
 namespace {
 
 constexpr int kStripRanks = PlainMatmul::kOutputUnit;
-constexpr int kMostTaskRows = 24;
+constexpr int kMaxTaskRows = 24;
 
 /// The first band and the count of them.
 std::pair<int, int> bands_of(const model::LowRank& matmul, int first_rank) {
@@ -49,8 +49,8 @@ Adapters::Adapters(const Kernels& kernels, ThreadPool& pool, FloatType dtype,
       pool_(pool),
       type_(dtype == FloatType::F32 ? dtype : FloatType::F16),
       loaded_(limits.adapters),
-      gathered_inputs_(pool.size() * kMostTaskRows, widest),
-      gathered_sums_(pool.size() * kMostTaskRows, widest) {}
+      gathered_inputs_(pool.size() * kMaxTaskRows, widest),
+      gathered_sums_(pool.size() * kMaxTaskRows, widest) {}
 
 void Adapters::load(int slot, const model::Adapter& adapter) {
   Loaded& loaded = loaded_.at(slot) = {};
@@ -79,7 +79,7 @@ void Adapters::assign(std::vector<int> slots) {
   for (int index = 0; index < std::ssize(rows_); ++index) {
     const int slot = slots_[rows_[index]];
     if (slot == Step::kNoAdapter) continue;
-    if (tasks_.empty() || tasks_.back().slot != slot || tasks_.back().count == kMostTaskRows)
+    if (tasks_.empty() || tasks_.back().slot != slot || tasks_.back().count == kMaxTaskRows)
       tasks_.push_back({slot, index, 0});
     ++tasks_.back().count;
   }
@@ -106,7 +106,7 @@ void Adapters::add(const FloatRows& in, int matmul, FloatRows& out) {
     if (rows.back() - rows.front() == task.count - 1 && out.columns() % kBandRows == 0)
       return add_strips(in, out, rows.front());
 
-    const int first = thread * kMostTaskRows;
+    const int first = thread * kMaxTaskRows;
     for (int i = 0; i < task.count; ++i) {
       std::copy_n(in.row(rows[i]), in.columns(), gathered_inputs_.row(first + i));
       std::copy_n(out.row(rows[i]), out.columns(), gathered_sums_.row(first + i));
@@ -120,7 +120,7 @@ void Adapters::add(const FloatRows& in, int matmul, FloatRows& out) {
 void Adapters::add_strip(const Strip& strip, const Task& task, int inputs, const FloatRows& in,
                          FloatRows& out, int first_row) const {
   const std::byte* weights = loaded_[task.slot].pages.data() + strip.offset;
-  alignas(64) std::array<float, kMostTaskRows * kStripRanks> narrow;
+  alignas(64) std::array<float, kMaxTaskRows * kStripRanks> narrow;
   std::fill_n(narrow.begin(), task.count * kStripRanks, 0.0F);
   kernels_.multiply_plain({weights, type_, inputs, kStripRanks, in.row(first_row),
                            static_cast<int>(in.stride()), narrow.data(), kStripRanks, task.count});

@@ -43,8 +43,8 @@ PagedAttention::PagedAttention(const Kernels& kernels, ThreadPool& pool,
       turns_(limits.rows, spec.head_size),
       scratch_(pool.size(), scratch_floats(spec)) {}
 
-std::size_t PagedAttention::bytes_for(int threads, const model::ModelSpec& spec, int most_rows) {
-  return FloatRows::bytes_for(most_rows, spec.head_size) +
+std::size_t PagedAttention::bytes_for(int threads, const model::ModelSpec& spec, int max_rows) {
+  return FloatRows::bytes_for(max_rows, spec.head_size) +
          FloatRows::bytes_for(threads, scratch_floats(spec));
 }
 

@@ -16,7 +16,7 @@ class PagedAttention {
                  std::vector<float> frequencies, KvCache cache, const StepLimits& limits);
 
   /// Without the cache.
-  static std::size_t bytes_for(int threads, const model::ModelSpec& spec, int most_rows);
+  static std::size_t bytes_for(int threads, const model::ModelSpec& spec, int max_rows);
 
   /// Does the work that all layers share.
   void begin(const Step& step);

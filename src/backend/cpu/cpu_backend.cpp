@@ -61,7 +61,7 @@ class CpuBackend final : public Backend {
   BatchLimits advice() const override { return kAdvice; }
   bool is_asynchronous() const override { return false; }
   std::uint64_t available_memory() const override {
-    return std::min(chaski::available_memory(), placement_.most_host_memory);
+    return std::min(chaski::available_memory(), placement_.max_host_memory);
   }
 
   std::uint64_t working_bytes(const StepLimits& limits) const override {
@@ -87,7 +87,7 @@ class CpuBackend final : public Backend {
   void limit_weights(std::uint64_t bytes) override { room_for_weights_ = bytes; }
 
   void reserve(const StepLimits& limits, int cache_blocks) override {
-    most_rows_ = limits.rows;
+    max_rows_ = limits.rows;
     matmuls_.emplace(kernels_, pool_, dtype_, limits.rows, widest_input());
     attention_.emplace(kernels_, pool_, spec_, frequencies_,
                        KvCache(spec_, cache_type_,
@@ -101,7 +101,7 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Activations> allocate(int columns, Role /*role*/) override {
-    return std::make_unique<FloatRows>(most_rows_, columns);
+    return std::make_unique<FloatRows>(max_rows_, columns);
   }
 
   std::unique_ptr<Matrix> load(const model::Linear& linear, Progress& progress) override {
@@ -128,7 +128,7 @@ class CpuBackend final : public Backend {
   void load(int slot, const model::Adapter& adapter) override { adapters_->load(slot, adapter); }
 
   void begin(const Step& step) override {
-    ensure(step.rows() <= most_rows_, "a step is within the limits");
+    ensure(step.rows() <= max_rows_, "a step is within the limits");
     step_ = &step;
     rows_ = step.rows();
     attention_->begin(step);
@@ -306,7 +306,7 @@ class CpuBackend final : public Backend {
   std::vector<Sampler> samplers_;
 
   std::optional<std::uint64_t> room_for_weights_;
-  int most_rows_ = 0;
+  int max_rows_ = 0;
   std::optional<MatmulDispatcher> matmuls_;
   std::optional<PagedAttention> attention_;
   std::optional<Adapters> adapters_;

@@ -30,7 +30,7 @@ struct SpanMatmul {
 };
 
 /// Up to this many tokens unpack the weights in registers. More share one unpacking.
-inline constexpr int kMostDirectTokens = 3;
+inline constexpr int kMaxDirectTokens = 3;
 inline constexpr int kMatmulScratchBytes = kBandRows * kSpanColumns * sizeof(float);
 
 /// sums[token][output] += inputs[token][column] × weights[column][output], for a small matrix.

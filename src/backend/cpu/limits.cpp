@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t kPieceBytes = 4 << 20;
 // Well past the caches, which grow with the cores. Each page's first touch takes time too.
-constexpr int kLeastPieces = 96, kPiecesPerThread = 32, kMostPieces = 256;
+constexpr int kMinPieces = 96, kPiecesPerThread = 32, kMaxPieces = 256;
 constexpr int kArithmeticRounds = 500'000;
 constexpr int kTrials = 6;
 
@@ -34,7 +34,7 @@ double best_rate(ThreadPool& pool, int pieces, const Piece& piece) {
 }
 
 double bandwidth(const Kernels& kernels, ThreadPool& pool) {
-  const int wanted = std::clamp(kPiecesPerThread * pool.size(), kLeastPieces, kMostPieces);
+  const int wanted = std::clamp(kPiecesPerThread * pool.size(), kMinPieces, kMaxPieces);
   const int pieces = std::clamp<std::uint64_t>(available_memory() / 2 / kPieceBytes, 1, wanted);
   const Pages pages(pieces * kPieceBytes, Pages::Size::Huge);
   pool.for_each(pieces, [&](int index, int /*thread*/) {

@@ -11,18 +11,18 @@ using Type = InputFormat::Type;
 
 // With more tokens or bands a task's sums would leave the L2 cache. With fewer tokens, unpacking
 // the weights would weigh, and with fewer bands, fetching the inputs.
-constexpr int kMostTaskTokens = 256;
-constexpr int kFewestTaskTokens = 64;
-constexpr int kMostTaskBands = 4;
+constexpr int kMaxTaskTokens = 256;
+constexpr int kMinTaskTokens = 64;
+constexpr int kMaxTaskBands = 4;
 constexpr int kPiecesPerThread = 8;
 // Up to so many tokens, the inputs stay in the cache, and weights are best read as one stream.
-constexpr int kMostStreamingTokens = 24;
+constexpr int kMaxStreamingTokens = 24;
 constexpr int kStreamingDistance = 16384;
 
-constexpr std::size_t kSumBytes = sizeof(float) * kMostTaskBands * kMostTaskTokens * kBandRows;
+constexpr std::size_t kSumBytes = sizeof(float) * kMaxTaskBands * kMaxTaskTokens * kBandRows;
 constexpr std::size_t kLargestSpanBytes = sizeof(float) * kBandRows * kSpanColumns;
 constexpr std::size_t kThreadBytes = kSumBytes + kMatmulScratchBytes + kLargestSpanBytes;
-constexpr int kMostInputFormats = 3;  // of Q, K and V
+constexpr int kMaxInputFormats = 3;  // of Q, K and V
 
 std::size_t input_bytes_for(int rows, int columns, Type type = Type::Float32) {
   return std::size_t{1} * rows * divide_up(columns, kSpanColumns) * span_bytes(type);
@@ -50,7 +50,7 @@ void gather(const float* row, const std::vector<int>& order, float* out) {
 /// A few tokens read a span as fast as it comes. More are done with it long before the next.
 std::span<const std::byte> wanted_soon(const SpanMatmul& matmul, const std::byte* following,
                                        std::size_t span_bytes) {
-  if (matmul.tokens > kMostDirectTokens) return {following, span_bytes};
+  if (matmul.tokens > kMaxDirectTokens) return {following, span_bytes};
   if (matmul.tile != nullptr) return {matmul.weights + kStreamingDistance, span_bytes};
   // One token reads floats so evenly that the processor's own prefetcher does better alone. More
   // may take several passes over a span.
@@ -91,19 +91,19 @@ InputFormat input_format_for(const quant::Encoding& encoding, const Kernels& ker
 }
 
 MatmulDispatcher::MatmulDispatcher(const Kernels& kernels, ThreadPool& pool, FloatType dtype,
-                                   int most_rows, int most_columns)
+                                   int max_rows, int max_columns)
     : kernels_(kernels),
       pool_(pool),
       dtype_(dtype),
-      input_bytes_(input_bytes_for(most_rows, quant::most_stored_columns(most_columns))),
+      input_bytes_(input_bytes_for(max_rows, quant::max_stored_columns(max_columns))),
       thread_pages_(pool.size() * kThreadBytes, Pages::Size::Huge),
-      reordered_(pool.size(), quant::most_stored_columns(most_columns)) {}
+      reordered_(pool.size(), quant::max_stored_columns(max_columns)) {}
 
-std::size_t MatmulDispatcher::bytes_for(int threads, int most_rows, int most_columns,
+std::size_t MatmulDispatcher::bytes_for(int threads, int max_rows, int max_columns,
                                         std::optional<Type> type) {
-  return threads * kThreadBytes +
-         (type ? input_bytes_for(most_rows, most_columns, *type)
-               : kMostInputFormats * input_bytes_for(most_rows, most_columns));
+  return threads * kThreadBytes + (type
+                                       ? input_bytes_for(max_rows, max_columns, *type)
+                                       : kMaxInputFormats * input_bytes_for(max_rows, max_columns));
 }
 
 void MatmulDispatcher::multiply(const Input& input, const PackedMatrix& weights, Write write,
@@ -159,9 +159,9 @@ void MatmulDispatcher::for_each_band(const Input& input, Matrices matrices, cons
   prepare(input, matrices);
   const int bands = std::ssize((*matrices.begin())->bands());
   const int wanted = pool_.size() == 1 ? 1 : kPiecesPerThread * pool_.size();
-  const int cuts = std::max(divide_up(tokens, kMostTaskTokens),
-                            std::min(divide_up(wanted, bands), tokens / kFewestTaskTokens));
-  const int most = tokens <= kMostStreamingTokens ? 1 : kMostTaskBands / std::ssize(matrices);
+  const int cuts = std::max(divide_up(tokens, kMaxTaskTokens),
+                            std::min(divide_up(wanted, bands), tokens / kMinTaskTokens));
+  const int most = tokens <= kMaxStreamingTokens ? 1 : kMaxTaskBands / std::ssize(matrices);
   const int together = std::clamp(bands * cuts / wanted, 1, most);
   const int groups = divide_up(bands, together);
 
@@ -187,7 +187,7 @@ float* MatmulDispatcher::multiply_piece(Matrices matrices, const Task& task, int
   };
   std::byte* own = thread_pages_.data() + thread * kThreadBytes;
   std::byte* packed_span = own + kSumBytes + kMatmulScratchBytes;
-  std::array<Cursor, kMostTaskBands> cursors;
+  std::array<Cursor, kMaxTaskBands> cursors;
   int count = 0;
   for (int index = task.first_band; index < task.first_band + task.bands; ++index) {
     for (const PackedMatrix* matrix : matrices) {
@@ -216,7 +216,7 @@ float* MatmulDispatcher::multiply_piece(Matrices matrices, const Task& task, int
   const int spans =
       divide_up(std::ranges::max(std::span(cursors).first(count), {}, &Cursor::columns).columns,
                 kSpanColumns);
-  const bool streams = task.tokens <= kMostStreamingTokens;
+  const bool streams = task.tokens <= kMaxStreamingTokens;
   for (int turn = 0; turn < spans * count; ++turn) {
     const int span = streams ? turn % spans : turn / count;
     auto& [next, weight_stride, input_stride, columns, band] =

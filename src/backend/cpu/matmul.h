@@ -26,11 +26,11 @@ class MatmulDispatcher {
     int count;
   };
 
-  MatmulDispatcher(const Kernels& kernels, ThreadPool& pool, FloatType dtype, int most_rows,
-                   int most_columns);
+  MatmulDispatcher(const Kernels& kernels, ThreadPool& pool, FloatType dtype, int max_rows,
+                   int max_columns);
 
   /// With a `type`, for inputs of that type alone.
-  static std::size_t bytes_for(int threads, int most_rows, int most_columns,
+  static std::size_t bytes_for(int threads, int max_rows, int max_columns,
                                std::optional<InputFormat::Type> type = {});
 
   void multiply(const Input& input, const PackedMatrix& weights, Write write, FloatRows& out);

@@ -19,9 +19,9 @@ void pack_codes(const std::uint8_t* codes, int blocks, std::byte* words) {
   for (int block = 0; block < blocks; ++block, codes += kBlockColumns) {
     std::array<std::uint32_t, CodeBits> packed{};
 #pragma GCC unroll 24
-    for (int i = 0; i < kQuadsPerBlock * quant::kMostFields; ++i) {
-      const int quad = i / quant::kMostFields;
-      const quant::Field field = quant::field_of(CodeBits, quad, i % quant::kMostFields);
+    for (int i = 0; i < kQuadsPerBlock * quant::kMaxFields; ++i) {
+      const int quad = i / quant::kMaxFields;
+      const quant::Field field = quant::field_of(CodeBits, quad, i % quant::kMaxFields);
       packed[field.word] |= field.packed(load_unaligned<std::uint32_t>(codes + 4 * quad));
     }
     for (int word = 0; word < CodeBits; ++word) {
@@ -45,7 +45,7 @@ void unpack_tile(const TileFormat& format, const std::byte* span, int blocks, in
     const std::byte* words = span + factor_bytes(format) + 4 * row +
                              index / kQuadsPerBlock * format.code_bits * kWordBytes;
     std::uint32_t four = 0;
-    for (int i = 0; i < quant::kMostFields; ++i) {
+    for (int i = 0; i < quant::kMaxFields; ++i) {
       const quant::Field field = quant::field_of(format.code_bits, quad, i);
       four |= field.unpacked(load_unaligned<std::uint32_t>(words + field.word * kWordBytes));
     }

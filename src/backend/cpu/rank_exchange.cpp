@@ -12,7 +12,7 @@ RankExchange::RankExchange(parallel::Group& group, const model::ModelSpec& spec,
 
 std::size_t RankExchange::bytes_for(const model::ModelSpec& spec, int logit_rows) {
   return FloatRows::bytes_for(logit_rows * (spec.ranks + 1), spec.own_tokens()) +
-         sizeof(float) * parallel::OrderedAllReduce::kMostValuesAtOnce;
+         sizeof(float) * parallel::OrderedAllReduce::kMaxValuesAtOnce;
 }
 
 void RankExchange::sum(FloatRows& rows, int count) {

@@ -176,7 +176,7 @@ struct Finish {
 
 /// A whole matmul with its epilogue, at the speed at which the weights can be read.
 struct FewTokenMatmul {
-  static constexpr int kMostRows = 16;
+  static constexpr int kMaxRows = 16;
 
   DenseMatmul matmul;
   Rows gate_weights;  ///< null unless the activation is gated
@@ -184,10 +184,10 @@ struct FewTokenMatmul {
 };
 
 /// What blocks need to share out a matmul's columns. They do so only as long as that leaves no
-/// multiprocessor more than kMostBlocks.
+/// multiprocessor more than kMaxBlocks.
 struct Splitting {
-  static constexpr int kMostBlocks = 2;
-  static constexpr int kMostBlockSums = 128 * 64;
+  static constexpr int kMaxBlocks = 2;
+  static constexpr int kMaxBlockSums = 128 * 64;
 
   int multiprocessors;
   float* partials;          ///< the sums of that many blocks
@@ -197,7 +197,7 @@ struct Splitting {
 /// A whole matmul of quantised weights and any number of tokens. Each 64 unpack the weights anew.
 struct TileMatmul {
   /// By an estimate for an H100, more tokens do better with one unpacking and cuBLASLt.
-  static constexpr int kMostRows = 256;
+  static constexpr int kMaxRows = 256;
 
   int rows, outputs;
   Rows in, out;
@@ -216,11 +216,11 @@ struct LowRankWeights {
 
 /// The two halves of an adapter's matmul: `decode` = in × aᵀ, and then out += decode × b.
 struct Shrink {
-  int rows, most_rank;
+  int rows, max_rank;
   const int* slots;               ///< by row
   const LowRankWeights* weights;  ///< by slot
   Rows in;
-  float* decode;  ///< [row][most_rank]
+  float* decode;  ///< [row][max_rank]
 };
 
 struct Expand {

@@ -52,13 +52,13 @@ void Allocation::resize(std::size_t bytes) {
 }
 
 std::size_t max_value_bytes() {
-  if (current_budget == nullptr) return kMostValueBytes;
+  if (current_budget == nullptr) return kMaxValueBytes;
   // A value is not counted until it is whole, and it may be copied once as it grows.
-  return std::min(kMostValueBytes, current_budget->limits().max_memory_bytes / 2);
+  return std::min(kMaxValueBytes, current_budget->limits().max_memory_bytes / 2);
 }
 
 void check_value_size(double bytes) {
-  for (const std::size_t most : {kMostValueBytes, max_value_bytes()}) {
+  for (const std::size_t most : {kMaxValueBytes, max_value_bytes()}) {
     if (bytes > static_cast<double>(most)) fail("a value grows past {}", format_bytes(most));
   }
 }

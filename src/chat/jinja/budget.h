@@ -6,11 +6,11 @@
 namespace chaski::jinja {
 
 /// No value spells out to more, so whatever walks one is bounded too.
-inline constexpr std::size_t kMostValueBytes = 128 << 20;
+inline constexpr std::size_t kMaxValueBytes = 128 << 20;
 
 struct Limits {
-  std::size_t max_text_bytes = kMostValueBytes;  ///< of what a template prints
-  std::size_t max_memory_bytes = 1 << 30;        ///< of all values that live at once
+  std::size_t max_text_bytes = kMaxValueBytes;  ///< of what a template prints
+  std::size_t max_memory_bytes = 1 << 30;       ///< of all values that live at once
   int max_steps = 5'000'000;
 
   /// In proportion to the JSON text that the variables come from.

@@ -12,8 +12,8 @@ namespace {
 using Kind = Node::Kind;
 
 // Parsing and running recurse, on threads whose stacks are of the usual size.
-constexpr int kMostNesting = 100;
-constexpr int kMostHeight = 400;
+constexpr int kMaxNesting = 100;
+constexpr int kMaxHeight = 400;
 
 /// Loosest first.
 constexpr std::array<std::array<std::string_view, 4>, 4> kOperators = {
@@ -22,7 +22,7 @@ constexpr std::array<std::array<std::string_view, 4>, 4> kOperators = {
 }  // namespace
 
 ExpressionParser::Nesting::Nesting(ExpressionParser& parser) : parser_(parser) {
-  if (++parser.depth_ > kMostNesting) fail("line {}: it nests too deep", parser.peek().line);
+  if (++parser.depth_ > kMaxNesting) fail("line {}: it nests too deep", parser.peek().line);
 }
 
 const Token& ExpressionParser::peek(std::size_t ahead) const {
@@ -64,7 +64,7 @@ Node ExpressionParser::literal(Value value) const {
 
 void ExpressionParser::adopt(Node& parent, Node child) const {
   parent.height = std::max(parent.height, child.height + 1);
-  if (parent.height > kMostHeight) fail("line {}: it nests too deep", peek().line);
+  if (parent.height > kMaxHeight) fail("line {}: it nests too deep", peek().line);
   parent.children.push_back(std::move(child));
 }
 

@@ -33,7 +33,7 @@ Arguments without_first(const Arguments& arguments, std::size_t count) {
 Value at_path(Value item, const Value& path) {
   if (path.is(Kind::None)) return item;
   if (!path.is(Kind::String)) return item_of(item, path);
-  for (const std::string_view key : text::split(path.string(), ".", kMostValueDepth)) {
+  for (const std::string_view key : text::split(path.string(), ".", kMaxValueDepth)) {
     item = item_of(item, key);
   }
   return item;

@@ -18,13 +18,13 @@ using Methods =
     std::map<std::string_view, Value (*)(const Value& self, const Arguments& arguments)>;
 
 constexpr int kLongestRange = 100'000;  // as in Jinja's sandbox
-constexpr int kMostStrippedBytes = 1024;
+constexpr int kMaxStrippedBytes = 1024;
 
 template <std::string_view (*Strip)(std::string_view, text::Stripped)>
 Value stripped(const Value& self, const Arguments& arguments) {
   const Value characters = arguments.get(0, "chars", {});
   if (characters.is(Kind::None)) return self.marked().part(Strip(self.string(), {}));
-  if (characters.string().size() > kMostStrippedBytes) fail("too many characters to strip");
+  if (characters.string().size() > kMaxStrippedBytes) fail("too many characters to strip");
   return self.marked().part(Strip(self.string(), characters.string()));
 }
 

@@ -18,9 +18,9 @@ namespace {
 
 using Kind = Node::Kind;
 
-constexpr int kMostSeconds = 5;  // one step can walk a large value
-constexpr int kMostDepth = 1000;
-constexpr std::size_t kMostMadeBytes = 1 << 30;
+constexpr int kMaxSeconds = 5;  // one step can walk a large value
+constexpr int kMaxDepth = 1000;
+constexpr std::size_t kMaxMadeBytes = 1 << 30;
 
 struct Scope {
   const Scope* outer;
@@ -73,10 +73,10 @@ class Interpreter {
    public:
     Step(Interpreter& interpreter, const Node& node) : depth_(interpreter.depth_) {
       if (node.line > 0) interpreter.line_ = node.line;
-      if (++depth_ > kMostDepth) fail("it recurses too deep");
+      if (++depth_ > kMaxDepth) fail("it recurses too deep");
       const int max_steps = interpreter.limits_.max_steps;
-      if (++interpreter.steps_ > max_steps || interpreter.clock_.seconds() > kMostSeconds) {
-        fail("it takes more than {} steps or {} seconds", max_steps, kMostSeconds);
+      if (++interpreter.steps_ > max_steps || interpreter.clock_.seconds() > kMaxSeconds) {
+        fail("it takes more than {} steps or {} seconds", max_steps, kMaxSeconds);
       }
     }
     ~Step() { --depth_; }
@@ -252,8 +252,7 @@ class Interpreter {
 
   Value made(Value value) {
     made_bytes_ += value.own_bytes();
-    if (made_bytes_ > kMostMadeBytes)
-      fail("it allocates more than {}", format_bytes(kMostMadeBytes));
+    if (made_bytes_ > kMaxMadeBytes) fail("it allocates more than {}", format_bytes(kMaxMadeBytes));
     return value;
   }
 
@@ -279,8 +278,8 @@ class Interpreter {
 }  // namespace
 
 text::MarkedText render(std::string_view source, const Dict& variables) {
-  if (source.size() > kMostTemplateBytes)
-    fail("it is larger than {}", format_bytes(kMostTemplateBytes));
+  if (source.size() > kMaxTemplateBytes)
+    fail("it is larger than {}", format_bytes(kMaxTemplateBytes));
   std::optional<Budget> by_default;
   if (Budget::current() == nullptr) by_default.emplace(Limits());
   return Interpreter(variables, Budget::current()->limits()).run(parse(source));

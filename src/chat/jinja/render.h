@@ -6,7 +6,7 @@
 
 namespace chaski::jinja {
 
-inline constexpr std::size_t kMostTemplateBytes = 1 << 20;
+inline constexpr std::size_t kMaxTemplateBytes = 1 << 20;
 
 /// Renders as transformers' sandboxed Jinja does, within the thread's Budget or else the default
 /// Limits. The template's own text is marked as trusted. Errors start with the line.

@@ -126,7 +126,7 @@ class ValueBuilder final : public Json::json_sax_t {
   bool start_object(std::size_t size) override { return start_array(size); }
   bool start_array(std::size_t /*size*/) override {
     open.emplace_back();
-    return open.size() < kMostValueDepth;
+    return open.size() < kMaxValueDepth;
   }
   bool end_array() override {
     List items = close();

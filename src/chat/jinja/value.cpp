@@ -58,7 +58,7 @@ void Value::hold(const Value& part) {
   spelled_bytes_ += part.spelled_bytes_;
   depth_ = std::max(depth_, part.depth_ + 1);
   check_value_size(static_cast<double>(spelled_bytes_));
-  if (depth_ > kMostValueDepth) fail("a value nests more than {} levels deep", kMostValueDepth);
+  if (depth_ > kMaxValueDepth) fail("a value nests more than {} levels deep", kMaxValueDepth);
 }
 
 Value Value::undefined(std::string_view name) {

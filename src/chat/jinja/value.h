@@ -21,7 +21,7 @@ struct Arguments;
 using List = std::vector<Value>;
 using Function = std::function<Value(const Arguments&)>;
 
-inline constexpr int kMostValueDepth = 200;
+inline constexpr int kMaxValueDepth = 200;
 
 /// What Python would hold. All but a namespace are immutable, and copies are cheap. A string
 /// keeps the marks of the text that it was made from.

@@ -11,7 +11,7 @@
 namespace chaski::cli {
 namespace {
 
-constexpr std::size_t kMostPlans = 2000;
+constexpr std::size_t kMaxPlans = 2000;
 
 void declare_serving(Flags& flags, plan::ServingOptions& options, EngineOptions& engine) {
   flags.heading("For serve");
@@ -113,8 +113,8 @@ class Plan final : public Command {
       fail("name a model with -m: a built-in shape, a folder, a GGUF file or a hub name");
     const std::vector<plan::Device> devices =
         plan::find_devices(devices_.empty() ? std::vector<std::string>{"local"} : devices_);
-    if (models_.size() * devices.size() > kMostPlans)
-      fail("compare at most {} pairs of a model and a device", kMostPlans);
+    if (models_.size() * devices.size() > kMaxPlans)
+      fail("compare at most {} pairs of a model and a device", kMaxPlans);
     std::vector<plan::Answer> answers;
     for (const std::string& name : models_) {
       EngineOptions engine = engine_;

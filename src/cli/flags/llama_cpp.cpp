@@ -55,9 +55,9 @@ void LlamaCppFlags::apply(EngineOptions& options) const {
   apply_cache_types(key_type_, value_type_, options);
   if (batch_size_) {
     check_flag("--batch-size", batch_size_, 1, std::numeric_limits<int>::max());
-    constexpr int kUsualMicroBatch = 512;
+    constexpr int kDefaultMicroBatch = 512;
     options.max_num_batched_tokens =
-        std::min(*batch_size_, options.max_num_batched_tokens.value_or(kUsualMicroBatch));
+        std::min(*batch_size_, options.max_num_batched_tokens.value_or(kDefaultMicroBatch));
   }
   if (batch_threads_ && batch_threads_ != options.threads)
     log_note("--threads-batch changes nothing: prompts use the threads of -t");

@@ -91,11 +91,11 @@ std::vector<BeamSearch::Fork> BeamSearch::advance() {
   });
   const Sequence& any = *beams_[0].sequence;
   const int length = any.reply_size() + 1;
-  const int most_length = any.max_size() - any.prompt_size();
+  const int max_length = any.max_size() - any.prompt_size();
   std::vector<Fork> forks;
   std::vector<Beam> next;
   for (int place = 0; place < std::ssize(candidates_) && std::ssize(next) < width_; ++place) {
-    if (length == most_length && place == width_) break;
+    if (length == max_length && place == width_) break;
     const auto [parent, token, total] = candidates_[place];
     Sequence sequence = *beams_[parent].sequence;
     Completion reply = beams_[parent].reply;
@@ -116,16 +116,16 @@ std::vector<BeamSearch::Fork> BeamSearch::advance() {
   finished_.resize(std::min<std::size_t>(finished_.size(), width_));
   beams_ = std::move(next);
   candidates_.clear();
-  if (beams_.empty() || is_settled(length, most_length)) forks.clear();
+  if (beams_.empty() || is_settled(length, max_length)) forks.clear();
   return forks;
 }
 
-bool BeamSearch::is_settled(int length, int most_length) const {
+bool BeamSearch::is_settled(int length, int max_length) const {
   if (std::ssize(finished_) < width_) return false;
   const bool hopes_for_length =
       early_stopping_ == EarlyStopping::WhenUnableToGain && length_penalty_ > 0;
   return early_stopping_ == EarlyStopping::AtOnce ||
-         score(beams_[0].total, hopes_for_length ? most_length : length) <= finished_.back().first;
+         score(beams_[0].total, hopes_for_length ? max_length : length) <= finished_.back().first;
 }
 
 std::vector<Completion> BeamSearch::replies(FinishReason reason, const std::string& error) const {

@@ -45,7 +45,7 @@ class BeamSearch {
 
   TokenScore score_of(const Beam& beam, TokenId token) const;
   float score(float total, int length) const;
-  bool is_settled(int length, int most_length) const;
+  bool is_settled(int length, int max_length) const;
 
   int width_, replies_, candidates_each_;
   float length_penalty_;

@@ -11,7 +11,7 @@ namespace chaski::engine {
 namespace {
 
 constexpr double kMemoryShare = 0.3;
-constexpr int kUsualContext = 8192;
+constexpr int kDefaultContext = 8192;
 
 model::Footprint cost_of(const model::Model& model) {
   return footprint_of(model.spec, model.weights, model.cache_type);
@@ -86,10 +86,10 @@ Speculation open_drafter(const model::Model& target, const EngineOptions& option
                     options.threads};
   const model::Model draft = model::open_model(own);
   check_vocabulary(draft, target);
-  own.max_num_seqs = Drafter::kMostSequences;
+  own.max_num_seqs = Drafter::kMaxSequences;
   own.block_size = options.block_size;
   own.max_model_len =
-      std::min(options.max_model_len.value_or(kUsualContext), draft.spec.default_context());
+      std::min(options.max_model_len.value_or(kDefaultContext), draft.spec.default_context());
   own.gpu_memory_utilization = kMemoryShare * options.gpu_memory_utilization;
   own.enforce_eager = options.enforce_eager;
   own.tensor_parallel_size = options.tensor_parallel_size;

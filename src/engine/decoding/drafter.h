@@ -12,7 +12,7 @@ namespace chaski::engine {
 class Drafter {
  public:
   /// With more sequences, steps are bound by arithmetic, and no row is free.
-  static constexpr int kMostSequences = 6;
+  static constexpr int kMaxSequences = 6;
 
   struct DraftRequest {
     std::span<const TokenId> tokens;

@@ -17,7 +17,7 @@ namespace {
 std::uint64_t adapter_bytes(const model::Model& model, const EngineOptions& options,
                             std::uint64_t rows) {
   if (!options.max_loras || !options.max_lora_rank) return 0;
-  return *options.max_loras * most_adapter_weights(model.spec, *options.max_lora_rank) *
+  return *options.max_loras * max_adapter_weights(model.spec, *options.max_lora_rank) *
              size_of(model.dtype) +
          rows * (model.spec.feed_forward + 3 * *options.max_lora_rank) * sizeof(float);
 }

@@ -101,7 +101,7 @@ void RankPool::make_loss_fatal() {
 }
 
 int RankPool::new_tag() {
-  return kFirstReplyTag + runners_++ % (parallel::World::kMostTags - kFirstReplyTag);
+  return kFirstReplyTag + runners_++ % (parallel::World::kMaxTags - kFirstReplyTag);
 }
 
 void RankPool::command(int first_rank, int ranks, const parallel::Bytes& bytes) {

@@ -57,7 +57,7 @@ class Scheduler {
   int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
   /// A draft needs the last token, so then no step should be scheduled ahead.
   bool wants_drafts() const {
-    return drafter_ != nullptr && std::ssize(running_) <= Drafter::kMostSequences;
+    return drafter_ != nullptr && std::ssize(running_) <= Drafter::kMaxSequences;
   }
   bool busy() const;
   EngineStats stats() const;

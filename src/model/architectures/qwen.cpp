@@ -3,7 +3,7 @@
 namespace chaski::model {
 namespace {
 
-constexpr int kUsualContext = 32768;
+constexpr int kDefaultContext = 32768;
 
 std::vector<int> read_windows(const Fields& config, int layers) {
   if (!config.get("use_sliding_window", false)) return {};
@@ -12,7 +12,7 @@ std::vector<int> read_windows(const Fields& config, int layers) {
 }
 
 ModelSpec read_qwen2(const Fields& config) {
-  ModelSpec spec = read_llama_keys(config, {.context = kUsualContext});
+  ModelSpec spec = read_llama_keys(config, {.context = kDefaultContext});
   spec.qkv_bias = true;
   spec.windows = read_windows(config, spec.layers);
   return spec;
@@ -23,7 +23,7 @@ void imply_qwen3(ModelSpec& spec) {
 }
 
 ModelSpec read_qwen3(const Fields& config) {
-  ModelSpec spec = read_llama_keys(config, {.head_size = 128, .context = kUsualContext});
+  ModelSpec spec = read_llama_keys(config, {.head_size = 128, .context = kDefaultContext});
   spec.qkv_bias = spec.attention_output_bias = config.get("attention_bias", false);
   spec.windows = read_windows(config, spec.layers);
   imply_qwen3(spec);

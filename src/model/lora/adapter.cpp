@@ -170,7 +170,7 @@ bool fits(const Adapter& adapter, const ModelSpec& spec) {
   });
 }
 
-std::uint64_t most_adapter_weights(const ModelSpec& spec, int rank) {
+std::uint64_t max_adapter_weights(const ModelSpec& spec, int rank) {
   std::uint64_t weights = 0;
   for (const Adapted matmul : {Qkv, AttentionOutput, Gate, Up, Down}) {
     const LowRank shape = shape_of(spec, matmul);

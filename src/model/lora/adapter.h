@@ -41,6 +41,6 @@ Adapter adapter_for(const ModelSpec& spec, const PeftFolder& folder);
 bool fits(const Adapter& adapter, const ModelSpec& spec);
 
 /// The most weights that an adapter of that rank has on a device.
-std::uint64_t most_adapter_weights(const ModelSpec& spec, int rank);
+std::uint64_t max_adapter_weights(const ModelSpec& spec, int rank);
 
 }  // namespace chaski::model

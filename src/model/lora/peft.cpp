@@ -171,9 +171,9 @@ PeftFolder PeftFolder::read(const fs::path& path) {
     const quant::Weights a = matrix_of(tensors, stem + std::string(kA), path),
                          b = matrix_of(tensors, stem + std::string(kB), path);
     const int rank = a->rows();
-    if (rank != b->columns() || rank > kMostLoraRank)
+    if (rank != b->columns() || rank > kMaxLoraRank)
       fail("{}: {} has the ranks {} and {}, which should be equal and at most {}", path.string(),
-           stem, rank, b->columns(), kMostLoraRank);
+           stem, rank, b->columns(), kMaxLoraRank);
     const std::string module = stem.substr(std::min(kPrefix.size(), stem.size()));
     check_selected(json, config, module);
     const double divisor = config.get("use_rslora", false) ? std::sqrt(rank) : rank;

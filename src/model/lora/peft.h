@@ -9,8 +9,8 @@
 
 namespace chaski::model {
 
-inline constexpr int kUsualLoraRank = 16;
-inline constexpr int kMostLoraRank = 512;
+inline constexpr int kDefaultLoraRank = 16;
+inline constexpr int kMaxLoraRank = 512;
 
 /// A LoRA adapter's folder, as PEFT writes it.
 struct PeftFolder {

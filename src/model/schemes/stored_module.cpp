@@ -93,10 +93,10 @@ void StoredModule::refuse(std::string_view problem) const {
 }
 
 std::string describe_module(const checkpoint::Tensors& tensors, const std::string& module) {
-  constexpr std::size_t kMostParts = 8;
+  constexpr std::size_t kMaxParts = 8;
   std::vector<std::string> parts;
   for (auto part = tensors.lower_bound(module + ".");
-       part != tensors.end() && part->first.starts_with(module + ".") && parts.size() < kMostParts;
+       part != tensors.end() && part->first.starts_with(module + ".") && parts.size() < kMaxParts;
        ++part) {
     parts.push_back(fmt::format("{} {} {}", part->first.substr(module.size() + 1),
                                 part->second.type, part->second.shape));

@@ -13,7 +13,7 @@ namespace {
 
 using quant::Range;
 
-constexpr double kMostImbalance = 1.04;
+constexpr double kMaxImbalance = 1.04;
 
 bool divides(const ModelSpec& spec, int ranks) {
   return spec.heads % ranks == 0 && (spec.kv_heads % ranks == 0 || ranks % spec.kv_heads == 0) &&
@@ -23,7 +23,7 @@ bool divides(const ModelSpec& spec, int ranks) {
 /// Cut at the roundest places that leave the ranks about even, so that groups stay whole.
 Range share_of_width(int width, int rank, int ranks) {
   int unit = quant::kTileWidth;
-  while (unit > 1 && (divide_up(width, unit * ranks) * unit * ranks > width * kMostImbalance ||
+  while (unit > 1 && (divide_up(width, unit * ranks) * unit * ranks > width * kMaxImbalance ||
                       divide_up(width, unit) < ranks))
     unit /= 2;
   const auto boundary = [&](std::int64_t before) {

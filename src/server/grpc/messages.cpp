@@ -175,7 +175,7 @@ void describe(const triton::Signature& signature, inference::ModelConfigResponse
   config.set_name(signature.name);
   config.set_platform(signature.platform);
   config.set_backend(signature.backend);
-  config.set_max_batch_size(triton::kMostBatch);
+  config.set_max_batch_size(triton::kMaxBatch);
   config.mutable_model_transaction_policy()->set_decoupled(signature.streams());
   for (const triton::TensorSpec& spec : signature.inputs)
     describe_spec(spec, *config.add_input()).set_optional(spec.optional);

@@ -10,7 +10,7 @@
 namespace chaski::server::openai {
 namespace {
 
-constexpr std::size_t kMostWarnings = 100;
+constexpr std::size_t kMaxWarnings = 100;
 
 }  // namespace
 
@@ -49,7 +49,7 @@ void Body::warn_of_unknown() const {
     if (seen_.contains(key) || !fields_.has(key)) continue;
     const std::string name = json_text(key.substr(0, 60));
     const std::lock_guard lock(mutex);
-    if (warned.size() < kMostWarnings && warned.insert(name).second) {
+    if (warned.size() < kMaxWarnings && warned.insert(name).second) {
       log_warning("a request has the unknown field {}, which changes nothing", name);
     }
   }

@@ -8,7 +8,7 @@
 namespace chaski::server::openai {
 namespace {
 
-constexpr int kUsualMaxTokens = 16;
+constexpr int kDefaultMaxTokens = 16;
 // A request has its prompt and the tokens that are penalised, and the response has the prompt too.
 constexpr std::uint64_t kCopiesOfPrompt = 3;
 
@@ -51,8 +51,8 @@ std::span<const Json> prompts_in(const Json& given) {
   if (given.is_null()) fail_field("prompt", "is missing");
   if (!given.is_string() && !given.is_array()) fail_field("prompt", "should be a string or a list");
   if (given.is_string() || given.empty() || given[0].is_number()) return {&given, 1};
-  if (given.size() > engine::kMostChoices)
-    fail_field("prompt", "has more than {} prompts", engine::kMostChoices);
+  if (given.size() > engine::kMaxChoices)
+    fail_field("prompt", "has more than {} prompts", engine::kMaxChoices);
   return given.get_ref<const Json::array_t&>();
 }
 
@@ -72,7 +72,7 @@ Answer completions(const ServedModel& model, const HttpRequest& http) {
   }
   // A prompt needs room for one token, even where the usual length would be cut short.
   Request fitted{.sampling = {.max_tokens = sampling.max_tokens}};
-  if (!length) sampling.max_tokens = std::max(kUsualMaxTokens, sampling.min_tokens);
+  if (!length) sampling.max_tokens = std::max(kDefaultMaxTokens, sampling.min_tokens);
   common.prompt = {0};
   const engine::PreparedRequest shared = model.engine.prepare(common);
   const std::span<const Json> prompts = prompts_in(body.raw("prompt"));

@@ -48,8 +48,8 @@ const TensorSpec& spec_of(const Signature& signature, const Tensor& tensor) {
 std::vector<Tensor> split_into_rows(const Tensor& tensor, const TensorSpec& spec) {
   check_size(tensor);
   const std::int64_t count = tensor.shape.size() > spec.dims.size() ? tensor.shape[0] : 1;
-  if (count < 1 || count > kMostBatch)
-    fail_field(tensor.name, "should have a batch of 1 to {}, not {}", kMostBatch, count);
+  if (count < 1 || count > kMaxBatch)
+    fail_field(tensor.name, "should have a batch of 1 to {}, not {}", kMaxBatch, count);
   const std::vector<std::string> texts =
       tensor.type == "BYTES" ? texts_in(tensor) : std::vector<std::string>();
   std::vector<Tensor> rows;

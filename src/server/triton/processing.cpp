@@ -90,8 +90,8 @@ std::vector<Tensor> postprocess(const ServedModel& model, const Inputs& inputs,
                                 Reservation& memory) {
   const std::vector<std::int64_t>& shape = inputs.find("TOKENS_BATCH")->shape;
   const std::int64_t beams = shape.size() < 2 ? 1 : shape[shape.size() - 2];
-  if (beams < 1 || beams > engine::kMostChoices)
-    fail_field("TOKENS_BATCH", "should have 1 to {} beams", engine::kMostChoices);
+  if (beams < 1 || beams > engine::kMaxChoices)
+    fail_field("TOKENS_BATCH", "should have 1 to {} beams", engine::kMaxChoices);
   memory.add(2 * inputs.batch() * beams * sizeof(std::string));
   std::vector<std::string> texts;
   for (int row = 0; row < inputs.batch(); ++row) {

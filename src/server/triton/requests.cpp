@@ -84,14 +84,14 @@ void read_tokens(const Inputs& inputs, int row, Request& request) {
   const std::vector<float> bias = inputs.numbers("embedding_bias", row);
   for (TokenId token = 0; token < std::ssize(bias); ++token) {
     if (bias[token] != 0) request.sampling.logit_bias[token] = bias[token];
-    if (request.sampling.logit_bias.size() > engine::kMostListedTokens) break;
+    if (request.sampling.logit_bias.size() > engine::kMaxListedTokens) break;
   }
 }
 
 }  // namespace
 
 int replies_in(const Inputs& inputs) {
-  const int beams = std::clamp(inputs.integer("beam_width", 0).value_or(1), 1, engine::kMostBeams);
+  const int beams = std::clamp(inputs.integer("beam_width", 0).value_or(1), 1, engine::kMaxBeams);
   return inputs.integer("num_return_sequences", 0).value_or(beams);
 }
 

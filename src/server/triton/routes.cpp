@@ -30,7 +30,7 @@ Json config_of(const Signature& signature) {
   Json config = {{"name", signature.name},
                  {"platform", signature.platform},
                  {"backend", signature.backend},
-                 {"max_batch_size", kMostBatch},
+                 {"max_batch_size", kMaxBatch},
                  {"parameters", Json::object()},
                  {"model_transaction_policy", {{"decoupled", signature.streams()}}}};
   const auto described = [](const TensorSpec& spec) {

@@ -40,7 +40,7 @@ struct Signature {
 };
 
 inline constexpr const char* kModelVersion = "1";
-inline constexpr int kMostBatch = 256;
+inline constexpr int kMaxBatch = 256;
 inline constexpr std::array kExtensions = {"binary_tensor_data", "generate", "model_configuration",
                                            "model_repository"};
 

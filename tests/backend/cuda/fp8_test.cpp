@@ -38,7 +38,7 @@ model::Linear fp8_linear(int rows, int columns, float input_scale, std::uint64_t
 Floats inputs_for(const Device& device, int rows, int columns, float input_scale) {
   static const bool has_fp8 = backend::cuda::open_gpu()->card().multiplies_fp8();
   const bool rounds =
-      device.is_cpu() && has_fp8 && rows > backend::cuda::MatmulDispatcher::kMostUnroundedRows;
+      device.is_cpu() && has_fp8 && rows > backend::cuda::MatmulDispatcher::kMaxUnroundedRows;
   Floats values;
   for (int row = 0; row < rows; ++row) {
     const float size = row % 2 == 0 ? 1 : 0.5;

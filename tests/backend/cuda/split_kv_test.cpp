@@ -35,10 +35,10 @@ TEST(CudaPieces, EveryDecodingStepFitsTheGraphOfItsBucketOnAnyCard) {
     const Step step = decoding(sequences, seed);
 
     const std::vector<WorkItem> items = planner.cut(step).decode;
-    ASSERT_LE(std::ssize(items), planner.most_decoding_items(bucket_of(sequences)));
+    ASSERT_LE(std::ssize(items), planner.max_decoding_items(bucket_of(sequences)));
     int queries = 0;
     for (int index = 0; index < std::ssize(items); ++index) {
-      ASSERT_TRUE(items[index].splits == 1 || index < planner.most_split_items());
+      ASSERT_TRUE(items[index].splits == 1 || index < planner.max_split_items());
       if (items[index].split == 0) queries += items[index].queries;
     }
     EXPECT_EQ(queries, sequences * spec.heads / kv_heads);

@@ -48,7 +48,7 @@ class Attention {
 
  private:
   static constexpr bool kHasScales = sizeof(Element) == 1;
-  static constexpr int kMostWaitingRows = 24;
+  static constexpr int kMaxWaitingRows = 24;
 
   std::size_t slot_of(int position) const {
     const std::size_t block = task_.blocks[position / task_.block_size];
@@ -69,7 +69,7 @@ class Attention {
   /// Meanwhile it fetches the window of `plane` that starts at the position `next`. Few rows wait
   /// for memory, so their columns are cut into a part for each run.
   void multiply_window(const FloatTile& whole, int rows, const std::byte* plane, int next) const {
-    const int parts = rows <= kMostWaitingRows ? kTileSlots / kRunSlots : 1;
+    const int parts = rows <= kMaxWaitingRows ? kTileSlots / kRunSlots : 1;
     const int step =
         (whole.columns + parts * kColumnsATurn - 1) / (parts * kColumnsATurn) * kColumnsATurn;
     const int outputs = whole.sum_stride;

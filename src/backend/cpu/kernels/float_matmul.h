@@ -9,7 +9,7 @@ namespace {
 
 inline constexpr int kFloatTokens = 6;
 inline constexpr int kFloatSums = kRegisters * 3 / 4;
-inline constexpr int kMostFloatVectors = kBandVectors < 8 ? kBandVectors : 8;
+inline constexpr int kMaxFloatVectors = kBandVectors < 8 ? kBandVectors : 8;
 
 // A source of weights has `kStep` columns at a time, which `Input` values multiply.
 
@@ -123,7 +123,7 @@ template <int Tokens, int Vectors, typename Weights>
 }
 
 constexpr int float_vectors(int tokens) {
-  return vectors_for(tokens < kFloatTokens ? tokens : kFloatTokens, kFloatSums, kMostFloatVectors);
+  return vectors_for(tokens < kFloatTokens ? tokens : kFloatTokens, kFloatSums, kMaxFloatVectors);
 }
 
 /// How often `multiply_floats` lets the prefetcher work.

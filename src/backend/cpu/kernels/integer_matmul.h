@@ -7,7 +7,7 @@
 namespace chaski::backend::cpu {
 namespace {
 
-inline constexpr int kMostIntegerVectors = 4;
+inline constexpr int kMaxIntegerVectors = 4;
 
 template <typename Dot>
 void round_block(const InputFormat& format, const float* values, int block, Int8Span& span) {
@@ -132,7 +132,7 @@ CHASKI_INLINE void prefetch_next_tile(const IntegerTile& tile, int block) {
 template <typename Dot, int Tokens, int Quads, typename SpanLevels>
 [[gnu::noinline]] void multiply_in_memory(const SpanLevels levels, const IntegerTile tile,
                                           Prefetcher& shared_prefetcher) {
-  constexpr int kVectors = vectors_for(Tokens, Dot::kSums, kMostIntegerVectors);
+  constexpr int kVectors = vectors_for(Tokens, Dot::kSums, kMaxIntegerVectors);
   Prefetcher prefetcher = shared_prefetcher;
   for (int block = 0; block < tile.blocks; ++block) {
     if constexpr (Tokens == Dot::kTokens) prefetch_next_tile<Tokens>(tile, block);
@@ -189,7 +189,7 @@ template <typename Dot, int Tokens, int Quads, typename SpanLevels>
 
 template <typename Dot, int Tokens, int Quads, typename SpanLevels>
 void multiply_tile(const SpanLevels levels, const IntegerTile& tile, Prefetcher& prefetcher) {
-  if constexpr (kBandVectors <= kMostIntegerVectors &&
+  if constexpr (kBandVectors <= kMaxIntegerVectors &&
                 2 * Dot::kTokens * kBandVectors <= kFloatSums) {
     multiply_in_registers<Dot, Tokens, Quads>(levels, tile, prefetcher);
   } else {
@@ -227,16 +227,16 @@ template <typename Dot>
 void multiply_integers(const SpanMatmul& matmul) {
   const int tokens = matmul.tokens;
   const int vectors =
-      vectors_for(tokens < Dot::kTokens ? tokens : Dot::kTokens, Dot::kSums, kMostIntegerVectors);
+      vectors_for(tokens < Dot::kTokens ? tokens : Dot::kTokens, Dot::kSums, kMaxIntegerVectors);
   const int turns = tiles_for(tokens, Dot::kTokens) * kBandVectors / vectors;
   Prefetcher prefetcher(matmul.ahead, turns * matmul.blocks());
   SpanFactors factors;
   factors.read(*matmul.tile, matmul.weights);
   if (const int more = matmul.input_format.zero - matmul.tile->zero; more != 0)
     factors.add_to_offsets(more, kSpanColumns / matmul.input_format.group);
-  if (tokens <= kMostDirectTokens) {
+  if (tokens <= kMaxDirectTokens) {
     return with_levels(*matmul.tile, matmul.weights, [&](auto levels) {
-      with_constant<kMostDirectTokens>(tokens, [&](auto count) {
+      with_constant<kMaxDirectTokens>(tokens, [&](auto count) {
         multiply_tokens<Dot, count>(matmul, levels, factors, 0, prefetcher);
       });
     });

@@ -20,7 +20,7 @@ struct Levels {
     const auto* first =
         reinterpret_cast<const std::uint32_t*>(words) + block * CodeBits * kBandRows + row;
     Bits codes = {};
-    CHASKI_UNROLL for (int index = 0; index < quant::kMostFields; ++index) {
+    CHASKI_UNROLL for (int index = 0; index < quant::kMaxFields; ++index) {
       const quant::Field field = quant::field_of(CodeBits, quad, index);
       const auto word = load<Bits>(first + field.word * kBandRows);
       codes |= word >> (field.shift - field.first_bit) & field.mask();

@@ -11,7 +11,7 @@ LayerCache shape_of(const model::ModelSpec& spec, model::CacheType type, std::si
 
 std::uint64_t partial_bytes(const model::ModelSpec& spec, int width,
                             const SplitKvPlanner& planner) {
-  return sizeof(float) * planner.most_split_items() * spec.kv_heads * Attend::kDecodeQueries *
+  return sizeof(float) * planner.max_split_items() * spec.kv_heads * Attend::kDecodeQueries *
          Attend::partial_floats(width);
 }
 
@@ -40,9 +40,9 @@ std::uint64_t PagedAttention::bytes_per_token(const model::ModelSpec& spec, mode
 }
 
 std::uint64_t PagedAttention::bytes_for(const Card& card, const model::ModelSpec& spec,
-                                        model::CacheType type, int most_rows) {
+                                        model::CacheType type, int max_rows) {
   const int width = shape_of(spec, type).width;
-  return DeviceRows::bytes_for(most_rows, spec.heads * width, FloatType::F16) +
+  return DeviceRows::bytes_for(max_rows, spec.heads * width, FloatType::F16) +
          partial_bytes(spec, width, SplitKvPlanner(spec, card.multiprocessors));
 }
 
@@ -98,7 +98,7 @@ void PagedAttention::attend(Launcher& launcher, int layer, const Rows& out,
   if (records_->decode_items > 0) launcher.launch(over(false, records_->decode_items));
   if (records_->has_splits)
     launcher.launch(
-        JoinSplits{over(false, std::min(records_->decode_items, planner_.most_split_items()))});
+        JoinSplits{over(false, std::min(records_->decode_items, planner_.max_split_items()))});
 }
 
 LayerCache PagedAttention::cache_of(int layer) const {

@@ -21,7 +21,7 @@ class PagedAttention {
   static std::uint64_t bytes_per_token(const model::ModelSpec& spec, model::CacheType type);
   /// Apart from the cache.
   static std::uint64_t bytes_for(const Card& card, const model::ModelSpec& spec,
-                                 model::CacheType type, int most_rows);
+                                 model::CacheType type, int max_rows);
 
   const SplitKvPlanner& planner() const { return planner_; }
 

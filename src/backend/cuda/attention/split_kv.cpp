@@ -9,7 +9,7 @@ namespace chaski::backend::cuda {
 namespace {
 
 constexpr int kBlocksPerMultiprocessor = 8;
-constexpr int kMostSplits = 64;  // one block joins them, one after another
+constexpr int kMaxSplits = 64;  // one block joins them, one after another
 
 }  // namespace
 
@@ -37,9 +37,9 @@ SplitKvPlanner::WorkItems SplitKvPlanner::cut(const Step& step) const {
   return items;
 }
 
-int SplitKvPlanner::most_decoding_items(int rows) const {
+int SplitKvPlanner::max_decoding_items(int rows) const {
   const int whole = rows * divide_up(group_, Attend::kDecodeQueries);
-  return std::min(whole + filling_items_, whole * kMostSplits);
+  return std::min(whole + filling_items_, whole * kMaxSplits);
 }
 
 int SplitKvPlanner::tiles_of(const WorkItem& item) const {
@@ -54,8 +54,7 @@ std::vector<WorkItem> SplitKvPlanner::split(const std::vector<WorkItem>& whole) 
   const std::int64_t share = divide_up<std::int64_t>(tiles, filling_items_);
   std::vector<WorkItem> items;
   for (WorkItem item : whole) {
-    item.splits =
-        static_cast<int>(std::clamp<std::int64_t>(tiles_of(item) / share, 1, kMostSplits));
+    item.splits = static_cast<int>(std::clamp<std::int64_t>(tiles_of(item) / share, 1, kMaxSplits));
     for (; item.split < item.splits; ++item.split) items.push_back(item);
   }
   return items;

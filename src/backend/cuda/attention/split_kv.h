@@ -20,9 +20,9 @@ class SplitKvPlanner {
   /// The longest of each kind come first, so that none is left to run alone at the end.
   WorkItems cut(const Step& step) const;
 
-  int most_split_items() const { return filling_items_; }
+  int max_split_items() const { return filling_items_; }
   /// In a step of that many rows, each of another sequence.
-  int most_decoding_items(int rows) const;
+  int max_decoding_items(int rows) const;
 
  private:
   int tiles_of(const WorkItem& item) const;

@@ -165,7 +165,7 @@ class ChunkUnpacker {
         for (int index = 0; index < 4; ++index) {
           std::uint32_t codes = 0;
 #pragma unroll
-          for (int i = 0; i < quant::kMostFields; ++i) {
+          for (int i = 0; i < quant::kMaxFields; ++i) {
             const quant::Field field = quant::field_of(Bits, 4 * row + index, i);
             codes |= field.unpacked(words[field.word]);
           }

@@ -25,7 +25,7 @@ struct ShrinkKernel : Block<256> {
       for (int i = 0; i < kRun; ++i) sum += inputs[i] * factors[i];
     }
     sum = across_lanes(sum, Sum());
-    if (lane() == 0) shrink.narrow[row * shrink.most_rank + rank] = sum;
+    if (lane() == 0) shrink.narrow[row * shrink.max_rank + rank] = sum;
   }
 };
 
@@ -40,7 +40,7 @@ struct ExpandKernel : Block<128> {
     Floats<kRun> sums{};
 #pragma unroll 4
     for (int rank = 0; rank < weights.rank; ++rank) {
-      const float input = expand.shrunk.narrow[row * expand.shrunk.most_rank + rank];
+      const float input = expand.shrunk.narrow[row * expand.shrunk.max_rank + rank];
       const Floats<kRun> factors = load_run(weights.b, rank, column);
 #pragma unroll
       for (int i = 0; i < kRun; ++i) sums[i] += input * factors[i];
@@ -52,7 +52,7 @@ struct ExpandKernel : Block<128> {
 }  // namespace
 
 void launch(Queue& queue, const Shrink& shrink) {
-  launch_grid<ShrinkKernel>(queue, shrink.rows, divide_up(shrink.most_rank, +ShrinkKernel::kWarps),
+  launch_grid<ShrinkKernel>(queue, shrink.rows, divide_up(shrink.max_rank, +ShrinkKernel::kWarps),
                             shrink);
 }
 

@@ -132,7 +132,7 @@ void launch(Queue& queue, const RopeAndCache& rope) {
   if (rope.heads.size % kRun != 0 || rope.pairs % kRun != 0)
     return launch_grid<RopeKernel<1, 256>>(queue, rope.rows, 1, rope);
   // Few rows leave the card idle, so what counts is how often a thread waits for memory.
-  if (rope.rows <= FewTokenMatmul::kMostRows)
+  if (rope.rows <= FewTokenMatmul::kMaxRows)
     return launch_grid<RopeKernel<kRun, 768>>(queue, rope.rows, 1, rope);
   launch_grid<RopeKernel<kRun, 256>>(queue, rope.rows, 1, rope);
 }

@@ -9,10 +9,10 @@
 namespace chaski::backend::cuda {
 namespace {
 
-constexpr int kMostSharedBytes = 99 << 10;
-constexpr int kMostStages = 4;
+constexpr int kMaxSharedBytes = 99 << 10;
+constexpr int kMaxStages = 4;
 // Joining split sums takes about as long as this many steps.
-constexpr int kFewestSplitSteps = 8;
+constexpr int kMinSplitSteps = 8;
 
 struct Plan {
   TileMatmul matmul;
@@ -35,12 +35,12 @@ struct TileKernel : Block<256> {
   // Each is a line longer than it need be, so that neighbouring tokens lie in other banks.
   static constexpr int kInputBytes = kStepColumns * sizeof(T) + kLineBytes;
   static constexpr int kSumStride = kRows + 4;
-  static_assert(kRows * kTokens <= Splitting::kMostBlockSums);
+  static_assert(kRows * kTokens <= Splitting::kMaxBlockSums);
 
   /// First a ring of stages, each the warps' slots and then the inputs. At the end, the sums as
   /// [column warp][token][row].
   struct Shared {
-    alignas(16) std::array<std::byte, kMostSharedBytes> bytes;
+    alignas(16) std::array<std::byte, kMaxSharedBytes> bytes;
   };
   using Sums = std::array<std::array<Floats<4>, TokenTiles>, 2>;
 
@@ -141,7 +141,7 @@ struct TileKernel : Block<256> {
   }
 
   static CHASKI_DEVICE void wait_for_oldest(int commits) {
-    static_assert(kMostStages == 4);
+    static_assert(kMaxStages == 4);
     if (commits == 3) return ptx::wait_for_copies<2>();
     if (commits == 2) return ptx::wait_for_copies<1>();
     ptx::wait_for_copies<0>();
@@ -239,11 +239,11 @@ void launch_shaped(Queue& queue, const TileMatmul& matmul) {
   const int blocks =
       plan.token_blocks * divide_up(matmul.outputs, RowWarps * outputs_per_warp(matmul));
   plan.splits =
-      std::max(1, std::min(Splitting::kMostBlocks * matmul.splitting.multiprocessors / blocks,
-                           matmul.in.stride / Kernel::kStepColumns / kFewestSplitSteps));
+      std::max(1, std::min(Splitting::kMaxBlocks * matmul.splitting.multiprocessors / blocks,
+                           matmul.in.stride / Kernel::kStepColumns / kMinSplitSteps));
   plan.stage_bytes =
       2 * Kernel::kWarps * matmul.weights.layout.slot_bytes + tokens * Kernel::kInputBytes;
-  plan.stages = std::min(kMostStages, kMostSharedBytes / plan.stage_bytes);
+  plan.stages = std::min(kMaxStages, kMaxSharedBytes / plan.stage_bytes);
   const int sum_bytes = Kernel::kColumnWarps * tokens * Kernel::kSumStride * sizeof(float);
   launch_grid<Kernel>(queue, blocks, plan.splits, plan,
                       std::max(plan.stages * plan.stage_bytes, sum_bytes));

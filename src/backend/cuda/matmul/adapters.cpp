@@ -4,14 +4,14 @@
 
 namespace chaski::backend::cuda {
 
-Adapters::Adapters(Gpu& gpu, const model::ModelSpec& spec, const StepLimits& limits, int most_rows)
+Adapters::Adapters(Gpu& gpu, const model::ModelSpec& spec, const StepLimits& limits, int max_rows)
     : gpu_(gpu),
       slots_(limits.adapters),
-      most_rank_(3 * limits.adapter_rank),
+      max_rank_(3 * limits.adapter_rank),
       table_(std::size_t{1} * spec.layers * model::kAdaptedMatmuls * slots_),
       weights_(slots_),
       device_table_(gpu.allocate(std::span(table_).size_bytes())),
-      narrow_(gpu.allocate(sizeof(float) * most_rows * most_rank_)) {}
+      narrow_(gpu.allocate(sizeof(float) * max_rows * max_rank_)) {}
 
 void Adapters::load(int slot, const model::Adapter& adapter) {
   std::size_t count = 0;
@@ -43,7 +43,7 @@ void Adapters::load(int slot, const model::Adapter& adapter) {
 void Adapters::add(Launcher& launcher, int rows, const int* slots, const Rows& in, int matmul,
                    const Rows& out) const {
   const Shrink shrink{
-      rows,  most_rank_,
+      rows,  max_rank_,
       slots, reinterpret_cast<const LowRankWeights*>(device_table_.get()) + matmul * slots_,
       in,    reinterpret_cast<float*>(narrow_.get())};
   launcher.launch(shrink);

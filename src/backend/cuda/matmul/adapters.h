@@ -9,7 +9,7 @@ namespace chaski::backend::cuda {
 /// them.
 class Adapters {
  public:
-  Adapters(Gpu& gpu, const model::ModelSpec& spec, const StepLimits& limits, int most_rows);
+  Adapters(Gpu& gpu, const model::ModelSpec& spec, const StepLimits& limits, int max_rows);
 
   void load(int slot, const model::Adapter& adapter);
   /// `slots` is on the device, with one for each of `rows`.
@@ -18,7 +18,7 @@ class Adapters {
 
  private:
   Gpu& gpu_;
-  int slots_, most_rank_;
+  int slots_, max_rank_;
   std::vector<LowRankWeights> table_;  ///< [matmul][slot]
   std::vector<Memory> weights_;        ///< by slot
   Memory device_table_, narrow_;

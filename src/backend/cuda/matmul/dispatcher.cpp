@@ -19,8 +19,8 @@ int panel_rows(const Card& card, int outputs, int stride) {
 }
 
 bool suits_our_kernel(const Part& part, int rows) {
-  return rows <= (std::holds_alternative<Rows>(part.weights) ? FewTokenMatmul::kMostRows
-                                                             : TileMatmul::kMostRows);
+  return rows <= (std::holds_alternative<Rows>(part.weights) ? FewTokenMatmul::kMaxRows
+                                                             : TileMatmul::kMaxRows);
 }
 
 bool can_share_a_kernel(const DeviceMatrix& gate, const DeviceMatrix& up) {
@@ -42,35 +42,35 @@ void MatmulDispatcher::Needs::add(const Card& card, const model::Linear& linear,
   }
 }
 
-std::uint64_t MatmulDispatcher::Needs::bytes(const Card& card, int most_rows) const {
-  return DeviceRows::bytes_for(most_rows, sum_columns, FloatType::F16) +
-         DeviceRows::bytes_for(most_rows, gathered_columns, FloatType::F16) +
-         Fp8Inputs::bytes_for(most_rows, fp8_columns) +
+std::uint64_t MatmulDispatcher::Needs::bytes(const Card& card, int max_rows) const {
+  return DeviceRows::bytes_for(max_rows, sum_columns, FloatType::F16) +
+         DeviceRows::bytes_for(max_rows, gathered_columns, FloatType::F16) +
+         Fp8Inputs::bytes_for(max_rows, fp8_columns) +
          (panel_bytes > 0 ? panel_bytes + SplitSums::bytes_for(card) : 0);
 }
 
-MatmulDispatcher::MatmulDispatcher(Gpu& gpu, Launcher& launcher, FloatType type, int most_rows,
+MatmulDispatcher::MatmulDispatcher(Gpu& gpu, Launcher& launcher, FloatType type, int max_rows,
                                    int sum_columns)
     : gpu_(gpu),
       launcher_(launcher),
       type_(type),
-      most_rows_(most_rows),
+      max_rows_(max_rows),
       needs_{.sum_columns = sum_columns},
-      sums_(gpu.allocate(DeviceRows::bytes_for(most_rows, sum_columns, type))) {}
+      sums_(gpu.allocate(DeviceRows::bytes_for(max_rows, sum_columns, type))) {}
 
 void MatmulDispatcher::make_room_for(const model::Linear& linear) {
   needs_.add(gpu_.card(), linear, type_);
   if (needs_.gathered_columns > 0)
     gathered_.make_exact_room(gpu_,
-                              DeviceRows::bytes_for(most_rows_, needs_.gathered_columns, type_));
-  if (needs_.fp8_columns > 0) fp8_inputs_.make_room(gpu_, most_rows_, needs_.fp8_columns);
+                              DeviceRows::bytes_for(max_rows_, needs_.gathered_columns, type_));
+  if (needs_.fp8_columns > 0) fp8_inputs_.make_room(gpu_, max_rows_, needs_.fp8_columns);
   if (needs_.panel_bytes == 0) return;
   panel_.make_exact_room(gpu_, needs_.panel_bytes);
   if (!split_sums_) split_sums_.emplace(gpu_);
 }
 
 void MatmulDispatcher::prepare_for(int rows, const DeviceMatrix& weights) {
-  fp8_inputs_.announce(rows > kMostUnroundedRows ? weights.input_scale : std::nullopt);
+  fp8_inputs_.announce(rows > kMaxUnroundedRows ? weights.input_scale : std::nullopt);
 }
 
 void MatmulDispatcher::multiply(const Task& task) {
@@ -80,8 +80,7 @@ void MatmulDispatcher::multiply(const Task& task) {
                           activation.has_value(), activation.value_or(model::Activation::Silu)};
   const std::optional<float> input_scale =
       common_input_scale(weights.input_scale, (gate != nullptr ? *gate : weights).input_scale);
-  if (input_scale && rows > kMostUnroundedRows)
-    return multiply_in_fp8(task, *input_scale, epilogue);
+  if (input_scale && rows > kMaxUnroundedRows) return multiply_in_fp8(task, *input_scale, epilogue);
 
   fp8_inputs_.announce(std::nullopt);
   fp8_inputs_.forget();

@@ -10,7 +10,7 @@ class MatmulDispatcher {
  public:
   /// Up to so many tokens, reading the weights takes longer than 16-bit arithmetic, so rounding the
   /// inputs to FP8 would gain nothing.
-  static constexpr int kMostUnroundedRows = 32;
+  static constexpr int kMaxUnroundedRows = 32;
 
   struct Task {
     int rows;
@@ -30,10 +30,10 @@ class MatmulDispatcher {
     std::uint64_t panel_bytes = 0;
 
     void add(const Card& card, const model::Linear& linear, FloatType type);
-    std::uint64_t bytes(const Card& card, int most_rows) const;
+    std::uint64_t bytes(const Card& card, int max_rows) const;
   };
 
-  MatmulDispatcher(Gpu& gpu, Launcher& launcher, FloatType type, int most_rows, int sum_columns);
+  MatmulDispatcher(Gpu& gpu, Launcher& launcher, FloatType type, int max_rows, int sum_columns);
 
   /// For each matrix, before any graph is captured.
   void make_room_for(const model::Linear& linear);
@@ -56,7 +56,7 @@ class MatmulDispatcher {
   Gpu& gpu_;
   Launcher& launcher_;
   FloatType type_;
-  int most_rows_;
+  int max_rows_;
   Needs needs_;
   Fp8Inputs fp8_inputs_;
   Memory sums_;

@@ -108,7 +108,7 @@ struct Tiles {
     for (int index = 0; index < 4; ++index, own += 4) {
       const std::uint32_t four = own[0] | own[1] << 8 | own[2] << 16 | std::uint32_t{own[3]} << 24;
       const int quad = row % 2 * 4 + index;
-      for (int i = 0; i < (8 % CodeBits == 0 ? 1 : quant::kMostFields); ++i) {
+      for (int i = 0; i < (8 % CodeBits == 0 ? 1 : quant::kMaxFields); ++i) {
         const quant::Field field = quant::field_of(CodeBits, quad, i);
         std::byte* word = CodeBits == 8 ? codes + code_bytes(row) + column + 4 * index
                                         : chunk + word_offset(CodeBits, field.word, lane);

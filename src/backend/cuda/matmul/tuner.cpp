@@ -11,7 +11,7 @@ constexpr int kTrials = 3;
 constexpr std::size_t kFlushBytesPerMultiprocessor = 512 << 10;
 
 // Another order of adding changes about one 16-bit result in 5,000, which fewer would not show.
-constexpr int kFewestResults = 1 << 16;
+constexpr int kMinResults = 1 << 16;
 
 struct Outcome {
   double seconds = std::numeric_limits<double>::infinity();
@@ -42,7 +42,7 @@ void Tuner::tune(DenseMatmul matmul) {
   const auto [entry, is_new] = fastest_.emplace(matmul.kind(), 0);
   const std::size_t bytes = std::max(matmul.rows * matmul.out.row_bytes(),
                                      kFlushBytesPerMultiprocessor * gpu_.card().multiprocessors);
-  if (!is_new || matmul.rows * matmul.outputs < kFewestResults || gpu_.free_memory() < 2 * bytes)
+  if (!is_new || matmul.rows * matmul.outputs < kMinResults || gpu_.free_memory() < 2 * bytes)
     return;
   const Memory scratch = gpu_.allocate(bytes + sizeof(std::uint64_t));
   matmul.out.data = scratch.get();

@@ -8,7 +8,7 @@
 namespace chaski::backend::cuda {
 namespace {
 
-constexpr int kMostAlgorithms = 8;
+constexpr int kMaxAlgorithms = 8;
 
 void check(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
@@ -102,11 +102,11 @@ const Blas::Plan& Blas::plan_for(const DenseMatmul& matmul) {
             matrix_of(type_of(weights, is_fp8), outputs, in.stride, in.stride),
             matrix_of(type_of(in, is_fp8), rows, in.stride, in.stride),
             matrix_of(type_of(out), rows, outputs, out.stride),
-            std::vector<cublasLtMatmulHeuristicResult_t>(kMostAlgorithms)};
+            std::vector<cublasLtMatmulHeuristicResult_t>(kMaxAlgorithms)};
   int found = 0;
   check(cublasLtMatmulAlgoGetHeuristic(
       handle_, made.operation.get(), made.weights.get(), made.in.get(), made.out.get(),
-      made.out.get(), preferences().get(), kMostAlgorithms, made.algorithms.data(), &found));
+      made.out.get(), preferences().get(), kMaxAlgorithms, made.algorithms.data(), &found));
   if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED);
   made.algorithms.resize(found);
   plan = std::make_unique<Plan>(std::move(made));

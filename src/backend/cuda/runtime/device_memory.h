@@ -42,7 +42,7 @@ struct SplitSums {
 
   static std::uint64_t bytes_for(const Card& card) {
     return sizeof(float) * card.multiprocessors *
-           (Splitting::kMostBlocks * Splitting::kMostBlockSums + 1);
+           (Splitting::kMaxBlocks * Splitting::kMaxBlockSums + 1);
   }
 
   Memory memory;

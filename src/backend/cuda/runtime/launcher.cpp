@@ -4,7 +4,7 @@ namespace chaski::backend::cuda {
 
 void Launcher::begin(int rows, bool is_regular, bool has_adapters) {
   size_ = &sizes_[{rows, is_regular, has_adapters}];
-  if (++size_->steps == kStepsBeforeTuning && rows > FewTokenMatmul::kMostRows) {
+  if (++size_->steps == kStepsBeforeTuning && rows > FewTokenMatmul::kMaxRows) {
     mode_ = Mode::Tuning;
     if (size_->graph) gpu_.mark()->wait();
     size_->graph.reset();

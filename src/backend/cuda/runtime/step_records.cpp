@@ -32,7 +32,7 @@ std::vector<Step::Adjustment> sorted_adjustments(const Step& step) {
 }  // namespace
 
 int bucket_of(int rows) {
-  if (rows <= FewTokenMatmul::kMostRows)
+  if (rows <= FewTokenMatmul::kMaxRows)
     return rows == 0 ? 0 : static_cast<int>(std::bit_ceil(1U * rows));
   return round_up(rows, rows <= 256 ? 16 : rows <= 1024 ? 32 : 128);
 }
@@ -88,7 +88,7 @@ StepRecords::StepRecords(const Step& step, const model::ModelSpec& spec,
     for (WorkItem& item : *kind)
       item.first_block += first_mask_word + static_cast<int>(step.masks.size());
   }
-  if (is_regular) items.decode.resize(planner.most_decoding_items(rows));
+  if (is_regular) items.decode.resize(planner.max_decoding_items(rows));
   decode_items = static_cast<int>(items.decode.size());
   prefill_items = static_cast<int>(items.prefill.size());
   has_splits = is_regular || (decode_items > 0 && items.decode[0].splits > 1);

@@ -14,7 +14,7 @@ using boost::context::fiber;
 using boost::context::stack_context;
 
 constexpr int kLanes = 32;
-constexpr int kMostThreads = 1024;
+constexpr int kMaxThreads = 1024;
 // Not a power of two, or all the stacks' tops would share a set of the cache.
 constexpr std::size_t kStackBytes = (128 << 10) + 768;
 
@@ -28,10 +28,10 @@ struct Fibre {
 };
 
 struct Machine {
-  std::array<Fibre, kMostThreads> fibres;
+  std::array<Fibre, kMaxThreads> fibres;
   // Two for each warp: an early lane fills the next while late ones still read the last.
-  std::array<std::array<std::array<DeviceCapacity, kLanes>, 2>, kMostThreads / kLanes> offers;
-  std::array<std::array<std::byte, kStackBytes>, kMostThreads> stacks;
+  std::array<std::array<std::array<DeviceCapacity, kLanes>, 2>, kMaxThreads / kLanes> offers;
+  std::array<std::array<std::byte, kStackBytes>, kMaxThreads> stacks;
   bool runs_backwards = false;
 };
 
