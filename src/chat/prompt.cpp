@@ -12,7 +12,7 @@
 namespace chaski::chat {
 namespace {
 
-constexpr std::string_view kOpenReasoning = "<think>";
+constexpr std::string_view kReasoningOpener = "<think>";
 constexpr std::string_view kHermesTags = "<tool_call></tool_call><tool_response></tool_response>";
 
 bool contains(std::string_view whole, std::string_view part) {
@@ -36,8 +36,8 @@ bool is_control_spelling(std::string_view spelling, const ChatTemplate& chat) {
 
 bool opens_reasoning(const text::MarkedText& text) {
   const std::string_view written = text::strip_right(text.string());
-  return written.ends_with(kOpenReasoning) &&
-         text.is_trusted(written.substr(written.size() - kOpenReasoning.size()));
+  return written.ends_with(kReasoningOpener) &&
+         text.is_trusted(written.substr(written.size() - kReasoningOpener.size()));
 }
 
 ReplySyntax call_syntax_of(std::string_view source) {

@@ -73,7 +73,7 @@ chat::ChatTemplate find_chat_template(const fs::path& path, const tokenizer::Tok
     }
   }
   if (chat.source.empty()) {
-    const std::string_view format = likely_chat_format(tokenizer, architecture);
+    const std::string_view format = chat::likely_chat_format(tokenizer, architecture);
     chat.name = fmt::format("the built-in {} format", format);
     chat.source = *chat::built_in_chat_format(format);
     chat.is_built_in = true;

@@ -19,7 +19,7 @@ using model::Linear;
 using Role = model::MatrixPlace::Role;
 
 constexpr int kQuantizationVersion = 2;
-constexpr int kRowsAtOnce = 1024;
+constexpr int kRowsPerWrite = 1024;
 
 struct PlannedTensor {
   checkpoint::GgufTensorInfo info;
@@ -141,8 +141,8 @@ void encode_row(const PlannedTensor& tensor, const quant::WeightRows& source, in
 void write_tensor(const PlannedTensor& tensor, ThreadPool& pool, OutputFile& file,
                   Progress& progress) {
   for (const quant::Weights& segment : tensor.segments) {
-    for (int first = 0; first < segment->rows(); first += kRowsAtOnce) {
-      const int rows = std::min(kRowsAtOnce, segment->rows() - first);
+    for (int first = 0; first < segment->rows(); first += kRowsPerWrite) {
+      const int rows = std::min(kRowsPerWrite, segment->rows() - first);
       std::string bytes(rows * tensor.row_bytes(), '\0');
       pool.for_each(rows, [&](int row, int /*thread*/) {
         encode_row(tensor, *segment, first + row,

@@ -96,7 +96,7 @@ void report(const engine::DeviceCapacity& capacity, const engine::MemoryPlan& pl
 engine::MemoryPlan load(const model::ModelSpec& spec, const EngineOptions& options,
                         engine::Runner& runner, std::uint64_t drafter_bytes,
                         const engine::RequestMemory& requests) {
-  engine::DeviceCapacity capacity = runner.offer();
+  engine::DeviceCapacity capacity = runner.capacity();
   if (!capacity.is_gpu) capacity.needs.working += drafter_bytes;
   engine::MemoryPlan plan = plan_memory(spec, capacity.needs, options,
                                         capacity.is_gpu ? engine::RequestMemory() : requests);
@@ -122,12 +122,16 @@ struct Engine::Parts {
         options(with_adapter_limits(asked, own_adapter)),
         speculation(engine::open_drafter(model, options)),
         runner(engine::open_runner(model, options)),
-        plan(load(model.spec, with_sizes(options, runner->offer().sizes), *runner,
+        plan(load(model.spec, with_sizes(options, runner->capacity().sizes), *runner,
                   speculation.untouched_bytes, requests)),
-        info{runner->offer().description, plan.usable_context,           options.block_size,
-             plan.cache_blocks,           options.enable_prefix_caching, plan.request_memory},
+        info{runner->capacity().description,
+             plan.usable_context,
+             options.block_size,
+             plan.cache_blocks,
+             options.enable_prefix_caching,
+             plan.request_memory},
         scheduler(
-            {runner->offer().sizes.rows, runner->offer().sizes.sequences, options.block_size,
+            {runner->capacity().sizes.rows, runner->capacity().sizes.sequences, options.block_size,
              plan.cache_blocks, options.enable_prefix_caching,
              options.num_speculative_tokens.value_or(kDefaultDraftTokens)},
             {plan.usable_context, model.end_tokens, model.tokenizer.get(), model.spec.vocabulary},

@@ -42,9 +42,9 @@ Estimate perplexity_of(const Mean& loss) {
 }
 
 /// Gives a window's scores one by one, so that only a step's logits are held at once.
-class Scorer {
+class WindowScorer {
  public:
-  Scorer(model::Model model, const EngineOptions& options, bool keeps_logits)
+  WindowScorer(model::Model model, const EngineOptions& options, bool keeps_logits)
       : engine_(std::move(model), options), keeps_logits_(keeps_logits) {}
 
   void start(const std::vector<TokenId>& window) {
@@ -155,9 +155,9 @@ Quality measure_quality(const TextOptions& text, const EngineOptions& options,
       sized.max_model_len = std::max<int>(*sized.max_model_len, std::ssize(window.tokens));
   }
 
-  std::optional<Scorer> reference_scorer;
+  std::optional<WindowScorer> reference_scorer;
   if (reference) reference_scorer.emplace(open_reference(*reference, model, windows), sized, true);
-  Scorer scorer(std::move(model), sized, reference.has_value());
+  WindowScorer scorer(std::move(model), sized, reference.has_value());
 
   Quality quality{*sized.max_model_len, static_cast<int>(windows.size())};
   Mean loss;

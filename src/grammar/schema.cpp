@@ -21,11 +21,11 @@ namespace {
 using Schema = nlohmann::ordered_json;
 using Names = std::initializer_list<std::string_view>;
 
-constexpr int kMaxDepth = 200;
+constexpr int kMaxSchemaDepth = 200;
 constexpr int kMaxSubschemas = 20'000;
 constexpr std::size_t kMaxExclusiveBranches = 100;
 // In the steps that Grammar::spend counts.
-constexpr std::size_t kCostOfEntry = 32;
+constexpr std::size_t kCostOfSchemaEntry = 32;
 
 // They rule nothing out.
 constexpr auto kNotes = std::to_array<std::string_view>(
@@ -126,7 +126,8 @@ class Reader {
   }
 
   Part part_of(const Schema& schema, const std::string& place, int depth) {
-    if (depth > kMaxDepth) fail("the schema nests or refers more than {} levels deep", kMaxDepth);
+    if (depth > kMaxSchemaDepth)
+      fail("the schema nests or refers more than {} levels deep", kMaxSchemaDepth);
     if (++subschemas_ > kMaxSubschemas) fail("the schema has more than {} parts", kMaxSubschemas);
     Part part{{}, place, depth + 1, schema == false};
     if (schema.is_boolean()) return part;
@@ -135,7 +136,7 @@ class Reader {
       const bool is_idle = std::ranges::count(kNotes, key) > 0 || key.starts_with("x-") ||
                            (key == "$id" && place == "#") ||
                            (key == "uniqueItems" && value == false);
-      grammar_.spend(key.size() + (is_idle ? 1 : 2 * kCostOfEntry));
+      grammar_.spend(key.size() + (is_idle ? 1 : 2 * kCostOfSchemaEntry));
       if (!is_idle) part.keywords[key] = &value;
     }
     return part;
@@ -143,7 +144,7 @@ class Reader {
 
   std::string text_of(const Schema& value) {
     std::string text = canonical(value);
-    grammar_.spend(text.size() + kCostOfEntry);
+    grammar_.spend(text.size() + kCostOfSchemaEntry);
     return text;
   }
 
@@ -179,7 +180,7 @@ class Reader {
     };
     for (const auto& [key, value] : part.keywords) {
       if (key == keyword) continue;
-      grammar_.spend(2 * kCostOfEntry);
+      grammar_.spend(2 * kCostOfSchemaEntry);
       // The first of each pair decides what the second applies to.
       const std::string_view first = key == "additionalProperties" ? "properties"
                                      : key == "items"              ? "prefixItems"
@@ -331,7 +332,7 @@ class Reader {
   std::set<std::string> types_of(const Part& part) {
     std::set<std::string> types;
     const auto add = [&](const Schema& type) {
-      grammar_.spend(kCostOfEntry);
+      grammar_.spend(kCostOfSchemaEntry);
       if (!type.is_string() || std::ranges::count(kTypes, type.get<std::string>()) == 0)
         refuse(part, "type", fmt::format("has the unknown value {:.40}", type.dump()));
       types.insert(type.get<std::string>());
@@ -436,7 +437,7 @@ class Reader {
     std::set<std::string> required;
     for (const Schema& key : list(part, "required")) {
       if (!key.is_string()) refuse(part, "required", "should list strings");
-      grammar_.spend(kCostOfEntry + key.get_ref<const std::string&>().size());
+      grammar_.spend(kCostOfSchemaEntry + key.get_ref<const std::string&>().size());
       required.insert(key.get<std::string>());
     }
     const int always = static_cast<int>(required.size());

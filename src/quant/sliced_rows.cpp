@@ -48,7 +48,7 @@ class SlicedRows final : public WeightRows {
     const bool cuts_no_group = columns.first % group == 0 &&
                                (columns.end() % group == 0 || columns.end() == source_->columns());
     if (cuts_no_group)
-      unrounded_ = std::make_shared<SlicedRows>(Rows(source_, floats), rows, columns);
+      unrounded_ = std::make_shared<SlicedRows>(Weights(source_, floats), rows, columns);
   }
 
   void read_tile(int row, int index, Tile& tile) const override {

@@ -59,15 +59,15 @@ engine::RequestMemory wanted_memory(const ServerOptions& options, std::uint64_t 
 
 /// Ends the process if it is still there some time after the requests' deadline, because a step or
 /// a worker's job cannot be interrupted.
-std::jthread exit_after(std::chrono::seconds deadline, const engine::Job* job) {
-  return std::jthread([deadline, job](const std::stop_token& stop) {
+std::jthread exit_after(std::chrono::seconds deadline, const engine::RankPool* ranks) {
+  return std::jthread([deadline, ranks](const std::stop_token& stop) {
     constexpr std::chrono::seconds kGrace(10);
     std::mutex mutex;
     std::unique_lock lock(mutex);
     std::condition_variable_any().wait_for(lock, stop, deadline + kGrace, [] { return false; });
     if (stop.stop_requested()) return;
     log_warning("leaving without the work that is still under way");
-    std::_Exit(job != nullptr && !job->loss().empty() ? 1 : 0);
+    std::_Exit(ranks != nullptr && !ranks->loss().empty() ? 1 : 0);
   });
 }
 
@@ -88,10 +88,10 @@ std::unique_ptr<GrpcServer> start_grpc(const ServerOptions& options, const HttpS
 }
 
 /// A rank cannot be replaced, so the server ends, and whatever started it can start it again.
-std::jthread drain_on_loss(const engine::RankPool& job, HttpServer& http) {
+std::jthread drain_on_loss(const engine::RankPool& ranks, HttpServer& http) {
   return std::jthread([&](const std::stop_token& stop) {
     constexpr std::chrono::milliseconds kPause(100);
-    while (!stop.stop_requested() && job.loss().empty()) std::this_thread::sleep_for(kPause);
+    while (!stop.stop_requested() && ranks.loss().empty()) std::this_thread::sleep_for(kPause);
     http.drain();
   });
 }
@@ -131,15 +131,15 @@ void serve(ServerOptions options, const EngineOptions& engine_options) {
     write_log_line("", fmt::format("serving {} at http://{}:{}{}", model.name(), http.host(),
                                    http.port(), also));
   };
-  engine::Job* const job = engine::RankPool::current();
-  const std::jthread watcher = job != nullptr ? drain_on_loss(*job, http) : std::jthread();
+  engine::RankPool* const ranks = engine::RankPool::current();
+  const std::jthread watcher = ranks != nullptr ? drain_on_loss(*ranks, http) : std::jthread();
   http.run(Router(model, triton_models), workers, *memory, announce, [&] {
-    last_resort = exit_after(std::chrono::seconds(options.shutdown_timeout), job);
-    if (job != nullptr) job->expect_termination();
+    last_resort = exit_after(std::chrono::seconds(options.shutdown_timeout), ranks);
+    if (ranks != nullptr) ranks->expect_termination();
     if (grpc) grpc->drain(options.shutdown_timeout);
   });
   replicas.rethrow_failure();
-  if (job != nullptr && !job->loss().empty()) fail("{}", job->loss());
+  if (ranks != nullptr && !ranks->loss().empty()) fail("{}", ranks->loss());
 }
 
 }  // namespace chaski::server

@@ -29,7 +29,7 @@ void on_ranks(int ranks, const std::function<void(int rank, const OpenGroup&)>& 
   }
 }
 
-std::vector<float> values_of(int rank, std::size_t count) {
+std::vector<float> values_of_rank(int rank, std::size_t count) {
   std::vector<float> values(count);
   for (std::size_t i = 0; i < count; ++i) values[i] = static_cast<float>(random_fraction(rank, i));
   return values;
@@ -38,11 +38,12 @@ std::vector<float> values_of(int rank, std::size_t count) {
 TEST(SharedGroup, SumsInTheOrderOfTheRanksAtAnySize) {
   for (const int ranks : {1, 2, 3}) {
     for (const std::size_t count : {0UL, 1UL, 20011UL, OrderedAllReduce::kMaxValuesAtOnce + 13}) {
-      std::vector<float> expected = values_of(0, count);
+      std::vector<float> expected = values_of_rank(0, count);
       for (int rank = 1; rank < ranks; ++rank)
-        std::ranges::transform(expected, values_of(rank, count), expected.begin(), std::plus());
+        std::ranges::transform(expected, values_of_rank(rank, count), expected.begin(),
+                               std::plus());
       on_ranks(ranks, [&](int rank, const OpenGroup& open) {
-        std::vector<float> values = values_of(rank, count);
+        std::vector<float> values = values_of_rank(rank, count);
         OrderedAllReduce(*open(ranks)).sum(values);
         EXPECT_TRUE(values == expected) << count << " values on " << ranks << " ranks";
       });

@@ -108,8 +108,8 @@ def run(args: argparse.Namespace) -> None:
 
     # The rules forbid reusing the work of one query for another.
     engine = load_engine(dict(args.engine) | {"model": args.model, "enable_prefix_caching": False})
-    most_new_tokens = args.max_new_tokens or BENCHMARKS[args.benchmark].most_new_tokens
-    system = SystemUnderTest(engine, prompts, most_new_tokens, args.scenario == "Server")
+    max_new_tokens = args.max_new_tokens or BENCHMARKS[args.benchmark].max_new_tokens
+    system = SystemUnderTest(engine, prompts, max_new_tokens, args.scenario == "Server")
     sut = loadgen.ConstructSUT(system.issue, lambda: None)
     library = loadgen.ConstructQSL(len(prompts), len(prompts), lambda _: None, lambda _: None)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # A test cannot be told to stop.

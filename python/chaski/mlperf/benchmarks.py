@@ -10,7 +10,7 @@ from ..prompts import as_ids
 
 @dataclass(frozen=True)
 class Benchmark:
-    most_new_tokens: int
+    max_new_tokens: int
     ttft_ms: float
     tpot_ms: float
 

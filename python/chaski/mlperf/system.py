@@ -17,11 +17,11 @@ class SystemUnderTest:
         self,
         engine: _core.Engine,
         prompts: Sequence[Sequence[int]],
-        most_new_tokens: int,
+        max_new_tokens: int,
         is_server: bool,
     ) -> None:
         # LoadGen counts a served reply of one token as an error.
-        params = SamplingParams(temperature=0, max_tokens=most_new_tokens, min_tokens=1)
+        params = SamplingParams(temperature=0, max_tokens=max_new_tokens, min_tokens=1)
         self._requests = [_core.Request(prompt, to_core(params)) for prompt in prompts]
         for number, request in enumerate(self._requests, 1):
             try:

@@ -14,7 +14,7 @@ using Type = InputFormat::Type;
 constexpr int kMaxTaskTokens = 256;
 constexpr int kMinTaskTokens = 64;
 constexpr int kMaxTaskBands = 4;
-constexpr int kPiecesPerThread = 8;
+constexpr int kTasksPerThread = 8;
 // Up to so many tokens, the inputs stay in the cache, and weights are best read as one stream.
 constexpr int kMaxStreamingTokens = 24;
 constexpr int kStreamingDistance = 16384;
@@ -158,7 +158,7 @@ void MatmulDispatcher::for_each_band(const Input& input, Matrices matrices, cons
   if (tokens == 0) return;
   prepare(input, matrices);
   const int bands = std::ssize((*matrices.begin())->bands());
-  const int wanted = pool_.size() == 1 ? 1 : kPiecesPerThread * pool_.size();
+  const int wanted = pool_.size() == 1 ? 1 : kTasksPerThread * pool_.size();
   const int cuts = std::max(divide_up(tokens, kMaxTaskTokens),
                             std::min(divide_up(wanted, bands), tokens / kMinTaskTokens));
   const int most = tokens <= kMaxStreamingTokens ? 1 : kMaxTaskBands / std::ssize(matrices);

@@ -9,8 +9,6 @@
 namespace chaski::jinja {
 namespace {
 
-using Kind = Node::Kind;
-
 // Parsing and running recurse, on threads whose stacks are of the usual size.
 constexpr int kMaxNesting = 100;
 constexpr int kMaxHeight = 400;
@@ -59,7 +57,7 @@ void ExpressionParser::fail_expecting(std::string_view description) const {
 }
 
 Node ExpressionParser::literal(Value value) const {
-  return {.kind = Kind::Literal, .line = peek().line, .value = std::move(value)};
+  return {.kind = Node::Kind::Literal, .line = peek().line, .value = std::move(value)};
 }
 
 void ExpressionParser::adopt(Node& parent, Node child) const {
@@ -71,7 +69,7 @@ void ExpressionParser::adopt(Node& parent, Node child) const {
 Node ExpressionParser::expressions() {
   Node first = expression();
   if (!is_next(",")) return first;
-  Node tuple = node(Kind::Tuple, "", std::move(first));
+  Node tuple = node(Node::Kind::Tuple, "", std::move(first));
   while (accept(",") && peek().kind != Token::Kind::Close && !is_next(")")) {
     adopt(tuple, expression());
   }
@@ -84,38 +82,38 @@ Node ExpressionParser::expression() {
   while (accept("if")) {
     Node condition = alternatives();
     Node otherwise = accept("else") ? expression() : literal(Value::undefined("else"));
-    value =
-        node(Kind::Conditional, "", std::move(condition), std::move(value), std::move(otherwise));
+    value = node(Node::Kind::Conditional, "", std::move(condition), std::move(value),
+                 std::move(otherwise));
   }
   return value;
 }
 
 Node ExpressionParser::alternatives() {
   Node left = conjunction();
-  while (accept("or")) left = node(Kind::Or, "", std::move(left), conjunction());
+  while (accept("or")) left = node(Node::Kind::Or, "", std::move(left), conjunction());
   return left;
 }
 
 Node ExpressionParser::conjunction() {
   Node left = negation();
-  while (accept("and")) left = node(Kind::And, "", std::move(left), negation());
+  while (accept("and")) left = node(Node::Kind::And, "", std::move(left), negation());
   return left;
 }
 
 Node ExpressionParser::negation() {
   if (!accept("not")) return comparison();
   const Nesting nesting(*this);
-  return node(Kind::Not, "", negation());
+  return node(Node::Kind::Not, "", negation());
 }
 
 Node ExpressionParser::comparison() {
   constexpr std::array kComparisons = {"==", "!=", "<", "<=", ">", ">=", "in"};
-  Node chain = node(Kind::Comparison, "", arithmetic(0));
+  Node chain = node(Node::Kind::Comparison, "", arithmetic(0));
   while (true) {
     const bool negated = is_next("not") && is_next("in", 1) && accept("not");
     if (std::ranges::none_of(kComparisons, [&](const char* word) { return is_next(word); })) break;
     const std::string word = (negated ? "not " : "") + next().text;
-    adopt(chain, node(Kind::Named, word, arithmetic(0)));
+    adopt(chain, node(Node::Kind::Named, word, arithmetic(0)));
   }
   if (chain.children.size() == 1) return std::move(chain.children[0]);
   return chain;
@@ -126,7 +124,7 @@ Node ExpressionParser::arithmetic(std::size_t level) {
   Node left = arithmetic(level + 1);
   while (std::ranges::any_of(kOperators[level], [&](auto word) { return is_next(word); })) {
     const std::string word = next().text;
-    left = node(Kind::Operator, word, std::move(left), arithmetic(level + 1));
+    left = node(Node::Kind::Operator, word, std::move(left), arithmetic(level + 1));
   }
   return left;
 }
@@ -136,7 +134,7 @@ Node ExpressionParser::unary(bool with_filters) {
   if (is_next("-") || is_next("+")) {
     const Nesting nesting(*this);
     const std::string sign = next().text;
-    value = node(Kind::Operator, sign, literal(0), unary(false));
+    value = node(Node::Kind::Operator, sign, literal(0), unary(false));
   } else {
     value = suffixes(primary());
   }
@@ -153,17 +151,17 @@ Node ExpressionParser::primary() {
     while (peek().kind == Token::Kind::String) joined.append(next().text, true);
     return literal(std::move(joined));
   }
-  if (accept("[")) return listing(Kind::List, "]");
-  if (accept("{")) return listing(Kind::Dict, "}");
+  if (accept("[")) return listing(Node::Kind::List, "]");
+  if (accept("{")) return listing(Node::Kind::Dict, "}");
   if (accept("(")) {
-    Node inner = is_next(")") ? node(Kind::Tuple, "") : expressions();
+    Node inner = is_next(")") ? node(Node::Kind::Tuple, "") : expressions();
     expect(")");
     return inner;
   }
   if (accept("true") || accept("True")) return literal(true);
   if (accept("false") || accept("False")) return literal(false);
   if (accept("none") || accept("None")) return literal({});
-  return node(Kind::Variable, expect(Token::Kind::Name, "a value"));
+  return node(Node::Kind::Variable, expect(Token::Kind::Name, "a value"));
 }
 
 Node ExpressionParser::number() {
@@ -174,11 +172,11 @@ Node ExpressionParser::number() {
   return literal(std::strtod(text.c_str(), nullptr));
 }
 
-Node ExpressionParser::listing(Kind kind, std::string_view closer) {
+Node ExpressionParser::listing(Node::Kind kind, std::string_view closer) {
   Node list = node(kind, "");
   while (!is_next(closer)) {
     adopt(list, expression());
-    if (kind == Kind::Dict) {
+    if (kind == Node::Kind::Dict) {
       expect(":");
       adopt(list, expression());
     }
@@ -191,14 +189,14 @@ Node ExpressionParser::listing(Kind kind, std::string_view closer) {
 Node ExpressionParser::suffixes(Node subject) {
   while (true) {
     if (accept(".")) {
-      subject =
-          peek().kind == Token::Kind::Number
-              ? node(Kind::Item, "", std::move(subject), number())
-              : node(Kind::Attribute, expect(Token::Kind::Name, "a name"), std::move(subject));
+      subject = peek().kind == Token::Kind::Number
+                    ? node(Node::Kind::Item, "", std::move(subject), number())
+                    : node(Node::Kind::Attribute, expect(Token::Kind::Name, "a name"),
+                           std::move(subject));
     } else if (accept("[")) {
       subject = subscript(std::move(subject));
     } else if (is_next("(")) {
-      subject = with_arguments(node(Kind::Call, "", std::move(subject)));
+      subject = with_arguments(node(Node::Kind::Call, "", std::move(subject)));
     } else {
       return subject;
     }
@@ -207,9 +205,9 @@ Node ExpressionParser::suffixes(Node subject) {
 
 Node ExpressionParser::subscript(Node subject) {
   const auto bound = [&] { return is_next(":") || is_next("]") ? literal({}) : expression(); };
-  Node item = node(Kind::Item, "", std::move(subject), bound());
+  Node item = node(Node::Kind::Item, "", std::move(subject), bound());
   if (accept(":")) {
-    item.kind = Kind::Slice;
+    item.kind = Node::Kind::Slice;
     adopt(item, bound());
     adopt(item, accept(":") ? bound() : literal({}));
   }
@@ -224,7 +222,7 @@ Node ExpressionParser::with_arguments(Node call) {
     if (peek().kind == Token::Kind::Name && is_next("=", 1)) {
       const std::string name = next().text;
       next();
-      adopt(call, node(Kind::Named, name, expression()));
+      adopt(call, node(Node::Kind::Named, name, expression()));
     } else {
       adopt(call, expression());
     }
@@ -236,12 +234,12 @@ Node ExpressionParser::with_arguments(Node call) {
 
 Node ExpressionParser::filter(Node subject) {
   return with_arguments(
-      node(Kind::Filter, expect(Token::Kind::Name, "a filter"), std::move(subject)));
+      node(Node::Kind::Filter, expect(Token::Kind::Name, "a filter"), std::move(subject)));
 }
 
 Node ExpressionParser::test(Node subject) {
   const bool negated = accept("not");
-  Node call = node(Kind::Test, expect(Token::Kind::Name, "a test"), std::move(subject));
+  Node call = node(Node::Kind::Test, expect(Token::Kind::Name, "a test"), std::move(subject));
   const Token::Kind kind = peek().kind;
   const bool is_word =
       kind == Token::Kind::Name && !is_next("else") && !is_next("or") && !is_next("and");
@@ -250,7 +248,7 @@ Node ExpressionParser::test(Node subject) {
   } else {
     call = with_arguments(std::move(call));
   }
-  if (negated) return node(Kind::Not, "", std::move(call));
+  if (negated) return node(Node::Kind::Not, "", std::move(call));
   return call;
 }
 

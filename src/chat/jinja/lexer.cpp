@@ -12,7 +12,6 @@
 namespace chaski::jinja {
 namespace {
 
-using enum Token::Kind;
 constexpr auto kNowhere = std::string_view::npos;
 
 bool is_digit(char c) {
@@ -31,7 +30,7 @@ class Lexer {
       if (rest_.starts_with('-') || rest_.starts_with('+')) take(1);
       opener == '#' ? skip_comment() : read_tag(opener == '%');
     }
-    add(End, "the end");
+    add(Token::Kind::End, "the end");
     return std::move(tokens_);
   }
 
@@ -54,7 +53,7 @@ class Lexer {
         kept = kept.substr(0, line_start);
       }
     }
-    if (!kept.empty()) add(Text, kept);
+    if (!kept.empty()) add(Token::Kind::Text, kept);
     take(end);
   }
 
@@ -77,7 +76,7 @@ class Lexer {
 
   void read_tag(bool is_statement) {
     const std::size_t first = tokens_.size();
-    add(is_statement ? OpenStatement : OpenPrint, "a tag");
+    add(is_statement ? Token::Kind::OpenStatement : Token::Kind::OpenPrint, "a tag");
     for (open_braces_ = 0;
          skip_space(), open_braces_ > 0 || !read_close(is_statement ? "%}" : "}}");) {
       if (rest_.empty()) fail("line {}: the tag is not closed", tokens_[first].line);
@@ -87,7 +86,7 @@ class Lexer {
       tokens_.resize(first);
       return read_raw();
     }
-    add(Close, "the end of the tag");
+    add(Token::Kind::Close, "the end of the tag");
   }
 
   void read_raw() {
@@ -107,12 +106,12 @@ class Lexer {
     if (is_digit(peek(0))) return read_number();
     std::size_t size = 0;
     while (std::isalnum(static_cast<unsigned char>(peek(size))) != 0 || peek(size) == '_') ++size;
-    if (size > 0) return add(Name, take(size));
+    if (size > 0) return add(Token::Kind::Name, take(size));
     for (const std::string_view pair : {"==", "!=", "<=", ">=", "//", "**"}) {
-      if (rest_.starts_with(pair)) return add(Symbol, take(2));
+      if (rest_.starts_with(pair)) return add(Token::Kind::Symbol, take(2));
     }
     open_braces_ += peek(0) == '{' ? 1 : peek(0) == '}' ? -1 : 0;
-    add(Symbol, take(text::character_length(peek(0))));
+    add(Token::Kind::Symbol, take(text::character_length(peek(0))));
   }
 
   void read_number() {
@@ -126,7 +125,7 @@ class Lexer {
     if (peek(size) == 'e' || peek(size) == 'E') {
       digits_after(peek(size + 1) == '-' || peek(size + 1) == '+' ? 2 : 1);
     }
-    add(Number, take(size));
+    add(Token::Kind::Number, take(size));
   }
 
   void read_string() {
@@ -138,7 +137,7 @@ class Lexer {
       c == '\\' ? read_escape(value) : value.push_back(c);
     }
     take(1);
-    add(String, value);
+    add(Token::Kind::String, value);
   }
 
   void read_escape(std::string& value) {

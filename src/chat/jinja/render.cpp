@@ -16,8 +16,6 @@
 namespace chaski::jinja {
 namespace {
 
-using Kind = Node::Kind;
-
 constexpr int kMaxSeconds = 5;  // one step can walk a large value
 constexpr int kMaxDepth = 1000;
 constexpr std::size_t kMaxMadeBytes = 1 << 30;
@@ -89,27 +87,27 @@ class Interpreter {
     const Step step(*this, node);
     const std::vector<Node>& parts = node.children;
     switch (node.kind) {
-      case Kind::Body:
+      case Node::Kind::Body:
         for (const Node& part : parts) {
           if (const Flow flow = execute(part, scope, out); flow != Flow::Next) return flow;
         }
         break;
-      case Kind::Print:
+      case Node::Kind::Print:
         print(made(as_string(evaluate(parts[0], scope))).marked(), out);
         break;
-      case Kind::If:
+      case Node::Kind::If:
         return execute(parts[evaluate(parts[0], scope).is_true() ? 1 : 2], scope, out);
-      case Kind::For:
+      case Node::Kind::For:
         return repeat(node, scope, out);
-      case Kind::Set:
+      case Node::Kind::Set:
         assign(parts[0], evaluate(parts[1], scope), scope);
         break;
-      case Kind::Macro:
+      case Node::Kind::Macro:
         scope.variables[node.name] = Value::function(
             [this, &node](const Arguments& arguments) { return call_macro(node, arguments); });
         break;
       default:
-        return node.kind == Kind::Break ? Flow::Break : Flow::Continue;
+        return node.kind == Node::Kind::Break ? Flow::Break : Flow::Continue;
     }
     return Flow::Next;
   }
@@ -140,13 +138,13 @@ class Interpreter {
   }
 
   void assign(const Node& target, const Value& value, Scope& scope) {
-    if (target.kind == Kind::Variable) {
+    if (target.kind == Node::Kind::Variable) {
       scope.variables[target.name] = value;
-    } else if (target.kind == Kind::Attribute) {
+    } else if (target.kind == Node::Kind::Attribute) {
       // That could make a cycle, which would never be freed.
       if (!value.is_data()) fail("a namespace cannot be given a namespace or a function");
       evaluate(target.children[0], scope).attributes().set(target.name, value);
-    } else if (target.kind == Kind::Tuple) {
+    } else if (target.kind == Node::Kind::Tuple) {
       const List items = value.items();
       if (items.size() != target.children.size()) {
         fail("expected {} values to unpack, not {}", target.children.size(), items.size());
@@ -187,26 +185,26 @@ class Interpreter {
     const Step step(*this, node);
     const auto part = [&](int index) { return evaluate(node.children[index], scope); };
     switch (node.kind) {
-      case Kind::Literal:
+      case Node::Kind::Literal:
         return node.value;
-      case Kind::Variable:
+      case Node::Kind::Variable:
         return look_up(node.name, scope);
-      case Kind::Attribute:
+      case Node::Kind::Attribute:
         return attribute_of(part(0), node.name);
-      case Kind::Item:
+      case Node::Kind::Item:
         return item_of(part(0), part(1));
-      case Kind::Not:
+      case Node::Kind::Not:
         return !part(0).is_true();
-      case Kind::And:
-      case Kind::Or: {
+      case Node::Kind::And:
+      case Node::Kind::Or: {
         const Value left = part(0);
-        return left.is_true() == (node.kind == Kind::Or) ? left : part(1);
+        return left.is_true() == (node.kind == Node::Kind::Or) ? left : part(1);
       }
-      case Kind::Conditional:
+      case Node::Kind::Conditional:
         return part(part(0).is_true() ? 1 : 2);
-      case Kind::Comparison:
+      case Node::Kind::Comparison:
         return holds(node, scope);
-      case Kind::Capture:
+      case Node::Kind::Capture:
         return capture(node.children[0], scope);
       default:
         return made(make(node, scope));
@@ -228,25 +226,25 @@ class Interpreter {
     Arguments arguments;
     List& parts = arguments.positional;
     for (const Node& child : node.children) {
-      if (child.kind == Kind::Named) {
+      if (child.kind == Node::Kind::Named) {
         arguments.named.set(child.name, evaluate(child.children[0], scope));
       } else {
         parts.push_back(evaluate(child, scope));
       }
     }
-    if (node.kind == Kind::List) return parts;
-    if (node.kind == Kind::Tuple) return {parts, Value::Sequence::Tuple};
-    if (node.kind == Kind::Slice) return slice_of(parts[0], parts[1], parts[2], parts[3]);
-    if (node.kind == Kind::Operator) return calculate(node.name, parts[0], parts[1]);
-    if (node.kind == Kind::Dict) {
+    if (node.kind == Node::Kind::List) return parts;
+    if (node.kind == Node::Kind::Tuple) return {parts, Value::Sequence::Tuple};
+    if (node.kind == Node::Kind::Slice) return slice_of(parts[0], parts[1], parts[2], parts[3]);
+    if (node.kind == Node::Kind::Operator) return calculate(node.name, parts[0], parts[1]);
+    if (node.kind == Node::Kind::Dict) {
       Dict entries;
       for (std::size_t i = 0; i < parts.size(); i += 2) entries.set(parts[i], parts[i + 1]);
       return entries;
     }
     const Value subject = parts[0];
     parts.erase(parts.begin());
-    if (node.kind == Kind::Filter) return apply_filter(node.name, subject, arguments);
-    if (node.kind == Kind::Test) return apply_test(node.name, subject, arguments);
+    if (node.kind == Node::Kind::Filter) return apply_filter(node.name, subject, arguments);
+    if (node.kind == Node::Kind::Test) return apply_test(node.name, subject, arguments);
     return subject.call(arguments);
   }
 

@@ -6,8 +6,6 @@
 namespace chaski::jinja {
 namespace {
 
-using Kind = Node::Kind;
-
 class StatementParser : private ExpressionParser {
  public:
   using ExpressionParser::ExpressionParser;
@@ -15,16 +13,17 @@ class StatementParser : private ExpressionParser {
   /// Up to a statement that starts with one of `enders`, and stops before that word.
   Node body(std::initializer_list<std::string_view> enders) {
     const Nesting nesting(*this);
-    Node statements = node(Kind::Body, "");
+    Node statements = node(Node::Kind::Body, "");
     while (peek().kind != Token::Kind::End) {
       const Token& token = next();
       if (token.kind == Token::Kind::Text) {
-        adopt(statements, node(Kind::Print, "", literal(text::MarkedText::trusted(token.text))));
+        adopt(statements,
+              node(Node::Kind::Print, "", literal(text::MarkedText::trusted(token.text))));
         continue;
       }
       const bool prints = token.kind == Token::Kind::OpenPrint;
       if (!prints && std::ranges::count(enders, peek().text) > 0) return statements;
-      adopt(statements, prints ? node(Kind::Print, "", expressions()) : statement());
+      adopt(statements, prints ? node(Node::Kind::Print, "", expressions()) : statement());
       close();
     }
     if (enders.size() > 0) fail("line {}: {} is missing", statements.line, *std::rbegin(enders));
@@ -48,16 +47,16 @@ class StatementParser : private ExpressionParser {
     if (word == "for") return loop();
     if (word == "set") return assignment();
     if (word == "macro") return macro();
-    if (word == "break") return node(Kind::Break, "");
-    if (word == "continue") return node(Kind::Continue, "");
+    if (word == "break") return node(Node::Kind::Break, "");
+    if (word == "continue") return node(Node::Kind::Continue, "");
     if (word == "generation") return block("endgeneration");
-    if (word == "filter") return node(Kind::Print, "", capture(true, "endfilter"));
+    if (word == "filter") return node(Node::Kind::Print, "", capture(true, "endfilter"));
     fail("line {}: the statement \"{:.40}\" is not supported here", peek().line, word);
   }
 
   Node condition() {
     const Nesting nesting(*this);
-    Node choice = node(Kind::If, "", expressions());
+    Node choice = node(Node::Kind::If, "", expressions());
     close();
     adopt(choice, body({"elif", "else", "endif"}));
     const std::string word = next().text;
@@ -66,7 +65,7 @@ class StatementParser : private ExpressionParser {
   }
 
   Node loop() {
-    Node repeat = node(Kind::For, "", target());
+    Node repeat = node(Node::Kind::For, "", target());
     expect("in");
     adopt(repeat, alternatives());
     adopt(repeat, accept("if") ? expression() : literal(true));
@@ -79,15 +78,15 @@ class StatementParser : private ExpressionParser {
 
   Node target() {
     Node first = primary();
-    if (accept(".")) return node(Kind::Attribute, expect(Token::Kind::Name, "a name"), first);
+    if (accept(".")) return node(Node::Kind::Attribute, expect(Token::Kind::Name, "a name"), first);
     if (peek().text != ",") return first;
-    Node names = node(Kind::Tuple, "", std::move(first));
+    Node names = node(Node::Kind::Tuple, "", std::move(first));
     while (accept(",")) adopt(names, primary());
     return names;
   }
 
   Node assignment() {
-    Node set = node(Kind::Set, "", target());
+    Node set = node(Node::Kind::Set, "", target());
     adopt(set, accept("=") ? expressions() : capture(accept("|"), "endset"));
     return set;
   }
@@ -96,7 +95,7 @@ class StatementParser : private ExpressionParser {
   Node capture(bool has_filter, std::string_view ender) {
     std::vector<Node> filters;
     for (; has_filter; has_filter = accept("|")) filters.push_back(filter({}));
-    Node text = node(Kind::Capture, "", block(ender));
+    Node text = node(Node::Kind::Capture, "", block(ender));
     for (Node& outer : filters) {
       outer.children.erase(outer.children.begin());
       adopt(outer, std::move(text));
@@ -107,12 +106,12 @@ class StatementParser : private ExpressionParser {
   }
 
   Node macro() {
-    Node definition = node(Kind::Macro, expect(Token::Kind::Name, "a name"));
+    Node definition = node(Node::Kind::Macro, expect(Token::Kind::Name, "a name"));
     expect("(");
     while (peek().kind == Token::Kind::Name) {
       const std::string name = next().text;
-      adopt(definition,
-            node(Kind::Named, name, accept("=") ? expression() : literal(Value::undefined(name))));
+      adopt(definition, node(Node::Kind::Named, name,
+                             accept("=") ? expression() : literal(Value::undefined(name))));
       if (!accept(",")) break;
     }
     expect(")");

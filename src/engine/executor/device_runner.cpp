@@ -28,11 +28,11 @@ class DeviceRunner final : public Runner {
                const backend::RankPlacement& placement)
       : model_(std::move(model)),
         device_(backend::open_backend(model_, options, placement)),
-        offer_(capacity_of(model_, options, *device_)),
+        capacity_(capacity_of(model_, options, *device_)),
         locks_pages_(options.mlock),
         group_(placement.group) {}
 
-  const DeviceCapacity& offer() const override { return capacity_; }
+  const DeviceCapacity& capacity() const override { return capacity_; }
 
   void load(const Loading& loading) override {
     if (loading.resident_weights) device_->limit_weights(*loading.resident_weights);

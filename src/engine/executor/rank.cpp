@@ -72,7 +72,7 @@ class Rank {
     switch (command) {
       case Command::Open:
         open(message.next<Opening>(), share);
-        return pack(Reply::Done, share.runner->offer());
+        return pack(Reply::Done, share.runner->capacity());
       case Command::Load: {
         const QuietThread quiet(!share.shows_progress);
         share.runner->load(message.next<Loading>());

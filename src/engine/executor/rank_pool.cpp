@@ -17,7 +17,7 @@ using parallel::Role;
 constexpr std::chrono::seconds kTimeToEnd(10);
 
 std::mutex starting;
-std::atomic<RankPool*> the_job = nullptr;
+std::atomic<RankPool*> the_pool = nullptr;
 std::atomic<bool> is_loss_fatal = false;
 
 bool is_under_mpirun() {
@@ -62,25 +62,25 @@ void RankPool::start_own_rank(parallel::RankWorld& world) {
 }
 
 RankPool& RankPool::establish(std::unique_ptr<parallel::World> world) {
-  the_job = new RankPool(std::move(world));
+  the_pool = new RankPool(std::move(world));
   // A fork of this process inherits the handler, but not the ranks.
   static const pid_t owner = getpid();
   std::atexit([] {
     if (getpid() == owner) current()->end();
   });
-  return *the_job;
+  return *the_pool;
 }
 
 RankPool& RankPool::with_ranks(int count) {
   join();
   const std::lock_guard lock(starting);
-  RankPool& job = current() != nullptr ? *current() : establish(parallel::start_world(count));
-  if (job.world_->size() != count) {
+  RankPool& pool = current() != nullptr ? *current() : establish(parallel::start_world(count));
+  if (pool.world_->size() != count) {
     fail("{} {} ranks, but --tensor-parallel-size times --data-parallel-size is {}",
-         is_under_mpirun() ? "mpirun started" : "this process already has", job.world_->size(),
+         is_under_mpirun() ? "mpirun started" : "this process already has", pool.world_->size(),
          count);
   }
-  return job;
+  return pool;
 }
 
 void RankPool::join() {
@@ -93,7 +93,7 @@ void RankPool::join() {
 }
 
 RankPool* RankPool::current() {
-  return the_job;
+  return the_pool;
 }
 
 void RankPool::make_loss_fatal() {

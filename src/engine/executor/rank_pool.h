@@ -9,7 +9,7 @@
 
 namespace chaski::engine {
 
-/// The ranks of this process, as their driver sees them. There is at most one job, which lasts
+/// The ranks of this process, as their driver sees them. There is at most one pool, which lasts
 /// until the process exits. Any thread may use it.
 class RankPool {
  public:

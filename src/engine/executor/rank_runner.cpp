@@ -49,9 +49,9 @@ ModelOptions options_for_ranks(const model::Model& model) {
 
 class RankRunner final : public Runner {
  public:
-  RankRunner(RankPool& job, const EngineOptions& options)
-      : pool_(job),
-        tag_(job.new_tag()),
+  RankRunner(RankPool& pool, const EngineOptions& options)
+      : pool_(pool),
+        tag_(pool.new_tag()),
         ranks_(options.tensor_parallel_size),
         first_rank_(options.data_parallel_rank * ranks_) {}
 
@@ -80,7 +80,7 @@ class RankRunner final : public Runner {
     works_together_ = true;
   }
 
-  const DeviceCapacity& offer() const override { return capacity_; }
+  const DeviceCapacity& capacity() const override { return capacity_; }
 
   void load(const Loading& loading) override {
     send(Command::Load, loading);
@@ -149,16 +149,16 @@ class RankRunner final : public Runner {
   const int tag_;
   const int ranks_;
   const int first_rank_;
-  DeviceCapacity offer_{};
+  DeviceCapacity capacity_{};
   bool works_together_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Runner> open_rank_runner(RankPool& job, const model::Model& model,
+std::unique_ptr<Runner> open_rank_runner(RankPool& pool, const model::Model& model,
                                          const EngineOptions& options) {
   // Apart from the constructor, so that ranks are closed after a refusal too.
-  auto runner = std::make_unique<RankRunner>(job, options);
+  auto runner = std::make_unique<RankRunner>(pool, options);
   runner->open(model, options);
   return runner;
 }

@@ -9,7 +9,7 @@ namespace chaski::engine {
 namespace {
 
 /// Null for a model that runs in this process.
-RankPool* job_for(const model::Model& model, const EngineOptions& options) {
+RankPool* pool_for(const model::Model& model, const EngineOptions& options) {
   check_sizes(options);
   backend::check_device_options(options);
   model::check_ranks(model.spec, options.tensor_parallel_size);
@@ -22,13 +22,13 @@ RankPool* job_for(const model::Model& model, const EngineOptions& options) {
 }  // namespace
 
 void prepare_ranks(const model::Model& model, const EngineOptions& options) {
-  job_for(model, options);
+  pool_for(model, options);
 }
 
 std::unique_ptr<Runner> open_runner(const model::Model& model, const EngineOptions& options) {
-  RankPool* job = job_for(model, options);
-  return job != nullptr ? open_rank_runner(*job, model, options)
-                        : open_device_runner(model, options);
+  RankPool* pool = pool_for(model, options);
+  return pool != nullptr ? open_rank_runner(*pool, model, options)
+                         : open_device_runner(model, options);
 }
 
 }  // namespace chaski::engine

@@ -34,7 +34,7 @@ class Runner {
  public:
   virtual ~Runner() = default;
 
-  virtual const DeviceCapacity& offer() const = 0;
+  virtual const DeviceCapacity& capacity() const = 0;
   virtual void load(const Loading& loading) = 0;
   /// For the steps that start from now on.
   virtual void load_adapter(int slot, const model::Adapter& adapter) = 0;

@@ -8,14 +8,13 @@ namespace chaski::model {
 namespace {
 
 using enum FloatType;
-using enum Rope::Scaling;
 
 struct Shape {
   std::string_view name;
   int layers, hidden, feed_forward, heads, kv_heads, vocabulary, context;
   double theta;
   FloatType type = F16;
-  Rope::Scaling scaling = None;
+  Rope::Scaling scaling = Rope::Scaling::None;
   int factor = 1;
   bool tied = false;
 };
@@ -32,27 +31,33 @@ constexpr auto kShapes = std::to_array<Shape>({
     {"llama2-70b", 80, 8192, 28672, 64, 8, 32000, 4096, 1e4},
     {"llama3-8b", 32, 4096, 14336, 32, 8, 128256, 8192, 5e5, BF16},
     {"llama3-70b", 80, 8192, 28672, 64, 8, 128256, 8192, 5e5, BF16},
-    {"llama3.1-8b", 32, 4096, 14336, 32, 8, 128256, 131072, 5e5, BF16, Llama3, 8},
-    {"llama3.1-70b", 80, 8192, 28672, 64, 8, 128256, 131072, 5e5, BF16, Llama3, 8},
-    {"llama3.1-405b", 126, 16384, 53248, 128, 8, 128256, 131072, 5e5, BF16, Llama3, 8},
-    {"llama3.2-1b", 16, 2048, 8192, 32, 8, 128256, 131072, 5e5, BF16, Llama3, 32, true},
-    {"llama3.2-3b", 28, 3072, 8192, 24, 8, 128256, 131072, 5e5, BF16, Llama3, 32, true},
+    {"llama3.1-8b", 32, 4096, 14336, 32, 8, 128256, 131072, 5e5, BF16, Rope::Scaling::Llama3, 8},
+    {"llama3.1-70b", 80, 8192, 28672, 64, 8, 128256, 131072, 5e5, BF16, Rope::Scaling::Llama3, 8},
+    {"llama3.1-405b", 126, 16384, 53248, 128, 8, 128256, 131072, 5e5, BF16, Rope::Scaling::Llama3,
+     8},
+    {"llama3.2-1b", 16, 2048, 8192, 32, 8, 128256, 131072, 5e5, BF16, Rope::Scaling::Llama3, 32,
+     true},
+    {"llama3.2-3b", 28, 3072, 8192, 24, 8, 128256, 131072, 5e5, BF16, Rope::Scaling::Llama3, 32,
+     true},
     {"codellama-7b", 32, 4096, 11008, 32, 32, 32016, 16384, 1e6, BF16},
     {"codellama-13b", 40, 5120, 13824, 40, 40, 32016, 16384, 1e6, BF16},
     {"codellama-34b", 48, 8192, 22016, 64, 8, 32000, 16384, 1e6, BF16},
     {"chinese-llama-2-7b", 32, 4096, 11008, 32, 32, 55296, 4096, 1e4},
     {"chinese-llama-2-13b", 40, 5120, 13824, 40, 40, 55296, 4096, 1e4},
-    {"chinese-llama-2-7b-16k", 32, 4096, 11008, 32, 32, 55296, 16384, 1e4, F16, Linear, 4},
-    {"chinese-llama-2-13b-16k", 40, 5120, 13824, 40, 40, 55296, 16384, 1e4, F16, Linear, 4},
+    {"chinese-llama-2-7b-16k", 32, 4096, 11008, 32, 32, 55296, 16384, 1e4, F16,
+     Rope::Scaling::Linear, 4},
+    {"chinese-llama-2-13b-16k", 40, 5120, 13824, 40, 40, 55296, 16384, 1e4, F16,
+     Rope::Scaling::Linear, 4},
     {"yi-6b", 32, 4096, 11008, 32, 4, 64000, 4096, 5e6, BF16},
     {"yi-34b", 60, 7168, 20480, 56, 8, 64000, 4096, 5e6, BF16},
-    {"qwen1.5-0.5b", 24, 1024, 2816, 16, 16, 151936, 32768, 1e6, BF16, None, 1, true},
+    {"qwen1.5-0.5b", 24, 1024, 2816, 16, 16, 151936, 32768, 1e6, BF16, Rope::Scaling::None, 1,
+     true},
     {"qwen1.5-1.8b", 24, 2048, 5504, 16, 16, 151936, 32768, 1e6, BF16},
     {"qwen1.5-4b", 40, 2560, 6912, 20, 20, 151936, 32768, 5e6, BF16},
     {"qwen1.5-7b", 32, 4096, 11008, 32, 32, 151936, 32768, 1e6, BF16},
     {"qwen1.5-14b", 40, 5120, 13696, 40, 40, 152064, 32768, 1e6, BF16},
-    {"qwen2-0.5b", 24, 896, 4864, 14, 2, 151936, 32768, 1e6, BF16, None, 1, true},
-    {"qwen2-1.5b", 28, 1536, 8960, 12, 2, 151936, 32768, 1e6, BF16, None, 1, true},
+    {"qwen2-0.5b", 24, 896, 4864, 14, 2, 151936, 32768, 1e6, BF16, Rope::Scaling::None, 1, true},
+    {"qwen2-1.5b", 28, 1536, 8960, 12, 2, 151936, 32768, 1e6, BF16, Rope::Scaling::None, 1, true},
     {"qwen2-7b", 28, 3584, 18944, 28, 4, 152064, 32768, 1e6, BF16},
     {"qwen2-72b", 80, 8192, 29568, 64, 8, 152064, 32768, 1e6, BF16},
     {"baichuan-7b", 32, 4096, 11008, 32, 32, 64000, 4096, 1e4},
@@ -89,8 +94,9 @@ ModelSpec spec_of(const Shape& shape) {
                    .dimensions = head_size,
                    .scaling = shape.scaling,
                    .factor = 1.0 * shape.factor,
-                   .original_context = shape.scaling == Llama3 ? kLlama3OriginalContext
-                                                               : shape.context / shape.factor},
+                   .original_context = shape.scaling == Rope::Scaling::Llama3
+                                           ? kLlama3OriginalContext
+                                           : shape.context / shape.factor},
           .tied_embeddings = shape.tied,
           .declared_type = shape.type};
 }

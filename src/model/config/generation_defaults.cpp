@@ -13,7 +13,7 @@ namespace chaski::model {
 namespace {
 
 // transformers' other keys say how long a reply may be, how many there are, or how it runs.
-constexpr KeyList kUnfollowedKeys{
+constexpr KeyList kUnfollowedSettings{
     "begin_suppress_tokens constraints dola_layers encoder_no_repeat_ngram_size "
     "exponential_decay_length_penalty force_words_ids min_new_tokens no_repeat_ngram_size "
     "penalty_alpha sequence_bias token_healing watermarking_config"};
@@ -35,7 +35,7 @@ constexpr std::string_view kOwnGgufKey = "chaski.generation_config";
 void check_followed(const Fields& config, bool samples) {
   for (const std::string& key : config.keys()) {
     if (config.is_set(key) &&
-        (kUnfollowedKeys.contains(key) || (samples && kUnfollowedSamplingKeys.contains(key))))
+        (kUnfollowedSettings.contains(key) || (samples && kUnfollowedSamplingKeys.contains(key))))
       refuse(config, key);
   }
   for (const char* key : {"num_beams", "encoder_repetition_penalty", "guidance_scale"}) {

@@ -117,9 +117,9 @@ Json token_of(const Definition& definition, TokenId token) {
   return json;
 }
 
-class Reader {
+class OverrideReader {
  public:
-  Reader(const std::string& source, Definition& definition)
+  OverrideReader(const std::string& source, Definition& definition)
       : source_(source), definition_(definition) {}
 
   void read(std::string_view part, const Json& json) {
@@ -298,7 +298,7 @@ void apply_gguf_overrides(const Fields& metadata, Definition& definition) {
     if (!key.starts_with(kKeyPrefix) || key == kGgufEndTokensKey) continue;
     const std::string source = fmt::format("{}: {:.60}", metadata.source(), key);
     try {
-      Reader(source, definition)
+      OverrideReader(source, definition)
           .read(key.substr(kKeyPrefix.size()),
                 parse_json(metadata.require<std::string>(key), source));
     } catch (const Json::exception& error) {

@@ -11,9 +11,9 @@ using TileMatmuls = InEachType;
 CHASKI_IN_EACH_TYPE(TileMatmuls);
 
 // Neither fills a strip, a chunk or a tile.
-constexpr int kOutputs = 75;
+constexpr int kTileOutputs = 75;
 constexpr int kColumns = 352;
-constexpr std::array kTokenCounts = {1, 7, 16, 33, 300};
+constexpr std::array kTileTokenCounts = {1, 7, 16, 33, 300};
 
 /// Back ends size their buffers by it.
 model::ModelSpec spec() {
@@ -82,8 +82,8 @@ void look_up(Device& device, const quant::Weights& table) {
 TEST_P(TileMatmuls, AgreeInEveryFormatAtEachNumberOfTokens) {
   for (int index = 0; const quant::Format& format : all_formats()) {
     SCOPED_TRACE(index++);
-    const model::Linear linear = with_bias({weight_only(kOutputs, kColumns, format, 1)});
-    expect_alike(spec(), 6, [&](Device& device) { multiply(device, linear, kTokenCounts); });
+    const model::Linear linear = with_bias({weight_only(kTileOutputs, kColumns, format, 1)});
+    expect_alike(spec(), 6, [&](Device& device) { multiply(device, linear, kTileTokenCounts); });
   }
 }
 
@@ -97,11 +97,13 @@ TEST_P(TileMatmuls, EmbedFromEveryFormat) {
 
 TEST_P(TileMatmuls, AddOrEndInAGateOfAnyFormat) {
   const std::array token_counts = {2, 16, 17, 80, 300};
-  const model::Linear up = with_bias({weight_only(kOutputs, kColumns, format_named("Q4_K"), 1)});
+  const model::Linear up =
+      with_bias({weight_only(kTileOutputs, kColumns, format_named("Q4_K"), 1)});
   expect_alike(spec(), 6,
                [&](Device& device) { multiply(device, up, token_counts, nullptr, true); });
   for (const char* name : {"Q4_K", "Q6_K", "BF16"}) {
-    const model::Linear gate = with_bias({weight_only(kOutputs, kColumns, format_named(name), 2)});
+    const model::Linear gate =
+        with_bias({weight_only(kTileOutputs, kColumns, format_named(name), 2)});
     expect_alike(spec(), 20, [&](Device& device) { multiply(device, up, token_counts, &gate); });
   }
 }
@@ -137,11 +139,11 @@ TEST_P(TileMatmuls, TakeSegmentsOfMixedFormatsAndOrders) {
   for (const auto& [segments, stacks] : cases) {
     const model::Linear linear = with_bias(segments);
     EXPECT_EQ(backend::cuda::stacks_of(linear, type()).size(), stacks);
-    expect_alike(spec(), 9, [&](Device& device) { multiply(device, linear, kTokenCounts); });
+    expect_alike(spec(), 9, [&](Device& device) { multiply(device, linear, kTileTokenCounts); });
   }
-  const model::Linear up = with_bias({ordered(kOutputs, 7)});
+  const model::Linear up = with_bias({ordered(kTileOutputs, 7)});
   for (const int groups : {7, 3}) {
-    const model::Linear gate = with_bias({ordered(kOutputs, groups)});
+    const model::Linear gate = with_bias({ordered(kTileOutputs, groups)});
     expect_alike(spec(), 40, [&](Device& device) { multiply(device, up, std::array{5}, &gate); });
   }
 }
