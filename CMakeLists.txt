@@ -16,6 +16,8 @@ set(flags -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-m
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # g++ 12 raises the last two inside std::string and std::variant.
   list(APPEND flags -Wshadow=local -Wno-restrict -Wno-maybe-uninitialized)
+  # A unity file includes sources, whose private types g++ then takes for a header's.
+  list(APPEND flags -Wno-subobject-linkage)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 
@@ -25,6 +27,8 @@ if(CHASKI_SANITIZERS)
   add_compile_options(-fsanitize=${CHASKI_SANITIZERS} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${CHASKI_SANITIZERS} -fuse-ld=lld-22)
 endif()
+
+option(CHASKI_UNITY "Compile the sources of each folder as one file" ON)
 
 option(CHASKI_CUDA "Build the CUDA module if nvcc is found" ON)
 if(CHASKI_CUDA AND NOT CMAKE_CROSSCOMPILING)

@@ -15,7 +15,12 @@ function(chaski_sources target)
       continue()
     endif()
     target_sources(${target} PRIVATE ${source})
+    # Each folder compiles as one file, so the headers that its sources share are read once.
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${CHASKI_UNITY} UNITY_BUILD_MODE GROUP)
 endfunction()
 
 # chaski_library(NAME [EXCEPT regex...] [USES folder...] [LINKS target...])
@@ -28,15 +33,6 @@ function(chaski_library name)
   target_include_directories(chaski_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src
                                                    ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(chaski_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LINKS})
-  # These shorten the cross builds. The others would lose ccache, and check the includes.
-  if(NOT CMAKE_CROSSCOMPILING)
-    return()
-  elseif(name STREQUAL "base")
-    target_precompile_headers(chaski_base PRIVATE <algorithm> <filesystem> <functional> <map>
-      <memory> <optional> <span> <variant> <vector> <fmt/ranges.h> <nlohmann/json.hpp>)
-  else()
-    target_precompile_headers(chaski_${name} REUSE_FROM chaski_base)
-  endif()
 endfunction()
 
 # chaski_module(NAME SOURCES ... [LINKS target...])

@@ -7,6 +7,8 @@ target_link_libraries(chaski PRIVATE chaski_bench chaski_convert chaski_eval cha
                                      CLI11::CLI11 PkgConfig::EDIT)
 get_property(modules GLOBAL PROPERTY chaski_modules)
 add_custom_target(program DEPENDS chaski ${modules})
+list(REMOVE_ITEM modules chaski_cuda)
+add_custom_target(program_without_cuda DEPENDS chaski ${modules})
 set_target_properties(chaski PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # CLI11 takes long to optimise, and runs once.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
