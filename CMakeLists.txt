@@ -30,6 +30,8 @@ endif()
 
 option(CHASKI_UNITY "Compile the sources of each folder as one file" ON)
 
+option(CHASKI_LINT "Only list the compile commands of all sources, for clang-tidy" OFF)
+
 option(CHASKI_CUDA "Build the CUDA module if nvcc is found" ON)
 if(CHASKI_CUDA AND NOT CMAKE_CROSSCOMPILING)
   find_package(CUDAToolkit 12.3 QUIET)
@@ -57,6 +59,8 @@ if(CMAKE_CROSSCOMPILING)
   add_library(chaski_fmt STATIC cmake/fmt.cpp)
   set(chaski_fmt chaski_fmt)
 endif()
+
+add_custom_target(generated_headers)
 
 include(cmake/targets.cmake)
 add_subdirectory(src)

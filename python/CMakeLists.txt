@@ -3,10 +3,10 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS bindings/engine.cpp bindings/module.cpp
-                    bindings/records.cpp bindings/tokenizer.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS)
+chaski_sources(_core FOLDERS bindings)
 target_link_libraries(_core PRIVATE chaski_eval)
-set_target_properties(nanobind-static PROPERTIES CXX_CLANG_TIDY "")
+set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 get_property(modules GLOBAL PROPERTY chaski_modules)
 install(TARGETS _core chaski ${modules} DESTINATION chaski COMPONENT python EXCLUDE_FROM_ALL)

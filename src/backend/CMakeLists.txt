@@ -20,7 +20,7 @@ endif()
 
 add_library(chaski_kernels OBJECT)
 target_link_libraries(chaski_kernels PRIVATE chaski_quant)
-target_compile_options(chaski_kernels PRIVATE $<$<NOT:$<BOOL:${CMAKE_CXX_CLANG_TIDY}>>:-O2>)
+target_compile_options(chaski_kernels PRIVATE -O2)
 # Without vectors, clang reports the loops that it leaves rolled.
 target_compile_options(chaski_kernels PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 if(CHASKI_SANITIZERS)

@@ -12,6 +12,6 @@ target_include_directories(chaski_server SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/ge
 
 if(NOT CMAKE_CROSSCOMPILING)
   # It compiles in far less time, and the server's work is small beside the model's.
-  target_compile_options(chaski_server PRIVATE $<$<NOT:$<BOOL:${CMAKE_CXX_CLANG_TIDY}>>:-O1>)
+  target_compile_options(chaski_server PRIVATE -O1)
   add_subdirectory(grpc)
 endif()

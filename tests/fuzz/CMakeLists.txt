@@ -1,6 +1,6 @@
-# Other builds only compile them, for the linters.
+# The linters read them too.
 set(fuzzers gguf jinja pickle regex requests safetensors schema sentencepiece tensors tokenizer)
-if(NOT CHASKI_FUZZERS AND NOT CMAKE_CXX_CLANG_TIDY)
+if(NOT CHASKI_FUZZERS AND NOT CHASKI_LINT)
   return()
 endif()
 

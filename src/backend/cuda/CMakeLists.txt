@@ -15,12 +15,10 @@ else()
   target_sources(chaski_cuda PRIVATE nvidia/no_collectives.cpp)
 endif()
 # The linters read the kernels as the tests compile them for the host.
-if(NOT CMAKE_CXX_CLANG_TIDY)
+if(NOT CHASKI_LINT)
   target_sources(chaski_cuda PRIVATE ${kernels})
   target_include_directories(chaski_cuda PRIVATE nvidia)
   target_compile_options(chaski_cuda PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo;-Werror=all-warnings>")
   set_source_files_properties(kernels/round_weights.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
-else()
-  set_target_properties(chaski_cuda PROPERTIES LINK_OPTIONS "")
 endif()

@@ -12,11 +12,14 @@ add_custom_command(
   OUTPUT ${generated}/inference.pb.cc
   COMMAND ${PROTOC} -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${generated} inference.proto
   DEPENDS inference.proto)
+add_custom_target(protocol_sources DEPENDS ${generated}/inference.pb.cc)
+add_dependencies(generated_headers protocol_sources)
 add_library(chaski_protocol STATIC ${generated}/inference.pb.cc)
+add_dependencies(chaski_protocol protocol_sources)
 target_include_directories(chaski_protocol SYSTEM PUBLIC ${generated})
 target_link_libraries(chaski_protocol PUBLIC PkgConfig::GRPC)
 target_compile_options(chaski_protocol PRIVATE -w PUBLIC -Og)
-set_target_properties(chaski_protocol PROPERTIES CXX_CLANG_TIDY "")
+set_target_properties(chaski_protocol PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
-chaski_module(grpc SOURCES call.cpp event_loop.cpp grpc_server.cpp messages.cpp methods.cpp
-              LINKS chaski_protocol)
+chaski_module(grpc LINKS chaski_protocol)
+chaski_sources(chaski_grpc)
