@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "backend/cpu/limits.h"
-#include "backend/cpu/matmul.h"
+#include "backend/cpu/matmul/dispatcher.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -25,7 +25,7 @@ void time_format(const Kernels& kernels, ThreadPool& pool, const quant::Format& 
   Progress progress("packing", 1);
   const std::size_t bytes = rows * quant::packed_row_bytes(format.encoding, columns);
   std::vector<std::unique_ptr<PackedMatrix>> copies(kWeightBytes / bytes);
-  const model::Linear linear{{quant::random_rows(rows, columns, format, 0)}};
+  const ops::LinearWeights linear{{quant::random_rows(rows, columns, format, 0)}};
   for (auto& copy : copies) copy = std::make_unique<PackedMatrix>(linear, pool, progress);
   FloatRows inputs(kMaxTokens, columns);
   FloatRows outputs(kMaxTokens, rows);

@@ -34,8 +34,9 @@ endforeach()
 chaski_library(backend EXCEPT cpu/kernels/ cuda/nvidia/ USES base model parallel quant)
 target_sources(chaski_backend PRIVATE $<TARGET_OBJECTS:chaski_kernels>)
 # Their plain loops are on the path of every token, and only -O3 vectorises them.
-set_source_files_properties(cpu/adapters.cpp step.cpp
-  cpu/attention.cpp cpu/packed_matrix.cpp cpu/matmul.cpp cpu/sampler.cpp
-  cpu/kv_cache.cpp PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-O3;-fno-trapping-math>")
+set_source_files_properties(step.cpp cpu/sampler.cpp cpu/attention/attention.cpp
+  cpu/attention/kv_cache.cpp cpu/matmul/adapters.cpp cpu/matmul/dispatcher.cpp
+  cpu/matmul/packed_matrix.cpp
+  PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-O3;-fno-trapping-math>")
 
 add_subdirectory(cuda)

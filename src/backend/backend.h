@@ -20,8 +20,8 @@ namespace chaski::backend {
 struct Matrix {
   virtual ~Matrix() = default;
 };
-struct NormWeights {
-  virtual ~NormWeights() = default;
+struct Norm {
+  virtual ~Norm() = default;
 };
 /// A row of floats for each row of a step.
 struct Activations {
@@ -88,8 +88,8 @@ class Backend {
 
   virtual void reserve(const StepLimits& limits, int cache_blocks) = 0;
   virtual std::unique_ptr<Activations> allocate(int columns, Role role) = 0;
-  virtual std::unique_ptr<Matrix> load(const model::Linear& linear, Progress& progress) = 0;
-  virtual std::unique_ptr<NormWeights> load(const model::Norm& norm) = 0;
+  virtual std::unique_ptr<Matrix> load(const ops::LinearWeights& linear, Progress& progress) = 0;
+  virtual std::unique_ptr<Norm> load(const ops::NormWeights& norm) = 0;
   /// Takes the place of the slot's adapter, once the steps before have run.
   virtual void load(int slot, const model::Adapter& adapter) = 0;
 
@@ -99,10 +99,9 @@ class Backend {
   virtual void prepare_for(const Matrix& /*weights*/) {}
   /// Gives zeros for the tokens of other ranks.
   virtual void embed(const Matrix& table, Activations& out) = 0;
-  virtual void norm(const Activations& in, const NormWeights& weights, Activations& out) = 0;
+  virtual void norm(const Activations& in, const Norm& weights, Activations& out) = 0;
   /// Adds the normalised rows to `residual`.
-  virtual void add_norm(const Activations& in, const NormWeights& weights,
-                        Activations& residual) = 0;
+  virtual void add_norm(const Activations& in, const Norm& weights, Activations& residual) = 0;
   virtual void linear(const Activations& in, const Matrix& weights, Activations& out) = 0;
   /// Adds the matmul to `residual`.
   virtual void add_linear(const Activations& in, const Matrix& weights, Activations& residual) = 0;
@@ -118,7 +117,7 @@ class Backend {
   virtual void add_low_rank(const Activations& in, int layer, model::Adapted matmul,
                             Activations& out) = 0;
   /// Normalises each head of the queries and keys by itself.
-  virtual void norm_heads(const NormWeights& query, const NormWeights& key, Activations& qkv) = 0;
+  virtual void norm_heads(const Norm& query, const Norm& key, Activations& qkv) = 0;
   /// Turns queries and keys by their positions, and writes keys and values to the cache. After it,
   /// `qkv` is of use only to `attend`.
   virtual void rope_and_cache(int layer, Activations& qkv) = 0;

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "model/kinds.h"
+#include "ops/kinds.h"
 #include "quant/rounding.h"
 
 namespace chaski::backend {
@@ -13,8 +13,8 @@ namespace chaski::backend {
 // key, but a value's NaN would get through a weight of zero.
 
 /// The least magnitude that a cache cannot hold.
-constexpr float cache_overflow(model::CacheType type) {
-  return type == model::CacheType::F16 ? Half::kOverflow : std::numeric_limits<float>::infinity();
+constexpr float cache_overflow(ops::CacheType type) {
+  return type == ops::CacheType::F16 ? Half::kOverflow : std::numeric_limits<float>::infinity();
 }
 
 /// Rounds one key or value for a cache of 8 bits, in the same way on every device.
@@ -26,8 +26,8 @@ class CacheRounder {
   }
 
   /// The scale is `fixed` unless that is 0. It is NaN if any value is.
-  constexpr CacheRounder(model::CacheType type, std::uint32_t largest_magnitude, float fixed)
-      : is_integer_(type == model::CacheType::Int8),
+  constexpr CacheRounder(ops::CacheType type, std::uint32_t largest_magnitude, float fixed)
+      : is_integer_(type == ops::CacheType::Int8),
         scale_(fixed > 0 && largest_magnitude <= kInfinity
                    ? fixed
                    : std::bit_cast<float>(largest_magnitude) /

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "backend/cpu/matmul.h"
+#include "backend/cpu/matmul/dispatcher.h"
 
 // The little linear algebra that GPTQ needs, on the engine's own kernels.
 namespace chaski::convert {

@@ -15,7 +15,6 @@
 namespace chaski::convert {
 namespace {
 
-using model::Linear;
 using Role = model::MatrixPlace::Role;
 
 constexpr int kQuantizationVersion = 2;
@@ -68,23 +67,23 @@ class Plan {
     add(layer + names_.mlp_output_norm, weights.mlp_output_norm);
   }
 
-  void add_qkv(const std::string& layer, const Linear& qkv) {
-    std::vector<Linear> parts;
+  void add_qkv(const std::string& layer, const ops::LinearWeights& qkv) {
+    std::vector<ops::LinearWeights> parts;
     for (int first = 0; const quant::Weights& segment : qkv.segments) {
-      Linear part{{segment}};
+      ops::LinearWeights part{{segment}};
       if (!qkv.bias.empty())
         part.bias.assign(qkv.bias.begin() + first, qkv.bias.begin() + first + segment->rows());
       const bool turns = names_.rope_pairs && parts.size() < 2;
-      parts.push_back(turns ? pick(part, halves_to_pairs(spec_, segment->rows())) : part);
+      parts.push_back(turns ? model::pick(part, halves_to_pairs(spec_, segment->rows())) : part);
       first += segment->rows();
     }
-    if (!names_.qkv.empty()) return add(layer + names_.qkv, stack(parts), Role::Value);
+    if (!names_.qkv.empty()) return add(layer + names_.qkv, model::stack(parts), Role::Value);
     add(layer + names_.query, parts[0]);
     add(layer + names_.key, parts[1]);
     add(layer + names_.value, parts[2], Role::Value);
   }
 
-  void add(const std::string& module, const Linear& linear, Role role = Role::Other) {
+  void add(const std::string& module, const ops::LinearWeights& linear, Role role = Role::Other) {
     int rows = 0;
     for (const quant::Weights& segment : linear.segments) rows += segment->rows();
     const int columns = linear.segments[0]->columns();
@@ -98,7 +97,7 @@ class Plan {
     add_vector(module + ".bias", linear.bias);
   }
 
-  void add(const std::string& module, const std::optional<model::Norm>& norm) {
+  void add(const std::string& module, const std::optional<ops::NormWeights>& norm) {
     if (!norm) return;
     add_vector(module + ".weight", norm->scale);
     add_vector(module + ".bias", norm->bias);

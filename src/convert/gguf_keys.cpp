@@ -52,7 +52,7 @@ void add_window_keys(const ModelSpec& spec, const model::GgufForm& form,
   metadata.emplace_back(key, window);
   std::vector<int> slides(spec.layers);
   for (int layer = 0; layer < spec.layers; ++layer)
-    slides[layer] = spec.window_of(layer) == model::kNoWindow ? 0 : 1;
+    slides[layer] = spec.window_of(layer) == ops::kNoWindow ? 0 : 1;
   if (std::ranges::count(slides, 0) > 0) metadata.emplace_back(key + "_pattern", slides);
   if (window >= spec.default_context()) return;
   metadata.emplace_back("chaski.context_length", spec.default_context());

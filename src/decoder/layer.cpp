@@ -15,7 +15,7 @@ Buffers::Buffers(const model::ModelSpec& spec, backend::Backend& device, bool ta
       gates(takes_adapters && spec.is_gated() ? device.allocate(spec.feed_forward, Role::Operand)
                                               : nullptr) {}
 
-Norm load_norm(const std::optional<model::Norm>& norm, backend::Backend& device) {
+Norm load_norm(const std::optional<ops::NormWeights>& norm, backend::Backend& device) {
   return norm ? device.load(*norm) : nullptr;
 }
 

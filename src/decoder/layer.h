@@ -8,7 +8,7 @@
 namespace chaski::decoder {
 
 using Matrix = std::unique_ptr<backend::Matrix>;
-using Norm = std::unique_ptr<backend::NormWeights>;
+using Norm = std::unique_ptr<backend::Norm>;
 
 /// What passes between the operations of a step.
 struct Buffers {
@@ -30,7 +30,7 @@ enum class Matmul { Qkv, AttentionOutput, Up, Down };
 using Tap = std::function<void(Matmul, const backend::Activations&)>;
 
 /// Null for a norm that the model does not have.
-Norm load_norm(const std::optional<model::Norm>& norm, backend::Backend& device);
+Norm load_norm(const std::optional<ops::NormWeights>& norm, backend::Backend& device);
 
 class Layer {
  public:

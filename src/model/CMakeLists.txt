@@ -1,1 +1,1 @@
-chaski_library(model USES checkpoint grammar quant)
+chaski_library(model USES checkpoint grammar ops)

@@ -5,7 +5,7 @@ namespace {
 
 std::uint64_t norm_values(const ModelWeights& weights) {
   std::uint64_t values = 0;
-  const auto add = [&](const std::optional<Norm>& norm) {
+  const auto add = [&](const std::optional<ops::NormWeights>& norm) {
     values += norm ? norm->scale.size() + norm->bias.size() : 0;
   };
   add(weights.embedding_norm);
@@ -21,19 +21,20 @@ std::uint64_t norm_values(const ModelWeights& weights) {
 
 }  // namespace
 
-Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights, CacheType cache_type) {
+Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights,
+                       ops::CacheType cache_type) {
   const std::uint64_t layers = spec.layers;
-  const Linear& head = weights.head ? *weights.head : weights.embedding;
+  const ops::LinearWeights& head = weights.head ? *weights.head : weights.embedding;
   Footprint footprint{
       .kv_bytes_per_token = layers * 2 * spec.kv_heads * cache_bytes(cache_type, spec.head_size),
       .attention_operations = layers * 4 * spec.query_width()};
   std::uint64_t vector_values = norm_values(weights);
-  const auto is_for_outputs = [&, &last = weights.layers.back()](const Linear* linear) {
+  const auto is_for_outputs = [&, &last = weights.layers.back()](const ops::LinearWeights* linear) {
     return linear == &head || linear == &last.attention_output ||
            (last.gate && linear == &*last.gate) || linear == &last.up || linear == &last.down;
   };
 
-  for_each_linear(weights, [&](const Linear& linear) {
+  for_each_linear(weights, [&](const ops::LinearWeights& linear) {
     vector_values += linear.bias.size();
     for (const quant::Weights& segment : linear.segments) {
       const std::uint64_t rows = segment->rows();

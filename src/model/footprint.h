@@ -25,6 +25,7 @@ struct Footprint {
   std::uint64_t attention_operations = 0;  ///< for each pair of a token and one that it sees
 };
 
-Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights, CacheType cache_type);
+Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights,
+                       ops::CacheType cache_type);
 
 }  // namespace chaski::model

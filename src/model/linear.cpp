@@ -4,23 +4,23 @@
 
 namespace chaski::model {
 
-Linear stack(const std::vector<Linear>& parts) {
-  Linear whole;
-  for (const Linear& part : parts) {
+ops::LinearWeights stack(const std::vector<ops::LinearWeights>& parts) {
+  ops::LinearWeights whole;
+  for (const ops::LinearWeights& part : parts) {
     whole.segments.insert(whole.segments.end(), part.segments.begin(), part.segments.end());
     whole.bias.insert(whole.bias.end(), part.bias.begin(), part.bias.end());
   }
   return whole;
 }
 
-Linear pick(const Linear& linear, const std::vector<int>& rows) {
-  Linear picked{{quant::picked_rows(linear.segments.at(0), rows)}};
+ops::LinearWeights pick(const ops::LinearWeights& linear, const std::vector<int>& rows) {
+  ops::LinearWeights picked{{quant::picked_rows(linear.segments.at(0), rows)}};
   if (linear.bias.empty()) return picked;
   for (const int row : rows) picked.bias.push_back(linear.bias[row]);
   return picked;
 }
 
-Linear slice(const Linear& linear, int first, int count) {
+ops::LinearWeights slice(const ops::LinearWeights& linear, int first, int count) {
   return pick(linear, quant::Range{first, count}.members());
 }
 

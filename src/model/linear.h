@@ -10,11 +10,11 @@
 namespace chaski::model {
 
 /// One matmul from several that share an input.
-Linear stack(const std::vector<Linear>& parts);
+ops::LinearWeights stack(const std::vector<ops::LinearWeights>& parts);
 
 /// These rows of a matmul of one segment.
-Linear pick(const Linear& linear, const std::vector<int>& rows);
-Linear slice(const Linear& linear, int first, int count);
+ops::LinearWeights pick(const ops::LinearWeights& linear, const std::vector<int>& rows);
+ops::LinearWeights slice(const ops::LinearWeights& linear, int first, int count);
 
 /// In a fused matmul whose key and value heads follow their queries, the rows of Q, K and V.
 std::array<std::vector<int>, 3> rows_by_group(const ModelSpec& spec);

@@ -33,7 +33,7 @@ struct Model {
   ModelSpec spec;
   ModelWeights weights;
   FloatType dtype = FloatType::F16;  ///< F32 forbids rounding activations
-  CacheType cache_type = CacheType::F16;
+  ops::CacheType cache_type = ops::CacheType::F16;
   std::shared_ptr<const tokenizer::Tokenizer> tokenizer;  ///< null if the model has none
   std::filesystem::path tokenizer_path;
   std::vector<TokenId> end_tokens;

@@ -44,7 +44,7 @@ int ModelSpec::own_tokens() const {
 }
 
 int ModelSpec::narrowest_window() const {
-  return windows.empty() ? kNoWindow : std::ranges::min(windows);
+  return windows.empty() ? ops::kNoWindow : std::ranges::min(windows);
 }
 
 int ModelSpec::default_context() const {
@@ -65,7 +65,7 @@ int read_size(const Fields& config, std::string_view key, std::optional<int> usu
 
 void check(const ModelSpec& spec, std::string_view source) {
   if (spec.layers > kMaxLayers) fail("{}: more than {} layers", source, kMaxLayers);
-  if (spec.head_size > kMaxHeadSize || spec.heads > kMaxSize / spec.head_size) {
+  if (spec.head_size > ops::kMaxHeadSize || spec.heads > kMaxSize / spec.head_size) {
     fail("{}: {} heads of size {} are more than chaski supports", source, spec.heads,
          spec.head_size);
   }

@@ -1,18 +1,14 @@
 #pragma once
 
-#include <limits>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/numbers.h"
-#include "model/kinds.h"
 #include "model/rope.h"
+#include "ops/kinds.h"
 
 namespace chaski::model {
-
-inline constexpr int kMaxHeadSize = 1024;
-inline constexpr int kNoWindow = std::numeric_limits<int>::max() / 2;
 
 /// All that the forward pass knows of a model. Architectures differ by these fields alone.
 struct ModelSpec {
@@ -34,7 +30,7 @@ struct ModelSpec {
   FloatType declared_type = FloatType::F16;
   bool declares_type = true;  ///< false if the checkpoint names none
 
-  Activation activation = Activation::Silu;
+  ops::Activation activation = ops::Activation::Silu;
   bool layer_norm = false;  ///< norms subtract the mean and have a bias; otherwise RMSNorm
   bool embedding_norm = false;
   bool head_norms = false;      ///< on each head of the queries and keys, before RoPE
@@ -57,8 +53,8 @@ struct ModelSpec {
   int own_tokens() const;
   int first_own_token() const { return rank * own_tokens(); }
 
-  bool is_gated() const { return activation == Activation::Silu; }
-  int window_of(int layer) const { return windows.empty() ? kNoWindow : windows[layer]; }
+  bool is_gated() const { return activation == ops::Activation::Silu; }
+  int window_of(int layer) const { return windows.empty() ? ops::kNoWindow : windows[layer]; }
   int narrowest_window() const;
 
   /// Replaces RoPE.

@@ -1,4 +1,4 @@
-#include "backend/cpu/attention.h"
+#include "backend/cpu/attention/attention.h"
 
 #include <cmath>
 #include <numeric>
@@ -9,7 +9,7 @@
 namespace chaski::backend::cpu {
 namespace {
 
-using model::CacheType;
+using ops::CacheType;
 
 constexpr int kTokens = 150;
 

@@ -1,8 +1,7 @@
-#include "backend/cpu/matmul.h"
-
 #include <cmath>
 #include <numeric>
 
+#include "backend/cpu/matmul/dispatcher.h"
 #include "base/random.h"
 #include "support/formats.h"
 #include "support/kernel_paths.h"
@@ -29,7 +28,7 @@ FloatRows random_inputs(int tokens, int columns) {
 
 class Matmul {
  public:
-  Matmul(const Kernels& kernels, const model::Linear& linear, FloatType dtype, int threads = 1,
+  Matmul(const Kernels& kernels, const ops::LinearWeights& linear, FloatType dtype, int threads = 1,
          PackedMatrix::Place place = PackedMatrix::Place::Memory)
       : pool_(threads),
         weights_(linear, pool_, progress_, place),
@@ -97,7 +96,7 @@ TEST_P(Matmuls, GiveATokenTheSameBitsInAnyCompany) {
   const FloatRows inputs = random_inputs(kTokens, kColumns);
   for (int index = 0; const quant::Format& format : all_formats()) {
     SCOPED_TRACE(index++);
-    const model::Linear linear{{quant::random_rows(kRows, kColumns, format, 2)}};
+    const ops::LinearWeights linear{{quant::random_rows(kRows, kColumns, format, 2)}};
     const std::vector<float> together =
         Matmul(kernels(), linear, FloatType::F16, 3).of(inputs, 0, kTokens);
     Matmul matmul(kernels(), linear, FloatType::F16);
@@ -114,7 +113,7 @@ TEST_P(Matmuls, GiveTheSameBitsFromTheFile) {
   const FloatRows inputs = random_inputs(27, kColumns);
   for (int index = 0; const quant::Format& format : all_formats()) {
     SCOPED_TRACE(index++);
-    const model::Linear linear{
+    const ops::LinearWeights linear{
         {quant::random_rows(kRows, kColumns, format, 2),
          quant::random_rows(3, kColumns, quant::format_of(FloatType::F32), 3)}};
     Matmul packed(kernels(), linear, FloatType::F16);
@@ -150,7 +149,7 @@ TEST_P(Matmuls, DoNotSaturateOnTheLargestCodesAndInputs) {
 
 TEST_P(Matmuls, StackSegmentsOfDifferentFormatsAndAddTheBias) {
   const FloatRows inputs = random_inputs(1, 256);
-  model::Linear stacked;
+  ops::LinearWeights stacked;
   std::vector<float> expected;
   for (const char* name : {"Q4_K", "BF16", "Q6_K"}) {
     stacked.segments.push_back(quant::random_rows(24, 256, *quant::find_format(name), 3));
@@ -166,7 +165,7 @@ TEST_P(Matmuls, StackSegmentsOfDifferentFormatsAndAddTheBias) {
 
 TEST_P(Matmuls, FollowGroupsInAnyOrderAndOfAnySize) {
   const FloatRows inputs = random_inputs(30, kColumns);
-  model::Linear stacked;
+  ops::LinearWeights stacked;
   std::vector<std::vector<float>> apart;
   for (const int groups : {3, 7, 7}) {
     const quant::GroupedWeights grouped = testing::scattered_groups(kRows, kColumns, groups);
@@ -190,7 +189,7 @@ TEST_P(Matmuls, PassOnANaN) {
   FloatRows inputs = random_inputs(1, kColumns);
   inputs.row(0)[40] = NAN;
   for (const quant::Format& format : quant::formats()) {
-    const model::Linear linear{{quant::random_rows(kRows, kColumns, format, 4)}};
+    const ops::LinearWeights linear{{quant::random_rows(kRows, kColumns, format, 4)}};
     EXPECT_TRUE(std::isnan(Matmul(kernels(), linear, FloatType::F16).of(inputs, 0, 1)[5]))
         << format.name;
   }

@@ -10,7 +10,7 @@ using testing::random_tokens;
 struct Weights {
   std::string recipe;
   FloatType dtype = FloatType::F16;
-  std::optional<model::CacheType> cache_type;
+  std::optional<ops::CacheType> cache_type;
 };
 
 std::vector<Weights> every_format_and_cache() {
@@ -22,8 +22,8 @@ std::vector<Weights> every_format_and_cache() {
                               {"gptq"},
                               {"awq"},
                               {"fp8"},
-                              {"F16", FloatType::F16, model::CacheType::Int8},
-                              {"F16", FloatType::F16, model::CacheType::Fp8}};
+                              {"F16", FloatType::F16, ops::CacheType::Int8},
+                              {"F16", FloatType::F16, ops::CacheType::Fp8}};
   for (const quant::Format& format : quant::formats()) {
     if (format.decode_block != nullptr) all.push_back({std::string(format.name)});
   }

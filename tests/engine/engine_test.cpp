@@ -135,7 +135,7 @@ TEST(Engine, SumsPastTheRangeOfFloat16StayFinite) {
     // The keys and values are past its range too, so they need another cache.
     Engine narrow(model, {.threads = 1});
     EXPECT_EQ(reply_to(narrow, {{1, 2, 3}, {.max_tokens = 4}}).finish_reason, FinishReason::Error);
-    model.cache_type = model::CacheType::BF16;
+    model.cache_type = ops::CacheType::BF16;
     Engine engine(model, {.threads = 1});
     const Completion reply = reply_to(engine, {{1, 2, 3}, {.max_tokens = 4, .logprobs = 0}});
     ASSERT_EQ(reply.scores.size(), 4) << recipe;

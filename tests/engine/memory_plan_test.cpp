@@ -15,8 +15,7 @@ constexpr std::uint64_t kGiB = 1 << 30;
 MemoryPlan plan_8b(std::uint64_t available, const EngineOptions& options = {},
                    bool can_leave_weights = false) {
   const model::ModelSpec spec = *model::built_in_shape("llama3.1-8b");
-  const auto cost =
-      footprint_of(spec, model::random_weights(spec, "Q4_K_M"), model::CacheType::F16);
+  const auto cost = footprint_of(spec, model::random_weights(spec, "Q4_K_M"), ops::CacheType::F16);
   return plan_memory(
       spec, {available, cost.weight_bytes, kGiB / 4, cost.kv_bytes_per_token, can_leave_weights},
       options);

@@ -9,7 +9,7 @@
 namespace chaski::testing {
 namespace {
 
-using model::CacheType;
+using ops::CacheType;
 
 TEST(Overflow, InAFloat16CacheFailsOneRequest) {
   for (const int row : {kKeyRow, kValueRow})

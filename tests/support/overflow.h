@@ -14,7 +14,7 @@ namespace chaski::testing {
 inline constexpr TokenId kOutlier = 299;
 
 /// In its first layer, kOutlier alone gives about 128,000 in `row` of Q, K and V.
-inline model::Model model_with_outlier(int row, FloatType dtype, model::CacheType cache) {
+inline model::Model model_with_outlier(int row, FloatType dtype, ops::CacheType cache) {
   model::Model model = tiny_model("F16", dtype);
   model.cache_type = cache;
   const auto edit = [](quant::Weights& rows, auto change) {

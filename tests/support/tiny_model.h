@@ -28,7 +28,7 @@ inline model::Model tiny_model(std::string_view recipe = "F16", FloatType dtype 
   return {.spec = spec,
           .weights = model::random_weights(spec, recipe),
           .dtype = dtype,
-          .cache_type = model::cache_type_of(dtype),
+          .cache_type = ops::cache_type_of(dtype),
           .tokenizer = std::make_shared<tokenizer::Tokenizer>(tokenizer::Tokenizer::of_bytes())};
 }
 

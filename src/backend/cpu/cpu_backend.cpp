@@ -4,10 +4,10 @@
 #include <deque>
 #include <optional>
 
-#include "backend/cpu/adapters.h"
-#include "backend/cpu/attention.h"
+#include "backend/cpu/attention/attention.h"
 #include "backend/cpu/limits.h"
-#include "backend/cpu/matmul.h"
+#include "backend/cpu/matmul/adapters.h"
+#include "backend/cpu/matmul/dispatcher.h"
 #include "backend/cpu/rank_exchange.h"
 #include "backend/cpu/sampler.h"
 #include "base/error.h"
@@ -20,7 +20,7 @@ namespace {
 constexpr BatchLimits kAdvice{.rows = 512, .sequences = 256};
 constexpr int kLogitRows = 64;
 
-struct PaddedNorm final : NormWeights {
+struct PaddedNorm final : Norm {
   int size;
   std::vector<float> scale, bias;
 };
@@ -104,7 +104,7 @@ class CpuBackend final : public Backend {
     return std::make_unique<FloatRows>(max_rows_, columns);
   }
 
-  std::unique_ptr<Matrix> load(const model::Linear& linear, Progress& progress) override {
+  std::unique_ptr<Matrix> load(const ops::LinearWeights& linear, Progress& progress) override {
     using enum PackedMatrix::Place;
     const std::uint64_t bytes = PackedMatrix::bytes_for(linear);
     if (room_for_weights_) {
@@ -115,7 +115,7 @@ class CpuBackend final : public Backend {
     return std::make_unique<PackedMatrix>(linear, pool_, progress, Memory);
   }
 
-  std::unique_ptr<NormWeights> load(const model::Norm& norm) override {
+  std::unique_ptr<Norm> load(const ops::NormWeights& norm) override {
     auto weights = std::make_unique<PaddedNorm>();
     weights->size = static_cast<int>(norm.scale.size());
     weights->scale = norm.scale;
@@ -146,19 +146,19 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void norm(const Activations& in, const NormWeights& weights, Activations& out) override {
+  void norm(const Activations& in, const Norm& weights, Activations& out) override {
     pool_.for_each(rows_, [&](int row, int /*thread*/) {
       normalize(rows_of(in).row(row), weights, rows_of(out).row(row));
     });
   }
 
-  void add_norm(const Activations& in, const NormWeights& weights, Activations& residual) override {
+  void add_norm(const Activations& in, const Norm& weights, Activations& residual) override {
     pool_.for_each(rows_, [&](int row, int /*thread*/) {
       normalize(rows_of(in).row(row), weights, rows_of(residual).row(row), true);
     });
   }
 
-  void norm_heads(const NormWeights& query, const NormWeights& key, Activations& qkv) override {
+  void norm_heads(const Norm& query, const Norm& key, Activations& qkv) override {
     pool_.for_each(rows_, [&](int row, int /*thread*/) {
       for (int head = 0; head < spec_.heads + spec_.kv_heads; ++head) {
         float* values = rows_of(qkv).row(row) + head * spec_.head_size;
@@ -263,7 +263,7 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  void normalize(const float* in, const NormWeights& weights, float* out, bool adds = false) const {
+  void normalize(const float* in, const Norm& weights, float* out, bool adds = false) const {
     const auto& norm = static_cast<const PaddedNorm&>(weights);
     kernels_.normalize({in, out, norm.size, norm.scale.data(),
                         norm.bias.empty() ? nullptr : norm.bias.data(), spec_.norm_epsilon, adds});
@@ -296,8 +296,8 @@ class CpuBackend final : public Backend {
   const RankPlacement placement_;
   const model::ModelSpec spec_;
   const FloatType dtype_;
-  const model::CacheType cache_type_;
-  const std::vector<model::CacheScales> cache_scales_;
+  const ops::CacheType cache_type_;
+  const std::vector<ops::CacheScales> cache_scales_;
   const std::vector<float> frequencies_;
   const quant::Encoding typical_encoding_;
   const quant::Weights only_looked_up_;  ///< an embedding that is not also the head

@@ -7,7 +7,7 @@
 
 #include "backend/cpu/layout.h"
 #include "base/numbers.h"
-#include "model/kinds.h"
+#include "ops/kinds.h"
 
 namespace chaski::backend::cpu {
 
@@ -61,7 +61,7 @@ struct AttentionTask {
   int sliding_window;   ///< how many tokens each one sees, itself included
   const float* slopes;  ///< ALiBi's, one for each head, or null
 
-  model::CacheType cache_type;
+  ops::CacheType cache_type;
   const std::byte* keys;
   const std::byte* values;
   const float* key_scales;  ///< one for each slot, in a cache of 8 bits
@@ -107,7 +107,7 @@ struct Kernels {
 
   void (*normalize)(const NormTask& task);
   /// out = activation(in) × factors, which may be null
-  void (*activate)(model::Activation activation, const float* in, const float* factors, int count,
+  void (*activate)(ops::Activation activation, const float* in, const float* factors, int count,
                    float* out);
   /// NaN if any value is.
   float (*largest)(const float* values, int count);

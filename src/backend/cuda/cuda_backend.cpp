@@ -16,8 +16,8 @@ namespace {
 
 constexpr int kLogitRows = Budget::kLogitRows;
 
-struct DeviceNorm final : NormWeights {
-  DeviceNorm(Gpu& gpu, const model::Norm& norm, float epsilon)
+struct DeviceNorm final : Norm {
+  DeviceNorm(Gpu& gpu, const ops::NormWeights& norm, float epsilon)
       : scale(gpu, norm.scale),
         bias(gpu, norm.bias),
         factors{scale.data(), bias.data(), static_cast<int>(norm.scale.size()), epsilon} {}
@@ -30,7 +30,7 @@ const Rows& rows_of(const Activations& activations) {
   return static_cast<const DeviceRows&>(activations).rows;
 }
 
-const NormFactors& factors_of(const NormWeights& weights) {
+const NormFactors& factors_of(const Norm& weights) {
   return static_cast<const DeviceNorm&>(weights).factors;
 }
 
@@ -95,13 +95,13 @@ class CudaBackend final : public Backend {
                                         role == Role::Residual ? FloatType::F32 : type_);
   }
 
-  std::unique_ptr<Matrix> load(const model::Linear& linear, Progress& progress) override {
+  std::unique_ptr<Matrix> load(const ops::LinearWeights& linear, Progress& progress) override {
     if (!loader_) loader_.emplace(*gpu_, threads_);
     matmuls_->make_room_for(linear);
     return loader_->load(linear, type_, progress);
   }
 
-  std::unique_ptr<NormWeights> load(const model::Norm& norm) override {
+  std::unique_ptr<Norm> load(const ops::NormWeights& norm) override {
     return std::make_unique<DeviceNorm>(*gpu_, norm, spec_.norm_epsilon);
   }
 
@@ -142,15 +142,15 @@ class CudaBackend final : public Backend {
     launcher_.launch(task);
   }
 
-  void norm(const Activations& in, const NormWeights& weights, Activations& out) override {
+  void norm(const Activations& in, const Norm& weights, Activations& out) override {
     normalize(in, weights, out, false);
   }
 
-  void add_norm(const Activations& in, const NormWeights& weights, Activations& residual) override {
+  void add_norm(const Activations& in, const Norm& weights, Activations& residual) override {
     normalize(in, weights, residual, true);
   }
 
-  void norm_heads(const NormWeights& query, const NormWeights& key, Activations& qkv) override {
+  void norm_heads(const Norm& query, const Norm& key, Activations& qkv) override {
     launcher_.launch(NormalizeHeads{rows_, spec_.heads, spec_.kv_heads, factors_of(query),
                                     factors_of(key), rows_of(qkv)});
   }
@@ -266,7 +266,7 @@ class CudaBackend final : public Backend {
     launcher_.launch(JoinColumns{count, gathered_logits_->rows, logits_->rows});
   }
 
-  void normalize(const Activations& in, const NormWeights& weights, Activations& out, bool adds) {
+  void normalize(const Activations& in, const Norm& weights, Activations& out, bool adds) {
     if (rows_ == 0) return;
     launcher_.launch(Normalize{rows_, factors_of(weights), rows_of(in), rows_of(out), adds,
                                fp8_inputs().beside(rows_of(out))});
@@ -276,8 +276,8 @@ class CudaBackend final : public Backend {
   parallel::Group* const group_;
   const model::ModelSpec spec_;
   const FloatType type_;
-  const model::CacheType cache_type_;
-  const std::vector<model::CacheScales> cache_scales_;
+  const ops::CacheType cache_type_;
+  const std::vector<ops::CacheScales> cache_scales_;
   const std::vector<float> frequencies_;
   const int threads_;
   Launcher launcher_;

@@ -7,7 +7,7 @@
 #include "backend/cuda/matmul/tiles.h"
 #include "backend/step.h"
 #include "base/numbers.h"
-#include "model/kinds.h"
+#include "ops/kinds.h"
 #include "quant/random_floats.h"
 
 // What the host asks of a GPU. Each record is one kernel's argument, and its pointers are the
@@ -137,7 +137,7 @@ struct Epilogue {
   const float* bias = nullptr;
   const float* gate_bias = nullptr;
   bool activates = false;
-  model::Activation activation = model::Activation::Silu;
+  ops::Activation activation = ops::Activation::Silu;
 };
 
 /// out = in × weightsᵀ, by the vendor's library.
@@ -208,7 +208,7 @@ struct TileMatmul {
   Splitting splitting;
 };
 
-/// One matmul of one adapter, as model::LowRank has it.
+/// One matmul of one adapter, as ops::LowRank has it.
 struct LowRankWeights {
   int rank = 0;
   Rows a, b;
@@ -243,7 +243,7 @@ struct LayerCache {
   std::byte* data;
   std::size_t slots;
   int width;  ///< the head's size, padded to a multiple of 16 bytes
-  model::CacheType type;
+  ops::CacheType type;
 
   constexpr int slot_bytes() const { return has_scales(type) ? 2 * width + 16 : 4 * width; }
   constexpr std::byte* at(int head, int slot) const {
@@ -271,7 +271,7 @@ struct RopeAndCache {
   Rows qkv;
   Rows queries;  ///< gets the turned queries, each as wide as the cache
   LayerCache cache;
-  float key_scale, value_scale;  ///< as in model::CacheScales
+  float key_scale, value_scale;  ///< as in ops::CacheScales
 };
 
 /// One block's share of attention, for each KV head. A query is a token with one of the heads that

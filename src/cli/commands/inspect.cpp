@@ -57,7 +57,7 @@ Object describe(const model::Model& model) {
           {"vocabulary", spec.vocabulary},
           {"context", spec.default_context()},
           {"positions", spec.alibi != 0 ? "ALiBi" : spec.rope.description()},
-          {"sliding_window", window == model::kNoWindow ? Object() : Object(window)},
+          {"sliding_window", window == ops::kNoWindow ? Object() : Object(window)},
           {"tied_embeddings", !model.weights.head},
           {"tokenizer_size", model.tokenizer ? Object(model.tokenizer->size()) : Object()},
           {"end_tokens", model.end_tokens},

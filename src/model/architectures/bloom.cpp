@@ -5,7 +5,7 @@ namespace chaski::model {
 namespace {
 
 void imply_bloom(ModelSpec& spec) {
-  spec.activation = Activation::TanhGelu;
+  spec.activation = ops::Activation::TanhGelu;
   spec.layer_norm = spec.embedding_norm = true;
   spec.use_alibi();
 }

@@ -7,7 +7,7 @@ namespace chaski::model {
 namespace {
 
 void imply_falcon(ModelSpec& spec) {
-  spec.activation = Activation::Gelu;
+  spec.activation = ops::Activation::Gelu;
   spec.layer_norm = spec.parallel_block = true;
 }
 

@@ -144,7 +144,7 @@ std::vector<int> read_layer_windows(const Fields& config, int layers, std::optio
   if (!types.empty() && std::ssize(types) != layers)
     fail("{}: \"layer_types\" should have {} entries", config.source(), layers);
   if (types.empty() && !window) return {};
-  std::vector<int> windows(layers, kNoWindow);
+  std::vector<int> windows(layers, ops::kNoWindow);
   for (int layer = 0; layer < layers; ++layer) {
     const std::string usual = layer < first_sliding ? "full_attention" : "sliding_attention";
     const std::string& type = types.empty() ? usual : types[layer];

@@ -72,7 +72,7 @@ ModelSpec in_family(std::string_view name, ModelSpec spec) {
   }
   if (name.starts_with("falcon")) {
     spec.architecture = "falcon";
-    spec.activation = Activation::Gelu;
+    spec.activation = ops::Activation::Gelu;
     spec.layer_norm = spec.parallel_block = spec.shared_norm = true;
   }
   return spec;

@@ -64,7 +64,7 @@ std::vector<int> read_windows(const checkpoint::Checkpoint& checkpoint, const st
   for (int layer = 0; layer < layers; ++layer) {
     const bool is_full = pattern.is_array() ? pattern[layer] == false || pattern[layer] == 0
                                             : period > 0 && layer % period == period - 1;
-    if (is_full) windows[layer] = kNoWindow;
+    if (is_full) windows[layer] = ops::kNoWindow;
   }
   return windows;
 }

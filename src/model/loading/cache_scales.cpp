@@ -29,11 +29,12 @@ float find_scale(const std::string& attention, char letter, bool is_wanted, Tens
 
 }  // namespace
 
-std::vector<CacheScales> find_cache_scales(const ModelSpec& spec, const TensorNames& names,
-                                           CacheType type, TensorFinder& tensors) {
-  const bool is_wanted = type == (tensors.scheme() ? tensors.scheme()->cache_type : CacheType::Fp8);
+std::vector<ops::CacheScales> find_cache_scales(const ModelSpec& spec, const TensorNames& names,
+                                                ops::CacheType type, TensorFinder& tensors) {
+  const bool is_wanted =
+      type == (tensors.scheme() ? tensors.scheme()->cache_type : ops::CacheType::Fp8);
   const std::string module = names.attention_output.substr(0, names.attention_output.find('.') + 1);
-  std::vector<CacheScales> scales(spec.layers);
+  std::vector<ops::CacheScales> scales(spec.layers);
   for (int layer = 0; layer < spec.layers; ++layer) {
     const std::string attention = names.layer(layer) + module;
     scales[layer] = {find_scale(attention, 'k', is_wanted, tensors),
@@ -42,8 +43,8 @@ std::vector<CacheScales> find_cache_scales(const ModelSpec& spec, const TensorNa
   return scales;
 }
 
-std::vector<CacheScales> read_cache_scales(const std::filesystem::path& path, const ModelSpec& spec,
-                                           CacheType type) {
+std::vector<ops::CacheScales> read_cache_scales(const std::filesystem::path& path,
+                                                const ModelSpec& spec, ops::CacheType type) {
   if (!has_scales(type)) fail("--quantization-param-path needs --kv-cache-dtype fp8 or int8");
   const Json root = read_json(path);
   const Fields file(root, path.string());
@@ -63,8 +64,8 @@ std::vector<CacheScales> read_cache_scales(const std::filesystem::path& path, co
   }
   if (ranks->keys().empty()) fail("{} has no scales", ranks->source());
 
-  const float stretch = type == CacheType::Int8 ? Float8::kLargest / 127 : 1;
-  std::vector<CacheScales> scales(spec.layers);
+  const float stretch = type == ops::CacheType::Int8 ? Float8::kLargest / 127 : 1;
+  std::vector<ops::CacheScales> scales(spec.layers);
   for (const std::string& rank : ranks->keys()) {
     const Fields layers = ranks->child(rank).value_or(*ranks);
     if (std::ssize(layers.keys()) != spec.layers)

@@ -31,9 +31,10 @@ FloatType default_card_dtype(const ModelOptions& options, std::optional<FloatTyp
 
 void set_types(const ModelOptions& options, FloatType usual, Model& model) {
   model.dtype = float_type_named(options.dtype).value_or(usual);
-  model.cache_type = cache_type_of(float_type_named(options.kv_cache_dtype).value_or(model.dtype));
-  if (options.kv_cache_dtype == "int8") model.cache_type = CacheType::Int8;
-  if (options.kv_cache_dtype.starts_with("fp8")) model.cache_type = CacheType::Fp8;
+  model.cache_type =
+      ops::cache_type_of(float_type_named(options.kv_cache_dtype).value_or(model.dtype));
+  if (options.kv_cache_dtype == "int8") model.cache_type = ops::CacheType::Int8;
+  if (options.kv_cache_dtype.starts_with("fp8")) model.cache_type = ops::CacheType::Fp8;
 }
 
 bool names_what_is_stored(const std::string& claimed, const checkpoint::Checkpoint& checkpoint,
@@ -45,7 +46,7 @@ bool names_what_is_stored(const std::string& claimed, const checkpoint::Checkpoi
 
 void quantize_layers(const ModelOptions& options, Model& model) {
   for (LayerWeights& layer : model.weights.layers) {
-    for_each_in_layer(layer, [&](Linear& linear) {
+    for_each_in_layer(layer, [&](ops::LinearWeights& linear) {
       for (quant::Weights& segment : linear.segments) {
         if (!segment->is_float())
           fail("{} holds {} weights, not {}; leave out --quantization", options.model,
@@ -66,7 +67,7 @@ void quantize_layers(const ModelOptions& options, Model& model) {
 
 /// 16-bit weights stay as they are: the other 16-bit type would only lose digits or range.
 void narrow_float32(Model& model) {
-  for_each_linear(model.weights, [&](Linear& linear) {
+  for_each_linear(model.weights, [&](ops::LinearWeights& linear) {
     for (quant::Weights& segment : linear.segments) {
       if (segment->encoding() == quant::Encoding(FloatType::F32))
         segment = quant::converted(segment, model.dtype);

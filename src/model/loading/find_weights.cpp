@@ -11,13 +11,14 @@
 namespace chaski::model {
 namespace {
 
-std::array<Linear, 3> split_by_group(const ModelSpec& spec, const Linear& fused) {
+std::array<ops::LinearWeights, 3> split_by_group(const ModelSpec& spec,
+                                                 const ops::LinearWeights& fused) {
   const std::array rows = rows_by_group(spec);
   return {pick(fused, rows[0]), pick(fused, rows[1]), pick(fused, rows[2])};
 }
 
-std::array<Linear, 3> find_qkv(const ModelSpec& spec, const TensorNames& names,
-                               const std::string& layer, TensorFinder& tensors) {
+std::array<ops::LinearWeights, 3> find_qkv(const ModelSpec& spec, const TensorNames& names,
+                                           const std::string& layer, TensorFinder& tensors) {
   const auto find = [&](const std::string& name, int rows) {
     return tensors.linear(layer + name, rows, spec.hidden, spec.qkv_bias);
   };
@@ -25,7 +26,7 @@ std::array<Linear, 3> find_qkv(const ModelSpec& spec, const TensorNames& names,
   const int keys = spec.kv_width();
   if (names.qkv.empty())
     return {find(names.query, queries), find(names.key, keys), find(names.value, keys)};
-  const Linear fused = find(names.qkv, spec.qkv_width());
+  const ops::LinearWeights fused = find(names.qkv, spec.qkv_width());
   if (names.qkv_by_group) return split_by_group(spec, fused);
   return {slice(fused, 0, queries), slice(fused, queries, keys),
           slice(fused, queries + keys, keys)};
@@ -46,7 +47,7 @@ bool is_rounded_from_unit_rows(const quant::WeightRows& source) {
   return true;
 }
 
-Linear with_unit_rows(const Linear& linear) {
+ops::LinearWeights with_unit_rows(const ops::LinearWeights& linear) {
   const quant::Weights& source = linear.segments[0];
   if (is_rounded_from_unit_rows(*source)) return linear;
   const auto compute = [source](int row, int first, std::span<float> weights) {
@@ -90,7 +91,7 @@ LayerWeights find_layer(const ModelSpec& spec, const TensorNames& names, int ind
     if (spec.is_gated()) weights.gate = widening(names.gate, spec.feed_forward);
     weights.up = widening(names.up, spec.feed_forward);
   } else {
-    const Linear fused = widening(names.gate_up, 2 * spec.feed_forward);
+    const ops::LinearWeights fused = widening(names.gate_up, 2 * spec.feed_forward);
     weights.gate = slice(fused, 0, spec.feed_forward);
     weights.up = slice(fused, spec.feed_forward, spec.feed_forward);
   }

@@ -38,12 +38,12 @@ ModelWeights random_weights(const ModelSpec& spec, std::string_view recipe) {
   const auto linear = [&](Role role, int rows, int columns, bool has_bias = false) {
     const quant::Format format =
         format_at(recipe, {role, columns, layer, spec.layers}, spec.declared_type);
-    return Linear{{quant::random_rows(rows, columns, format, ++matrices << 32)},
-                  std::vector<float>(has_bias ? rows : 0, 0.01F)};
+    return ops::LinearWeights{{quant::random_rows(rows, columns, format, ++matrices << 32)},
+                              std::vector<float>(has_bias ? rows : 0, 0.01F)};
   };
   const auto norm_if = [&](bool exists, int size) {
-    return exists ? std::optional(Norm{std::vector<float>(size, 1),
-                                       std::vector<float>(spec.layer_norm ? size : 0)})
+    return exists ? std::optional(ops::NormWeights{std::vector<float>(size, 1),
+                                                   std::vector<float>(spec.layer_norm ? size : 0)})
                   : std::nullopt;
   };
 

@@ -30,7 +30,8 @@ bool changes_nothing(const std::string& name, const checkpoint::Tensor& tensor) 
 
 }  // namespace
 
-Linear TensorFinder::linear(const std::string& module, int rows, int columns, bool has_bias) {
+ops::LinearWeights TensorFinder::linear(const std::string& module, int rows, int columns,
+                                        bool has_bias) {
   quant::Weights& matrix = matrices_[module];
   StoredModule stored(checkpoint_, module, rows, columns, found_);
   if (!matrix && stored.is_quantized()) {
@@ -47,7 +48,7 @@ quant::Weights TensorFinder::table(const std::string& module, int rows, int colu
   return rows_of(module + ".weight", {rows, columns});
 }
 
-Norm TensorFinder::norm(const std::string& module, int size, bool has_bias) {
+ops::NormWeights TensorFinder::norm(const std::string& module, int size, bool has_bias) {
   return {vector(module + ".weight", size),
           has_bias ? vector(module + ".bias", size) : std::vector<float>()};
 }

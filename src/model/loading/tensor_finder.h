@@ -22,10 +22,11 @@ class TensorFinder {
   bool has(std::string_view tensor) const { return checkpoint_.tensors.contains(tensor); }
 
   // `module` is a name without ".weight" or ".bias".
-  Linear linear(const std::string& module, int rows, int columns, bool has_bias = false);
+  ops::LinearWeights linear(const std::string& module, int rows, int columns,
+                            bool has_bias = false);
   /// A matrix whose rows are looked up, so that no scheme applies.
   quant::Weights table(const std::string& module, int rows, int columns);
-  Norm norm(const std::string& module, int size, bool has_bias);
+  ops::NormWeights norm(const std::string& module, int size, bool has_bias);
   std::vector<float> vector(const std::string& tensor, int size);
   float scalar(const std::string& tensor);
 

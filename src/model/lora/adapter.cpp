@@ -19,19 +19,11 @@ using enum Adapted;
 constexpr float kLargestWeight = 65504;
 
 /// A matmul that nothing changes yet.
-LowRank shape_of(const ModelSpec& spec, Adapted matmul) {
+ops::LowRank shape_of(const ModelSpec& spec, Adapted matmul) {
   if (matmul == Qkv) return {0, spec.hidden, spec.qkv_width()};
   if (matmul == AttentionOutput) return {0, spec.query_width(), spec.hidden};
-  return matmul == Down ? LowRank{0, spec.feed_forward, spec.hidden}
-                        : LowRank{0, spec.hidden, spec.feed_forward};
-}
-
-std::vector<float> picked(const std::vector<float>& rows, int width, const std::vector<int>& kept) {
-  std::vector<float> result;
-  for (std::size_t start = 0; start < rows.size(); start += width) {
-    for (const int column : kept) result.push_back(rows[start + column]);
-  }
-  return result;
+  return matmul == Down ? ops::LowRank{0, spec.feed_forward, spec.hidden}
+                        : ops::LowRank{0, spec.hidden, spec.feed_forward};
 }
 
 /// Takes a folder's modules one by one.
@@ -68,7 +60,7 @@ class Assembler {
   }
 
   /// Adds the ranks of a module that makes `outputs` of the matmul.
-  void take(const std::string& module, quant::Range outputs, LowRank& matmul) {
+  void take(const std::string& module, quant::Range outputs, ops::LowRank& matmul) {
     const auto entry = left_.extract(module);
     if (!entry) return;
     const auto& [a, b, scale] = entry.mapped();
@@ -98,13 +90,13 @@ class Assembler {
     }
   }
 
-  LowRank whole(const std::string& module, LowRank matmul) {
+  ops::LowRank whole(const std::string& module, ops::LowRank matmul) {
     take(module, {0, matmul.outputs}, matmul);
     return matmul;
   }
 
-  LowRank qkv_of(const std::string& layer) {
-    LowRank qkv = whole(layer + names_.qkv, shape_of(spec_, Qkv));
+  ops::LowRank qkv_of(const std::string& layer) {
+    ops::LowRank qkv = whole(layer + names_.qkv, shape_of(spec_, Qkv));
     if (names_.qkv_by_group) {
       std::vector<int> order;
       for (const std::vector<int>& rows : rows_by_group(spec_))
@@ -122,13 +114,13 @@ class Assembler {
   }
 
   void add_layer(const std::string& layer) {
-    std::vector<LowRank>& matmuls = adapter_.matmuls;
+    std::vector<ops::LowRank>& matmuls = adapter_.matmuls;
     matmuls.push_back(qkv_of(layer));
     matmuls.push_back(whole(layer + names_.attention_output, shape_of(spec_, AttentionOutput)));
     const int width = spec_.feed_forward;
-    const LowRank fused = whole(layer + names_.gate_up, {0, spec_.hidden, 2 * width});
+    const ops::LowRank fused = whole(layer + names_.gate_up, {0, spec_.hidden, 2 * width});
     for (const bool is_up : {false, true}) {
-      LowRank half = fused.with_outputs(quant::Range{is_up ? width : 0, width}.members());
+      ops::LowRank half = fused.with_outputs(quant::Range{is_up ? width : 0, width}.members());
       matmuls.push_back(is_up || spec_.is_gated()
                             ? whole(layer + (is_up ? names_.up : names_.gate), half)
                             : half);
@@ -145,14 +137,6 @@ class Assembler {
 
 }  // namespace
 
-LowRank LowRank::with_inputs(const std::vector<int>& kept) const {
-  return {rank, static_cast<int>(kept.size()), outputs, picked(a, inputs, kept), b};
-}
-
-LowRank LowRank::with_outputs(const std::vector<int>& kept) const {
-  return {rank, inputs, static_cast<int>(kept.size()), a, picked(b, outputs, kept)};
-}
-
 Adapter adapter_for(const ModelSpec& spec, const PeftFolder& folder) {
   static std::atomic<std::uint64_t> last_identity = 0;
   Adapter adapter = Assembler(spec, folder).assemble();
@@ -164,7 +148,7 @@ Adapter adapter_for(const ModelSpec& spec, const PeftFolder& folder) {
 bool fits(const Adapter& adapter, const ModelSpec& spec) {
   if (std::ssize(adapter.matmuls) != spec.layers * kAdaptedMatmuls) return false;
   return std::ranges::all_of(std::array{Qkv, AttentionOutput, Up}, [&](Adapted matmul) {
-    const LowRank& own = adapter.matmuls[Adapter::index_of(0, matmul)];
+    const ops::LowRank& own = adapter.matmuls[Adapter::index_of(0, matmul)];
     return own.inputs == shape_of(spec, matmul).inputs &&
            own.outputs == shape_of(spec, matmul).outputs;
   });
@@ -173,7 +157,7 @@ bool fits(const Adapter& adapter, const ModelSpec& spec) {
 std::uint64_t max_adapter_weights(const ModelSpec& spec, int rank) {
   std::uint64_t weights = 0;
   for (const Adapted matmul : {Qkv, AttentionOutput, Gate, Up, Down}) {
-    const LowRank shape = shape_of(spec, matmul);
+    const ops::LowRank shape = shape_of(spec, matmul);
     weights += std::uint64_t{1} * round_up(matmul == Qkv ? 3 * rank : rank, 16) *
                (round_up(shape.inputs, 64) + round_up(shape.outputs, 64));
   }

@@ -130,7 +130,7 @@ Scheme read_compressed_tensors(const Fields& settings) {
       }};
   if (const auto cache = settings.child("kv_cache_scheme");
       cache && read_choice(*cache, "type", {"int", "float"}) == "int") {
-    scheme.cache_type = CacheType::Int8;
+    scheme.cache_type = ops::CacheType::Int8;
   }
   return scheme;
 }

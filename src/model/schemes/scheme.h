@@ -8,7 +8,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "model/config/config_keys.h"
-#include "model/kinds.h"
+#include "ops/kinds.h"
 #include "quant/weight_rows.h"
 
 namespace chaski::model {
@@ -20,7 +20,8 @@ struct Scheme {
   /// What `--quantization` may call it. The last, such as "w4a16", stands for it in dummy weights.
   std::vector<std::string> names;
   std::function<quant::Weights(StoredModule& module)> read;
-  CacheType cache_type = CacheType::Fp8;  ///< that the checkpoint's scales for the cache are for
+  ops::CacheType cache_type =
+      ops::CacheType::Fp8;  ///< that the checkpoint's scales for the cache are for
 };
 
 /// None for float and GGUF checkpoints. Refuses a method or a setting that is not known.

@@ -32,8 +32,8 @@ Range share_of_width(int width, int rank, int ranks) {
   return {boundary(rank), boundary(rank + 1) - boundary(rank)};
 }
 
-Linear outputs_of(const Linear& linear, Range wanted) {
-  Linear part;
+ops::LinearWeights outputs_of(const ops::LinearWeights& linear, Range wanted) {
+  ops::LinearWeights part;
   for (int start = 0; const quant::Weights& segment : linear.segments) {
     const int first = std::max(wanted.first - start, 0);
     const int end = std::min(wanted.end() - start, segment->rows());
@@ -45,7 +45,7 @@ Linear outputs_of(const Linear& linear, Range wanted) {
   return part;
 }
 
-void shard_vocabulary(const ModelSpec& spec, Linear& linear) {
+void shard_vocabulary(const ModelSpec& spec, ops::LinearWeights& linear) {
   linear.segments = {
       quant::sliced_rows(linear.segments.at(0), {spec.first_own_token(), spec.own_tokens()})};
   if (linear.bias.empty()) return;
@@ -141,7 +141,7 @@ Adapter shard_of(Adapter adapter, const Model& whole, int rank, int ranks) {
   for (int layer = 0; layer < whole.spec.layers; ++layer) {
     const std::vector<int> mlp = share_of_mlp(share_of_width(whole.spec.feed_forward, rank, ranks),
                                               whole.weights.layers[layer]);
-    const auto at = [&](Adapted matmul) -> LowRank& {
+    const auto at = [&](Adapted matmul) -> ops::LowRank& {
       return adapter.matmuls[Adapter::index_of(layer, matmul)];
     };
     at(Qkv) = at(Qkv).with_outputs(qkv);

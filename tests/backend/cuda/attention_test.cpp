@@ -88,7 +88,7 @@ TEST_P(Attention, ALiBi) {
 }
 
 TEST_P(Attention, SlidingWindows) {
-  for (const std::vector<int>& windows : {std::vector{1, 37}, {model::kNoWindow, 64}}) {
+  for (const std::vector<int>& windows : {std::vector{1, 37}, {ops::kNoWindow, 64}}) {
     model::ModelSpec spec = spec_of(4, 2, 64, 64);
     spec.windows = windows;
     expect_attends_alike(spec);
@@ -101,7 +101,7 @@ TEST_P(Attention, ALongSequenceIsSplitBesideShortOnes) {
 }
 
 TEST_P(Attention, CachesOfBytesAtEachNumberOfTokens) {
-  for (const auto kind : {model::CacheType::Int8, model::CacheType::Fp8}) {
+  for (const auto kind : {ops::CacheType::Int8, ops::CacheType::Fp8}) {
     for (const int turned : {0, 128}) {
       model::ModelSpec spec = spec_of(2, 1, 128, turned);
       spec.layers = 1;
@@ -112,23 +112,22 @@ TEST_P(Attention, CachesOfBytesAtEachNumberOfTokens) {
 
 TEST_P(Attention, CachesOfBytesWithFixedScalesThatClip) {
   const std::vector<std::vector<int>> growth = {{40, 1}, {1, 3}};
-  expect_attends_alike(spec_of(4, 2, 64, 0), {16, model::CacheType::Int8, {0.013, 0.02}}, growth);
-  expect_attends_alike(spec_of(4, 2, 64, 0), {5, model::CacheType::Fp8, {0.5, 0.004}}, growth);
+  expect_attends_alike(spec_of(4, 2, 64, 0), {16, ops::CacheType::Int8, {0.013, 0.02}}, growth);
+  expect_attends_alike(spec_of(4, 2, 64, 0), {5, ops::CacheType::Fp8, {0.5, 0.004}}, growth);
 }
 
 TEST_P(Attention, CachesOfBytesAtEveryHeadSize) {
   for (const int size : {12, 72, 100, 256}) {
     model::ModelSpec spec = spec_of(2, 2, size, size);
-    spec.windows = {model::kNoWindow, 37};
-    expect_attends_alike(spec,
-                         {.type = size < 100 ? model::CacheType::Int8 : model::CacheType::Fp8},
+    spec.windows = {ops::kNoWindow, 37};
+    expect_attends_alike(spec, {.type = size < 100 ? ops::CacheType::Int8 : ops::CacheType::Fp8},
                          {{67, 1}, {1, 3}});
   }
 }
 
 TEST(CudaAttention, ACacheOfBytesPassesOnANaN) {
   const model::ModelSpec spec = spec_of(1, 1, 64, 0);
-  for (const auto kind : {model::CacheType::Int8, model::CacheType::Fp8}) {
+  for (const auto kind : {ops::CacheType::Int8, ops::CacheType::Fp8}) {
     Device device(spec, FloatType::F16, "cuda", {16, kind, {0.1, 0.1}});
     const Step step = step_of(1);
     device->begin(step);

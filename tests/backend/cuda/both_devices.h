@@ -24,8 +24,8 @@ inline Floats random_floats(std::size_t count, std::uint64_t key, float scale = 
   return values;
 }
 
-inline model::Linear linear_of(const Floats& weights, int columns, FloatType type,
-                               Floats bias = {}) {
+inline ops::LinearWeights linear_of(const Floats& weights, int columns, FloatType type,
+                                    Floats bias = {}) {
   const auto read = [=](int row, int first, std::span<float> out) {
     std::copy_n(&weights[row * columns + first], out.size(), out.begin());
   };
@@ -44,8 +44,8 @@ inline Step step_of(int rows) {
 
 struct Cache {
   int block_size = 16;
-  std::optional<model::CacheType> type;
-  model::CacheScales scales;
+  std::optional<ops::CacheType> type;
+  ops::CacheScales scales;
 };
 
 /// A back end, with what has been put on it.
@@ -73,12 +73,12 @@ class Device {
     return *rows_.back();
   }
 
-  const backend::Matrix& load(const model::Linear& linear) {
+  const backend::Matrix& load(const ops::LinearWeights& linear) {
     Progress progress("loading", 0);
     return *matrices_.emplace_back(backend_->load(linear, progress));
   }
 
-  const backend::NormWeights& load(const model::Norm& norm) {
+  const backend::Norm& load(const ops::NormWeights& norm) {
     return *norms_.emplace_back(backend_->load(norm));
   }
 
@@ -95,7 +95,7 @@ class Device {
   std::unique_ptr<backend::Backend> backend_;
   std::vector<std::unique_ptr<backend::Activations>> rows_;
   std::vector<std::unique_ptr<backend::Matrix>> matrices_;
-  std::vector<std::unique_ptr<backend::NormWeights>> norms_;
+  std::vector<std::unique_ptr<backend::Norm>> norms_;
   Floats kept_;
 };
 

@@ -86,7 +86,7 @@ TEST(CudaWholeModel, GraphsTuningAndARepeatChangeNoBit) {
 TEST(CudaWholeModel, GraphsChangeNoBitOfAQuantisedOne) {
   for (const char* recipe : {"fp8", "awq"}) {
     model::Model model = small_model(FloatType::BF16, recipe);
-    model.cache_type = model::CacheType::Fp8;
+    model.cache_type = ops::CacheType::Fp8;
     const auto requests = requests_of(std::vector(36, 1), 4);
     EngineOptions options = on("cuda");
     options.max_num_seqs = 40;

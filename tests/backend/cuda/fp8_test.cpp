@@ -30,7 +30,7 @@ quant::Weights fp8_rows(int rows, int columns, float input_scale, std::uint64_t 
        .release = [] {}});
 }
 
-model::Linear fp8_linear(int rows, int columns, float input_scale, std::uint64_t key) {
+ops::LinearWeights fp8_linear(int rows, int columns, float input_scale, std::uint64_t key) {
   return {{fp8_rows(rows, columns, input_scale, key)}, random_floats(rows, key)};
 }
 
@@ -59,9 +59,9 @@ TEST_P(Fp8Matmuls, RoundTheirInputsWithAFixedScaleOrEachTokens) {
   for (const float scale : {kEachTokensOwn, 0x1p-9F}) {
     const auto work = [&](bool is_gated, Device& device) {
       // Segments share the largest of their scales.
-      const auto& up = device.load(model::Linear{
+      const auto& up = device.load(ops::LinearWeights{
           {fp8_rows(50, kColumns, scale / 2, 1), fp8_rows(kOutputs - 50, kColumns, scale, 100)}});
-      const auto& gate = device.load(model::Linear{
+      const auto& gate = device.load(ops::LinearWeights{
           {fp8_rows(50, kColumns, scale, 200), fp8_rows(kOutputs - 50, kColumns, scale, 300)},
           random_floats(kOutputs, 1)});
       for (const int rows : {1, 7, 16, 33, 300}) {
@@ -93,7 +93,7 @@ TEST_P(Fp8Matmuls, GetTheSameInputsFromTheOperationBefore) {
     const auto& output = device.load(fp8_linear(spec.hidden, spec.query_width(), 2 * scale, 1000));
     const auto& up = device.load(fp8_linear(spec.feed_forward, spec.hidden, scale, 2000));
     const auto& down = device.load(fp8_linear(spec.hidden, spec.feed_forward, 3 * scale, 5000));
-    const auto& norm = device.load(model::Norm{random_floats(spec.hidden, 1)});
+    const auto& norm = device.load(ops::NormWeights{random_floats(spec.hidden, 1)});
     const auto prepare_for = [&](const backend::Matrix& weights) {
       if (announces) device->prepare_for(weights);
     };
@@ -141,7 +141,7 @@ TEST(CudaFp8Matmuls, Float16OverflowsRatherThanSaturating) {
   for (const quant::Weights& weights : {fp8_rows(64, kColumns, kEachTokensOwn, 1, 0.1), integers}) {
     for (const int rows : {1, 33, 300}) {
       Device device(tiny_model().spec, FloatType::F16, "cuda");
-      const auto& matrix = device.load(model::Linear{{weights}});
+      const auto& matrix = device.load(ops::LinearWeights{{weights}});
       const Step step = step_of(rows);
       device->begin(step);
       auto& out = device.rows(64);

@@ -12,7 +12,7 @@ CHASKI_IN_EACH_TYPE(Matmuls);
 constexpr std::array kTokenCounts = {1, 3, 8, 9, 16, 17, 45};
 constexpr int kOutputs = 83;
 
-model::Linear random_linear(int columns, FloatType type, std::uint64_t key, bool has_bias) {
+ops::LinearWeights random_linear(int columns, FloatType type, std::uint64_t key, bool has_bias) {
   return linear_of(random_floats(kOutputs * columns, key, 0.0625), columns, type,
                    random_floats(has_bias ? kOutputs : 0, key + 1));
 }
@@ -40,9 +40,9 @@ TEST_P(Matmuls, ReplaceOrAddAtAnyWidth) {
 }
 
 TEST_P(Matmuls, EndInEachActivation) {
-  using enum model::Activation;
+  using enum ops::Activation;
   constexpr int kColumns = 1100;
-  for (const model::Activation activation : {Silu, Gelu, TanhGelu}) {
+  for (const ops::Activation activation : {Silu, Gelu, TanhGelu}) {
     model::ModelSpec spec = tiny_model().spec;
     spec.hidden = kColumns;
     spec.feed_forward = kOutputs;
@@ -64,9 +64,9 @@ TEST_P(Matmuls, EndInEachActivation) {
 }
 
 TEST_P(Matmuls, TakeStackedSegmentsOfAnyFloatTypeOrDrawnOnTheDevice) {
-  const model::Linear stacked{{random_linear(70, FloatType::F32, 1, false).segments[0],
-                               quant::random_rows(9, 70, quant::format_of(type()), 7),
-                               random_linear(70, FloatType::BF16, 2, false).segments[0]}};
+  const ops::LinearWeights stacked{{random_linear(70, FloatType::F32, 1, false).segments[0],
+                                    quant::random_rows(9, 70, quant::format_of(type()), 7),
+                                    random_linear(70, FloatType::BF16, 2, false).segments[0]}};
   expect_alike(tiny_model().spec, 1.1, [&](Device& device) {
     const Step step = step_of(2);
     device->begin(step);

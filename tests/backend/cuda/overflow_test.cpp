@@ -3,7 +3,7 @@
 namespace chaski::testing {
 namespace {
 
-using model::CacheType;
+using ops::CacheType;
 
 // On a card, logits depend slightly on the batch.
 constexpr double kTolerance = 0.02;

@@ -6,7 +6,7 @@ namespace {
 using RowKernels = InEachType;
 CHASKI_IN_EACH_TYPE(RowKernels);
 
-model::Norm random_norm(int size, bool has_bias, std::uint64_t key = 1) {
+ops::NormWeights random_norm(int size, bool has_bias, std::uint64_t key = 1) {
   return {random_floats(size, key), random_floats(has_bias ? size : 0, key + 1)};
 }
 

@@ -40,14 +40,14 @@ quant::Weights weight_only(int rows, int columns, const quant::Format& format, s
   return source->is_float() ? source : std::make_shared<WeightOnly>(source);
 }
 
-model::Linear with_bias(std::vector<quant::Weights> segments) {
+ops::LinearWeights with_bias(std::vector<quant::Weights> segments) {
   int rows = 0;
   for (const quant::Weights& segment : segments) rows += segment->rows();
   return {std::move(segments), random_floats(rows, 9, 0.25)};
 }
 
-void multiply(Device& device, const model::Linear& linear, std::span<const int> token_counts,
-              const model::Linear* gate = nullptr, bool adds = false) {
+void multiply(Device& device, const ops::LinearWeights& linear, std::span<const int> token_counts,
+              const ops::LinearWeights* gate = nullptr, bool adds = false) {
   const int columns = linear.segments[0]->columns();
   const int outputs = static_cast<int>(linear.bias.size());
   const auto& weights = device.load(linear);
@@ -74,7 +74,7 @@ void look_up(Device& device, const quant::Weights& table) {
   std::iota(step.tokens.begin(), step.tokens.end(), 0);
   device->begin(step);
   auto& out = device.rows(table->columns(), {}, Role::Residual);
-  device->embed(device.load(model::Linear{{table}}), out);
+  device->embed(device.load(ops::LinearWeights{{table}}), out);
   device.keep(out, table->rows() * table->columns());
   device->end();
 }
@@ -82,7 +82,7 @@ void look_up(Device& device, const quant::Weights& table) {
 TEST_P(TileMatmuls, AgreeInEveryFormatAtEachNumberOfTokens) {
   for (int index = 0; const quant::Format& format : all_formats()) {
     SCOPED_TRACE(index++);
-    const model::Linear linear = with_bias({weight_only(kTileOutputs, kColumns, format, 1)});
+    const ops::LinearWeights linear = with_bias({weight_only(kTileOutputs, kColumns, format, 1)});
     expect_alike(spec(), 6, [&](Device& device) { multiply(device, linear, kTileTokenCounts); });
   }
 }
@@ -97,12 +97,12 @@ TEST_P(TileMatmuls, EmbedFromEveryFormat) {
 
 TEST_P(TileMatmuls, AddOrEndInAGateOfAnyFormat) {
   const std::array token_counts = {2, 16, 17, 80, 300};
-  const model::Linear up =
+  const ops::LinearWeights up =
       with_bias({weight_only(kTileOutputs, kColumns, format_named("Q4_K"), 1)});
   expect_alike(spec(), 6,
                [&](Device& device) { multiply(device, up, token_counts, nullptr, true); });
   for (const char* name : {"Q4_K", "Q6_K", "BF16"}) {
-    const model::Linear gate =
+    const ops::LinearWeights gate =
         with_bias({weight_only(kTileOutputs, kColumns, format_named(name), 2)});
     expect_alike(spec(), 20, [&](Device& device) { multiply(device, up, token_counts, &gate); });
   }
@@ -112,7 +112,7 @@ TEST_P(TileMatmuls, ShareOutLongRowsAndJoinThemAgain) {
   const auto linear = [](std::uint64_t key) {
     return with_bias({weight_only(20, 8300, format_named("Q5_0"), key)});
   };
-  const model::Linear gate = linear(2);
+  const ops::LinearWeights gate = linear(2);
   expect_alike(spec(), 6,
                [&](Device& device) { multiply(device, linear(1), std::array{1, 9, 17, 65, 1}); });
   expect_alike(spec(), 20,
@@ -120,7 +120,7 @@ TEST_P(TileMatmuls, ShareOutLongRowsAndJoinThemAgain) {
 }
 
 TEST_P(TileMatmuls, UnpackALargeMatrixInSeveralPanels) {
-  const model::Linear linear = with_bias({weight_only(600, 4096, format_named("Q4_0"), 1)});
+  const ops::LinearWeights linear = with_bias({weight_only(600, 4096, format_named("Q4_0"), 1)});
   expect_alike(spec(), 6,
                [&](Device& device) { multiply(device, linear, std::array{257}, nullptr, true); });
 }
@@ -137,13 +137,13 @@ TEST_P(TileMatmuls, TakeSegmentsOfMixedFormatsAndOrders) {
       {{ordered(50, 7), ordered(14, 7), ordered(20, 3)}, 2},
       {{of("Q4_K", 24), of("Q6_K", 24)}, 1}};
   for (const auto& [segments, stacks] : cases) {
-    const model::Linear linear = with_bias(segments);
+    const ops::LinearWeights linear = with_bias(segments);
     EXPECT_EQ(backend::cuda::stacks_of(linear, type()).size(), stacks);
     expect_alike(spec(), 9, [&](Device& device) { multiply(device, linear, kTileTokenCounts); });
   }
-  const model::Linear up = with_bias({ordered(kTileOutputs, 7)});
+  const ops::LinearWeights up = with_bias({ordered(kTileOutputs, 7)});
   for (const int groups : {7, 3}) {
-    const model::Linear gate = with_bias({ordered(kTileOutputs, groups)});
+    const ops::LinearWeights gate = with_bias({ordered(kTileOutputs, groups)});
     expect_alike(spec(), 40, [&](Device& device) { multiply(device, up, std::array{5}, &gate); });
   }
 }

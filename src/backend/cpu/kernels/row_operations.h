@@ -48,14 +48,14 @@ CHASKI_INLINE Floats normal_share(Floats x) {
   return x < 0 ? tail : 1 - tail;
 }
 
-inline void activate(model::Activation activation, const float* in, const float* factors, int count,
+inline void activate(ops::Activation activation, const float* in, const float* factors, int count,
                      float* out) {
   for (int i = 0; i < count; i += kLanes) {
     const Floats x = load_floats(in + i);
     const Floats power =
-        activation == model::Activation::Silu ? x : 1.5957691F * (x + 0.044715F * x * x * x);
+        activation == ops::Activation::Silu ? x : 1.5957691F * (x + 0.044715F * x * x * x);
     const Floats y =
-        activation == model::Activation::Gelu ? x * normal_share(x) : x / (1 + exponential(-power));
+        activation == ops::Activation::Gelu ? x * normal_share(x) : x / (1 + exponential(-power));
     store(out + i, factors != nullptr ? y * load_floats(factors + i) : y);
   }
 }

@@ -5,7 +5,7 @@
 namespace chaski::backend::cuda {
 namespace {
 
-LayerCache shape_of(const model::ModelSpec& spec, model::CacheType type, std::size_t slots = 0) {
+LayerCache shape_of(const model::ModelSpec& spec, ops::CacheType type, std::size_t slots = 0) {
   return {nullptr, slots, round_up(spec.head_size, has_scales(type) ? 2 * kRun : kRun), type};
 }
 
@@ -35,12 +35,12 @@ PagedAttention::PagedAttention(Gpu& gpu, const model::ModelSpec& spec,
   fixed_scales_.resize(spec.layers);
 }
 
-std::uint64_t PagedAttention::bytes_per_token(const model::ModelSpec& spec, model::CacheType type) {
+std::uint64_t PagedAttention::bytes_per_token(const model::ModelSpec& spec, ops::CacheType type) {
   return std::uint64_t{1} * spec.layers * spec.kv_heads * shape_of(spec, type).slot_bytes();
 }
 
 std::uint64_t PagedAttention::bytes_for(const Card& card, const model::ModelSpec& spec,
-                                        model::CacheType type, int max_rows) {
+                                        ops::CacheType type, int max_rows) {
   const int width = shape_of(spec, type).width;
   return DeviceRows::bytes_for(max_rows, spec.heads * width, FloatType::F16) +
          partial_bytes(spec, width, SplitKvPlanner(spec, card.multiprocessors));

@@ -9,19 +9,19 @@ namespace chaski::backend::cuda {
 class PagedAttention {
  public:
   struct Cache {
-    model::CacheType type;
+    ops::CacheType type;
     int blocks;
-    std::vector<model::CacheScales> fixed_scales;  ///< empty, or one for each layer
+    std::vector<ops::CacheScales> fixed_scales;  ///< empty, or one for each layer
   };
 
   /// `spec` must outlive this.
   PagedAttention(Gpu& gpu, const model::ModelSpec& spec, std::span<const float> frequencies,
                  FloatType type, const StepLimits& limits, Cache cache);
 
-  static std::uint64_t bytes_per_token(const model::ModelSpec& spec, model::CacheType type);
+  static std::uint64_t bytes_per_token(const model::ModelSpec& spec, ops::CacheType type);
   /// Apart from the cache.
   static std::uint64_t bytes_for(const Card& card, const model::ModelSpec& spec,
-                                 model::CacheType type, int max_rows);
+                                 ops::CacheType type, int max_rows);
 
   const SplitKvPlanner& planner() const { return planner_; }
 
@@ -40,7 +40,7 @@ class PagedAttention {
   Heads heads_;
   int block_size_;
   LayerCache shape_;  ///< with no memory
-  std::vector<model::CacheScales> fixed_scales_;
+  std::vector<ops::CacheScales> fixed_scales_;
   int pairs_;
   SplitKvPlanner planner_;
   DeviceFloats frequencies_, slopes_;

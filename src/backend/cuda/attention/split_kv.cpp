@@ -16,7 +16,7 @@ constexpr int kMaxSplits = 64;  // one block joins them, one after another
 SplitKvPlanner::SplitKvPlanner(const model::ModelSpec& spec, int multiprocessors)
     : group_(spec.heads / spec.kv_heads),
       prefill_queries_(Attend::prefill_queries(spec.head_size)),
-      widest_window_(spec.windows.empty() ? model::kNoWindow : std::ranges::max(spec.windows)),
+      widest_window_(spec.windows.empty() ? ops::kNoWindow : std::ranges::max(spec.windows)),
       filling_items_(divide_up(kBlocksPerMultiprocessor * multiprocessors, spec.kv_heads)) {}
 
 SplitKvPlanner::WorkItems SplitKvPlanner::cut(const Step& step) const {

@@ -73,8 +73,8 @@ struct ByteStages {
   }
 
   /// After this and a barrier, the stage is free.
-  CHASKI_DEVICE void widen(model::CacheType type, int stage) {
-    if (type == model::CacheType::Fp8) return widen_as<Fp8Levels<T>>(stage);
+  CHASKI_DEVICE void widen(ops::CacheType type, int stage) {
+    if (type == ops::CacheType::Fp8) return widen_as<Fp8Levels<T>>(stage);
     widen_as<IntegerLevels<T, 8>>(stage);
   }
 

@@ -13,8 +13,8 @@ CHASKI_DEVICE float times_sigmoid(float value, float of) {
 /// `value` and `gate` have their biases.
 CHASKI_DEVICE float activate(const Epilogue& epilogue, float value, float gate) {
   if (!epilogue.activates) return value;
-  if (epilogue.activation == model::Activation::Silu) return times_sigmoid(gate, gate) * value;
-  if (epilogue.activation == model::Activation::Gelu)
+  if (epilogue.activation == ops::Activation::Silu) return times_sigmoid(gate, gate) * value;
+  if (epilogue.activation == ops::Activation::Gelu)
     return 0.5F * value * (1 + std::erf(value * 0.70710678F));
   return times_sigmoid(value, 1.59576912F * (value + 0.044715F * value * value * value));
 }

@@ -98,7 +98,7 @@ struct RopeKernel : Block<Threads> {
     const int width = rope.cache.width;
     const CacheRounder rounder(rope.cache.type, across_lanes(largest, Largest()),
                                part == 0 ? rope.key_scale : rope.value_scale);
-    const int added = rope.cache.type == model::CacheType::Int8 ? 128 : 0;
+    const int added = rope.cache.type == ops::CacheType::Int8 ? 128 : 0;
 #pragma unroll
     for (int i = 0; i < kTurns; ++i) {
       const int index = i * kLanes + lane();

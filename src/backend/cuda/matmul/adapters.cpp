@@ -15,7 +15,7 @@ Adapters::Adapters(Gpu& gpu, const model::ModelSpec& spec, const StepLimits& lim
 
 void Adapters::load(int slot, const model::Adapter& adapter) {
   std::size_t count = 0;
-  for (const model::LowRank& matmul : adapter.matmuls)
+  for (const ops::LowRank& matmul : adapter.matmuls)
     count += std::size_t{1} * matmul.rank * (padded(matmul.inputs) + padded(matmul.outputs));
   weights_.at(slot).reset();
   weights_[slot] = gpu_.allocate(count * sizeof(Half));
@@ -31,7 +31,7 @@ void Adapters::load(int slot, const model::Adapter& adapter) {
     }
     return rows;
   };
-  for (int index = slot; const model::LowRank& matmul : adapter.matmuls) {
+  for (int index = slot; const ops::LowRank& matmul : adapter.matmuls) {
     table_[index] = {matmul.rank, stage(matmul.a, matmul.inputs), stage(matmul.b, matmul.outputs)};
     index += slots_;
   }

@@ -24,7 +24,7 @@ quant::Weights as_floats(const quant::Weights& segment, FloatType type) {
   return quant::computed_rows(segment->rows(), segment->columns(), type, read, {segment});
 }
 
-std::vector<Stack> stack_up(const model::Linear& linear, FloatType type, bool keeps_tiles) {
+std::vector<Stack> stack_up(const ops::LinearWeights& linear, FloatType type, bool keeps_tiles) {
   std::vector<Stack> stacks;
   for (quant::Weights segment : linear.segments) {
     if (segment->is_float() || !keeps_tiles) segment = as_floats(segment, type);
@@ -56,7 +56,7 @@ std::optional<float> Stack::input_scale() const {
   return scale;
 }
 
-std::vector<Stack> stacks_of(const model::Linear& linear, FloatType type) {
+std::vector<Stack> stacks_of(const ops::LinearWeights& linear, FloatType type) {
   std::vector<Stack> stacks = stack_up(linear, type, true);
   const bool line_up = std::all_of(stacks.begin(), stacks.end() - 1,
                                    [](const Stack& stack) { return stack.rows % kPadding == 0; });

@@ -27,7 +27,7 @@ struct Stack {
 
 /// With floats in `type`. All but the last end at a multiple of kPadding rows: a matrix whose
 /// segments do not allow that, as no published model's do, becomes floats.
-std::vector<Stack> stacks_of(const model::Linear& linear, FloatType type);
+std::vector<Stack> stacks_of(const ops::LinearWeights& linear, FloatType type);
 
 /// The scale of an FP8 input that serves two matmuls.
 std::optional<float> common_input_scale(std::optional<float> one, std::optional<float> other);

@@ -30,7 +30,8 @@ bool can_share_a_kernel(const DeviceMatrix& gate, const DeviceMatrix& up) {
 
 }  // namespace
 
-void MatmulDispatcher::Needs::add(const Card& card, const model::Linear& linear, FloatType type) {
+void MatmulDispatcher::Needs::add(const Card& card, const ops::LinearWeights& linear,
+                                  FloatType type) {
   for (const Stack& stack : stacks_of(linear, type)) {
     if (stack.tile() == nullptr) continue;
     const int stride = stack.tiles().stride;
@@ -58,7 +59,7 @@ MatmulDispatcher::MatmulDispatcher(Gpu& gpu, Launcher& launcher, FloatType type,
       needs_{.sum_columns = sum_columns},
       sums_(gpu.allocate(DeviceRows::bytes_for(max_rows, sum_columns, type))) {}
 
-void MatmulDispatcher::make_room_for(const model::Linear& linear) {
+void MatmulDispatcher::make_room_for(const ops::LinearWeights& linear) {
   needs_.add(gpu_.card(), linear, type_);
   if (needs_.gathered_columns > 0)
     gathered_.make_exact_room(gpu_,
@@ -77,7 +78,7 @@ void MatmulDispatcher::multiply(const Task& task) {
   const auto& [rows, in, weights, out, adds, activation, gate] = task;
   if (rows == 0) return;
   const Epilogue epilogue{weights.bias.data(), gate != nullptr ? gate->bias.data() : nullptr,
-                          activation.has_value(), activation.value_or(model::Activation::Silu)};
+                          activation.has_value(), activation.value_or(ops::Activation::Silu)};
   const std::optional<float> input_scale =
       common_input_scale(weights.input_scale, (gate != nullptr ? *gate : weights).input_scale);
   if (input_scale && rows > kMaxUnroundedRows) return multiply_in_fp8(task, *input_scale, epilogue);

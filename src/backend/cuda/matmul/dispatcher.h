@@ -18,7 +18,7 @@ class MatmulDispatcher {
     const DeviceMatrix& weights;
     Rows out;
     bool adds = false;
-    std::optional<model::Activation> activation;
+    std::optional<ops::Activation> activation;
     const DeviceMatrix* gate = nullptr;
   };
 
@@ -29,14 +29,14 @@ class MatmulDispatcher {
     int sum_columns = 0;  ///< of a gate, or of a matmul that is added to the residual
     std::uint64_t panel_bytes = 0;
 
-    void add(const Card& card, const model::Linear& linear, FloatType type);
+    void add(const Card& card, const ops::LinearWeights& linear, FloatType type);
     std::uint64_t bytes(const Card& card, int max_rows) const;
   };
 
   MatmulDispatcher(Gpu& gpu, Launcher& launcher, FloatType type, int max_rows, int sum_columns);
 
   /// For each matrix, before any graph is captured.
-  void make_room_for(const model::Linear& linear);
+  void make_room_for(const ops::LinearWeights& linear);
 
   /// The next operation makes `rows` inputs for `weights`.
   void prepare_for(int rows, const DeviceMatrix& weights);

@@ -54,7 +54,7 @@ float pack_row(const quant::WeightRows& source, int source_row, const Tiles& tar
 
 }  // namespace
 
-std::unique_ptr<DeviceMatrix> Loader::load(const model::Linear& linear, FloatType type,
+std::unique_ptr<DeviceMatrix> Loader::load(const ops::LinearWeights& linear, FloatType type,
                                            Progress& progress) {
   const int columns = linear.segments.at(0)->columns();
   auto matrix = std::make_unique<DeviceMatrix>(columns, DeviceFloats(gpu_, linear.bias));

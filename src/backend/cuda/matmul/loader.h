@@ -12,7 +12,7 @@ class Loader {
  public:
   Loader(Gpu& gpu, int threads) : gpu_(gpu), pool_(threads) {}
 
-  std::unique_ptr<DeviceMatrix> load(const model::Linear& linear, FloatType type,
+  std::unique_ptr<DeviceMatrix> load(const ops::LinearWeights& linear, FloatType type,
                                      Progress& progress);
 
  private:

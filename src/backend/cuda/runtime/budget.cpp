@@ -17,7 +17,7 @@ constexpr BatchLimits kSmallCard{.rows = 2048, .sequences = 256};
 constexpr std::uint64_t kLibraryBytes = 512 << 20;
 constexpr std::uint64_t kNcclBytes = 512 << 20;
 
-std::uint64_t bytes_beyond_footprint(const model::Linear& linear, FloatType type) {
+std::uint64_t bytes_beyond_footprint(const ops::LinearWeights& linear, FloatType type) {
   std::uint64_t counted = 0;
   std::uint64_t taken = 0;
   for (const quant::Weights& rows : linear.segments)
@@ -29,7 +29,7 @@ std::uint64_t bytes_beyond_footprint(const model::Linear& linear, FloatType type
 void check_supported(const model::Model& model) {
   if (model.dtype == FloatType::F32)
     fail("float32 does not run on CUDA; use --dtype bfloat16 or float16");
-  if (model.cache_type != model::cache_type_of(model.dtype) && !has_scales(model.cache_type)) {
+  if (model.cache_type != ops::cache_type_of(model.dtype) && !has_scales(model.cache_type)) {
     fail("on CUDA --kv-cache-dtype must be int8, fp8 or the model's type, {}",
          name_of(model.dtype));
   }
@@ -48,7 +48,7 @@ Budget::Budget(Card card, const model::Model& model)
       cache_type_(model.cache_type),
       needs_{.sum_columns = std::max(spec_.feed_forward, spec_.hidden)} {
   check_supported(model);
-  for_each_linear(model.weights, [&](const model::Linear& linear) {
+  for_each_linear(model.weights, [&](const ops::LinearWeights& linear) {
     needs_.add(card_, linear, type_);
     padding_bytes_ += bytes_beyond_footprint(linear, type_);
   });

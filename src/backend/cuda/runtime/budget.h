@@ -21,7 +21,7 @@ class Budget {
   Card card_;
   model::ModelSpec spec_;
   FloatType type_;
-  model::CacheType cache_type_;
+  ops::CacheType cache_type_;
   MatmulDispatcher::Needs needs_;
   std::uint64_t padding_bytes_ = 0;
 };

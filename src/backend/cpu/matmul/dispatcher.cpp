@@ -1,4 +1,4 @@
-#include "backend/cpu/matmul.h"
+#include "backend/cpu/matmul/dispatcher.h"
 
 #include <algorithm>
 #include <array>
@@ -114,7 +114,7 @@ void MatmulDispatcher::multiply(const Input& input, const PackedMatrix& weights,
 }
 
 void MatmulDispatcher::multiply_activated(const Input& input, const PackedMatrix* gate,
-                                          const PackedMatrix& up, model::Activation activation,
+                                          const PackedMatrix& up, ops::Activation activation,
                                           FloatRows& out) {
   const auto finish = [&](int band, const Task& task, float* sums) {
     const int count = task.tokens * kBandRows;

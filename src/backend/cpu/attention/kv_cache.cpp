@@ -1,4 +1,4 @@
-#include "backend/cpu/kv_cache.h"
+#include "backend/cpu/attention/kv_cache.h"
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,7 @@
 namespace chaski::backend::cpu {
 namespace {
 
-using Head = std::array<float, model::kMaxHeadSize>;
+using Head = std::array<float, ops::kMaxHeadSize>;
 
 constexpr Head kZeros{};
 constexpr Head kWithNan{std::numeric_limits<float>::quiet_NaN()};
@@ -27,15 +27,15 @@ template <typename Element>
 float round_to_bytes(std::span<const float> values, float fixed, Element* rounded) {
   const std::uint32_t largest = largest_magnitude(values);
   const CacheRounder rounder(
-      std::is_integral_v<Element> ? model::CacheType::Int8 : model::CacheType::Fp8, largest, fixed);
+      std::is_integral_v<Element> ? ops::CacheType::Int8 : ops::CacheType::Fp8, largest, fixed);
   for (const float value : values) *rounded++ = std::bit_cast<Element>(rounder.code_of(value));
   return rounder.scale();
 }
 
 }  // namespace
 
-KvCache::KvCache(const model::ModelSpec& spec, model::CacheType type, std::size_t slots,
-                 std::vector<model::CacheScales> fixed_scales)
+KvCache::KvCache(const model::ModelSpec& spec, ops::CacheType type, std::size_t slots,
+                 std::vector<ops::CacheScales> fixed_scales)
     : type_(type),
       heads_(spec.kv_heads),
       head_size_(spec.head_size),
@@ -66,10 +66,10 @@ void KvCache::write(const Kernels& kernels, int layer, int head, std::size_t slo
   std::byte* keys = plane(layer, head, 0);
   std::byte* values = plane(layer, head, 1);
   with_cache_type(type_, [&]<typename Element>(Element) {
-    std::array<Element, model::kMaxHeadSize> rounded_key;
+    std::array<Element, ops::kMaxHeadSize> rounded_key;
     Element* rounded_value = reinterpret_cast<Element*>(values) + slot * width;
     if constexpr (sizeof(Element) == 1) {
-      const model::CacheScales& fixed = fixed_scales_[layer];
+      const ops::CacheScales& fixed = fixed_scales_[layer];
       scales_of(keys)[slot] =
           round_to_bytes({key, key + head_size_}, fixed.key, rounded_key.data());
       scales_of(values)[slot] =

@@ -1,12 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <string_view>
 
 #include "base/numbers.h"
 
 // The choices that kernels need to know of.
-namespace chaski::model {
+namespace chaski::ops {
+
+inline constexpr int kMaxHeadSize = 1024;
+inline constexpr int kNoWindow = std::numeric_limits<int>::max() / 2;
 
 /// An MLP is gated if, and only if, it is Silu.
 enum class Activation { Silu, Gelu, TanhGelu };
@@ -40,4 +44,10 @@ void with_cache_type(CacheType type, const Visit& visit) {
   with_float_type(static_cast<FloatType>(type), visit);
 }
 
-}  // namespace chaski::model
+/// What one step of a layer's 8-bit keys and values is worth. With 0, each token gets its own.
+struct CacheScales {
+  float key = 0;
+  float value = 0;
+};
+
+}  // namespace chaski::ops

@@ -15,10 +15,10 @@ namespace chaski::backend::cpu {
 class KvCache {
  public:
   /// Without `fixed_scales`, an 8-bit cache finds a scale for each key and value that it is given.
-  KvCache(const model::ModelSpec& spec, model::CacheType type, std::size_t slots,
-          std::vector<model::CacheScales> fixed_scales = {});
+  KvCache(const model::ModelSpec& spec, ops::CacheType type, std::size_t slots,
+          std::vector<ops::CacheScales> fixed_scales = {});
 
-  static std::size_t bytes_per_slot(const model::ModelSpec& spec, model::CacheType type) {
+  static std::size_t bytes_per_slot(const model::ModelSpec& spec, ops::CacheType type) {
     return std::size_t{2} * spec.layers * spec.kv_heads *
            cache_bytes(type, padded_head_size(spec.head_size));
   }
@@ -42,12 +42,12 @@ class KvCache {
     return reinterpret_cast<float*>(plane + plane_bytes_) - slots_;
   }
 
-  model::CacheType type_;
+  ops::CacheType type_;
   int heads_;
   int head_size_;
   std::size_t slots_;
   std::size_t plane_bytes_;
-  std::vector<model::CacheScales> fixed_scales_;
+  std::vector<ops::CacheScales> fixed_scales_;
   Pages pages_;
 };
 

@@ -1,4 +1,4 @@
-#include "backend/cpu/packed_matrix.h"
+#include "backend/cpu/matmul/packed_matrix.h"
 
 #include <algorithm>
 
@@ -122,7 +122,7 @@ void Band::pack_span(int span, std::byte* out) const {
   pack_columns(*this, first, std::min(kSpanColumns, segment->stored_columns() - first), out);
 }
 
-PackedMatrix::PackedMatrix(const model::Linear& linear, ThreadPool& pool, Progress& progress,
+PackedMatrix::PackedMatrix(const ops::LinearWeights& linear, ThreadPool& pool, Progress& progress,
                            Place place)
     : sources_(linear.segments), bias_(linear.bias) {
   for (const quant::Weights& segment : sources_) {
@@ -149,7 +149,7 @@ PackedMatrix::PackedMatrix(const model::Linear& linear, ThreadPool& pool, Progre
   }
 }
 
-std::size_t PackedMatrix::bytes_for(const model::Linear& linear) {
+std::size_t PackedMatrix::bytes_for(const ops::LinearWeights& linear) {
   std::size_t bytes = 0;
   for (const quant::Weights& segment : linear.segments) {
     bytes += divide_up(segment->rows(), kBandRows) *

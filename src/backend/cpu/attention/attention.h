@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "backend/cpu/attention/kv_cache.h"
 #include "backend/cpu/float_rows.h"
-#include "backend/cpu/kv_cache.h"
 #include "base/thread_pool.h"
 
 namespace chaski::backend::cpu {

@@ -1,4 +1,4 @@
-#include "backend/cpu/adapters.h"
+#include "backend/cpu/matmul/adapters.h"
 
 #include <algorithm>
 #include <array>
@@ -11,7 +11,7 @@ constexpr int kStripRanks = PlainMatmul::kOutputUnit;
 constexpr int kMaxTaskRows = 24;
 
 /// The first band and the count of them.
-std::pair<int, int> bands_of(const model::LowRank& matmul, int first_rank) {
+std::pair<int, int> bands_of(const ops::LowRank& matmul, int first_rank) {
   int first = matmul.outputs, end = 0;
   for (int rank = first_rank; rank < std::min(matmul.rank, first_rank + kStripRanks); ++rank) {
     for (int output = 0; output < matmul.outputs; ++output) {
@@ -23,7 +23,7 @@ std::pair<int, int> bands_of(const model::LowRank& matmul, int first_rank) {
   return {first / kBandRows, std::max(0, divide_up(end, kBandRows) - first / kBandRows)};
 }
 
-void append_strip(const model::LowRank& matmul, int first_rank, int first_band, int bands,
+void append_strip(const ops::LowRank& matmul, int first_rank, int first_band, int bands,
                   std::vector<float>& weights) {
   const auto at = [&](const std::vector<float>& matrix, int width, std::size_t rank, int column) {
     return first_rank + rank < 1U * matmul.rank && column < width
@@ -55,7 +55,7 @@ Adapters::Adapters(const Kernels& kernels, ThreadPool& pool, FloatType dtype,
 void Adapters::load(int slot, const model::Adapter& adapter) {
   Loaded& loaded = loaded_.at(slot) = {};
   std::vector<float> weights;
-  for (const model::LowRank& matmul : adapter.matmuls) {
+  for (const ops::LowRank& matmul : adapter.matmuls) {
     std::vector<Strip>& strips = loaded.matmuls.emplace_back();
     for (int rank = 0; rank < matmul.rank; rank += kStripRanks) {
       const auto [first_band, bands] = bands_of(matmul, rank);

@@ -30,10 +30,10 @@ class PackedMatrix final : public Matrix {
   enum class Place { Memory, File };
 
   /// In memory, it releases the source's pages as it goes.
-  PackedMatrix(const model::Linear& linear, ThreadPool& pool, Progress& progress,
+  PackedMatrix(const ops::LinearWeights& linear, ThreadPool& pool, Progress& progress,
                Place place = Place::Memory);
 
-  static std::size_t bytes_for(const model::Linear& linear);
+  static std::size_t bytes_for(const ops::LinearWeights& linear);
 
   int columns() const { return segments_[0].columns; }
   /// Those whose column orders are equal share one.

@@ -6,7 +6,7 @@
 
 #include "backend/cpu/float_rows.h"
 #include "backend/cpu/kernels.h"
-#include "backend/cpu/packed_matrix.h"
+#include "backend/cpu/matmul/packed_matrix.h"
 
 namespace chaski::backend::cpu {
 
@@ -36,7 +36,7 @@ class MatmulDispatcher {
   void multiply(const Input& input, const PackedMatrix& weights, Write write, FloatRows& out);
   /// activation(gate) × up, or activation(up) if `gate` is null.
   void multiply_activated(const Input& input, const PackedMatrix* gate, const PackedMatrix& up,
-                          model::Activation activation, FloatRows& out);
+                          ops::Activation activation, FloatRows& out);
 
  private:
   struct Prepared {

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "quant/weight_rows.h"
+
+// The weights that operations take, before a device has them.
+namespace chaski::ops {
+
+struct LinearWeights {
+  /// Stacked, and each in its own encoding: Q, K and V are one matmul even in a mixed recipe.
+  std::vector<quant::Weights> segments;
+  std::vector<float> bias;  ///< empty, or one for each row
+};
+
+struct NormWeights {
+  std::vector<float> scale;
+  std::vector<float> bias;  ///< empty for RMSNorm
+};
+
+/// An adapter's change to one matmul, whose output gains (in × aᵀ) × b. The ranks of Q, K and V
+/// follow each other, and each has zeros for the others' outputs.
+struct LowRank {
+  int rank = 0;  ///< 0 leaves the matmul as it is
+  int inputs = 0, outputs = 0;
+  std::vector<float> a;  ///< [rank][input]
+  std::vector<float> b;  ///< [rank][output], scaled
+
+  LowRank with_inputs(const std::vector<int>& kept) const;
+  LowRank with_outputs(const std::vector<int>& kept) const;
+};
+
+}  // namespace chaski::ops
