@@ -6,7 +6,7 @@ target_link_libraries(mask_benchmark PRIVATE chaski_checkpoint chaski_grammar)
 
 # Beside the module that it opens.
 add_executable(cuda_product_benchmark cuda_products.cpp)
-target_link_libraries(cuda_product_benchmark PRIVATE chaski_backend)
+target_link_libraries(cuda_product_benchmark PRIVATE chaski_backend chaski_model)
 set_target_properties(cuda_product_benchmark PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 if(NOT CMAKE_CROSSCOMPILING)

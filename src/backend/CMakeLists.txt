@@ -19,7 +19,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "riscv64" AND CMAKE_CXX_COMPILER_ID STREQ
 endif()
 
 add_library(chaski_kernels OBJECT)
-target_link_libraries(chaski_kernels PRIVATE chaski_quant)
+target_link_libraries(chaski_kernels PRIVATE chaski_ops)
 target_compile_options(chaski_kernels PRIVATE -O2)
 # Without vectors, clang reports the loops that it leaves rolled.
 target_compile_options(chaski_kernels PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
@@ -31,11 +31,11 @@ foreach(path IN LISTS kernel_paths)
   set_source_files_properties(cpu/kernels/paths/${path}.cpp PROPERTIES COMPILE_OPTIONS "${${path}_flags}")
 endforeach()
 
-chaski_library(backend EXCEPT cpu/kernels/ cuda/nvidia/ USES base model parallel quant)
+chaski_library(backend EXCEPT cpu/kernels/ cuda/nvidia/ USES ops parallel)
 target_sources(chaski_backend PRIVATE $<TARGET_OBJECTS:chaski_kernels>)
 # Their plain loops are on the path of every token, and only -O3 vectorises them.
-set_source_files_properties(step.cpp cpu/sampler.cpp cpu/attention/attention.cpp
-  cpu/attention/kv_cache.cpp cpu/matmul/adapters.cpp cpu/matmul/dispatcher.cpp
+set_source_files_properties(step.cpp cpu/operations.cpp cpu/row_sampler.cpp cpu/attention/attention.cpp
+  cpu/attention/kv_store.cpp cpu/matmul/adapters.cpp cpu/matmul/dispatcher.cpp
   cpu/matmul/packed_matrix.cpp
   PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-O3;-fno-trapping-math>")
 

@@ -12,6 +12,14 @@ std::vector<int> Step::adapter_slots() const {
   return slots;
 }
 
+std::vector<int> Step::output_adapter_slots() const {
+  const std::vector<int> of_rows = adapter_slots();
+  std::vector<int> slots(of_rows.empty() ? 0 : outputs.size());
+  for (std::size_t index = 0; index < slots.size(); ++index)
+    slots[index] = of_rows[outputs[index].row];
+  return slots;
+}
+
 void Step::adjust(const Output& output, std::span<float> logits) const {
   using Limits = std::numeric_limits<float>;
   for (std::size_t token = 0; output.first_mask_word >= 0 && token < logits.size(); ++token) {

@@ -12,13 +12,15 @@ namespace chaski::backend {
 /// or sent to another rank as they are. A row is one token of one sequence.
 struct Step {
   static constexpr int kNoAdapter = -1;
+  /// In a block table, for positions that the group's window hides from every row of the step.
+  static constexpr int kNoBlock = -1;
 
   /// Consecutive rows of one sequence.
   struct Chunk {
     int first_row;
     int rows;
     int position;              ///< of the first row in its sequence
-    int first_block;           ///< where the sequence's table starts in `blocks`
+    int first_block;           ///< where the sequence's block table starts in `blocks`
     int adapter = kNoAdapter;  ///< its slot
   };
 
@@ -61,15 +63,23 @@ struct Step {
 
   std::vector<TokenId> tokens;  ///< one a row; a negative one is carried
   std::vector<Chunk> chunks;
-  std::vector<int> blocks;
+  std::vector<int> blocks;  ///< a table is [block of the sequence][cache group]
   std::vector<Output> outputs;
   std::vector<Adjustment> adjustments;
   std::vector<std::uint32_t> masks;  ///< each has a bit for every token, set if it may be chosen
   std::vector<BlockCopy> copies;     ///< made in this order, before all else
+  int cache_groups = 1;
 
   int rows() const { return static_cast<int>(tokens.size()); }
-  /// The slot of each row. Empty if no row has an adapter.
+  /// Where a group of layers caches a position of the chunk's sequence.
+  int slot_of(const Chunk& chunk, int position, int group, int block_size) const {
+    const int block = blocks[chunk.first_block + position / block_size * cache_groups + group];
+    return block * block_size + position % block_size;
+  }
+  /// The adapter slot of each row. Empty if no row has an adapter.
   std::vector<int> adapter_slots() const;
+  /// The same for the row of each output.
+  std::vector<int> output_adapter_slots() const;
   /// Applies an output's mask and adjustments.
   void adjust(const Output& output, std::span<float> logits) const;
 };

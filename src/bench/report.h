@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "backend/backend.h"
+#include "backend/device.h"
 #include "bench/rouge.h"
 #include "bench/timed_run.h"
 #include "bench/workload.h"

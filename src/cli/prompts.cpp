@@ -91,9 +91,9 @@ Prompt parse_record(const std::string& line, const std::string& source,
                       ? Prompt(fields.require<std::vector<int>>("prompt_token_ids"))
                       : Prompt(fields.require<std::string>("prompt"));
   record.erase(fields.has("prompt_token_ids") ? "prompt_token_ids" : "prompt");
-  for (const auto& [key, advice] : kRefusedKeys) {
+  for (const auto& [key, defaults] : kRefusedKeys) {
     if (fields.is_set(key) && (key != "n" || record.at("n") != 1))
-      fail("{}: a line cannot set \"{}\"; {}", source, key, advice);
+      fail("{}: a line cannot set \"{}\"; {}", source, key, defaults);
   }
   for (const std::string& key : fields.keys()) {
     if (std::ranges::count(kSamplingKeys, key) > 0) continue;

@@ -8,6 +8,9 @@
 #include "chat/corpus.h"
 #include "chat/prompt.h"
 #include "checkpoint/chat.h"
+#include "decoder/blocks/embedding.h"
+#include "decoder/open_device.h"
+#include "model/cache_layout.h"
 
 namespace chaski::convert {
 namespace {
@@ -88,40 +91,36 @@ Calibration::Calibration(const Conversion& conversion) : spec_(conversion.model.
   const std::vector<std::vector<TokenId>> texts = choose_samples(conversion);
   const int length = std::ssize(texts[0]);
   device_ =
-      backend::open_backend(conversion.model, {.device = "cpu", .threads = conversion.pool.size()});
+      decoder::open_device(conversion.model, {.device = "cpu", .threads = conversion.pool.size()});
   check_memory(spec_, texts.size() * length, device_->available_memory());
+  const int blocks = divide_up(length, kBlockSize), groups = cache_layout_of(spec_).groups();
   step_ = {.chunks = {{0, length, 0, 0}},
-           .blocks = std::vector<int>(divide_up(length, kBlockSize))};
+           .blocks = std::vector<int>(blocks * groups),
+           .cache_groups = groups};
   std::iota(step_.blocks.begin(), step_.blocks.end(), 0);
-  device_->reserve({length, kBlockSize}, std::ssize(step_.blocks));
-  buffers_.emplace(spec_, *device_);
+  device_->reserve({length, kBlockSize}, blocks);
+  workspace_.emplace(spec_, *device_, decoder::Workspace::Settings{spec_.default_context()});
 
   Progress progress("loading", 0);
-  const decoder::Matrix embedding = device_->load(conversion.model.weights.embedding, progress);
-  const decoder::Norm norm = decoder::load_norm(conversion.model.weights.embedding_norm, *device_);
+  const decoder::Embedding embedding(*workspace_, conversion.model.weights, progress);
   for (const std::vector<TokenId>& tokens : texts) {
     step_.tokens = tokens;
-    device_->begin(step_);
-    device_->embed(*embedding, *buffers_->hidden);
-    if (norm) device_->norm(*buffers_->hidden, *norm, *buffers_->hidden);
-    device_->read(*buffers_->hidden, samples_.emplace_back(tokens.size() * spec_.hidden));
+    embedding.forward(begin(), hidden());
+    device_->read(hidden(), samples_.emplace_back(tokens.size() * spec_.hidden));
     device_->end();
   }
 }
 
-std::vector<Hessian> Calibration::measure(const model::LayerWeights& weights, int index,
-                                          Algebra& algebra) {
-  Progress progress("loading", 0);
-  const decoder::Layer layer(spec_, weights, index, *device_, progress);
-  std::vector<Hessian> hessians;
-  for (const int size : {spec_.hidden, spec_.query_width(), spec_.hidden, spec_.feed_forward})
-    hessians.emplace_back(size);
+std::map<model::Part, Hessian> Calibration::measure(const model::LayerWeights& weights, int index,
+                                                    Algebra& algebra) {
+  const decoder::Layer layer = load(weights, index);
+  std::map<model::Part, Hessian> hessians;
   std::vector<float> inputs;
-  const auto add_inputs = [&](decoder::Matmul matmul, const backend::Activations& activations) {
-    Hessian& hessian = hessians[static_cast<int>(matmul)];
-    const int columns = hessian.view().columns;
+  const auto add_inputs = [&](model::Part part, backend::View rows) {
+    const int columns = weights.at(part).segments[0]->columns();
     inputs.resize(std::size_t{1} * sample_length() * columns);
-    device_->read(activations, inputs);
+    device_->read(rows, inputs);
+    Hessian& hessian = hessians.try_emplace(part, columns).first->second;
     hessian.add({inputs.data(), sample_length(), columns, columns}, algebra);
   };
   for (const std::vector<float>& sample : samples_) {
@@ -132,20 +131,31 @@ std::vector<Hessian> Calibration::measure(const model::LayerWeights& weights, in
 }
 
 void Calibration::pass_through(const model::LayerWeights& weights, int index) {
-  Progress progress("loading", 0);
-  const decoder::Layer layer(spec_, weights, index, *device_, progress);
+  const decoder::Layer layer = load(weights, index);
   for (std::vector<float>& sample : samples_) {
     run(layer, sample, {});
-    device_->read(*buffers_->hidden, sample);
+    device_->read(hidden(), sample);
     device_->end();
   }
 }
 
-void Calibration::run(const decoder::Layer& layer, const std::vector<float>& sample,
-                      const decoder::Tap& tap) {
+decoder::Layer Calibration::load(const model::LayerWeights& weights, int index) {
+  Progress progress("loading", 0);
+  return decoder::Layer({*workspace_, index, weights, {}, progress});
+}
+
+decoder::Pass Calibration::begin() {
   device_->begin(step_);
-  device_->write(sample, *buffers_->hidden);
-  layer.run(*buffers_, false, tap);
+  return {device_->operations(), sample_length()};
+}
+
+void Calibration::run(const decoder::Layer& layer, const std::vector<float>& sample,
+                      decoder::Tap tap) {
+  decoder::Pass pass = begin();
+  pass.tap = std::move(tap);
+  device_->write(sample, hidden());
+  layer.mix(pass, hidden());
+  layer.finish(pass, hidden());
 }
 
 }  // namespace chaski::convert

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -17,16 +18,20 @@ class Calibration {
 
   int sample_length() const { return step_.rows(); }
 
-  /// Of the inputs of each decoder::Matmul, when the samples meet this layer next.
-  std::vector<Hessian> measure(const model::LayerWeights& weights, int index, Algebra& algebra);
+  /// The Hessian of each projection's input, when the samples meet this layer next.
+  std::map<model::Part, Hessian> measure(const model::LayerWeights& weights, int index,
+                                         Algebra& algebra);
   void pass_through(const model::LayerWeights& weights, int index);
 
  private:
-  void run(const decoder::Layer& layer, const std::vector<float>& sample, const decoder::Tap& tap);
+  decoder::Layer load(const model::LayerWeights& weights, int index);
+  decoder::Pass begin();
+  backend::View hidden() const { return {&workspace_->hidden(), sample_length()}; }
+  void run(const decoder::Layer& layer, const std::vector<float>& sample, decoder::Tap tap);
 
   const model::ModelSpec& spec_;
-  std::unique_ptr<backend::Backend> device_;
-  std::optional<decoder::Buffers> buffers_;
+  std::unique_ptr<backend::Device> device_;
+  std::optional<decoder::Workspace> workspace_;
   backend::Step step_;
   std::vector<std::vector<float>> samples_;  ///< each [token][hidden]
 };

@@ -63,7 +63,7 @@ std::string write(const ConvertOptions& options, ModelOptions source, const std:
   const checkpoint::Checkpoint checkpoint = model::open_checkpoint(source);
   if (options.lora.empty() && model::has_adapter(model.path))
     fail("{0} has an adapter beside its weights; merge it with --lora {0}", model.path.string());
-  const quant::WeightRows& typical = *model.weights.layers[0].up.segments[0];
+  const quant::WeightRows& typical = model.weights.typical();
   if (makes_a_folder(recipe) &&
       (!typical.is_float() || checkpoint.convention != checkpoint::Convention::HuggingFace))
     fail("{} starts from a Hugging Face folder of floats, which {} is not", name_of(recipe),

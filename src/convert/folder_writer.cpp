@@ -40,7 +40,7 @@ void copy_files(const fs::path& from, std::string_view ending, const fs::path& t
 }  // namespace
 
 FolderWriter::FolderWriter(const Conversion& conversion, fs::path folder)
-    : job_(conversion),
+    : conversion_(conversion),
       folder_(std::move(folder)),
       names_(names_in(conversion.checkpoint, conversion.model.spec)),
       source_(conversion.checkpoint),
@@ -50,35 +50,38 @@ FolderWriter::FolderWriter(const Conversion& conversion, fs::path folder)
   find_weights(conversion.model.spec, names_, source_);
 }
 
-std::array<std::vector<std::string>, 4> FolderWriter::modules_of(int layer) const {
-  std::array<std::vector<std::string>, 4> modules = {{{names_.query, names_.key, names_.value},
-                                                      {names_.attention_output},
-                                                      {names_.up},
-                                                      {names_.down}}};
-  if (!names_.qkv.empty()) modules[0] = {names_.qkv};
-  if (job_.model.spec.is_gated()) modules[2].push_back(names_.gate);
-  if (!names_.gate_up.empty()) modules[2] = {names_.gate_up};
-  for (auto& group : modules) {
+std::map<model::Part, std::vector<std::string>> FolderWriter::modules_of(int layer) const {
+  using enum model::Part;
+  std::map<model::Part, std::vector<std::string>> modules = {
+      {Qkv, {names_.query, names_.key, names_.value}},
+      {AttentionOutput, {names_.attention_output}},
+      {Up, {names_.up}},
+      {Down, {names_.down}}};
+  if (!names_.qkv.empty()) modules[Qkv] = {names_.qkv};
+  if (conversion_.model.spec.is_gated()) modules[Up].push_back(names_.gate);
+  if (!names_.gate_up.empty()) modules[Up] = {names_.gate_up};
+  for (auto& [part, group] : modules) {
     for (std::string& module : group) module.insert(0, names_.layer(layer));
   }
   return modules;
 }
 
 void FolderWriter::finish(const Json& quantization_config) {
-  for (const auto& [name, tensor] : job_.checkpoint.tensors) {
+  for (const auto& [name, tensor] : conversion_.checkpoint.tensors) {
     if (!replaced_.contains(name) && !name.ends_with(".inv_freq")) copy_tensor(name, tensor);
   }
   file_.finish();
 
-  Json config = *job_.checkpoint.config;
+  Json config = *conversion_.checkpoint.config;
   if (!quantization_config.is_null()) config["quantization_config"] = quantization_config;
   write_file(folder_ / checkpoint::kConfigName, config.dump(2) + "\n");
-  copy_if_present(job_.checkpoint.path / checkpoint::kGenerationConfigName,
+  copy_if_present(conversion_.checkpoint.path / checkpoint::kGenerationConfigName,
                   folder_ / checkpoint::kGenerationConfigName);
   // Other engines need the code that the configs name.
-  copy_files(job_.checkpoint.path, ".py", folder_);
-  const fs::path& tokenizer = job_.model.tokenizer_path;
-  if (tokenizer != job_.checkpoint.path) copy_files(tokenizer, ".py", folder_, "tokenization");
+  copy_files(conversion_.checkpoint.path, ".py", folder_);
+  const fs::path& tokenizer = conversion_.model.tokenizer_path;
+  if (tokenizer != conversion_.checkpoint.path)
+    copy_files(tokenizer, ".py", folder_, "tokenization");
   copy_files(tokenizer / kMoreTemplatesName, ".jinja", folder_ / kMoreTemplatesName);
   for (const std::string_view name : checkpoint::kTokenizerFileNames)
     copy_if_present(tokenizer / name, folder_ / name);

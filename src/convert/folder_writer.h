@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <map>
 #include <set>
 
 #include "checkpoint/safetensors/writer.h"
@@ -18,8 +18,8 @@ class FolderWriter {
   const model::TensorNames& names() const { return names_; }
   model::TensorFinder& source() { return source_; }
 
-  /// A layer's modules, for each decoder::Matmul.
-  std::array<std::vector<std::string>, 4> modules_of(int layer) const;
+  /// A layer's modules, by the input that they share. The gate is with Part::Up.
+  std::map<model::Part, std::vector<std::string>> modules_of(int layer) const;
 
   /// Takes the place of the module's "weight".
   template <typename T>
@@ -37,7 +37,7 @@ class FolderWriter {
  private:
   void copy_tensor(const std::string& name, const checkpoint::Tensor& tensor);
 
-  const Conversion& job_;
+  const Conversion& conversion_;
   std::filesystem::path folder_;
   model::TensorNames names_;
   model::TensorFinder source_;

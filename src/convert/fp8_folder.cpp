@@ -54,7 +54,7 @@ void write_fp8_folder(const Conversion& conversion, const std::filesystem::path&
   FolderWriter writer(conversion, folder);
   Progress progress("layers", conversion.model.spec.layers, Progress::Unit::Items);
   for (int layer = 0; layer < conversion.model.spec.layers; ++layer, progress.add(1)) {
-    for (const std::vector<std::string>& modules : writer.modules_of(layer)) {
+    for (const auto& [part, modules] : writer.modules_of(layer)) {
       for (const std::string& module : modules) {
         const quant::WeightRows& source = *writer.source().matrix(module);
         with_float_type(std::get<FloatType>(source.encoding()), [&]<typename T>(T) {

@@ -94,8 +94,9 @@ void add_shape_keys(const ModelSpec& spec, const model::GgufForm& form,
 
 std::vector<float> rope_divisors_of(const model::Model& model) {
   const Rope& rope = model.spec.rope;
-  if (!needs_divisors(rope)) return model.weights.rope_divisors;
-  return Rope{.theta = rope.theta, .dimensions = rope.dimensions}.frequencies(rope.frequencies());
+  if (!needs_divisors(rope)) return rope.divisors;
+  return Rope{.theta = rope.theta, .dimensions = rope.dimensions, .divisors = rope.frequencies()}
+      .frequencies();
 }
 
 }  // namespace chaski::convert

@@ -87,10 +87,10 @@ void write_gptq_folder(const Conversion& conversion, const std::filesystem::path
   Progress progress("layers", spec.layers, Progress::Unit::Items);
   for (int layer = 0; layer < spec.layers; ++layer, progress.add(1)) {
     model::TensorFinder rounded_layer = writer.source();
-    std::vector<Hessian> hessians =
+    std::map<model::Part, Hessian> hessians =
         calibration.measure(conversion.model.weights.layers[layer], layer, algebra);
-    for (int matmul = 0; const std::vector<std::string>& modules : writer.modules_of(layer)) {
-      GptqRounder rounder(std::move(hessians[matmul++]), algebra);
+    for (const auto& [part, modules] : writer.modules_of(layer)) {
+      GptqRounder rounder(std::move(hessians.at(part)), algebra);
       for (const std::string& module : modules) {
         const auto matrix = std::make_shared<const RoundedMatrix>(
             rounder.round(*writer.source().matrix(module), module, bits, group_size));

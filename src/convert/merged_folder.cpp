@@ -36,7 +36,7 @@ void write_merged_folder(const Conversion& conversion, const std::filesystem::pa
   FolderWriter writer(conversion, folder);
   Progress progress("merging", conversion.model.spec.layers, Progress::Unit::Items);
   for (int layer = 0; layer < conversion.model.spec.layers; ++layer, progress.add(1)) {
-    for (const std::vector<std::string>& modules : writer.modules_of(layer)) {
+    for (const auto& [part, modules] : writer.modules_of(layer)) {
       for (const std::string& module : modules) {
         // Either of the two may be of a base model, whose names have no root.
         const std::string tail = "." + module.substr(writer.names().root.size());

@@ -1,1 +1,1 @@
-chaski_library(decoder USES backend)
+chaski_library(decoder USES backend model)

@@ -1,32 +1,47 @@
 #include "decoder/decoder.h"
 
-#include "model/footprint.h"
-
 namespace chaski::decoder {
+namespace {
 
-Decoder::Decoder(const model::Model& model, backend::Backend& device, bool takes_adapters)
-    : device_(device), buffers_(model.spec, device, takes_adapters) {
-  const model::ModelWeights& weights = model.weights;
-  Progress progress("loading", footprint_of(model.spec, weights, model.cache_type).weight_bytes);
-  embedding_ = device.load(weights.embedding, progress);
-  embedding_norm_ = load_norm(weights.embedding_norm, device);
-  for (const model::LayerWeights& layer : weights.layers) {
-    layers_.emplace_back(model.spec, layer, std::ssize(layers_), device, progress);
+std::vector<Layer> load_layers(Workspace& workspace, const model::ModelWeights& weights,
+                               Progress& progress) {
+  std::vector<Layer> layers;
+  for (int index = 0; const model::LayerWeights& layer : weights.layers) {
+    const auto scales =
+        weights.cache_scales.empty() ? ops::CacheScales() : weights.cache_scales[index];
+    layers.emplace_back(LayerSource{workspace, index++, layer, scales, progress});
   }
-  final_norm_ = device.load(weights.final_norm);
-  if (weights.head) head_ = device.load(*weights.head, progress);
+  return layers;
 }
 
+}  // namespace
+
+Decoder::Decoder(const model::ModelSpec& spec, const model::ModelWeights& weights,
+                 backend::Device& device, const Workspace::Settings& settings, Progress& progress)
+    : workspace_(spec, device, settings),
+      embedding_(workspace_, weights, progress),
+      layers_(load_layers(workspace_, weights, progress)),
+      head_(workspace_, weights, embedding_, progress) {}
+
 void Decoder::run(const backend::Step& step) {
-  buffers_.is_adapted = !step.adapter_slots().empty();
-  device_.begin(step);
-  device_.embed(*embedding_, *buffers_.hidden);
-  if (buffers_.term) device_.sum_over_ranks(*buffers_.hidden);
-  if (embedding_norm_) device_.norm(*buffers_.hidden, *embedding_norm_, *buffers_.hidden);
-  for (const Layer& layer : layers_) layer.run(buffers_, &layer == &layers_.back());
-  device_.norm(*buffers_.hidden, *final_norm_, *buffers_.normed);
-  device_.sample(*buffers_.normed, head_ ? *head_ : *embedding_);
-  device_.end();
+  backend::Device& device = workspace_.device();
+  backend::Buffer& hidden = workspace_.hidden();
+  device.begin(step);
+  Pass pass{device.operations(), step.rows(), false, !step.adapter_slots().empty()};
+  embedding_.forward(pass, pass.view(hidden));
+  for (const Layer& layer : layers_) {
+    layer.mix(pass, pass.view(hidden));
+    // Once the last layer has cached its keys and values, only rows that make logits matter.
+    if (&layer == &layers_.back()) {
+      pass.ops.keep_output_rows(pass.view(hidden));
+      pass.ops.keep_output_rows(layer.mixed(pass));
+      pass.rows = static_cast<int>(step.outputs.size());
+      pass.holds_outputs = true;
+    }
+    layer.finish(pass, pass.view(hidden));
+  }
+  head_.forward(pass, pass.view(hidden));
+  device.end();
 }
 
 }  // namespace chaski::decoder

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "decoder/blocks/head.h"
 #include "decoder/layer.h"
 
 namespace chaski::decoder {
@@ -9,20 +10,20 @@ namespace chaski::decoder {
 /// A model's weights on a device, and the forward pass over them.
 class Decoder {
  public:
-  /// Loads the weights. `device` has reserved its memory, and must outlive this.
-  Decoder(const model::Model& model, backend::Backend& device, bool takes_adapters = false);
+  /// Loads the weights. `device` has reserved its memory. It and `spec` must outlive this.
+  Decoder(const model::ModelSpec& spec, const model::ModelWeights& weights, backend::Device& device,
+          const Workspace::Settings& settings, Progress& progress);
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
 
-  /// Starts the step. Its result is the device's to give.
+  /// Starts the step. The device's sampler gives its result.
   void run(const backend::Step& step);
 
  private:
-  backend::Backend& device_;
-  Buffers buffers_;
-  Matrix embedding_;
-  Norm embedding_norm_;
+  Workspace workspace_;
+  Embedding embedding_;
   std::vector<Layer> layers_;
-  Norm final_norm_;
-  Matrix head_;  ///< null when the embedding serves
+  Head head_;
 };
 
 }  // namespace chaski::decoder

@@ -106,6 +106,7 @@ engine::MemoryPlan load(const model::ModelSpec& spec, const EngineOptions& optio
   if (options.data_parallel_rank == 0) report(capacity, plan, options);
   engine::Loading loading{{capacity.sizes.rows, options.block_size, options.max_loras.value_or(0),
                            options.max_lora_rank.value_or(0)},
+                          plan.context,
                           plan.cache_blocks};
   if (plan.resident_weights < capacity.needs.weights)
     loading.resident_weights = plan.resident_weights;

@@ -128,7 +128,7 @@ Rope checked(const Rope& rope, int head_size, const Fields& fields) {
 
 }  // namespace
 
-std::vector<float> Rope::frequencies(std::span<const float> divisors) const {
+std::vector<float> Rope::frequencies() const {
   double base = theta;
   // vLLM's rule: the base for the longest sequence serves all, so that cached keys stay valid.
   if (scaling == Scaling::Dynamic && dimensions > 2) {

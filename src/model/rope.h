@@ -1,10 +1,11 @@
 #pragma once
 
-#include <span>
 #include <string>
 #include <vector>
 
-#include "base/json.h"
+namespace chaski {
+class Fields;
+}
 
 namespace chaski::model {
 
@@ -24,8 +25,10 @@ struct Rope {
   bool truncate = true;                                        // Yarn
   double amplitude = 1;                                        ///< multiplies cosine and sine
 
-  /// Radians per position for each pair of dimensions. GGUF stores Llama 3's scaling as `divisors`.
-  std::vector<float> frequencies(std::span<const float> divisors = {}) const;
+  std::vector<float> divisors;  ///< of each frequency, or none; GGUF stores Llama 3's scaling so
+
+  /// Radians per position for each pair of dimensions.
+  std::vector<float> frequencies() const;
 
   std::string description() const;
 };

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/units.h"
 
 namespace chaski::model {
@@ -19,6 +20,18 @@ int scaled_context(const ModelSpec& spec) {
   return std::max(spec.declared_context, static_cast<int>(scaled));
 }
 
+/// For the query heads of one rank.
+std::vector<float> alibi_slopes(const AttentionSpec& attention, int rank, int ranks) {
+  std::vector<float> slopes(attention.alibi == 0 ? 0 : attention.heads.queries);
+  const auto whole = static_cast<int>(std::bit_floor(slopes.size() * ranks));
+  for (int head = rank * attention.heads.queries; float& slope : slopes) {
+    const double steps = head < whole ? head + 1 : head - whole + 0.5;
+    slope = attention.alibi * static_cast<float>(std::exp2(-8 * steps / whole));
+    ++head;
+  }
+  return slopes;
+}
+
 }  // namespace
 
 void ModelSpec::use_alibi(float strength) {
@@ -26,15 +39,22 @@ void ModelSpec::use_alibi(float strength) {
   rope = {.original_context = declared_context};
 }
 
-std::vector<float> ModelSpec::alibi_slopes() const {
-  std::vector<float> slopes(alibi == 0 ? 0 : heads);
-  const auto whole = static_cast<int>(std::bit_floor(slopes.size() * ranks));
-  for (int head = rank * heads; float& slope : slopes) {
-    const double steps = head < whole ? head + 1 : head - whole + 0.5;
-    slope = alibi * static_cast<float>(std::exp2(-8 * steps / whole));
-    ++head;
-  }
-  return slopes;
+ops::Positions ModelSpec::positions_of(int index, int /*context*/) const {
+  const AttentionSpec attention = layer(index).attention;
+  return {attention.rope.frequencies(), static_cast<float>(attention.rope.amplitude),
+          alibi_slopes(attention, rank, ranks), attention.query_scaling};
+}
+
+LayerSpec ModelSpec::layer(int index) const {
+  return {{.heads = {heads, kv_heads, head_size},
+           .window = window_of(index),
+           .qk_norm = head_norms,
+           .qkv_bias = qkv_bias,
+           .output_bias = attention_output_bias,
+           .rope = rope,
+           .alibi = alibi},
+          {feed_forward, activation, is_gated(), mlp_bias},
+          {.output_norms = branch_norms, .parallel = parallel_block, .shared_norm = shared_norm}};
 }
 
 int ModelSpec::own_tokens() const {

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/numbers.h"
-#include "model/rope.h"
+#include "model/layer_spec.h"
 #include "ops/kinds.h"
 
 namespace chaski::model {
@@ -53,14 +54,16 @@ struct ModelSpec {
   int own_tokens() const;
   int first_own_token() const { return rank * own_tokens(); }
 
+  float embedding_scale = 1, logit_scale = 1, logit_softcap = 0;
+  LayerSpec layer(int index) const;
   bool is_gated() const { return activation == ops::Activation::Silu; }
   int window_of(int layer) const { return windows.empty() ? ops::kNoWindow : windows[layer]; }
   int narrowest_window() const;
 
   /// Replaces RoPE.
   void use_alibi(float strength = 1);
-  /// One for each head, or none.
-  std::vector<float> alibi_slopes() const;
+  /// How a layer's attention depends on positions, when the model is loaded for `context` tokens.
+  ops::Positions positions_of(int layer, int context) const;
 
   /// The context to use unless the user sets one.
   int default_context() const;

@@ -9,6 +9,8 @@
 // Where a model's weights are, by the part that they play. Nothing here is loaded yet.
 namespace chaski::model {
 
+enum class Part { Qkv, AttentionOutput, Gate, Up, Down };
+
 struct LayerWeights {
   ops::NormWeights attention_norm;
   ops::LinearWeights qkv;  ///< all of Q, then K, then V
@@ -19,6 +21,14 @@ struct LayerWeights {
   std::optional<ops::LinearWeights> gate;
   ops::LinearWeights up, down;
   std::optional<ops::NormWeights> mlp_output_norm;
+
+  const ops::LinearWeights& at(Part part) const {
+    if (part == Part::Gate) return *gate;
+    return part == Part::Qkv    ? qkv
+           : part == Part::Up   ? up
+           : part == Part::Down ? down
+                                : attention_output;
+  }
 };
 
 struct ModelWeights {
@@ -26,9 +36,11 @@ struct ModelWeights {
   std::optional<ops::NormWeights> embedding_norm;
   std::vector<LayerWeights> layers;
   ops::NormWeights final_norm;
-  std::optional<ops::LinearWeights> head;  ///< absent when the embedding serves
-  std::vector<float> rope_divisors;
+  std::optional<ops::LinearWeights> head;      ///< absent when the embedding serves
   std::vector<ops::CacheScales> cache_scales;  ///< empty, or one for each layer
+
+  /// A matrix in the format that most of the weights have.
+  const quant::WeightRows& typical() const { return *layers[0].up.segments[0]; }
 };
 
 /// Calls `visit` with each matrix of a LayerWeights.

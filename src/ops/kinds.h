@@ -12,8 +12,19 @@ namespace chaski::ops {
 inline constexpr int kMaxHeadSize = 1024;
 inline constexpr int kNoWindow = std::numeric_limits<int>::max() / 2;
 
-/// An MLP is gated if, and only if, it is Silu.
 enum class Activation { Silu, Gelu, TanhGelu };
+
+struct Heads {
+  int queries, kv;
+  int size;
+
+  /// How many query heads share a KV head.
+  constexpr int group() const { return queries / kv; }
+  constexpr int query_width() const { return queries * size; }
+  constexpr int kv_width() const { return kv * size; }
+  constexpr int qkv_width() const { return query_width() + 2 * kv_width(); }
+  constexpr bool operator==(const Heads&) const = default;
+};
 
 /// The first three are FloatType's. The others have a scale for each head of each token.
 enum class CacheType { F32, F16, BF16, Int8, Fp8 };

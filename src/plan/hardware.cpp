@@ -2,6 +2,8 @@
 
 #include "backend/cuda/runtime/budget.h"
 #include "base/system/host_limits.h"
+#include "decoder/open_device.h"
+#include "decoder/workload.h"
 #include "engine/executor/runner.h"
 #include "model/footprint.h"
 
@@ -17,8 +19,9 @@ DeviceProfile on_card(const Device& device, const model::Model& share,
                       const EngineOptions& options) {
   constexpr int kAmpere = 80, kHopper = 90;
   const backend::cuda::Budget budget(
-      {device.name, device.multiprocessors, device.fp8 ? kHopper : kAmpere}, share);
-  const backend::BatchLimits sizes = engine::sizes_for(options, budget.advice());
+      {device.name, device.multiprocessors, device.fp8 ? kHopper : kAmpere},
+      decoder::workload_of(share, false));
+  const backend::BatchLimits sizes = engine::sizes_for(options, budget.default_batch());
   const std::uint64_t working = budget.working_bytes(sizes.rows);
   const bool in_fp8 = budget.matmul_needs().fp8_columns > 0;
   Peaks peaks{device.bandwidth,
@@ -40,7 +43,7 @@ DeviceProfile on_card(const Device& device, const model::Model& share,
 DeviceProfile on_this_machine(const model::Model& share, const EngineOptions& options) {
   // Taken once, before measuring the bandwidth adds to it.
   static const std::uint64_t program_bytes = peak_memory();
-  const std::shared_ptr<backend::Backend> device = backend::open_backend(share, options);
+  const std::shared_ptr<backend::Device> device = decoder::open_device(share, options);
   engine::DeviceCapacity capacity = engine::capacity_of(share, options, *device);
   capacity.needs.can_leave_weights = false;
   const std::uint64_t tokenizer_bytes =

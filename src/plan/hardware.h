@@ -2,8 +2,9 @@
 
 #include <functional>
 
-#include "backend/backend.h"
+#include "backend/device.h"
 #include "engine/memory_plan.h"
+#include "model/model.h"
 #include "plan/devices.h"
 
 namespace chaski::plan {

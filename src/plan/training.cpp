@@ -4,7 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "backend/backend.h"
+#include "backend/device.h"
+#include "backend/devices.h"
 #include "base/error.h"
 #include "base/units.h"
 
@@ -109,7 +110,7 @@ std::string remedies_for(const TrainingJob& job, const std::vector<int>& stages)
 }
 
 std::uint64_t local_memory() {
-  const std::vector<backend::Device> devices = backend::list_devices();
+  const std::vector<backend::DeviceInfo> devices = backend::list_devices();
   return (devices.back().problem.empty() ? devices.back() : devices.front()).available_memory;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/random.h"
 #include "support/kernel_paths.h"
+#include "support/workload.h"
 
 namespace chaski::backend::cpu {
 namespace {
@@ -13,14 +14,19 @@ using ops::CacheType;
 
 constexpr int kTokens = 150;
 
-model::ModelSpec spec_with(int heads, int kv_heads, int head_size) {
-  return {.layers = 1, .heads = heads, .kv_heads = kv_heads, .head_size = head_size};
-}
+struct Variant {
+  AttentionParams params;
+  ops::Positions positions;
+};
 
-model::ModelSpec with_window_and_alibi(model::ModelSpec spec, int window) {
-  spec.windows = {window};
-  spec.use_alibi();
-  return spec;
+std::vector<Variant> variants() {
+  using testing::attention_with;
+  return {{attention_with({4, 2, 64})},
+          {attention_with({3, 3, 10})},
+          {attention_with({7, 1, 100})},
+          {attention_with({6, 2, 20}, 37), {.slopes = testing::slopes_for(6)}},
+          {{.heads = {4, 1, 32}, .window = 70, .scale = 0.3, .softcap = 1.5},
+           {.query_scaling = {0.1, 40}}}};
 }
 
 float qkv_value(int position, int column) {
@@ -28,46 +34,55 @@ float qkv_value(int position, int column) {
 }
 
 /// Feeds one sequence in chunks, through blocks that are in reverse order.
-std::vector<float> attend(const Kernels& kernels, const model::ModelSpec& spec, CacheType type,
-                          int chunk, int block_size) {
+std::vector<float> attend(const Kernels& kernels, const Variant& variant, CacheType type, int chunk,
+                          int block_size) {
+  const ops::Heads& heads = variant.params.heads;
   ThreadPool pool(2);
   std::vector<int> blocks(divide_up(kTokens, block_size));
   std::iota(blocks.rbegin(), blocks.rend(), 0);
-  PagedAttention attention(kernels, pool, spec, {}, KvCache(spec, type, blocks.size() * block_size),
-                           {chunk, block_size});
-  FloatRows qkv(chunk, spec.qkv_width());
-  FloatRows out(chunk, spec.query_width());
+  Workload workload = testing::workload_with({variant.params});
+  workload.cache_type = type;
+  PagedAttention attention(kernels, pool, workload, {chunk, block_size}, std::ssize(blocks));
+  const RopeTables rope(variant.positions, chunk);
+  FloatRows qkv(chunk, heads.qkv_width());
+  FloatRows out(chunk, heads.query_width());
   std::vector<float> outputs;
   for (int first = 0; first < kTokens; first += chunk) {
     const int rows = std::min(chunk, kTokens - first);
     for (int row = 0; row < rows; ++row) {
-      for (int i = 0; i < spec.qkv_width(); ++i) qkv.row(row)[i] = qkv_value(first + row, i);
+      for (int i = 0; i < heads.qkv_width(); ++i) qkv.row(row)[i] = qkv_value(first + row, i);
     }
+    const int hidden_blocks = std::max(0, first + 1 - variant.params.window) / block_size;
+    std::fill_n(blocks.begin(), hidden_blocks, Step::kNoBlock);
     const Step step{std::vector<TokenId>(rows), {{0, rows, first, 0}}, blocks};
     attention.begin(step);
-    attention.rope_and_cache(0, qkv);
-    attention.attend(0, qkv, out);
+    attention.attend(variant.params, rope, {}, qkv, out);
     for (int row = 0; row < rows; ++row) {
-      outputs.insert(outputs.end(), out.row(row), out.row(row) + spec.query_width());
+      outputs.insert(outputs.end(), out.row(row), out.row(row) + heads.query_width());
     }
   }
   return outputs;
 }
 
-std::vector<double> plain_attention(const model::ModelSpec& spec, int position, int head) {
-  const int key = spec.query_width() + head / (spec.heads / spec.kv_heads) * spec.head_size;
-  std::vector<double> output(spec.head_size);
-  const double slope = spec.alibi == 0 ? 0 : spec.alibi_slopes()[head];
+std::vector<double> plain_attention(const Variant& variant, int position, int head) {
+  const auto& [heads, window, scale, softcap] = variant.params;
+  const ops::Positions& positions = variant.positions;
+  const int key = heads.query_width() + head / heads.group() * heads.size;
+  std::vector<double> output(heads.size);
+  const double slope = positions.slopes.empty() ? 0 : positions.slopes[head];
+  const int periods = position / positions.query_scaling.period;
+  const double factor = scale * (1 + positions.query_scaling.beta * std::log(1 + periods));
   double total = 0;
-  for (int seen = std::max(0, position - spec.window_of(0) + 1); seen <= position; ++seen) {
+  for (int seen = std::max(0, position - window + 1); seen <= position; ++seen) {
     double score = 0;
-    for (int i = 0; i < spec.head_size; ++i) {
-      score += qkv_value(position, head * spec.head_size + i) * qkv_value(seen, key + i);
+    for (int i = 0; i < heads.size; ++i) {
+      score += factor * qkv_value(position, head * heads.size + i) * qkv_value(seen, key + i);
     }
-    const double weight = std::exp(score / std::sqrt(spec.head_size) + slope * (seen - position));
+    if (softcap != 0) score = softcap * std::tanh(score / softcap);
+    const double weight = std::exp(score + slope * (seen - position));
     total += weight;
-    for (int i = 0; i < spec.head_size; ++i) {
-      output[i] += weight * qkv_value(seen, key + spec.kv_width() + i);
+    for (int i = 0; i < heads.size; ++i) {
+      output[i] += weight * qkv_value(seen, key + heads.kv_width() + i);
     }
   }
   for (double& value : output) value /= total;
@@ -79,15 +94,15 @@ CHASKI_ON_EACH_PATH(Attention);
 
 TEST_P(Attention, MatchesThePlainDefinition) {
   using enum CacheType;
-  for (const auto& spec : {spec_with(4, 2, 64), spec_with(3, 3, 10), spec_with(7, 1, 100),
-                           with_window_and_alibi(spec_with(6, 2, 20), 37)}) {
+  for (const Variant& variant : variants()) {
     for (const auto& [type, error] :
          {std::pair(F32, 1e-5), {F16, 3e-3}, {BF16, 2e-2}, {Int8, 2e-2}, {Fp8, 0.12}}) {
-      const std::vector<float> got = attend(kernels(), spec, type, 100, 16);
+      const std::vector<float> got = attend(kernels(), variant, type, 100, 16);
       for (const int position : {0, 1, 63, 64, 99, 100, 149}) {
-        for (int head = 0; head < spec.heads; ++head) {
-          const float* own = &got[position * spec.query_width() + head * spec.head_size];
-          for (const double expected : plain_attention(spec, position, head)) {
+        for (int head = 0; head < variant.params.heads.queries; ++head) {
+          const float* own = &got[position * variant.params.heads.query_width() +
+                                  head * variant.params.heads.size];
+          for (const double expected : plain_attention(variant, position, head)) {
             ASSERT_NEAR(*own++, expected, error) << name_of(type) << " at " << position;
           }
         }
@@ -97,14 +112,13 @@ TEST_P(Attention, MatchesThePlainDefinition) {
 }
 
 TEST_P(Attention, HasTheSameBitsForAnyChunksAndBlocks) {
-  for (const auto& spec :
-       {spec_with(4, 2, 64), spec_with(3, 3, 10), with_window_and_alibi(spec_with(6, 2, 20), 37)}) {
+  for (const Variant& variant : variants()) {
     for (const CacheType type :
          {CacheType::F32, CacheType::F16, CacheType::BF16, CacheType::Int8, CacheType::Fp8}) {
-      const std::vector<float> whole = attend(kernels(), spec, type, kTokens, 16);
+      const std::vector<float> whole = attend(kernels(), variant, type, kTokens, 16);
       for (const auto& [chunk, block_size] :
            {std::pair(1, 16), {7, 1}, {64, 5}, {33, 128}, {1, 3}}) {
-        EXPECT_EQ(attend(kernels(), spec, type, chunk, block_size), whole) << chunk;
+        EXPECT_EQ(attend(kernels(), variant, type, chunk, block_size), whole) << chunk;
       }
     }
   }

@@ -1,9 +1,8 @@
-#include "backend/cpu/sampler.h"
-
 #include <cmath>
 
 #include <gmock/gmock.h>
 
+#include "backend/cpu/row_sampler.h"
 #include "support/kernel_paths.h"
 
 namespace chaski::backend::cpu {
@@ -14,7 +13,7 @@ using ::testing::Pointwise;
 
 OutputResult sample(const Kernels& kernels, std::vector<float> logits, Step::Output output,
                     const std::vector<Step::Adjustment>& adjustments = {}) {
-  Sampler sampler(kernels, static_cast<int>(logits.size()));
+  RowSampler sampler(kernels, static_cast<int>(logits.size()));
   logits.resize(logits.size() + kBandRows);
   output.adjustments = static_cast<int>(adjustments.size());
   return sampler.run({.adjustments = adjustments}, output, logits.data());

@@ -2,15 +2,15 @@
 
 #include <cstddef>
 
-#include "backend/backend.h"
 #include "backend/cpu/layout.h"
+#include "backend/ops.h"
 #include "base/system/pages.h"
 #include "base/units.h"
 
 namespace chaski::backend::cpu {
 
 /// Rows of floats, each followed by zeros up to a whole band and a little more.
-class FloatRows final : public Activations {
+class FloatRows final : public Buffer {
  public:
   FloatRows(int rows, int columns)
       : columns_(columns), pages_(bytes_for(rows, columns), Pages::Size::Huge) {}
@@ -31,5 +31,9 @@ class FloatRows final : public Activations {
   int columns_;
   Pages pages_;
 };
+
+inline FloatRows& rows_of(View view) {
+  return static_cast<FloatRows&>(*view.buffer);
+}
 
 }  // namespace chaski::backend::cpu

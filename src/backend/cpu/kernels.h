@@ -58,6 +58,7 @@ struct AttentionTask {
   int head_size;
   int first_position;
   float scale;
+  float softcap;        ///< 0 for none
   int sliding_window;   ///< how many tokens each one sees, itself included
   const float* slopes;  ///< ALiBi's, one for each head, or null
 
@@ -66,7 +67,8 @@ struct AttentionTask {
   const std::byte* values;
   const float* key_scales;  ///< one for each slot, in a cache of 8 bits
   const float* value_scales;
-  const int* blocks;
+  const int* blocks;  ///< negative for a block that the window hides
+  int block_stride;
   int block_size;
 
   float* scratch;  ///< attention_scratch_floats()
@@ -109,6 +111,8 @@ struct Kernels {
   /// out = activation(in) × factors, which may be null
   void (*activate)(ops::Activation activation, const float* in, const float* factors, int count,
                    float* out);
+  /// Multiplies by `scale`, and then applies a soft cap unless `cap` is 0.
+  void (*scale_and_cap)(float* values, int count, float scale, float cap);
   /// NaN if any value is.
   float (*largest)(const float* values, int count);
   /// Writes exp((value − shift) × scale), and returns their sum.

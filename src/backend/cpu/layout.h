@@ -30,7 +30,7 @@ inline int factor_bytes(const quant::TileFormat& format) {
   return kBandRows * (format.scale_bytes() + format.offset_bytes());
 }
 
-/// Columns whose matmuls are summed as integers: a group, or a block of a larger one.
+/// Columns whose products are summed as integers: a group, or a block of a larger one.
 inline int summed_columns(const quant::TileFormat& format) {
   return format.group < kBlockColumns ? format.group : kBlockColumns;
 }
@@ -43,7 +43,7 @@ struct InputFormat {
   // Int8 only: what the weights need added to each group's sum.
   int group = 0;
   int zero = 0;
-  bool narrow = false;  ///< half a group's matmuls, less the zero, fit in 16 bits
+  bool narrow = false;  ///< half a group's products, less the zero, fit in 16 bits
 
   bool operator==(const InputFormat&) const = default;
 };
@@ -65,7 +65,7 @@ constexpr int span_bytes(InputFormat::Type type) {
 /// its values is [slot][dimension], with the dimensions padded to whole runs too.
 inline constexpr int kRunSlots = 16;
 
-/// Attention goes through a sequence in windows that start at multiples of this, so its rounding
+/// Attention goes through a sequence in tiles that start at multiples of this, so its rounding
 /// does not depend on how the sequence was cut into steps.
 inline constexpr int kTileSlots = 64;
 

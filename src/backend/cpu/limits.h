@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backend/backend.h"
 #include "backend/cpu/kernels.h"
+#include "backend/device.h"
 #include "base/thread_pool.h"
 
 namespace chaski::backend::cpu {

@@ -4,14 +4,14 @@
 
 namespace chaski::backend::cpu {
 
-RankExchange::RankExchange(parallel::Group& group, const model::ModelSpec& spec, int logit_rows)
+RankExchange::RankExchange(parallel::Group& group, int own_tokens, int logit_rows)
     : group_(group),
       all_reduce_(group),
-      own_logits_(logit_rows, spec.own_tokens()),
-      gathered_logits_(logit_rows * spec.ranks, spec.own_tokens()) {}
+      own_logits_(logit_rows, own_tokens),
+      gathered_logits_(logit_rows * group.size(), own_tokens) {}
 
-std::size_t RankExchange::bytes_for(const model::ModelSpec& spec, int logit_rows) {
-  return FloatRows::bytes_for(logit_rows * (spec.ranks + 1), spec.own_tokens()) +
+std::size_t RankExchange::bytes_for(int ranks, int own_tokens, int logit_rows) {
+  return FloatRows::bytes_for(logit_rows * (ranks + 1), own_tokens) +
          sizeof(float) * parallel::OrderedAllReduce::kMaxValuesAtOnce;
 }
 

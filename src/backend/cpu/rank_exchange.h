@@ -8,9 +8,9 @@ namespace chaski::backend::cpu {
 /// What passes between the CPUs that share a model.
 class RankExchange {
  public:
-  RankExchange(parallel::Group& group, const model::ModelSpec& spec, int logit_rows);
+  RankExchange(parallel::Group& group, int own_tokens, int logit_rows);
 
-  static std::size_t bytes_for(const model::ModelSpec& spec, int logit_rows);
+  static std::size_t bytes_for(int ranks, int own_tokens, int logit_rows);
 
   void sum(FloatRows& rows, int count);
 

@@ -1,142 +1,44 @@
 #include "backend/cpu/sampler.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
-#include <functional>
-#include <limits>
-
-#include "base/units.h"
 
 namespace chaski::backend::cpu {
-namespace {
 
-using Limits = std::numeric_limits<float>;
+CpuSampler::CpuSampler(StepState& state, int vocabulary)
+    : state_(state),
+      logits_(kLogitRows, vocabulary),
+      samplers_(state.pool.size(), RowSampler(state.kernels, vocabulary)) {}
 
-// Weights are at most 1, and their bits sort as they do.
-constexpr int kBucketShift = 19;
-constexpr int kBuckets = (std::bit_cast<std::uint32_t>(1.0F) >> kBucketShift) + 1;
-
-int bucket_of(float weight) {
-  return static_cast<int>(std::bit_cast<std::uint32_t>(weight) >> kBucketShift);
+std::size_t CpuSampler::bytes_for(int threads, int vocabulary, int logit_rows) {
+  return FloatRows::bytes_for(logit_rows, vocabulary) + threads * RowSampler::bytes_for(vocabulary);
 }
 
-float mass_above(const float* weights, int count, float floor) {
-  std::array<float, kBandRows> sums{};
-  for (int first = 0; first < count; first += kBandRows) {
-    for (int i = 0; i < kBandRows; ++i)
-      sums[i] += weights[first + i] >= floor ? weights[first + i] : 0;
+void CpuSampler::sample(View in, const Matrix& head, const LogitParams& params) {
+  const Step& step = *state_.step;
+  std::optional<RankExchange>& exchange = state_.exchange;
+  StepResult& result = results_.emplace_back(in.rows);
+  for (int first = 0; first < in.rows; first += kLogitRows) {
+    const int count = std::min(kLogitRows, in.rows - first);
+    state_.matmuls.multiply({rows_of(in), first, count}, static_cast<const PackedMatrix&>(head),
+                            MatmulDispatcher::Write::Replace,
+                            exchange ? exchange->own_logits() : logits_);
+    if (exchange) exchange->join_logits(count, logits_);
+    state_.pool.for_each(count, [&](int row, int thread) {
+      float* logits = logits_.row(row);
+      if (params.changes_logits())
+        state_.kernels.scale_and_cap(logits, logits_.columns(), params.scale, params.softcap);
+      result[first + row] = samplers_[thread].run(step, step.outputs[first + row], logits);
+    });
   }
-  float total = 0;
-  for (const float sum : sums) total += sum;
-  return total;
+  state_.last_tokens.clear();
+  for (const OutputResult& output : result) state_.last_tokens.push_back(output.score.token);
+  if (exchange) exchange->agree_on(state_.last_tokens);
 }
 
-std::vector<TokenLogprob> likeliest(std::span<const float> logits, std::size_t count) {
-  const auto before = [](const TokenLogprob& a, const TokenLogprob& b) {
-    return a.logprob != b.logprob ? a.logprob > b.logprob : a.token < b.token;
-  };
-  std::vector<TokenLogprob> best;  // a heap with the least likely on top
-  for (TokenId token = 0; count > 0 && token < std::ssize(logits); ++token) {
-    if (best.size() == count) {
-      if (logits[token] <= best.front().logprob) continue;
-      std::ranges::pop_heap(best, before);
-      best.pop_back();
-    }
-    best.push_back({token, logits[token]});
-    std::ranges::push_heap(best, before);
-  }
-  std::ranges::sort_heap(best, before);
-  return best;
-}
-
-}  // namespace
-
-int Sampler::padded_size() const {
-  return round_up(vocabulary_, kBandRows);
-}
-
-OutputResult Sampler::run(const Step& step, const Step::Output& output, float* logits) {
-  std::fill(logits + vocabulary_, logits + padded_size(), -Limits::infinity());
-  const float peak = kernels_->largest(logits, padded_size());
-  if (!std::isfinite(peak)) return {.failed = true};
-  weights_.resize(padded_size());
-
-  OutputResult result{.score = {.token = output.token}};
-  if (output.token == Step::Output::kSample && output.adjustments == 0 &&
-      output.first_mask_word < 0) {
-    result.score.token = choose(output, logits, peak);
-  } else if (output.token == Step::Output::kSample) {
-    adjusted_.assign(logits, logits + padded_size());
-    step.adjust(output, std::span(adjusted_).first(vocabulary_));
-    result.score.token =
-        choose(output, adjusted_.data(), kernels_->largest(adjusted_.data(), padded_size()));
-  }
-  if (result.score.token < 0) return {.failed = true};
-  if (output.top_logprobs != Step::Output::kNoScore) score(output, logits, peak, result.score);
+StepResult CpuSampler::take_result() {
+  StepResult result = std::move(results_.front());
+  results_.pop_front();
   return result;
-}
-
-TokenId Sampler::choose(const Step::Output& output, const float* logits, float peak) {
-  if (!std::isfinite(peak)) return -1;
-  if (output.temperature == 0) {
-    return static_cast<TokenId>(std::find(logits, logits + vocabulary_, peak) - logits);
-  }
-  kernels_->exponentials(logits, padded_size(), peak, 1 / output.temperature, weights_.data());
-  const auto mass = [&](float floor) { return mass_above(weights_.data(), padded_size(), floor); };
-
-  float floor = Limits::min();
-  if (output.top_k > 0) floor = cutoff(floor, output.top_k, [](float /*weight*/) { return 1.0; });
-  if (output.top_p < 1) {
-    floor = cutoff(floor, 1.0 * output.top_p * mass(floor), [](float weight) { return weight; });
-  }
-  floor = std::max(floor, output.min_p);
-
-  double left = output.draw * mass(floor);
-  TokenId chosen = -1;
-  for (TokenId token = 0; token < vocabulary_ && left >= 0; ++token) {
-    if (weights_[token] < floor) continue;
-    chosen = token;
-    left -= weights_[token];
-  }
-  return chosen;
-}
-
-/// The largest weight such that it and those above it measure `goal` together. A histogram narrows
-/// the search, so that only one bucket is sorted.
-template <typename Measure>
-float Sampler::cutoff(float floor, double goal, const Measure& measure) {
-  std::array<double, kBuckets> histogram{};
-  for (const float weight : weights_) {
-    if (weight >= floor) histogram[bucket_of(weight)] += measure(weight);
-  }
-  int bucket = kBuckets - 1;
-  for (; bucket > 0 && histogram[bucket] < goal; --bucket) goal -= histogram[bucket];
-
-  undecided_.clear();
-  for (const float weight : weights_) {
-    if (bucket_of(weight) == bucket && weight >= floor) undecided_.push_back(weight);
-  }
-  std::ranges::sort(undecided_, std::greater());
-  for (const float weight : undecided_) {
-    goal -= measure(weight);
-    if (goal <= 0) return weight;
-  }
-  return undecided_.empty() ? floor : undecided_.back();
-}
-
-void Sampler::score(const Step::Output& output, const float* logits, float peak,
-                    TokenScore& score) {
-  const std::span row(logits, vocabulary_);
-  const float log_total =
-      std::log(kernels_->exponentials(logits, padded_size(), peak, 1, weights_.data()));
-  const float own = logits[score.token];
-  score.logprob = own - peak - log_total;
-  score.rank = 1;
-  for (const float logit : row) score.rank += logit > own ? 1 : 0;
-  score.top = likeliest(row, output.top_logprobs);
-  for (TokenLogprob& entry : score.top) entry.logprob = entry.logprob - peak - log_total;
-  if (output.keep_logits) score.logits.assign(row.begin(), row.end());
 }
 
 }  // namespace chaski::backend::cpu

@@ -1,36 +1,31 @@
 #pragma once
 
-#include <span>
-#include <vector>
+#include <deque>
 
-#include "backend/cpu/kernels.h"
-#include "backend/step.h"
+#include "backend/cpu/row_sampler.h"
+#include "backend/cpu/step_state.h"
+#include "backend/sampler.h"
 
 namespace chaski::backend::cpu {
 
-/// Turns a row of logits into a token and its score. Each thread has its own.
-class Sampler {
+class CpuSampler final : public Sampler {
  public:
-  Sampler(const Kernels& kernels, int vocabulary) : kernels_(&kernels), vocabulary_(vocabulary) {}
+  /// Logits are made and used so many rows at a time.
+  static constexpr int kLogitRows = 64;
 
-  static std::size_t bytes_for(int vocabulary) { return 3 * sizeof(float) * vocabulary; }
+  /// `state` must outlive this.
+  CpuSampler(StepState& state, int vocabulary);
 
-  /// `logits` has room for whole bands, and is changed.
-  OutputResult run(const Step& step, const Step::Output& output, float* logits);
+  static std::size_t bytes_for(int threads, int vocabulary, int logit_rows);
+
+  void sample(View in, const Matrix& head, const LogitParams& params) override;
+  StepResult take_result() override;
 
  private:
-  int padded_size() const;
-  /// Negative if every token is ruled out.
-  TokenId choose(const Step::Output& output, const float* logits, float peak);
-  template <typename Measure>
-  float cutoff(float floor, double goal, const Measure& measure);
-  void score(const Step::Output& output, const float* logits, float peak, TokenScore& score);
-
-  const Kernels* kernels_;
-  int vocabulary_;
-  std::vector<float> adjusted_;
-  std::vector<float> weights_;
-  std::vector<float> undecided_;
+  StepState& state_;
+  FloatRows logits_;
+  std::vector<RowSampler> samplers_;  ///< by thread
+  std::deque<StepResult> results_;
 };
 
 }  // namespace chaski::backend::cpu

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backend/backend.h"
 #include "backend/cuda/runtime/gpu.h"
+#include "backend/device.h"
 
 namespace chaski::backend::cuda {
 

@@ -1,357 +1,60 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <tuple>
+#include "backend/cuda/attention/attention.h"
+#include "backend/cuda/matmul/adapters.h"
+#include "backend/cuda/step_state.h"
 
-#include "backend/cuda/matmul/tiles.h"
-#include "backend/step.h"
-#include "base/numbers.h"
-#include "ops/kinds.h"
-#include "quant/random_floats.h"
-
-// What the host asks of a GPU. Each record is one kernel's argument, and its pointers are the
-// device's.
 namespace chaski::backend::cuda {
 
-/// Both sizes of a matrix, and each row of activations, are padded with zeros to a multiple of
-/// this.
-inline constexpr int kPadding = kChunkColumns;
-/// Elements that a thread moves at once: 16 bytes of a 16-bit type.
-inline constexpr int kRun = 8;
+struct DeviceNorm final : Norm {
+  DeviceNorm(Gpu& gpu, const ops::NormWeights& weights, float epsilon)
+      : scale(gpu, weights.scale),
+        bias(gpu, weights.bias),
+        factors{scale.data(), bias.data(), static_cast<int>(weights.scale.size()), epsilon} {}
 
-struct Rows {
-  std::byte* data = nullptr;
-  int stride = 0;  ///< in elements, padding included
-  FloatType type = FloatType::F32;
-
-  constexpr std::size_t row_bytes() const { return std::size_t{1} * stride * size_of(type); }
-  constexpr std::byte* at(int row, int column = 0) const {
-    return data + row * row_bytes() + column * size_of(type);
-  }
-  constexpr Rows from(int row, int column = 0) const { return {at(row, column), stride, type}; }
-};
-
-/// A copy of some rows in FP8, with their stride.
-struct Fp8Rows {
-  std::byte* codes = nullptr;  ///< null where no copy is wanted
-  float fixed_scale = 0;
-  float* scales = nullptr;  ///< each row's own, unless the scale is fixed
-};
-
-struct Embed {
-  int rows;
-  const TokenId* tokens;
-  const TokenId* last_tokens;  ///< by output of the step before
-  Rows table, out;
-  TokenId first_token;  ///< of the table
-  int table_rows;
-
-  /// Negative for a token of another rank.
-  constexpr int table_row_of(int row) const {
-    const TokenId token = tokens[row] >= 0 ? tokens[row] : last_tokens[Step::carried(tokens[row])];
-    return token - first_token < table_rows ? token - first_token : -1;
-  }
-};
-
-struct EmbedTiles {
-  Embed embed;  ///< with no table of its own
-  Tiles table;
-  int columns;
-  FloatType type;  ///< that they are unpacked to
-};
-
-/// Moves each output's row to the output's own place.
-struct KeepRows {
-  int rows;
-  const int* sources;
-  Rows moved;
-};
-
-/// The weights that quant::random_rows gives.
-struct DrawWeights {
-  int rows, columns;
-  quant::RandomOrigin origin;
-  Rows out;
-};
-
-/// Rounds weights as quant::rounded_rows does, but gives FP8 one scale for each row.
-struct RoundWeights {
-  int rows, columns;
-  Rows in;
-  Tiles out;          ///< zeros until now
-  int first_row;      ///< in `out`
-  float* row_scales;  ///< of `out`, for FP8
-};
-
-struct Unpack {
-  int rows;
-  Tiles in;
-  Rows out;
-};
-
-/// Puts inputs in the order of their weights' columns.
-struct Gather {
-  int rows;
-  const int* order;  ///< as long as a row of `out`; negative for a zero
-  Rows in, out;
-};
-
-struct RoundRows {
-  int rows;
-  Rows in;
-  Fp8Rows out;
-};
-
-/// Adds to `sum` a number that depends on every bit and its place.
-struct Fingerprint {
-  const std::byte* data;
-  std::size_t bytes;  ///< a multiple of 16
-  int blocks;
-  std::uint64_t* sum;
-};
-
-struct NormFactors {
-  const float* scale;  ///< padded with zeros
-  const float* bias;   ///< null for RMSNorm
-  int size;
-  float epsilon;
-};
-
-struct Normalize {
-  int rows;
+  DeviceFloats scale, bias;
   NormFactors factors;
-  Rows in, out;
-  bool adds;
-  Fp8Rows rounded;
 };
 
-struct NormalizeHeads {
-  int rows, heads, kv_heads;
-  NormFactors query, key;
-  Rows qkv;
-};
+/// Each operation launches kernels for its view's rows, padded to their bucket.
+class CudaOps final : public Ops {
+ public:
+  /// `state` must outlive this.
+  CudaOps(Gpu& gpu, StepState& state, const Workload& workload, const StepLimits& limits,
+          int cache_blocks);
 
-/// What follows a matmul: biases, and then the activation.
-struct Epilogue {
-  const float* bias = nullptr;
-  const float* gate_bias = nullptr;
-  bool activates = false;
-  ops::Activation activation = ops::Activation::Silu;
-};
-
-/// out = in × weightsᵀ, by the vendor's library.
-struct DenseMatmul {
-  int rows;
-  Rows in, weights, out;
-  bool adds;                 ///< to what `out` holds, which is then float32
-  int outputs = out.stride;  ///< the rows of `weights`
-  bool is_fp8 = false;       ///< `in` and `weights` are, whatever their type says
-
-  /// All but the addresses.
-  using Kind = std::tuple<int, int, int, int, FloatType, FloatType, bool, bool>;
-  Kind kind() const {
-    return {rows, outputs, in.stride, out.stride, in.type, out.type, adds, is_fp8};
+  PagedAttention& attention() { return attention_; }
+  void load_adapter(int slot, std::span<const ops::LowRank> matmuls) {
+    adapters_->load(slot, matmuls);
   }
-};
 
-/// What the sums of an FP8 matmul have yet to be multiplied by.
-struct SumScales {
-  const float* of_rows = nullptr;  ///< null for any other matmul
-  const float* of_gate_rows = nullptr;
-  Fp8Rows inputs;
-};
+  void embed(const Matrix& table, TokenRange tokens, View out) override;
+  void norm(View in, const Norm& norm, View out) override;
+  void add_norm(View in, const Norm& norm, View residual) override;
+  void norm_heads(ops::Heads heads, const Norm& query, const Norm& key, View qkv) override;
+  void linear(View in, const Matrix& weights, View out) override;
+  void add_linear(View in, const Matrix& weights, View residual) override;
+  void activated_linear(View in, const Matrix* gate, const Matrix& up, ops::Activation activation,
+                        View out) override;
+  void activate(ops::Activation activation, const View* gate, View up) override;
+  void add_low_rank(View in, int index, View out) override;
+  void scale(float factor, View rows) override;
+  void add(View in, float factor, View residual) override;
+  void sum_over_ranks(View rows) override;
+  void attend(const AttentionParams& params, const PositionTables& positions,
+              const CacheView& cache, View qkv, View out) override;
+  void keep_output_rows(View rows) override;
 
-/// Applies an epilogue after a DenseMatmul.
-struct Finish {
-  int rows;
-  Epilogue epilogue;
-  Rows sums;
-  Rows gate;  ///< null unless the activation is gated
-  Rows out;   ///< may be where the sums are
-  bool adds = false;
-  SumScales scales;
-  Fp8Rows rounded;
-};
+ private:
+  Fp8Inputs& fp8_inputs() { return state_.matmuls.fp8_inputs(); }
+  /// Where a kernel that writes whole rows of `out` is to write their FP8 copy.
+  Fp8Rows fp8_copy_of(View out);
+  void normalize(View in, const Norm& norm, View out, bool adds);
 
-/// A whole matmul with its epilogue, at the speed at which the weights can be read.
-struct FewTokenMatmul {
-  static constexpr int kMaxRows = 16;
-
-  DenseMatmul matmul;
-  Rows gate_weights;  ///< null unless the activation is gated
-  Epilogue epilogue;
-};
-
-/// What blocks need to share out a matmul's columns. They do so only as long as that leaves no
-/// multiprocessor more than kMaxBlocks.
-struct Splitting {
-  static constexpr int kMaxBlocks = 2;
-  static constexpr int kMaxBlockSums = 128 * 64;
-
-  int multiprocessors;
-  float* partials;          ///< the sums of that many blocks
-  std::uint32_t* arrivals;  ///< a zero for each multiprocessor, and so again afterwards
-};
-
-/// A whole matmul of quantised weights and any number of tokens. Each 64 unpack the weights anew.
-struct TileMatmul {
-  /// By an estimate for an H100, more tokens do better with one unpacking and cuBLASLt.
-  static constexpr int kMaxRows = 256;
-
-  int rows, outputs;
-  Rows in, out;
-  bool adds;
-  Tiles weights;
-  Tiles gate_weights;  ///< in the same layout; null unless the activation is gated
-  Epilogue epilogue;
-  Splitting splitting;
-};
-
-/// One matmul of one adapter, as ops::LowRank has it.
-struct LowRankWeights {
-  int rank = 0;
-  Rows a, b;
-};
-
-/// The two halves of an adapter's matmul: `decode` = in × aᵀ, and then out += decode × b.
-struct Shrink {
-  int rows, max_rank;
-  const int* slots;               ///< by row
-  const LowRankWeights* weights;  ///< by slot
-  Rows in;
-  float* decode;  ///< [row][max_rank]
-};
-
-struct Expand {
-  Shrink shrunk;
-  Rows out;
-};
-
-/// Copies blocks of the KV cache, in order, in each of its planes.
-struct CopyBlocks {
-  int count;
-  const Step::BlockCopy* copies;
-  std::byte* cache;
-  int planes;
-  std::size_t plane_bytes, block_bytes;
-};
-
-/// One layer's keys and values: [KV head][slot][key, value][width]. In a cache of 8 bits, an
-/// integer has 128 added, and a slot ends in 16 bytes that start with its two scales.
-struct LayerCache {
-  std::byte* data;
-  std::size_t slots;
-  int width;  ///< the head's size, padded to a multiple of 16 bytes
-  ops::CacheType type;
-
-  constexpr int slot_bytes() const { return has_scales(type) ? 2 * width + 16 : 4 * width; }
-  constexpr std::byte* at(int head, int slot) const {
-    return data + (head * slots + slot) * slot_bytes();
-  }
-};
-
-struct Heads {
-  int queries, kv;
-  int size;
-
-  constexpr int group() const { return queries / kv; }
-};
-
-struct RopeAndCache {
-  static constexpr int kNoSlot = -1;
-
-  int rows;
-  const int* positions;
-  const int* slots;
-  const float* frequencies;
-  int pairs;
-  float amplitude;
-  Heads heads;
-  Rows qkv;
-  Rows queries;  ///< gets the turned queries, each as wide as the cache
-  LayerCache cache;
-  float key_scale, value_scale;  ///< as in ops::CacheScales
-};
-
-/// One block's share of attention, for each KV head. A query is a token with one of the heads that
-/// share the KV head, so that they all meet its keys in one tile.
-struct WorkItem {
-  int first_row;    ///< of its chunk
-  int position;     ///< of that row
-  int first_block;  ///< where the sequence's table starts
-  int first_query;  ///< in its chunk
-  int queries = 0;  ///< 0 for a item that only fills the grid
-  int split = 0;    ///< the items that share out the same queries' keys are neighbours
-  int splits = 1;
-};
-
-struct Attend {
-  static constexpr int kLargestHead = 256;
-  static constexpr int kDecodeQueries = 16;
-  static constexpr int kDecodeKeys = 32;
-  static constexpr int prefill_queries(int width) { return width <= 128 ? 128 : 64; }
-  /// A split's result for one query: its sums of values, its largest score and its sum of weights.
-  static constexpr int partial_floats(int width) { return width + 4; }
-
-  bool is_prefill;  ///< prefill items suit prompts, and decode ones decoding
-  int item_count;
-  const WorkItem* items;
-  const int* blocks;
-  int block_size;
-  Heads heads;
-  int window;
-  const float* slopes;  ///< null without ALiBi
-  Rows queries, out;
-  LayerCache cache;
-  float* partials;  ///< [item][KV head][query], for items that are split
-  Fp8Rows rounded;  ///< only with a fixed scale, since no block sees a whole row
-};
-
-/// Joins the results of split items.
-struct JoinSplits {
-  Attend attend;
-};
-
-/// Leaves each rank with the sum of all ranks' rows.
-struct AllReduce {
-  int rows;
-  Rows summed;
-};
-
-/// `all` gets each rank's rows, one rank after another.
-struct AllGather {
-  int rows;
-  Rows own, all;
-};
-
-/// Puts the rows that AllGather gave side by side, as far as `out` is prefill.
-struct JoinColumns {
-  int rows;
-  Rows in, out;
-};
-
-struct SampleTask {
-  Step::Output output;  ///< its adjustments are sorted by token
-  int first_top;
-};
-
-struct Sampled {
-  TokenId token;  ///< negative if it failed
-  float logprob;
-  int rank;
-};
-
-struct Sample {
-  int rows;
-  int vocabulary;
-  const SampleTask* tasks;
-  const Step::Adjustment* adjustments;
-  const std::uint32_t* masks;
-  Rows logits, scratch;
-  Sampled* results;
-  TokenLogprob* tops;
-  TokenId* last_tokens;
+  StepState& state_;
+  FloatType type_;
+  PagedAttention attention_;
+  std::optional<Adapters> adapters_;
 };
 
 }  // namespace chaski::backend::cuda

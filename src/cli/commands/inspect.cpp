@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
-#include "backend/backend.h"
+#include "backend/devices.h"
 #include "base/units.h"
 #include "chaski/version.h"
 #include "cli/commands/commands.h"
@@ -17,7 +17,7 @@ namespace {
 
 using Object = nlohmann::ordered_json;
 
-Object describe(const backend::Device& device) {
+Object describe(const backend::DeviceInfo& device) {
   if (!device.problem.empty()) return {{"problem", device.problem}};
   if (device.backend == "cuda") {
     return {{"name", device.name},
@@ -33,7 +33,7 @@ Object describe(const backend::Device& device) {
 
 Object describe_machine() {
   Object facts = {{"version", kVersion}};
-  for (const backend::Device& device : backend::list_devices()) {
+  for (const backend::DeviceInfo& device : backend::list_devices()) {
     facts["backends"].push_back(device.backend);
     facts["devices"][device.backend] = describe(device);
   }

@@ -12,8 +12,8 @@
 // takes replies on, and its argument. A reply is its kind and its result.
 namespace chaski::engine {
 
-inline constexpr int kOrderTag = parallel::Heartbeat::kTag + 1;
-inline constexpr int kFirstReplyTag = kOrderTag + 1;
+inline constexpr int kCommandTag = parallel::Heartbeat::kTag + 1;
+inline constexpr int kFirstReplyTag = kCommandTag + 1;
 
 /// But for the last two, each is a function of Runner.
 enum class Command {

@@ -6,6 +6,7 @@
 #include "base/system/host_limits.h"
 #include "base/system/pages.h"
 #include "decoder/decoder.h"
+#include "decoder/open_device.h"
 #include "engine/executor/runner.h"
 #include "model/footprint.h"
 #include "parallel/group.h"
@@ -13,13 +14,13 @@
 namespace chaski::engine {
 namespace {
 
-/// Of the slots, and of the rows that only steps with adapters use.
+/// The bytes of the adapters' slots, and of the rows between an adapter's two matmuls.
 std::uint64_t adapter_bytes(const model::Model& model, const EngineOptions& options,
                             std::uint64_t rows) {
   if (!options.max_loras || !options.max_lora_rank) return 0;
   return *options.max_loras * max_adapter_weights(model.spec, *options.max_lora_rank) *
              size_of(model.dtype) +
-         rows * (model.spec.feed_forward + 3 * *options.max_lora_rank) * sizeof(float);
+         rows * 3 * *options.max_lora_rank * sizeof(float);
 }
 
 class DeviceRunner final : public Runner {
@@ -27,7 +28,7 @@ class DeviceRunner final : public Runner {
   DeviceRunner(model::Model model, const EngineOptions& options,
                const backend::RankPlacement& placement)
       : model_(std::move(model)),
-        device_(backend::open_backend(model_, options, placement)),
+        device_(decoder::open_device(model_, options, placement)),
         capacity_(capacity_of(model_, options, *device_)),
         locks_pages_(options.mlock),
         group_(placement.group) {}
@@ -37,20 +38,23 @@ class DeviceRunner final : public Runner {
   void load(const Loading& loading) override {
     if (loading.resident_weights) device_->limit_weights(*loading.resident_weights);
     device_->reserve(loading.limits, loading.cache_blocks);
-    decoder_.emplace(model_, *device_, loading.limits.adapters > 0);
+    Progress progress("loading", capacity_.needs.weights);
+    decoder_.emplace(model_.spec, model_.weights, *device_,
+                     decoder::Workspace::Settings{loading.context, loading.limits.adapters > 0},
+                     progress);
     check_unchanged(model_.files);
     runs_from_files_ = loading.resident_weights.has_value();
     if (locks_pages_) lock_pages();
   }
 
   void load_adapter(int slot, const model::Adapter& adapter) override {
-    device_->load(slot, adapter);
+    device_->upload_adapter(slot, adapter.matmuls);
   }
 
   bool is_asynchronous() const override { return device_->is_asynchronous(); }
   void start(const backend::Step& step) override { decoder_->run(step); }
   backend::StepResult take_result() override {
-    backend::StepResult result = device_->take_result();
+    backend::StepResult result = device_->sampler().take_result();
     if (runs_from_files_) check_files();
     return result;
   }
@@ -76,7 +80,7 @@ class DeviceRunner final : public Runner {
   }
 
   const model::Model model_;
-  const std::unique_ptr<backend::Backend> device_;
+  const std::unique_ptr<backend::Device> device_;
   const DeviceCapacity capacity_;
   const bool locks_pages_;
   parallel::Group* const group_;
@@ -86,14 +90,14 @@ class DeviceRunner final : public Runner {
 
 }  // namespace
 
-backend::BatchLimits sizes_for(const EngineOptions& options, const backend::BatchLimits& advice) {
-  return {options.max_num_batched_tokens.value_or(advice.rows),
-          options.max_num_seqs.value_or(advice.sequences)};
+backend::BatchLimits sizes_for(const EngineOptions& options, const backend::BatchLimits& defaults) {
+  return {options.max_num_batched_tokens.value_or(defaults.rows),
+          options.max_num_seqs.value_or(defaults.sequences)};
 }
 
 DeviceCapacity capacity_of(const model::Model& model, const EngineOptions& options,
-                           const backend::Backend& device) {
-  const backend::BatchLimits sizes = sizes_for(options, device.advice());
+                           const backend::Device& device) {
+  const backend::BatchLimits sizes = sizes_for(options, device.default_batch());
   const model::Model held = device.is_asynchronous() ? model::for_card(model) : model;
   return {device.description(),
           device.is_asynchronous(),

@@ -138,9 +138,9 @@ class Rank {
 
 }  // namespace
 
-void follow_orders(parallel::RankWorld& world) {
+void follow_commands(parallel::RankWorld& world) {
   Rank rank(world);
-  while (rank.follow(parallel::Unpacker(world.await(kOrderTag).bytes))) {
+  while (rank.follow(parallel::Unpacker(world.await(kCommandTag).bytes))) {
   }
 }
 
@@ -152,7 +152,7 @@ void live_as_rank() {
       write_log_line("error: ", "rank 0 has fallen silent");
       std::_Exit(EXIT_FAILURE);
     });
-    follow_orders(*world);
+    follow_commands(*world);
   }
   world->finish();
 }

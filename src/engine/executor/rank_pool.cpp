@@ -54,7 +54,7 @@ RankPool::RankPool(std::unique_ptr<parallel::World> world) : world_(std::move(wo
 void RankPool::start_own_rank(parallel::RankWorld& world) {
   own_rank_ = std::thread([this, &world] {
     try {
-      follow_orders(world);
+      follow_commands(world);
     } catch (const std::exception& error) {
       lose(error.what());
     }
@@ -108,7 +108,7 @@ void RankPool::command(int first_rank, int ranks, const parallel::Bytes& bytes) 
   const std::lock_guard lock(order_mutex_);
   if (const std::string cause = loss(); !cause.empty()) throw DeviceError(cause);
   for (int rank = first_rank; rank < first_rank + ranks; ++rank)
-    pump_->send(rank, kOrderTag, bytes);
+    pump_->send(rank, kCommandTag, bytes);
 }
 
 parallel::Message RankPool::await(int tag) {

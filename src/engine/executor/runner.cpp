@@ -1,5 +1,6 @@
 #include "engine/executor/runner.h"
 
+#include "backend/devices.h"
 #include "base/error.h"
 #include "engine/executor/rank_pool.h"
 #include "engine/executor/rank_runner.h"

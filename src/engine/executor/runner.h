@@ -4,8 +4,10 @@
 #include <optional>
 #include <string>
 
-#include "backend/backend.h"
+#include "backend/device.h"
 #include "engine/memory_plan.h"
+#include "model/lora/adapter.h"
+#include "model/model.h"
 
 namespace chaski::engine {
 
@@ -18,13 +20,14 @@ struct DeviceCapacity {
 };
 
 /// The user's, or else the device's.
-backend::BatchLimits sizes_for(const EngineOptions& options, const backend::BatchLimits& advice);
+backend::BatchLimits sizes_for(const EngineOptions& options, const backend::BatchLimits& defaults);
 
 DeviceCapacity capacity_of(const model::Model& model, const EngineOptions& options,
-                           const backend::Backend& device);
+                           const backend::Device& device);
 
 struct Loading {
   backend::StepLimits limits;
+  int context;
   int cache_blocks;
   std::optional<std::uint64_t> resident_weights;  ///< if the rest stay in their files
 };

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "model/config/config_keys.h"
+#include "model/loading/tensor_finder.h"
 
 namespace chaski::model {
 namespace {
@@ -94,6 +95,10 @@ ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufFor
   check_implied_keys(metadata, key, spec);
   if (spec.alibi == 0) {
     spec.rope = read_gguf_rope(metadata, key, spec.head_size, spec.declared_context);
+    if (checkpoint.tensors.contains(kRopeDivisorsName)) {
+      spec.rope.divisors =
+          TensorFinder(checkpoint).vector(std::string(kRopeDivisorsName), spec.rope.dimensions / 2);
+    }
   } else if (spec.declared_context == spec.hidden) {
     // What llama.cpp's converter writes for a Bloom, whose config has no context.
     spec.declared_context = 2048;

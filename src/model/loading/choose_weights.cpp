@@ -41,7 +41,7 @@ bool names_what_is_stored(const std::string& claimed, const checkpoint::Checkpoi
                           const TensorFinder& tensors, const Model& model) {
   if (tensors.scheme()) return std::ranges::count(tensors.scheme()->names, claimed) > 0;
   return (claimed == "gguf" && checkpoint.container == claimed) ||
-         claimed.starts_with(to_lower(model.weights.layers[0].up.segments[0]->shape().format));
+         claimed.starts_with(to_lower(model.weights.typical().shape().format));
 }
 
 void quantize_layers(const ModelOptions& options, Model& model) {
@@ -90,8 +90,7 @@ void use_stored_weights(const checkpoint::Checkpoint& checkpoint, const ModelOpt
   TensorFinder tensors(checkpoint);
   const TensorNames names = names_in(checkpoint, model.spec);
   model.weights = find_weights(model.spec, names, tensors);
-  const auto* stored_type =
-      std::get_if<FloatType>(&model.weights.layers[0].up.segments[0]->encoding());
+  const auto* stored_type = std::get_if<FloatType>(&model.weights.typical().encoding());
   // The activations of a model that was trained in bfloat16 may overflow float16.
   const FloatType declared_type =
       model.spec.declared_type == FloatType::BF16 ? FloatType::BF16 : FloatType::F16;

@@ -119,9 +119,7 @@ ModelWeights find_weights(const ModelSpec& spec, const TensorNames& names, Tenso
     weights.head = tensors.linear(names.head, spec.vocabulary, spec.hidden);
     if (spec.norm_head) weights.head = with_unit_rows(*weights.head);
   }
-  if (tensors.has(kRopeDivisorsName))
-    weights.rope_divisors =
-        tensors.vector(std::string(kRopeDivisorsName), spec.rope.dimensions / 2);
+  tensors.skip(std::string(kRopeDivisorsName));
   return weights;
 }
 

@@ -13,13 +13,13 @@
 namespace chaski::model {
 namespace {
 
-using enum Adapted;
+using enum Part;
 
 // Devices keep adapters in float16.
 constexpr float kLargestWeight = 65504;
 
 /// A matmul that nothing changes yet.
-ops::LowRank shape_of(const ModelSpec& spec, Adapted matmul) {
+ops::LowRank shape_of(const ModelSpec& spec, Part matmul) {
   if (matmul == Qkv) return {0, spec.hidden, spec.qkv_width()};
   if (matmul == AttentionOutput) return {0, spec.query_width(), spec.hidden};
   return matmul == Down ? ops::LowRank{0, spec.feed_forward, spec.hidden}
@@ -147,7 +147,7 @@ Adapter adapter_for(const ModelSpec& spec, const PeftFolder& folder) {
 
 bool fits(const Adapter& adapter, const ModelSpec& spec) {
   if (std::ssize(adapter.matmuls) != spec.layers * kAdaptedMatmuls) return false;
-  return std::ranges::all_of(std::array{Qkv, AttentionOutput, Up}, [&](Adapted matmul) {
+  return std::ranges::all_of(std::array{Qkv, AttentionOutput, Up}, [&](Part matmul) {
     const ops::LowRank& own = adapter.matmuls[Adapter::index_of(0, matmul)];
     return own.inputs == shape_of(spec, matmul).inputs &&
            own.outputs == shape_of(spec, matmul).outputs;
@@ -156,7 +156,7 @@ bool fits(const Adapter& adapter, const ModelSpec& spec) {
 
 std::uint64_t max_adapter_weights(const ModelSpec& spec, int rank) {
   std::uint64_t weights = 0;
-  for (const Adapted matmul : {Qkv, AttentionOutput, Gate, Up, Down}) {
+  for (const Part matmul : {Qkv, AttentionOutput, Gate, Up, Down}) {
     const ops::LowRank shape = shape_of(spec, matmul);
     weights += std::uint64_t{1} * round_up(matmul == Qkv ? 3 * rank : rank, 16) *
                (round_up(shape.inputs, 64) + round_up(shape.outputs, 64));

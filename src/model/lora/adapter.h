@@ -5,22 +5,21 @@
 #include <vector>
 
 #include "model/spec.h"
-#include "ops/weights.h"
+#include "model/weights.h"
 
 namespace chaski::model {
 
 struct PeftFolder;
 
-enum class Adapted { Qkv, AttentionOutput, Gate, Up, Down };
 inline constexpr int kAdaptedMatmuls = 5;
 
 /// A LoRA adapter, in the decoder's order of rows.
 struct Adapter {
   std::uint64_t identity = 0;         ///< no other that this process has read has it
   int largest_rank = 0;               ///< of a module
-  std::vector<ops::LowRank> matmuls;  ///< [layer][Adapted]
+  std::vector<ops::LowRank> matmuls;  ///< [layer][Part]
 
-  static int index_of(int layer, Adapted matmul) {
+  static int index_of(int layer, Part matmul) {
     return layer * kAdaptedMatmuls + static_cast<int>(matmul);
   }
 };

@@ -134,14 +134,14 @@ Model shard_of(Model whole, int rank, int ranks) {
 }
 
 Adapter shard_of(Adapter adapter, const Model& whole, int rank, int ranks) {
-  using enum Adapted;
+  using enum Part;
   const std::array heads = share_of_qkv(whole.spec, rank, ranks);
   std::vector<int> qkv;
   for (const Range part : heads) std::ranges::copy(part.members(), std::back_inserter(qkv));
   for (int layer = 0; layer < whole.spec.layers; ++layer) {
     const std::vector<int> mlp = share_of_mlp(share_of_width(whole.spec.feed_forward, rank, ranks),
                                               whole.weights.layers[layer]);
-    const auto at = [&](Adapted matmul) -> ops::LowRank& {
+    const auto at = [&](Part matmul) -> ops::LowRank& {
       return adapter.matmuls[Adapter::index_of(layer, matmul)];
     };
     at(Qkv) = at(Qkv).with_outputs(qkv);

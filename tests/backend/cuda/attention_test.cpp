@@ -4,15 +4,16 @@
 namespace chaski::testing {
 namespace {
 
-model::ModelSpec spec_of(int heads, int kv_heads, int head_size, int turned) {
-  return {.layers = 2,
-          .hidden = 8,
-          .feed_forward = 8,
-          .heads = heads,
-          .kv_heads = kv_heads,
-          .head_size = head_size,
-          .vocabulary = 8,
-          .rope = {.dimensions = turned, .original_context = 2048}};
+/// The layers of a model, as attention sees them.
+struct Layers {
+  backend::AttentionParams params;
+  ops::Positions positions;
+  std::vector<int> windows = {ops::kNoWindow, ops::kNoWindow};
+};
+
+Layers layers_of(int heads, int kv_heads, int head_size, int turned) {
+  return {attention_with({heads, kv_heads, head_size}),
+          {model::Rope{.dimensions = turned}.frequencies()}};
 }
 
 /// Steps in which sequence i grows by `rows[i]`. The sequences' blocks lie backwards and mixed.
@@ -38,107 +39,118 @@ std::vector<Step> steps_of(const std::vector<std::vector<int>>& growth, int bloc
 class Attention : public InEachType {
  protected:
   static void expect_attends_alike(
-      const model::ModelSpec& spec, const Cache& cache = {},
+      const Layers& layers, const Cache& cache = {},
       const std::vector<std::vector<int>>& growth = {
           {67, 1, 15, 0}, {1, 3, 1, 130}, {1, 1, 1, 1}, {0, 0, 0, 1}, {60, 0, 1, 2}}) {
+    const ops::Heads& heads = layers.params.heads;
+    std::vector params(layers.windows.size(), layers.params);
+    for (std::size_t layer = 0; layer < params.size(); ++layer)
+      params[layer].window = layers.windows[layer];
     const auto work = [&](Device& device) {
-      auto& qkv = device.rows(spec.qkv_width());
-      auto& out = device.rows(spec.query_width());
+      const auto& positions = device.load(layers.positions);
+      View qkv = device.rows(heads.qkv_width()), out = device.rows(heads.query_width());
       for (int key = 0; const Step& step : steps_of(growth, cache.block_size)) {
-        device->begin(step);
-        for (int layer = 0; layer < spec.layers; ++layer) {
-          device->write(random_floats(step.rows() * spec.qkv_width(), ++key, 2), qkv);
-          device->rope_and_cache(layer, qkv);
-          device->attend(layer, qkv, out);
-          device.keep(out, step.rows() * spec.query_width());
+        device.begin(step);
+        qkv.rows = out.rows = step.rows();
+        for (int layer = 0; layer < std::ssize(params); ++layer) {
+          device.write(random_floats(step.rows() * heads.qkv_width(), ++key, 2), qkv);
+          device->attend(params[layer], positions, {{0, layer}, cache.scales}, qkv, out);
+          device.keep(out, heads.query_width());
         }
-        device->end();
+        device.end();
       }
     };
     // A card's sines differ in their last bits, which may move a turned key by a whole code.
-    expect_alike(spec, cache.type && spec.rope.dimensions > 0 ? 12 * coarse() : 12, work, cache);
+    const bool turns = !layers.positions.frequencies.empty();
+    expect_alike(workload_with(params), cache.type && turns ? 12 * coarse() : 12, work, cache);
   }
 };
 CHASKI_IN_EACH_TYPE(Attention);
 
 TEST_P(Attention, LlamasGroupedHeads) {
-  expect_attends_alike(spec_of(8, 2, 128, 128));
+  expect_attends_alike(layers_of(8, 2, 128, 128));
 }
 
 TEST_P(Attention, EveryHeadSize) {
-  for (const int size : {12, 64, 80, 100, 256}) expect_attends_alike(spec_of(2, 2, size, size));
+  for (const int size : {12, 64, 80, 100, 256}) expect_attends_alike(layers_of(2, 2, size, size));
 }
 
 TEST_P(Attention, PartlyTurnedHeadsAndAnyBlockSize) {
-  expect_attends_alike(spec_of(6, 2, 12, 6), {1});
-  expect_attends_alike(spec_of(7, 1, 64, 32), {5});
-  model::ModelSpec louder = spec_of(2, 1, 64, 64);
-  louder.rope.amplitude = 1.125;
+  expect_attends_alike(layers_of(6, 2, 12, 6), {1});
+  expect_attends_alike(layers_of(7, 1, 64, 32), {5});
+  Layers louder = layers_of(2, 1, 64, 64);
+  louder.positions.amplitude = 1.125;
   expect_attends_alike(louder, {256});
 }
 
 TEST_P(Attention, FalconsSeventyOneHeadsShareOne) {
-  expect_attends_alike(spec_of(71, 1, 64, 64), {}, {{9, 1}, {1, 33}, {1, 1}});
+  expect_attends_alike(layers_of(71, 1, 64, 64), {}, {{9, 1}, {1, 33}, {1, 1}});
 }
 
 TEST_P(Attention, ALiBi) {
-  model::ModelSpec spec = spec_of(6, 3, 64, 0);
-  spec.use_alibi();
-  expect_attends_alike(spec);
+  Layers layers = layers_of(6, 3, 64, 0);
+  layers.positions.slopes = slopes_for(6);
+  expect_attends_alike(layers);
+}
+
+TEST_P(Attention, AnotherScaleAndQueriesScaledByPosition) {
+  Layers layers = layers_of(4, 2, 64, 64);
+  layers.params.scale = 0.07;
+  layers.positions.query_scaling = {0.3, 20};
+  expect_attends_alike(layers);
 }
 
 TEST_P(Attention, SlidingWindows) {
   for (const std::vector<int>& windows : {std::vector{1, 37}, {ops::kNoWindow, 64}}) {
-    model::ModelSpec spec = spec_of(4, 2, 64, 64);
-    spec.windows = windows;
-    expect_attends_alike(spec);
+    Layers layers = layers_of(4, 2, 64, 64);
+    layers.windows = windows;
+    expect_attends_alike(layers);
   }
 }
 
 TEST_P(Attention, ALongSequenceIsSplitBesideShortOnes) {
-  expect_attends_alike(spec_of(2, 1, 64, 64), {},
+  expect_attends_alike(layers_of(2, 1, 64, 64), {},
                        {{590, 2, 3}, {433, 0, 0}, {1, 1, 1}, {1, 0, 0}, {5, 1, 0}});
 }
 
 TEST_P(Attention, CachesOfBytesAtEachNumberOfTokens) {
   for (const auto kind : {ops::CacheType::Int8, ops::CacheType::Fp8}) {
     for (const int turned : {0, 128}) {
-      model::ModelSpec spec = spec_of(2, 1, 128, turned);
-      spec.layers = 1;
-      expect_attends_alike(spec, {.type = kind}, {{1}, {7}, {16}, {33}, {300}, {1}});
+      Layers layers = layers_of(2, 1, 128, turned);
+      layers.windows = {ops::kNoWindow};
+      expect_attends_alike(layers, {.type = kind}, {{1}, {7}, {16}, {33}, {300}, {1}});
     }
   }
 }
 
 TEST_P(Attention, CachesOfBytesWithFixedScalesThatClip) {
   const std::vector<std::vector<int>> growth = {{40, 1}, {1, 3}};
-  expect_attends_alike(spec_of(4, 2, 64, 0), {16, ops::CacheType::Int8, {0.013, 0.02}}, growth);
-  expect_attends_alike(spec_of(4, 2, 64, 0), {5, ops::CacheType::Fp8, {0.5, 0.004}}, growth);
+  expect_attends_alike(layers_of(4, 2, 64, 0), {16, ops::CacheType::Int8, {0.013, 0.02}}, growth);
+  expect_attends_alike(layers_of(4, 2, 64, 0), {5, ops::CacheType::Fp8, {0.5, 0.004}}, growth);
 }
 
 TEST_P(Attention, CachesOfBytesAtEveryHeadSize) {
   for (const int size : {12, 72, 100, 256}) {
-    model::ModelSpec spec = spec_of(2, 2, size, size);
-    spec.windows = {ops::kNoWindow, 37};
-    expect_attends_alike(spec, {.type = size < 100 ? ops::CacheType::Int8 : ops::CacheType::Fp8},
+    Layers layers = layers_of(2, 2, size, size);
+    layers.windows = {ops::kNoWindow, 37};
+    expect_attends_alike(layers, {.type = size < 100 ? ops::CacheType::Int8 : ops::CacheType::Fp8},
                          {{67, 1}, {1, 3}});
   }
 }
 
 TEST(CudaAttention, ACacheOfBytesPassesOnANaN) {
-  const model::ModelSpec spec = spec_of(1, 1, 64, 0);
+  const Layers layers = layers_of(1, 1, 64, 0);
   for (const auto kind : {ops::CacheType::Int8, ops::CacheType::Fp8}) {
-    Device device(spec, FloatType::F16, "cuda", {16, kind, {0.1, 0.1}});
+    Device device(workload_with({layers.params}), FloatType::F16, "cuda", {16, kind});
     const Step step = step_of(1);
-    device->begin(step);
-    Floats values = random_floats(spec.qkv_width(), 1);
+    device.begin(step);
+    Floats values = random_floats(layers.params.heads.qkv_width(), 1);
     values[70] = NAN;
-    auto& qkv = device.rows(spec.qkv_width(), values);
-    auto& out = device.rows(64);
-    device->rope_and_cache(0, qkv);
-    device->attend(0, qkv, out);
+    const View qkv = device.rows(layers.params.heads.qkv_width(), values);
+    const View out = device.rows(64);
+    device->attend(layers.params, device.load(layers.positions), {{}, {0.1, 0.1}}, qkv, out);
     device.keep(out, 64);
-    device->end();
+    device.end();
     EXPECT_TRUE(std::isnan(device.kept()[0]));
   }
 }

@@ -6,14 +6,18 @@
 
 #include <gmock/gmock.h>
 
-#include "backend/backend.h"
+#include "backend/cpu/device.h"
+#include "backend/cuda/device.h"
+#include "backend/cuda/runtime/open_gpu.h"
 #include "support/tiny_model.h"
+#include "support/workload.h"
 
 // Runs the same operations on the CPU and on CUDA.
 namespace chaski::testing {
 
-using backend::Role;
+using backend::Precision;
 using backend::Step;
+using backend::View;
 using Floats = std::vector<float>;
 
 /// Between -scale and scale, with few enough digits that both 16-bit types hold them.
@@ -48,54 +52,68 @@ struct Cache {
   ops::CacheScales scales;
 };
 
-/// A back end, with what has been put on it.
+/// A device, with what has been put on it.
 class Device {
  public:
-  Device(const model::ModelSpec& spec, FloatType type, const std::string& name,
+  Device(backend::Workload workload, FloatType type, const std::string& name,
          const Cache& cache = {})
       : is_cpu_(name == "cpu") {
-    model::Model model = tiny_model("F16", type);
-    model.spec = spec;
-    model.cache_type = cache.type.value_or(model.cache_type);
-    model.weights.cache_scales.assign(spec.layers, cache.scales);
-    if (is_cpu_) model.dtype = FloatType::F32;
-    backend_ = backend::open_backend(model, {.device = name, .threads = 1, .enforce_eager = true});
-    backend_->reserve({600, cache.block_size}, 4096 / cache.block_size);
+    workload.dtype = is_cpu_ ? FloatType::F32 : type;
+    workload.cache_type = cache.type.value_or(ops::cache_type_of(type));
+    const EngineOptions options{.threads = 1, .enforce_eager = true};
+    device_ = is_cpu_ ? backend::cpu::open_device(workload, options)
+                      : backend::cuda::open_device(backend::cuda::open_gpu(), workload, options);
+    device_->reserve({600, cache.block_size}, 4096 / cache.block_size);
   }
 
-  backend::Backend* operator->() const { return backend_.get(); }
-
+  backend::Ops* operator->() const { return &device_->operations(); }
+  backend::Sampler& sampler() const { return device_->sampler(); }
   bool is_cpu() const { return is_cpu_; }
 
-  backend::Activations& rows(int columns, const Floats& values = {}, Role role = Role::Operand) {
-    rows_.push_back(backend_->allocate(columns, role));
-    if (!values.empty()) backend_->write(values, *rows_.back());
-    return *rows_.back();
+  void begin(const Step& step) {
+    rows_ = step.rows();
+    device_->begin(step);
   }
+  void end() { device_->end(); }
+
+  /// A new buffer, with the rows of the last step that began.
+  View rows(int columns, const Floats& values = {}, Precision precision = Precision::Operand) {
+    const View view{buffers_.emplace_back(device_->allocate({columns, precision})).get(), rows_};
+    if (!values.empty()) write(values, view);
+    return view;
+  }
+
+  void write(const Floats& values, View out) { device_->write(values, out); }
 
   const backend::Matrix& load(const ops::LinearWeights& linear) {
     Progress progress("loading", 0);
-    return *matrices_.emplace_back(backend_->load(linear, progress));
+    return *matrices_.emplace_back(device_->upload(linear, backend::MatrixUse::Matmul, progress));
   }
 
   const backend::Norm& load(const ops::NormWeights& norm) {
-    return *norms_.emplace_back(backend_->load(norm));
+    return *norms_.emplace_back(device_->upload(norm, 1e-6F));
   }
 
-  /// Adds `count` values to what is compared.
-  void keep(const backend::Activations& rows, std::size_t count) {
-    kept_.resize(kept_.size() + count);
-    backend_->read(rows, std::span(kept_).last(count));
+  const backend::PositionTables& load(const ops::Positions& positions) {
+    return *positions_.emplace_back(device_->upload(positions));
+  }
+
+  /// Adds the view's rows to what is compared.
+  void keep(View view, std::size_t columns) {
+    kept_.resize(kept_.size() + view.rows * columns);
+    device_->read(view, std::span(kept_).last(view.rows * columns));
   }
 
   const Floats& kept() const { return kept_; }
 
  private:
   bool is_cpu_;
-  std::unique_ptr<backend::Backend> backend_;
-  std::vector<std::unique_ptr<backend::Activations>> rows_;
+  std::unique_ptr<backend::Device> device_;
+  int rows_ = 0;
+  std::vector<std::unique_ptr<backend::Buffer>> buffers_;
   std::vector<std::unique_ptr<backend::Matrix>> matrices_;
   std::vector<std::unique_ptr<backend::Norm>> norms_;
+  std::vector<std::unique_ptr<backend::PositionTables>> positions_;
   Floats kept_;
 };
 
@@ -108,10 +126,10 @@ class InEachType : public ::testing::TestWithParam<FloatType> {
 
   /// The CPU works in float32. CUDA may differ by that many roundings of a value, or of a typical
   /// one where it is smaller.
-  static void expect_alike(const model::ModelSpec& spec, float roundings,
+  static void expect_alike(const backend::Workload& workload, float roundings,
                            const std::function<void(Device&)>& work, const Cache& cache = {}) {
-    Device cpu(spec, type(), "cpu", cache);
-    Device gpu(spec, type(), "cuda", cache);
+    Device cpu(workload, type(), "cpu", cache);
+    Device gpu(workload, type(), "cuda", cache);
     work(cpu);
     work(gpu);
     const Floats& expected = cpu.kept();

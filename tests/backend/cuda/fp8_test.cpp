@@ -66,62 +66,62 @@ TEST_P(Fp8Matmuls, RoundTheirInputsWithAFixedScaleOrEachTokens) {
           random_floats(kOutputs, 1)});
       for (const int rows : {1, 7, 16, 33, 300}) {
         const Step step = step_of(rows);
-        device->begin(step);
-        const auto& in = device.rows(kColumns, inputs_for(device, rows, kColumns, scale));
-        auto& out = device.rows(kOutputs);
-        auto& residual = device.rows(kOutputs, random_floats(rows * kOutputs, 3), Role::Residual);
-        is_gated ? device->activated_linear(in, &gate, up, out) : device->linear(in, up, out);
+        device.begin(step);
+        const View in = device.rows(kColumns, inputs_for(device, rows, kColumns, scale));
+        const View out = device.rows(kOutputs);
+        const View residual =
+            device.rows(kOutputs, random_floats(rows * kOutputs, 3), Precision::Residual);
+        is_gated ? device->activated_linear(in, &gate, up, ops::Activation::Silu, out)
+                 : device->linear(in, up, out);
         device->add_linear(in, gate, residual);
-        device.keep(out, rows * kOutputs);
-        device.keep(residual, rows * kOutputs);
-        device->end();
+        device.keep(out, kOutputs);
+        device.keep(residual, kOutputs);
+        device.end();
       }
     };
-    expect_alike(tiny_model().spec, 3 * coarse(), [&](Device& device) { work(false, device); });
-    expect_alike(tiny_model().spec, 8 * coarse(), [&](Device& device) { work(true, device); });
+    expect_alike(workload_with(), 3 * coarse(), [&](Device& device) { work(false, device); });
+    expect_alike(workload_with(), 8 * coarse(), [&](Device& device) { work(true, device); });
   }
 }
 
 TEST_P(Fp8Matmuls, GetTheSameInputsFromTheOperationBefore) {
   constexpr int kRows = 40;
-  model::ModelSpec spec = tiny_model().spec;
-  spec.hidden = 72;
-  spec.feed_forward = 2100;
-  const auto result = [&](float scale, bool announces) {
-    Device device(spec, type(), "cuda");
-    const auto& qkv_weights = device.load(fp8_linear(spec.qkv_width(), spec.hidden, scale, 1));
-    const auto& output = device.load(fp8_linear(spec.hidden, spec.query_width(), 2 * scale, 1000));
-    const auto& up = device.load(fp8_linear(spec.feed_forward, spec.hidden, scale, 2000));
-    const auto& down = device.load(fp8_linear(spec.hidden, spec.feed_forward, 3 * scale, 5000));
-    const auto& norm = device.load(ops::NormWeights{random_floats(spec.hidden, 1)});
-    const auto prepare_for = [&](const backend::Matrix& weights) {
-      if (announces) device->prepare_for(weights);
+  constexpr int kHidden = 72, kWidth = 2100;
+  const backend::AttentionParams attention = attention_with({4, 2, 64});
+  const ops::Heads& heads = attention.heads;
+  const auto result = [&](float scale, bool names_consumers) {
+    Device device(workload_with({attention, attention}), type(), "cuda");
+    const auto& qkv_weights = device.load(fp8_linear(heads.qkv_width(), kHidden, scale, 1));
+    const auto& output = device.load(fp8_linear(kHidden, heads.query_width(), 2 * scale, 1000));
+    const auto& up = device.load(fp8_linear(kWidth, kHidden, scale, 2000));
+    const auto& down = device.load(fp8_linear(kHidden, kWidth, 3 * scale, 5000));
+    const auto& norm = device.load(ops::NormWeights{random_floats(kHidden, 1)});
+    const auto& rope = device.load(ops::Positions{model::Rope{.dimensions = 64}.frequencies()});
+    const auto feeding = [&](const backend::Matrix& weights, View view) {
+      if (names_consumers) view.consumer = &weights;
+      return view;
     };
     Step step = step_of(kRows);
     for (int row = 1; row < kRows; ++row) step.outputs.push_back({.row = row});
-    device->begin(step);
-    auto& hidden = device.rows(spec.hidden, random_floats(kRows * spec.hidden, 2), Role::Residual);
-    auto& normed = device.rows(spec.hidden);
-    auto& qkv = device.rows(spec.qkv_width());
-    auto& attended = device.rows(spec.query_width());
-    auto& expanded = device.rows(spec.feed_forward);
+    device.begin(step);
+    View hidden = device.rows(kHidden, random_floats(kRows * kHidden, 2), Precision::Residual);
+    View normed = device.rows(kHidden), qkv = device.rows(heads.qkv_width());
+    View attended = device.rows(heads.query_width()), expanded = device.rows(kWidth);
     for (int layer = 0; layer < 2; ++layer) {
-      prepare_for(qkv_weights);
-      device->norm(hidden, norm, normed);
+      device->norm(hidden, norm, feeding(qkv_weights, normed));
       device->linear(normed, qkv_weights, qkv);
-      device->rope_and_cache(layer, qkv);
-      prepare_for(output);
-      device->attend(layer, qkv, attended);
-      if (layer == 1) device->keep_output_rows(hidden, attended);
+      device->attend(attention, rope, {{0, layer}}, qkv, feeding(output, attended));
+      if (layer == 1) {
+        for (const View kept : {hidden, attended}) device->keep_output_rows(kept);
+        for (View* view : {&hidden, &normed, &attended, &expanded}) view->rows = kRows - 1;
+      }
       device->add_linear(attended, output, hidden);
-      prepare_for(up);
-      device->norm(hidden, norm, normed);
-      prepare_for(down);
-      device->activated_linear(normed, &up, up, expanded);
+      device->norm(hidden, norm, feeding(up, normed));
+      device->activated_linear(normed, &up, up, ops::Activation::Silu, feeding(down, expanded));
       device->add_linear(expanded, down, hidden);
     }
-    device.keep(hidden, (kRows - 1) * spec.hidden);
-    device->end();
+    device.keep(hidden, kHidden);
+    device.end();
     return device.kept();
   };
   for (const float scale : {kEachTokensOwn, 0.01F})
@@ -140,15 +140,15 @@ TEST(CudaFp8Matmuls, Float16OverflowsRatherThanSaturating) {
        .release = [] {}});
   for (const quant::Weights& weights : {fp8_rows(64, kColumns, kEachTokensOwn, 1, 0.1), integers}) {
     for (const int rows : {1, 33, 300}) {
-      Device device(tiny_model().spec, FloatType::F16, "cuda");
+      Device device(workload_with(), FloatType::F16, "cuda");
       const auto& matrix = device.load(ops::LinearWeights{{weights}});
       const Step step = step_of(rows);
-      device->begin(step);
-      auto& out = device.rows(64);
+      device.begin(step);
+      const View out = device.rows(64);
       device->activated_linear(device.rows(kColumns, Floats(rows * kColumns, 60000)), &matrix,
-                               matrix, out);
+                               matrix, ops::Activation::Silu, out);
       device.keep(out, 64);
-      device->end();
+      device.end();
       EXPECT_THAT(device.kept(), ::testing::Each(::testing::AnyOf(0, INFINITY, ::testing::IsNan())))
           << rows;
       EXPECT_THAT(device.kept(), ::testing::Contains(INFINITY));

@@ -19,21 +19,20 @@ ops::LinearWeights random_linear(int columns, FloatType type, std::uint64_t key,
 
 TEST_P(Matmuls, ReplaceOrAddAtAnyWidth) {
   for (const int columns : {5, 72, 640, 2200}) {
-    model::ModelSpec spec = tiny_model().spec;
-    spec.feed_forward = columns;
-    expect_alike(spec, 2.5, [&](Device& device) {
+    expect_alike(workload_with(), 2.5, [&](Device& device) {
       const auto& weights = device.load(random_linear(columns, type(), 1, columns < 100));
       for (const int rows : kTokenCounts) {
         const Step step = step_of(rows);
-        device->begin(step);
-        const auto& in = device.rows(columns, random_floats(rows * columns, rows));
-        auto& out = device.rows(kOutputs);
-        auto& residual = device.rows(kOutputs, random_floats(rows * kOutputs, 3), Role::Residual);
+        device.begin(step);
+        const View in = device.rows(columns, random_floats(rows * columns, rows));
+        const View out = device.rows(kOutputs);
+        const View residual =
+            device.rows(kOutputs, random_floats(rows * kOutputs, 3), Precision::Residual);
         device->linear(in, weights, out);
         device->add_linear(in, weights, residual);
-        device.keep(out, rows * kOutputs);
-        device.keep(residual, rows * kOutputs);
-        device->end();
+        device.keep(out, kOutputs);
+        device.keep(residual, kOutputs);
+        device.end();
       }
     });
   }
@@ -42,22 +41,19 @@ TEST_P(Matmuls, ReplaceOrAddAtAnyWidth) {
 TEST_P(Matmuls, EndInEachActivation) {
   using enum ops::Activation;
   constexpr int kColumns = 1100;
-  for (const ops::Activation activation : {Silu, Gelu, TanhGelu}) {
-    model::ModelSpec spec = tiny_model().spec;
-    spec.hidden = kColumns;
-    spec.feed_forward = kOutputs;
-    spec.activation = activation;
-    expect_alike(spec, 6, [&](Device& device) {
+  for (const auto& kind :
+       {std::pair(Silu, true), {Gelu, false}, {TanhGelu, false}, {TanhGelu, true}}) {
+    expect_alike(workload_with(), 6, [&](Device& device) {
       const auto& up = device.load(random_linear(kColumns, type(), 1, true));
       const auto& gate = device.load(random_linear(kColumns, type(), 5, true));
       for (const int rows : kTokenCounts) {
         const Step step = step_of(rows);
-        device->begin(step);
-        auto& out = device.rows(kOutputs);
+        device.begin(step);
+        const View out = device.rows(kOutputs);
         device->activated_linear(device.rows(kColumns, random_floats(rows * kColumns, rows)),
-                                 spec.is_gated() ? &gate : nullptr, up, out);
-        device.keep(out, rows * kOutputs);
-        device->end();
+                                 kind.second ? &gate : nullptr, up, kind.first, out);
+        device.keep(out, kOutputs);
+        device.end();
       }
     });
   }
@@ -67,31 +63,31 @@ TEST_P(Matmuls, TakeStackedSegmentsOfAnyFloatTypeOrDrawnOnTheDevice) {
   const ops::LinearWeights stacked{{random_linear(70, FloatType::F32, 1, false).segments[0],
                                     quant::random_rows(9, 70, quant::format_of(type()), 7),
                                     random_linear(70, FloatType::BF16, 2, false).segments[0]}};
-  expect_alike(tiny_model().spec, 1.1, [&](Device& device) {
+  expect_alike(workload_with(), 1.1, [&](Device& device) {
     const Step step = step_of(2);
-    device->begin(step);
-    auto& out = device.rows(2 * kOutputs + 9);
+    device.begin(step);
+    const View out = device.rows(2 * kOutputs + 9);
     device->linear(device.rows(70, random_floats(140, 4)), device.load(stacked), out);
-    device.keep(out, 2 * (2 * kOutputs + 9));
-    device->end();
+    device.keep(out, 2 * kOutputs + 9);
+    device.end();
   });
 }
 
 TEST(CudaMatmuls, Float16OverflowsRatherThanSaturating) {
   for (const int rows : {1, 20}) {
-    Device device(tiny_model().spec, FloatType::F16, "cuda");
+    Device device(workload_with(), FloatType::F16, "cuda");
     const Step step = step_of(rows);
-    device->begin(step);
+    device.begin(step);
     const auto all = [&](float weight) {
       return &device.load(linear_of(Floats(512 * 8, weight), 8, FloatType::F16));
     };
-    const auto& in = device.rows(8, Floats(rows * 8, 300));
-    auto& out = device.rows(512);
+    const View in = device.rows(8, Floats(rows * 8, 300));
+    const View out = device.rows(512);
     for (const float gate : {-300.0F, 300.0F}) {
-      device->activated_linear(in, all(gate), *all(300), out);
+      device->activated_linear(in, all(gate), *all(300), ops::Activation::Silu, out);
       device.keep(out, 512);
     }
-    device->end();
+    device.end();
     // A gate that overflows before its activation gives NaN.
     EXPECT_TRUE(device.kept().front() == 0 || std::isnan(device.kept().front()));
     EXPECT_EQ(device.kept().back(), INFINITY);

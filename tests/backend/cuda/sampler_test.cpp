@@ -11,20 +11,20 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 /// Every row has these logits: they are the bias of a head of zeros.
 StepResult sample(const std::string& name, const Floats& logits, Step step) {
-  model::ModelSpec spec = tiny_model().spec;
-  spec.vocabulary = static_cast<int>(logits.size());
   const int rows = static_cast<int>(step.outputs.size());
   const Step shape = step_of(rows);
   std::tie(step.tokens, step.chunks, step.blocks) =
       std::tie(shape.tokens, shape.chunks, shape.blocks);
   for (int row = 0; row < rows; ++row) step.outputs[row].row = row;
 
-  Device device(spec, FloatType::BF16, name);
-  device->begin(step);
-  device->sample(device.rows(1, Floats(rows)),
-                 device.load(linear_of(Floats(logits.size()), 1, FloatType::BF16, logits)));
-  device->end();
-  return device->take_result();
+  Device device(workload_with({attention_with({1, 1, 8})}, static_cast<int>(logits.size())),
+                FloatType::BF16, name);
+  device.begin(step);
+  device.sampler().sample(device.rows(1, Floats(rows)),
+                          device.load(linear_of(Floats(logits.size()), 1, FloatType::BF16, logits)),
+                          {});
+  device.end();
+  return device.sampler().take_result();
 }
 
 void expect_same_results(const Floats& logits, const Step& step) {

@@ -23,14 +23,12 @@ auto layout_of(const StepRecords& records) {
                     records.has_splits, records.slots, records.tasks, records.decode, records.tail);
 }
 
-TEST(CudaPieces, EveryDecodingStepFitsTheGraphOfItsBucketOnAnyCard) {
+TEST(SplitKv, EveryDecodingStepFitsTheGraphOfItsBucketOnAnyCard) {
   for (std::uint64_t seed = 0; seed < 200; ++seed) {
     const int kv_heads = 1 << seed % 6;
-    const model::ModelSpec spec{.heads = kv_heads * std::array{1, 4, 7, 71}[seed / 6 % 4],
-                                .kv_heads = kv_heads,
-                                .head_size = 128,
-                                .vocabulary = 9};
-    const SplitKvPlanner planner(spec, 1 + static_cast<int>(random_bits(seed, 0) % 160));
+    const ops::Heads heads{kv_heads * std::array{1, 4, 7, 71}[seed / 6 % 4], kv_heads, 128};
+    const SplitKvPlanner planner(std::array{testing::attention_with(heads)},
+                                 1 + static_cast<int>(random_bits(seed, 0) % 160));
     const int sequences = 1 + static_cast<int>(random_bits(seed, 1) % (2 << seed % 9));
     const Step step = decoding(sequences, seed);
 
@@ -41,9 +39,9 @@ TEST(CudaPieces, EveryDecodingStepFitsTheGraphOfItsBucketOnAnyCard) {
       ASSERT_TRUE(items[index].splits == 1 || index < planner.max_split_items());
       if (items[index].split == 0) queries += items[index].queries;
     }
-    EXPECT_EQ(queries, sequences * spec.heads / kv_heads);
-    EXPECT_EQ(layout_of(StepRecords(step, spec, planner, 16)),
-              layout_of(StepRecords(decoding(bucket_of(sequences), ~seed), spec, planner, 16)));
+    EXPECT_EQ(queries, sequences * heads.group());
+    EXPECT_EQ(layout_of(StepRecords(step, 9, planner, 16)),
+              layout_of(StepRecords(decoding(bucket_of(sequences), ~seed), 9, planner, 16)));
   }
 }
 

@@ -16,11 +16,6 @@ constexpr int kColumns = 352;
 constexpr std::array kTileTokenCounts = {1, 7, 16, 33, 300};
 
 /// Back ends size their buffers by it.
-model::ModelSpec spec() {
-  model::ModelSpec wide = tiny_model().spec;
-  wide.feed_forward = 8300;
-  return wide;
-}
 
 const quant::Format& format_named(std::string_view name) {
   return *quant::find_format(name);
@@ -52,45 +47,47 @@ void multiply(Device& device, const ops::LinearWeights& linear, std::span<const 
   const int outputs = static_cast<int>(linear.bias.size());
   const auto& weights = device.load(linear);
   const auto* gate_weights = gate != nullptr ? &device.load(*gate) : nullptr;
-  auto& in = device.rows(columns);
-  auto& out = device.rows(outputs, {}, adds ? Role::Residual : Role::Operand);
+  View in = device.rows(columns);
+  View out = device.rows(outputs, {}, adds ? Precision::Residual : Precision::Operand);
   for (const int rows : token_counts) {
     const Step step = step_of(rows);
-    device->begin(step);
-    device->write(random_floats(rows * columns, rows), in);
-    device->write(random_floats(rows * outputs, 3, 0.25), out);
+    device.begin(step);
+    in.rows = out.rows = rows;
+    device.write(random_floats(rows * columns, rows), in);
+    device.write(random_floats(rows * outputs, 3, 0.25), out);
     if (gate != nullptr) {
-      device->activated_linear(in, gate_weights, weights, out);
+      device->activated_linear(in, gate_weights, weights, ops::Activation::Silu, out);
     } else {
       adds ? device->add_linear(in, weights, out) : device->linear(in, weights, out);
     }
-    device.keep(out, rows * outputs);
-    device->end();
+    device.keep(out, outputs);
+    device.end();
   }
 }
 
 void look_up(Device& device, const quant::Weights& table) {
   Step step = step_of(table->rows());
   std::iota(step.tokens.begin(), step.tokens.end(), 0);
-  device->begin(step);
-  auto& out = device.rows(table->columns(), {}, Role::Residual);
-  device->embed(device.load(ops::LinearWeights{{table}}), out);
-  device.keep(out, table->rows() * table->columns());
-  device->end();
+  device.begin(step);
+  const View out = device.rows(table->columns(), {}, Precision::Residual);
+  device->embed(device.load(ops::LinearWeights{{table}}), {0, table->rows()}, out);
+  device.keep(out, table->columns());
+  device.end();
 }
 
 TEST_P(TileMatmuls, AgreeInEveryFormatAtEachNumberOfTokens) {
   for (int index = 0; const quant::Format& format : all_formats()) {
     SCOPED_TRACE(index++);
     const ops::LinearWeights linear = with_bias({weight_only(kTileOutputs, kColumns, format, 1)});
-    expect_alike(spec(), 6, [&](Device& device) { multiply(device, linear, kTileTokenCounts); });
+    expect_alike(workload_with(), 6,
+                 [&](Device& device) { multiply(device, linear, kTileTokenCounts); });
   }
 }
 
 TEST_P(TileMatmuls, EmbedFromEveryFormat) {
   for (int index = 0; const quant::Format& format : all_formats()) {
     SCOPED_TRACE(index++);
-    expect_alike(spec(), 3,
+    expect_alike(workload_with(), 3,
                  [&](Device& device) { look_up(device, weight_only(19, 544, format, 2)); });
   }
 }
@@ -99,12 +96,13 @@ TEST_P(TileMatmuls, AddOrEndInAGateOfAnyFormat) {
   const std::array token_counts = {2, 16, 17, 80, 300};
   const ops::LinearWeights up =
       with_bias({weight_only(kTileOutputs, kColumns, format_named("Q4_K"), 1)});
-  expect_alike(spec(), 6,
+  expect_alike(workload_with(), 6,
                [&](Device& device) { multiply(device, up, token_counts, nullptr, true); });
   for (const char* name : {"Q4_K", "Q6_K", "BF16"}) {
     const ops::LinearWeights gate =
         with_bias({weight_only(kTileOutputs, kColumns, format_named(name), 2)});
-    expect_alike(spec(), 20, [&](Device& device) { multiply(device, up, token_counts, &gate); });
+    expect_alike(workload_with(), 20,
+                 [&](Device& device) { multiply(device, up, token_counts, &gate); });
   }
 }
 
@@ -113,15 +111,15 @@ TEST_P(TileMatmuls, ShareOutLongRowsAndJoinThemAgain) {
     return with_bias({weight_only(20, 8300, format_named("Q5_0"), key)});
   };
   const ops::LinearWeights gate = linear(2);
-  expect_alike(spec(), 6,
+  expect_alike(workload_with(), 6,
                [&](Device& device) { multiply(device, linear(1), std::array{1, 9, 17, 65, 1}); });
-  expect_alike(spec(), 20,
+  expect_alike(workload_with(), 20,
                [&](Device& device) { multiply(device, linear(1), std::array{3, 33}, &gate); });
 }
 
 TEST_P(TileMatmuls, UnpackALargeMatrixInSeveralPanels) {
   const ops::LinearWeights linear = with_bias({weight_only(600, 4096, format_named("Q4_0"), 1)});
-  expect_alike(spec(), 6,
+  expect_alike(workload_with(), 6,
                [&](Device& device) { multiply(device, linear, std::array{257}, nullptr, true); });
 }
 
@@ -139,12 +137,14 @@ TEST_P(TileMatmuls, TakeSegmentsOfMixedFormatsAndOrders) {
   for (const auto& [segments, stacks] : cases) {
     const ops::LinearWeights linear = with_bias(segments);
     EXPECT_EQ(backend::cuda::stacks_of(linear, type()).size(), stacks);
-    expect_alike(spec(), 9, [&](Device& device) { multiply(device, linear, kTileTokenCounts); });
+    expect_alike(workload_with(), 9,
+                 [&](Device& device) { multiply(device, linear, kTileTokenCounts); });
   }
   const ops::LinearWeights up = with_bias({ordered(kTileOutputs, 7)});
   for (const int groups : {7, 3}) {
     const ops::LinearWeights gate = with_bias({ordered(kTileOutputs, groups)});
-    expect_alike(spec(), 40, [&](Device& device) { multiply(device, up, std::array{5}, &gate); });
+    expect_alike(workload_with(), 40,
+                 [&](Device& device) { multiply(device, up, std::array{5}, &gate); });
   }
 }
 
@@ -155,13 +155,13 @@ TEST_P(TileMatmuls, RoundAtLoadToTheHostsBits) {
           std::get<quant::TileFormat>(model::load_time_format(recipe, columns)->encoding);
       const quant::Weights rounded = quant::rounded_rows(
           quant::random_rows(19, columns, format_named(stored), 1), tile, recipe);
-      Device on_card(spec(), type(), "cuda");
-      Device on_host(spec(), type(), "cuda");
+      Device on_card(workload_with(), type(), "cuda");
+      Device on_host(workload_with(), type(), "cuda");
       look_up(on_card, rounded);
       // A slice hides the floats.
       look_up(on_host, model::slice({{rounded}}, 0, 19).segments[0]);
       EXPECT_TRUE(on_card.kept() == on_host.kept()) << recipe << " from " << stored;
-      expect_alike(spec(), 6, [&](Device& device) {
+      expect_alike(workload_with(), 6, [&](Device& device) {
         multiply(device, with_bias({rounded, rounded}), std::array{2});
       });
     }
@@ -178,7 +178,7 @@ TEST_P(TileMatmuls, RoundToFp8AtLoadWithAScaleForEachRow) {
     const float scale = quant::round_to_fp8(whole, codes.data());
     for (float& weight : weights) weight = scale * to_float(Float8{codes[first++]});
   };
-  expect_alike(spec(), 2, [&](Device& device) {
+  expect_alike(workload_with(), 2, [&](Device& device) {
     look_up(device, device.is_cpu() ? quant::computed_rows(19, kColumns, FloatType::F32, by_row)
                                     : quant::rounded_rows(source, tile, "FP8"));
   });

@@ -6,16 +6,21 @@
 namespace chaski::backend::cpu {
 namespace {
 
-// Enough rows, of tokens times heads, that converting a window of the cache weighs little.
-constexpr int kPieceRows = 96;
+// Enough rows, of tokens times heads, that converting a tile of the cache weighs little.
+constexpr int kQueryTileRows = 96;
 
-int piece_tokens(const model::ModelSpec& spec) {
-  return std::max(1, kPieceRows * spec.kv_heads / spec.heads);
+int tile_tokens(ops::Heads heads) {
+  return std::max(1, kQueryTileRows / heads.group());
 }
 
-int scratch_floats(const model::ModelSpec& spec) {
-  return static_cast<int>(
-      attention_scratch_floats(piece_tokens(spec) * spec.heads / spec.kv_heads, spec.head_size));
+int scratch_floats(const Workload& workload) {
+  std::size_t floats = 0;
+  for (const AttentionParams& layer : workload.attention) {
+    const ops::Heads& heads = layer.heads;
+    floats =
+        std::max(floats, attention_scratch_floats(tile_tokens(heads) * heads.group(), heads.size));
+  }
+  return static_cast<int>(floats);
 }
 
 void rotate(float* __restrict first, float* __restrict second, const float* cosines,
@@ -30,97 +35,122 @@ void rotate(float* __restrict first, float* __restrict second, const float* cosi
 
 }  // namespace
 
-PagedAttention::PagedAttention(const Kernels& kernels, ThreadPool& pool,
-                               const model::ModelSpec& spec, std::vector<float> frequencies,
-                               KvCache cache, const StepLimits& limits)
+PagedAttention::PagedAttention(const Kernels& kernels, ThreadPool& pool, const Workload& workload,
+                               const StepLimits& limits, int cache_blocks)
     : kernels_(kernels),
       pool_(pool),
-      spec_(spec),
-      frequencies_(std::move(frequencies)),
-      slopes_(spec.alibi_slopes()),
-      cache_(std::move(cache)),
       block_size_(limits.block_size),
-      turns_(limits.rows, spec.head_size),
-      scratch_(pool.size(), scratch_floats(spec)) {}
+      scratch_(pool.size(), scratch_floats(workload)) {
+  const std::size_t slots = std::size_t{1} * cache_blocks * workload.cache.groups() * block_size_;
+  for (const ops::KvShape shape : workload.cache.stores)
+    stores_.emplace_back(shape, workload.cache_type, slots);
+}
 
-std::size_t PagedAttention::bytes_for(int threads, const model::ModelSpec& spec, int max_rows) {
-  return FloatRows::bytes_for(max_rows, spec.head_size) +
-         FloatRows::bytes_for(threads, scratch_floats(spec));
+std::size_t PagedAttention::cache_bytes_per_token(const Workload& workload) {
+  std::size_t bytes = 0;
+  for (const ops::KvShape shape : workload.cache.stores)
+    bytes += KvStore::bytes_per_slot(shape, workload.cache_type);
+  return bytes * workload.cache.groups();
+}
+
+std::size_t PagedAttention::bytes_for(int threads, const Workload& workload, int max_rows) {
+  const int widest_head =
+      std::ranges::max(workload.cache.stores, {}, &ops::KvShape::head_size).head_size;
+  return workload.position_tables * FloatRows::bytes_for(max_rows, widest_head) +
+         FloatRows::bytes_for(threads, scratch_floats(workload));
 }
 
 void PagedAttention::begin(const Step& step) {
   step_ = &step;
-  pool_.for_each(step.copies.empty() ? 0 : spec_.layers, [&](int layer, int /*thread*/) {
+  ++step_number_;
+  pool_.for_each(step.copies.empty() ? 0 : std::ssize(stores_), [&](int store, int /*thread*/) {
     const std::size_t size = block_size_;
     for (const auto& [from, to] : step.copies)
-      cache_.copy(layer, from * size, to * size, block_size_);
+      stores_[store].copy(from * size, to * size, block_size_);
   });
-  positions_.clear();
-  slots_.clear();
-  pieces_.clear();
-  const int most = piece_tokens(spec_);
+  rows_.clear();
   for (const Step::Chunk& chunk : step.chunks) {
-    for (int position = chunk.position; position < chunk.position + chunk.rows; ++position) {
-      const std::size_t block = step.blocks[chunk.first_block + position / block_size_];
-      positions_.push_back(position);
-      slots_.push_back(block * block_size_ + position % block_size_);
-    }
-    // The latest rows have the most to do, so they start first.
-    for (int end = chunk.rows; end > 0; end -= most) {
-      pieces_.push_back({&chunk, std::max(0, end - most), std::min(most, end)});
-    }
+    for (int row = 0; row < chunk.rows; ++row) rows_.push_back({&chunk, chunk.position + row});
   }
-
-  const auto amplitude = static_cast<float>(spec_.rope.amplitude);
-  pool_.for_each(step.rows(), [&](int row, int /*thread*/) {
-    float* turns = turns_.row(row);
-    for (std::size_t i = 0; i < frequencies_.size(); ++i) {
-      const float angle = static_cast<float>(positions_[row]) * frequencies_[i];
-      turns[i] = std::cos(angle) * amplitude;
-      turns[frequencies_.size() + i] = std::sin(angle) * amplitude;
-    }
-  });
 }
 
-void PagedAttention::rope_and_cache(int layer, FloatRows& qkv) {
-  const int pairs = static_cast<int>(frequencies_.size());
-  pool_.for_each(step_->rows(), [&](int row, int /*thread*/) {
-    for (int head = 0; head < spec_.heads + spec_.kv_heads; ++head) {
-      float* values = qkv.row(row) + head * spec_.head_size;
-      rotate(values, values + pairs, turns_.row(row), turns_.row(row) + pairs, pairs);
-    }
-    for (int head = 0; head < spec_.kv_heads; ++head) {
-      const float* key = qkv.row(row) + spec_.query_width() + head * spec_.head_size;
-      cache_.write(kernels_, layer, head, slots_[row], key, key + spec_.kv_width());
-    }
-  });
-}
+void PagedAttention::attend(const AttentionParams& params, const RopeTables& rope,
+                            const CacheView& cache, FloatRows& qkv, FloatRows& out) {
+  const ops::Heads& heads = params.heads;
+  if (rope.step != step_number_) make_rotations(rope);
+  rotate_and_cache(heads, rope, cache, qkv);
 
-void PagedAttention::attend(int layer, const FloatRows& qkv, FloatRows& out) {
-  const int pieces = static_cast<int>(pieces_.size());
-  const int group = spec_.heads / spec_.kv_heads;
-  pool_.for_each(spec_.kv_heads * pieces, [&](int index, int thread) {
-    const int head = index / pieces;
-    const QueryTile& piece = pieces_[index % pieces];
-    const int row = piece.chunk->first_row + piece.first;
-    const int column = head * group * spec_.head_size;
+  cut_into_tiles(tile_tokens(heads));
+  const int tiles = static_cast<int>(tiles_.size());
+  const std::vector<float>& slopes = rope.positions.slopes;
+  pool_.for_each(heads.kv * tiles, [&](int index, int thread) {
+    const int head = index / tiles;
+    const QueryTile& tile = tiles_[index % tiles];
+    const int row = tile.chunk->first_row + tile.first;
+    const int column = head * heads.group() * heads.size;
     AttentionTask task{.queries = qkv.row(row) + column,
                        .query_stride = qkv.stride(),
                        .outputs = out.row(row) + column,
                        .output_stride = out.stride(),
-                       .tokens = piece.tokens,
-                       .heads = group,
-                       .head_size = spec_.head_size,
-                       .first_position = piece.chunk->position + piece.first,
-                       .scale = 1 / std::sqrt(static_cast<float>(spec_.head_size)),
-                       .sliding_window = spec_.window_of(layer),
-                       .slopes = slopes_.empty() ? nullptr : &slopes_[head * group],
-                       .blocks = &step_->blocks[piece.chunk->first_block],
+                       .tokens = tile.tokens,
+                       .heads = heads.group(),
+                       .head_size = heads.size,
+                       .first_position = tile.chunk->position + tile.first,
+                       .scale = params.scale,
+                       .softcap = params.softcap,
+                       .sliding_window = params.window,
+                       .slopes = slopes.empty() ? nullptr : &slopes[head * heads.group()],
+                       .blocks = &step_->blocks[tile.chunk->first_block + cache.place.group],
+                       .block_stride = step_->cache_groups,
                        .block_size = block_size_,
                        .scratch = scratch_.row(thread)};
-    cache_.locate(layer, head, task);
+    stores_[cache.place.store].locate(head, task);
     kernels_.attend(task);
   });
+}
+
+void PagedAttention::make_rotations(const RopeTables& rope) {
+  rope.step = step_number_;
+  const ops::Positions& positions = rope.positions;
+  pool_.for_each(step_->rows(), [&](int row, int /*thread*/) {
+    float* rotations = rope.rotations.row(row);
+    for (int i = 0; i < rope.pairs(); ++i) {
+      const float angle = static_cast<float>(rows_[row].position) * positions.frequencies[i];
+      rotations[i] = std::cos(angle) * positions.amplitude;
+      rotations[rope.pairs() + i] = std::sin(angle) * positions.amplitude;
+    }
+  });
+}
+
+void PagedAttention::rotate_and_cache(ops::Heads heads, const RopeTables& rope,
+                                      const CacheView& cache, FloatRows& qkv) {
+  const int pairs = rope.pairs();
+  pool_.for_each(step_->rows(), [&](int row, int /*thread*/) {
+    const auto [chunk, position] = rows_[row];
+    const float* rotations = rope.rotations.row(row);
+    for (int head = 0; head < heads.queries + heads.kv; ++head) {
+      float* values = qkv.row(row) + head * heads.size;
+      rotate(values, values + pairs, rotations, rotations + pairs, pairs);
+    }
+    if (const float factor = rope.positions.query_scaling.at(position); factor != 1) {
+      for (float& value : std::span(qkv.row(row), heads.query_width())) value *= factor;
+    }
+    const int slot = step_->slot_of(*chunk, position, cache.place.group, block_size_);
+    for (int head = 0; head < heads.kv; ++head) {
+      const float* key = qkv.row(row) + heads.query_width() + head * heads.size;
+      stores_[cache.place.store].write(kernels_, head, slot, key, key + heads.kv_width(),
+                                       cache.scales);
+    }
+  });
+}
+
+void PagedAttention::cut_into_tiles(int max_tokens) {
+  tiles_.clear();
+  for (const Step::Chunk& chunk : step_->chunks) {
+    // The latest rows have the most to do, so they start first.
+    for (int end = chunk.rows; end > 0; end -= max_tokens)
+      tiles_.push_back({&chunk, std::max(0, end - max_tokens), std::min(max_tokens, end)});
+  }
 }
 
 }  // namespace chaski::backend::cpu

@@ -1,29 +1,47 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
-#include "backend/cpu/attention/kv_cache.h"
+#include "backend/cpu/attention/kv_store.h"
 #include "backend/cpu/float_rows.h"
+#include "backend/device.h"
 #include "base/thread_pool.h"
 
 namespace chaski::backend::cpu {
 
+struct RopeTables final : PositionTables {
+  RopeTables(ops::Positions own, int max_rows)
+      : positions(std::move(own)), rotations(max_rows, 2 * pairs()) {}
+
+  int pairs() const { return static_cast<int>(positions.frequencies.size()); }
+
+  ops::Positions positions;
+  /// Each row's cosines, then its sines. The first layer of a step that needs them makes them.
+  mutable FloatRows rotations;
+  mutable std::uint64_t step = 0;  ///< the number of the step that they are for
+};
+
 /// RoPE, the KV cache and attention for the rows of a step.
 class PagedAttention {
  public:
-  /// `spec` must outlive this.
-  PagedAttention(const Kernels& kernels, ThreadPool& pool, const model::ModelSpec& spec,
-                 std::vector<float> frequencies, KvCache cache, const StepLimits& limits);
+  PagedAttention(const Kernels& kernels, ThreadPool& pool, const Workload& workload,
+                 const StepLimits& limits, int cache_blocks);
 
-  /// Without the cache.
-  static std::size_t bytes_for(int threads, const model::ModelSpec& spec, int max_rows);
+  static std::size_t cache_bytes_per_token(const Workload& workload);
+  /// Apart from the cache.
+  static std::size_t bytes_for(int threads, const Workload& workload, int max_rows);
 
   /// Does the work that all layers share.
   void begin(const Step& step);
-  void rope_and_cache(int layer, FloatRows& qkv);
-  void attend(int layer, const FloatRows& qkv, FloatRows& out);
+  void attend(const AttentionParams& params, const RopeTables& rope, const CacheView& cache,
+              FloatRows& qkv, FloatRows& out);
 
  private:
+  struct Row {
+    const Step::Chunk* chunk;
+    int position;
+  };
   /// Some rows of a chunk, which share one reading of the cache.
   struct QueryTile {
     const Step::Chunk* chunk;
@@ -31,20 +49,21 @@ class PagedAttention {
     int tokens;
   };
 
+  void make_rotations(const RopeTables& rope);
+  void rotate_and_cache(ops::Heads heads, const RopeTables& rope, const CacheView& cache,
+                        FloatRows& qkv);
+  void cut_into_tiles(int max_tokens);
+
   const Kernels& kernels_;
   ThreadPool& pool_;
-  const model::ModelSpec& spec_;
-  std::vector<float> frequencies_;
-  std::vector<float> slopes_;
-  KvCache cache_;
   int block_size_;
-  FloatRows turns_;  ///< each row's cosines, then its sines
-  FloatRows scratch_;
+  std::vector<KvStore> stores_;
+  FloatRows scratch_;  ///< a row for each thread
 
   const Step* step_ = nullptr;
-  std::vector<int> positions_;
-  std::vector<std::size_t> slots_;
-  std::vector<QueryTile> pieces_;
+  std::uint64_t step_number_ = 0;
+  std::vector<Row> rows_;
+  std::vector<QueryTile> tiles_;
 };
 
 }  // namespace chaski::backend::cpu

@@ -5,7 +5,7 @@
 namespace chaski::backend::cpu {
 namespace {
 
-/// Softmax attention, one window of the cache after another. A row is one head of one token.
+/// Softmax attention, one tile of the cache after another. A row is one head of one token.
 template <typename Element>
 class Attention {
  public:
@@ -14,8 +14,8 @@ class Attention {
         rows_(task.tokens * task.heads),
         width_(padded_head_size(task.head_size)),
         end_(task.first_position + task.tokens),
-        window_(task.scratch),
-        queries_(window_ + kTileSlots * width_),
+        tile_(task.scratch),
+        queries_(tile_ + kTileSlots * width_),
         outputs_(queries_ + rows_ * width_),
         scores_(outputs_ + rows_ * width_),
         peaks_(scores_ + rows_ * kTileSlots),
@@ -27,21 +27,21 @@ class Attention {
     for (int first = oldest > 0 ? oldest / kTileSlots * kTileSlots : 0; first < end_;
          first += kTileSlots) {
       const int slots = end_ - first < kTileSlots ? end_ - first : kTileSlots;
-      // Tokens before the window see none of it.
+      // Tokens before the tile see none of it.
       const int row =
           first > task_.first_position ? (first - task_.first_position) * task_.heads : 0;
 
       read_keys(first, slots);
       std::memset(scores_, 0, sizeof(float) * rows_ * kTileSlots);
       const FloatTile scoring{queries_, width_, task_.head_size, scores_, kTileSlots};
-      multiply_window(scoring.from_token(row), rows_ - row, task_.values, first);
+      multiply_tile(scoring.from_token(row), rows_ - row, task_.values, first);
       for (int r = row; r < rows_; ++r) {
         to_weights(r, task_.first_position + r / task_.heads + 1 - first);
       }
 
       read_values(first, slots);
       const FloatTile mixing{scores_, kTileSlots, slots, outputs_, width_};
-      multiply_window(mixing.from_token(row), rows_ - row, task_.keys, first + kTileSlots);
+      multiply_tile(mixing.from_token(row), rows_ - row, task_.keys, first + kTileSlots);
     }
     finish_rows();
   }
@@ -50,8 +50,10 @@ class Attention {
   static constexpr bool kHasScales = sizeof(Element) == 1;
   static constexpr int kMaxWaitingRows = 24;
 
+  /// Any block can stand for one that the window hides: its keys are masked, and values are finite.
   std::size_t slot_of(int position) const {
-    const std::size_t block = task_.blocks[position / task_.block_size];
+    const int entry = task_.blocks[position / task_.block_size * task_.block_stride];
+    const std::size_t block = entry < 0 ? 0 : entry;
     return block * task_.block_size + position % task_.block_size;
   }
 
@@ -66,9 +68,9 @@ class Attention {
 
   bool blocks_hold_runs() const { return task_.block_size % kRunSlots == 0; }
 
-  /// Meanwhile it fetches the window of `plane` that starts at the position `next`. Few rows wait
+  /// Meanwhile it fetches the tile of `plane` that starts at the position `next`. Few rows wait
   /// for memory, so their columns are cut into a part for each run.
-  void multiply_window(const FloatTile& whole, int rows, const std::byte* plane, int next) const {
+  void multiply_tile(const FloatTile& whole, int rows, const std::byte* plane, int next) const {
     const int parts = rows <= kMaxWaitingRows ? kTileSlots / kRunSlots : 1;
     const int step =
         (whole.columns + parts * kColumnsATurn - 1) / (parts * kColumnsATurn) * kColumnsATurn;
@@ -83,7 +85,7 @@ class Attention {
         prefetcher = Prefetcher({plane + slot_of(next) / kRunSlots * bytes, bytes},
                                 float_turns(rows, part.columns, outputs));
       }
-      multiply_floats(PlainWeights<float>{window_ + column * outputs, outputs}, part, rows, outputs,
+      multiply_floats(PlainWeights<float>{tile_ + column * outputs, outputs}, part, rows, outputs,
                       prefetcher);
     }
   }
@@ -122,7 +124,7 @@ class Attention {
         const Element* key = keys_of(slot_of(first + slot));
         const float factor = kHasScales ? task_.key_scales[slot_of(first + slot)] : 1;
         for (int i = 0; i < task_.head_size; ++i) {
-          window_[i * kTileSlots + slot] = to_float(key[i * kRunSlots]) * factor;
+          tile_[i * kTileSlots + slot] = to_float(key[i * kRunSlots]) * factor;
         }
       }
       return;
@@ -134,7 +136,7 @@ class Attention {
         CHASKI_UNROLL for (int lane = 0; lane < kRunSlots; lane += kLanes) {
           Floats key = load_floats(keys + i * kRunSlots + lane);
           if constexpr (kHasScales) key *= load_floats(task_.key_scales + run + lane);
-          store(window_ + i * kTileSlots + slot + lane, key);
+          store(tile_ + i * kTileSlots + slot + lane, key);
         }
       }
     }
@@ -148,11 +150,11 @@ class Attention {
       const Element* values = values_of(run);
       for (int i = 0; i < together * width_; i += kRunSlots) {
         CHASKI_UNROLL for (int lane = 0; lane < kRunSlots; lane += kLanes) {
-          store(window_ + slot * width_ + i + lane, load_floats(values + i + lane));
+          store(tile_ + slot * width_ + i + lane, load_floats(values + i + lane));
         }
       }
       for (int i = 0; kHasScales && i < together; ++i) {
-        scale(window_ + (slot + i) * width_, task_.value_scales[run + i]);
+        scale(tile_ + (slot + i) * width_, task_.value_scales[run + i]);
       }
     }
   }
@@ -167,6 +169,7 @@ class Attention {
     CHASKI_UNROLL for (int v = 0; v < kVectors; ++v) {
       const Ints age = visible - 1 - v * kLanes - lane_numbers();
       Floats score = load_floats(scores + v * kLanes);
+      if (task_.softcap != 0) score = soft_capped(score, task_.softcap);
       if (task_.slopes != nullptr) score -= task_.slopes[row % task_.heads] * to_floats(age);
       masked[v] = as<Bits>(age) < static_cast<std::uint32_t>(task_.sliding_window)
                       ? score
@@ -197,7 +200,7 @@ class Attention {
   const int rows_;
   const int width_;
   const int end_;
-  float* const window_;
+  float* const tile_;
   float* const queries_;
   float* const outputs_;
   float* const scores_;

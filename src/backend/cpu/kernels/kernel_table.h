@@ -51,6 +51,7 @@ constexpr Kernels kernel_table(const char* name) noexcept {
           .attend = attend,
           .normalize = normalize,
           .activate = activate,
+          .scale_and_cap = scale_and_cap,
           .largest = largest,
           .exponentials = exponentials,
           .round_floats = round_floats,

@@ -60,6 +60,13 @@ inline void activate(ops::Activation activation, const float* in, const float* f
   }
 }
 
+inline void scale_and_cap(float* values, int count, float scale, float cap) {
+  for (int i = 0; i < count; i += kLanes) {
+    const Floats scaled = load_floats(values + i) * scale;
+    store(values + i, cap != 0 ? soft_capped(scaled, cap) : scaled);
+  }
+}
+
 inline float largest(const float* values, int count) {
   Floats best = splat(-kInfinity);
   Ints largest_magnitude = {};

@@ -97,6 +97,11 @@ CHASKI_INLINE Floats exponential(Floats x) {
   return x < -87.0F ? Floats{} : series * power;
 }
 
+/// cap × tanh(x / cap)
+CHASKI_INLINE Floats soft_capped(Floats x, float cap) {
+  return cap - 2 * cap / (1 + exponential(x * (2 / cap)));
+}
+
 CHASKI_INLINE Floats load_floats(const float* source) {
   return load<Floats>(source);
 }

@@ -52,10 +52,10 @@ Adapters::Adapters(const Kernels& kernels, ThreadPool& pool, FloatType dtype,
       gathered_inputs_(pool.size() * kMaxTaskRows, widest),
       gathered_sums_(pool.size() * kMaxTaskRows, widest) {}
 
-void Adapters::load(int slot, const model::Adapter& adapter) {
+void Adapters::load(int slot, std::span<const ops::LowRank> matmuls) {
   Loaded& loaded = loaded_.at(slot) = {};
   std::vector<float> weights;
-  for (const ops::LowRank& matmul : adapter.matmuls) {
+  for (const ops::LowRank& matmul : matmuls) {
     std::vector<Strip>& strips = loaded.matmuls.emplace_back();
     for (int rank = 0; rank < matmul.rank; rank += kStripRanks) {
       const auto [first_band, bands] = bands_of(matmul, rank);
@@ -70,35 +70,33 @@ void Adapters::load(int slot, const model::Adapter& adapter) {
   });
 }
 
-void Adapters::assign(std::vector<int> slots) {
-  slots_ = std::move(slots);
-  rows_.resize(slots_.size());
-  std::iota(rows_.begin(), rows_.end(), 0);
-  std::ranges::stable_sort(rows_, {}, [&](int row) { return slots_[row]; });
-  tasks_.clear();
-  for (int index = 0; index < std::ssize(rows_); ++index) {
-    const int slot = slots_[rows_[index]];
+Adapters::Assignment Adapters::assign(const std::vector<int>& slots) {
+  std::vector<int> rows(slots.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  std::ranges::stable_sort(rows, {}, [&](int row) { return slots[row]; });
+  std::vector<Task> tasks;
+  for (int index = 0; index < std::ssize(rows); ++index) {
+    const int slot = slots[rows[index]];
     if (slot == Step::kNoAdapter) continue;
-    if (tasks_.empty() || tasks_.back().slot != slot || tasks_.back().count == kMaxTaskRows)
-      tasks_.push_back({slot, index, 0});
-    ++tasks_.back().count;
+    if (tasks.empty() || tasks.back().slot != slot || tasks.back().count == kMaxTaskRows)
+      tasks.push_back({slot, index, 0});
+    ++tasks.back().count;
   }
+  return {std::move(rows), std::move(tasks)};
 }
 
-void Adapters::keep_output_rows(const Step& step) {
-  if (slots_.empty()) return;
-  std::vector<int> kept(step.outputs.size());
-  std::ranges::transform(step.outputs, kept.begin(),
-                         [&](const Step::Output& output) { return slots_[output.row]; });
-  assign(std::move(kept));
+void Adapters::begin(const Step& step) {
+  of_tokens_ = assign(step.adapter_slots());
+  of_outputs_ = assign(step.output_adapter_slots());
 }
 
-void Adapters::add(const FloatRows& in, int matmul, FloatRows& out) {
-  pool_.for_each(static_cast<int>(tasks_.size()), [&](int index, int thread) {
-    const Task& task = tasks_[index];
+void Adapters::add(const FloatRows& in, bool holds_outputs, int matmul, FloatRows& out) {
+  const Assignment& assignment = holds_outputs ? of_outputs_ : of_tokens_;
+  pool_.for_each(static_cast<int>(assignment.tasks.size()), [&](int index, int thread) {
+    const Task& task = assignment.tasks[index];
     const std::vector<Strip>& strips = loaded_[task.slot].matmuls[matmul];
     if (strips.empty()) return;
-    const std::span rows(&rows_[task.first], task.count);
+    const std::span rows(&assignment.rows[task.first], task.count);
     const auto add_strips = [&](const FloatRows& from, FloatRows& to, int first_row) {
       for (const Strip& strip : strips) add_strip(strip, task, in.columns(), from, to, first_row);
     };

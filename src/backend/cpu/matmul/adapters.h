@@ -4,6 +4,7 @@
 
 #include "backend/cpu/float_rows.h"
 #include "backend/cpu/kernels.h"
+#include "backend/device.h"
 #include "base/thread_pool.h"
 
 namespace chaski::backend::cpu {
@@ -15,11 +16,10 @@ class Adapters {
   Adapters(const Kernels& kernels, ThreadPool& pool, FloatType dtype, const StepLimits& limits,
            int widest);
 
-  void load(int slot, const model::Adapter& adapter);
-  /// The slot of each row that later calls work on.
-  void assign(std::vector<int> slots);
-  void keep_output_rows(const Step& step);
-  void add(const FloatRows& in, int matmul, FloatRows& out);
+  void load(int slot, std::span<const ops::LowRank> matmuls);
+  void begin(const Step& step);
+  /// `holds_outputs` is as in View.
+  void add(const FloatRows& in, bool holds_outputs, int matmul, FloatRows& out);
 
  private:
   /// A few ranks of a matmul. In memory come their `a` as [input][rank], and then their `b` as
@@ -32,10 +32,16 @@ class Adapters {
     std::vector<std::vector<Strip>> matmuls;
     Pages pages;
   };
-  /// Some rows of one adapter, in `rows_`.
+  /// Some rows of one adapter, as a range of Assignment::rows.
   struct Task {
     int slot, first, count;
   };
+  struct Assignment {
+    std::vector<int> rows;  ///< sorted by slot
+    std::vector<Task> tasks;
+  };
+
+  static Assignment assign(const std::vector<int>& slots);
 
   void add_strip(const Strip& strip, const Task& task, int inputs, const FloatRows& in,
                  FloatRows& out, int first_row) const;
@@ -45,8 +51,7 @@ class Adapters {
   FloatType type_;
   std::vector<Loaded> loaded_;
   FloatRows gathered_inputs_, gathered_sums_;  ///< for rows that are not neighbours
-  std::vector<int> slots_, rows_;
-  std::vector<Task> tasks_;
+  Assignment of_tokens_, of_outputs_;
 };
 
 }  // namespace chaski::backend::cpu

@@ -171,14 +171,14 @@ void MatmulDispatcher::for_each_band(const Input& input, Matrices matrices, cons
     const int token = boundary(index / groups);
     const Task task{band, std::min(together, bands - band), token,
                     boundary(index / groups + 1) - token};
-    float* sums = multiply_piece(matrices, task, thread);
+    float* sums = run_task(matrices, task, thread);
     for (int i = 0; i < task.bands; ++i) {
       finish(band + i, task, sums + i * matrices.size() * task.tokens * kBandRows);
     }
   });
 }
 
-float* MatmulDispatcher::multiply_piece(Matrices matrices, const Task& task, int thread) const {
+float* MatmulDispatcher::run_task(Matrices matrices, const Task& task, int thread) const {
   struct Cursor {
     SpanMatmul next;
     std::size_t weight_stride, input_stride;

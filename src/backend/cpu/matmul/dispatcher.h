@@ -14,7 +14,7 @@ namespace chaski::backend::cpu {
 InputFormat input_format_for(const quant::Encoding& encoding, const Kernels& kernels,
                              FloatType dtype);
 
-/// Shares matrix matmuls among threads. No thread splits a sum, so their number changes no result.
+/// Shares matmuls among threads. No thread splits a sum, so their number changes no result.
 class MatmulDispatcher {
  public:
   enum class Write { Replace, Add };
@@ -65,7 +65,7 @@ class MatmulDispatcher {
   template <typename Finish>
   void for_each_band(const Input& input, Matrices matrices, const Finish& finish);
   /// Returns the sums as [band][matrix][token][kBandRows].
-  float* multiply_piece(Matrices matrices, const Task& task, int thread) const;
+  float* run_task(Matrices matrices, const Task& task, int thread) const;
 
   const Kernels& kernels_;
   ThreadPool& pool_;

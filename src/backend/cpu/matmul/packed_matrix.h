@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <vector>
 
-#include "backend/backend.h"
 #include "backend/cpu/layout.h"
+#include "backend/device.h"
 #include "base/system/pages.h"
 #include "base/thread_pool.h"
 

@@ -5,45 +5,45 @@
 namespace chaski::backend::cuda {
 namespace {
 
-LayerCache shape_of(const model::ModelSpec& spec, ops::CacheType type, std::size_t slots = 0) {
-  return {nullptr, slots, round_up(spec.head_size, has_scales(type) ? 2 * kRun : kRun), type};
+const ops::Heads& heads_of(const Workload& workload) {
+  return workload.attention[0].heads;
 }
 
-std::uint64_t partial_bytes(const model::ModelSpec& spec, int width,
-                            const SplitKvPlanner& planner) {
-  return sizeof(float) * planner.max_split_items() * spec.kv_heads * Attend::kDecodeQueries *
-         Attend::partial_floats(width);
+KvStore shape_of(const Workload& workload, std::size_t slots = 0) {
+  const ops::CacheType type = workload.cache_type;
+  return {nullptr, slots, round_up(heads_of(workload).size, has_scales(type) ? 2 * kRun : kRun),
+          type};
+}
+
+std::uint64_t partial_bytes(const Workload& workload, const SplitKvPlanner& planner) {
+  return sizeof(float) * planner.max_split_items() * heads_of(workload).kv *
+         Attend::kDecodeQueries * Attend::partial_floats(shape_of(workload).width);
 }
 
 }  // namespace
 
-PagedAttention::PagedAttention(Gpu& gpu, const model::ModelSpec& spec,
-                               std::span<const float> frequencies, FloatType type,
-                               const StepLimits& limits, Cache cache)
-    : spec_(spec),
-      heads_{spec.heads, spec.kv_heads, spec.head_size},
+PagedAttention::PagedAttention(Gpu& gpu, const Workload& workload, const StepLimits& limits,
+                               int cache_blocks)
+    : kv_heads_(heads_of(workload).kv),
+      stores_(static_cast<int>(workload.cache.stores.size())),
+      groups_(workload.cache.groups()),
       block_size_(limits.block_size),
-      shape_(shape_of(spec, cache.type, std::size_t{1} * cache.blocks * limits.block_size)),
-      fixed_scales_(std::move(cache.fixed_scales)),
-      pairs_(static_cast<int>(frequencies.size())),
-      planner_(spec, gpu.card().multiprocessors),
-      frequencies_(gpu, frequencies),
-      slopes_(gpu, spec.alibi_slopes()),
-      queries_(gpu, bucket_of(limits.rows), spec.heads * shape_.width, type),
-      partials_(gpu.allocate(partial_bytes(spec, shape_.width, planner_))),
-      cache_(gpu.allocate(shape_.slots * bytes_per_token(spec, shape_.type))) {
-  fixed_scales_.resize(spec.layers);
+      shape_(shape_of(workload, std::size_t{1} * cache_blocks * groups_ * block_size_)),
+      planner_(workload.attention, gpu.card().multiprocessors),
+      queries_(gpu, bucket_of(limits.rows), heads_of(workload).queries * shape_.width,
+               workload.dtype),
+      partials_(gpu.allocate(partial_bytes(workload, planner_))),
+      cache_(gpu.allocate(cache_bytes_per_token(workload) * cache_blocks * block_size_)) {}
+
+std::uint64_t PagedAttention::cache_bytes_per_token(const Workload& workload) {
+  return workload.cache.stores.size() * workload.cache.groups() * heads_of(workload).kv *
+         shape_of(workload).slot_bytes();
 }
 
-std::uint64_t PagedAttention::bytes_per_token(const model::ModelSpec& spec, ops::CacheType type) {
-  return std::uint64_t{1} * spec.layers * spec.kv_heads * shape_of(spec, type).slot_bytes();
-}
-
-std::uint64_t PagedAttention::bytes_for(const Card& card, const model::ModelSpec& spec,
-                                        ops::CacheType type, int max_rows) {
-  const int width = shape_of(spec, type).width;
-  return DeviceRows::bytes_for(max_rows, spec.heads * width, FloatType::F16) +
-         partial_bytes(spec, width, SplitKvPlanner(spec, card.multiprocessors));
+std::uint64_t PagedAttention::bytes_for(const Card& card, const Workload& workload, int max_rows) {
+  return DeviceRows::bytes_for(max_rows, heads_of(workload).queries * shape_of(workload).width,
+                               FloatType::F16) +
+         partial_bytes(workload, SplitKvPlanner(workload.attention, card.multiprocessors));
 }
 
 void PagedAttention::begin(const StepRecords& records, const Transfers& transfers) {
@@ -56,41 +56,45 @@ CopyBlocks PagedAttention::block_copies(int count) const {
   return {count,
           transfers_->record<Step::BlockCopy>(records_->copies),
           cache_.get(),
-          spec_.layers * spec_.kv_heads,
+          stores_ * kv_heads_,
           shape_.slots * slot_bytes,
           block_size_ * slot_bytes};
 }
 
-void PagedAttention::rope_and_cache(Launcher& launcher, int layer, const Rows& qkv) const {
+void PagedAttention::rope_and_cache(Launcher& launcher, const Layer& layer, const Rows& qkv) const {
+  const int* slots = transfers_->record<int>(records_->slots);
   launcher.launch(RopeAndCache{.rows = records_->rows,
                                .positions = transfers_->record<int>(records_->positions),
-                               .slots = transfers_->record<int>(records_->slots),
-                               .frequencies = frequencies_.data(),
-                               .pairs = pairs_,
-                               .amplitude = static_cast<float>(spec_.rope.amplitude),
-                               .heads = heads_,
+                               .slots = slots + layer.cache.place.group * records_->rows,
+                               .frequencies = layer.positions.frequencies.data(),
+                               .pairs = layer.positions.pairs,
+                               .amplitude = layer.positions.amplitude,
+                               .query_scaling = layer.positions.query_scaling,
+                               .heads = layer.params.heads,
                                .qkv = qkv,
                                .queries = queries_.rows,
-                               .cache = cache_of(layer),
-                               .key_scale = fixed_scales_[layer].key,
-                               .value_scale = fixed_scales_[layer].value});
+                               .cache = store_of(layer),
+                               .key_scale = layer.cache.scales.key,
+                               .value_scale = layer.cache.scales.value});
 }
 
-void PagedAttention::attend(Launcher& launcher, int layer, const Rows& out,
+void PagedAttention::attend(Launcher& launcher, const Layer& layer, const Rows& out,
                             const Fp8Rows& rounded) const {
   const auto over = [&](bool is_prefill, int count) {
     return Attend{
         .is_prefill = is_prefill,
         .item_count = count,
         .items = transfers_->record<WorkItem>(is_prefill ? records_->prefill : records_->decode),
-        .blocks = transfers_->record<int>(records_->tail),
+        .blocks = transfers_->record<int>(records_->tail) + layer.cache.place.group,
+        .block_stride = groups_,
         .block_size = block_size_,
-        .heads = heads_,
-        .window = spec_.window_of(layer),
-        .slopes = slopes_.data(),
+        .heads = layer.params.heads,
+        .window = layer.params.window,
+        .scale = layer.params.scale,
+        .slopes = layer.positions.slopes.data(),
         .queries = queries_.rows,
         .out = out,
-        .cache = cache_of(layer),
+        .cache = store_of(layer),
         .partials = reinterpret_cast<float*>(partials_.get()),
         .rounded = rounded};
   };
@@ -101,9 +105,10 @@ void PagedAttention::attend(Launcher& launcher, int layer, const Rows& out,
         JoinSplits{over(false, std::min(records_->decode_items, planner_.max_split_items()))});
 }
 
-LayerCache PagedAttention::cache_of(int layer) const {
-  LayerCache own = shape_;
-  own.data = cache_.get() + layer * shape_.slots * spec_.kv_heads * shape_.slot_bytes();
+KvStore PagedAttention::store_of(const Layer& layer) const {
+  KvStore own = shape_;
+  own.data =
+      cache_.get() + layer.cache.place.store * shape_.slots * kv_heads_ * shape_.slot_bytes();
   return own;
 }
 

@@ -13,11 +13,11 @@ constexpr int kMaxSplits = 64;  // one block joins them, one after another
 
 }  // namespace
 
-SplitKvPlanner::SplitKvPlanner(const model::ModelSpec& spec, int multiprocessors)
-    : group_(spec.heads / spec.kv_heads),
-      prefill_queries_(Attend::prefill_queries(spec.head_size)),
-      widest_window_(spec.windows.empty() ? ops::kNoWindow : std::ranges::max(spec.windows)),
-      filling_items_(divide_up(kBlocksPerMultiprocessor * multiprocessors, spec.kv_heads)) {}
+SplitKvPlanner::SplitKvPlanner(std::span<const AttentionParams> layers, int multiprocessors)
+    : group_(layers[0].heads.group()),
+      prefill_queries_(Attend::prefill_queries(layers[0].heads.size)),
+      widest_window_(std::ranges::max(layers, {}, &AttentionParams::window).window),
+      filling_items_(divide_up(kBlocksPerMultiprocessor * multiprocessors, layers[0].heads.kv)) {}
 
 SplitKvPlanner::WorkItems SplitKvPlanner::cut(const Step& step) const {
   WorkItems items;
@@ -47,7 +47,7 @@ int SplitKvPlanner::tiles_of(const WorkItem& item) const {
   return divide_up(std::min(keys, widest_window_), Attend::kDecodeKeys);
 }
 
-/// A item is split if it has several times a fair share of all the keys.
+/// An item is split if it has several times a fair share of all the keys.
 std::vector<WorkItem> SplitKvPlanner::split(const std::vector<WorkItem>& whole) const {
   std::int64_t tiles = 0;
   for (const WorkItem& item : whole) tiles += tiles_of(item);

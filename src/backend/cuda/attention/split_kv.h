@@ -1,9 +1,10 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
-#include "backend/cuda/operations.h"
-#include "model/spec.h"
+#include "backend/cuda/kernel_args.h"
+#include "backend/ops.h"
 
 namespace chaski::backend::cuda {
 
@@ -15,7 +16,8 @@ class SplitKvPlanner {
     std::vector<WorkItem> prefill;
   };
 
-  SplitKvPlanner(const model::ModelSpec& spec, int multiprocessors);
+  /// All `layers` have the same heads.
+  SplitKvPlanner(std::span<const AttentionParams> layers, int multiprocessors);
 
   /// The longest of each kind come first, so that none is left to run alone at the end.
   WorkItems cut(const Step& step) const;
@@ -31,7 +33,7 @@ class SplitKvPlanner {
   int group_;
   int prefill_queries_;
   int widest_window_;
-  int filling_items_;  ///< as many decode ones as keep the card's memory busy
+  int filling_items_;  ///< as many decode items as keep the card's memory busy
 };
 
 }  // namespace chaski::backend::cuda

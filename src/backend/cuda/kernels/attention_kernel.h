@@ -115,7 +115,7 @@ struct AttentionKernel : Block<Warps * kLanes> {
     Running running{};
 #pragma unroll
     for (int tile = 0; tile < RowTiles; ++tile) running.peak[tile] = {kLowestScore, kLowestScore};
-    const float scale = kLog2E / std::sqrt(static_cast<float>(attend.heads.size));
+    const float scale = kLog2E * attend.scale;
     for (int key = begin, stage = 0; key < end; key += Keys, stage ^= 1) {
       const int next_slot = find_slot(attend, item, key + kStages * Keys, end);
       ptx::wait_for_copies<kStages - 1>();
@@ -142,13 +142,15 @@ struct AttentionKernel : Block<Warps * kLanes> {
     write_results(attend, item, running);
   }
 
-  /// Each warp fetches its share of a tile, and each lane looks up one key of that share.
+  /// Each warp fetches its share of a tile, and each lane looks up one key of that share. The
+  /// slot is negative past the end and in a block that the window hides.
   static CHASKI_DEVICE int find_slot(const Attend& attend, const WorkItem& item, int first,
                                      int end) {
     const int key = first + warp() * (Keys / Warps) + lane() % (Keys / Warps);
     if (key >= end) return -1;
     const int block = key / attend.block_size;
-    return (attend.blocks[item.first_block + block] - block) * attend.block_size + key;
+    const int entry = attend.blocks[item.first_block + block * attend.block_stride];
+    return (entry - block) * attend.block_size + key;
   }
 
   static CHASKI_DEVICE void fetch_queries(const Attend& attend, const WorkItem& item,

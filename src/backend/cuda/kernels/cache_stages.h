@@ -24,7 +24,7 @@ using KeysAndValues = std::array<SharedTile<Keys, Width>, 2>;
 /// Copies `Lines` lines of each key and value to `target(key, part, line)`, of which the cache has
 /// the first `real_lines`.
 template <int Lines, int KeysOfWarp, typename Target>
-CHASKI_DEVICE void fetch_lines(const LayerCache& cache, int head, int own_slot, int real_lines,
+CHASKI_DEVICE void fetch_lines(const KvStore& cache, int head, int own_slot, int real_lines,
                                const Target& target) {
   const auto* lines = reinterpret_cast<const ptx::Words*>(cache.at(head, 0));
   const std::size_t slot_lines = cache.slot_bytes() / sizeof(ptx::Words);
@@ -44,7 +44,7 @@ template <int Width, int Warps, int Keys>
 struct FloatStages {
   std::array<KeysAndValues<Keys, Width>, kStages> stages;
 
-  CHASKI_DEVICE void fetch(const LayerCache& cache, int head, int own_slot, int stage) {
+  CHASKI_DEVICE void fetch(const KvStore& cache, int head, int own_slot, int stage) {
     fetch_lines<Width / kRun, Keys / Warps>(
         cache, head, own_slot, cache.width / kRun,
         [&](int key, int part, int run) { return stages[stage][part].at(key, run); });
@@ -63,7 +63,7 @@ struct ByteStages {
   std::array<std::array<Slot, Keys>, kStages> stages;
   std::array<Floats<Keys>, 2> scales;
 
-  CHASKI_DEVICE void fetch(const LayerCache& cache, int head, int own_slot, int stage) {
+  CHASKI_DEVICE void fetch(const KvStore& cache, int head, int own_slot, int stage) {
     fetch_lines<kLines, Keys / Warps>(
         cache, head, own_slot, cache.width / static_cast<int>(sizeof(ptx::Words)),
         [&](int key, int part, int line) { return &stages[stage][key][part * kLines + line]; });

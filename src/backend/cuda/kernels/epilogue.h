@@ -10,13 +10,17 @@ CHASKI_DEVICE float times_sigmoid(float value, float of) {
   return value / (1 + ptx::exp2(-kLog2E * of));
 }
 
+CHASKI_DEVICE float activation_of(ops::Activation activation, float x) {
+  if (activation == ops::Activation::Silu) return times_sigmoid(x, x);
+  if (activation == ops::Activation::Gelu) return 0.5F * x * (1 + std::erf(x * 0.70710678F));
+  return times_sigmoid(x, 1.59576912F * (x + 0.044715F * x * x * x));
+}
+
 /// `value` and `gate` have their biases.
 CHASKI_DEVICE float activate(const Epilogue& epilogue, float value, float gate) {
   if (!epilogue.activates) return value;
-  if (epilogue.activation == ops::Activation::Silu) return times_sigmoid(gate, gate) * value;
-  if (epilogue.activation == ops::Activation::Gelu)
-    return 0.5F * value * (1 + std::erf(value * 0.70710678F));
-  return times_sigmoid(value, 1.59576912F * (value + 0.044715F * value * value * value));
+  const float activated = activation_of(epilogue.activation, epilogue.is_gated ? gate : value);
+  return epilogue.is_gated ? activated * value : activated;
 }
 
 /// The whole epilogue, for the run at `column`.

@@ -30,9 +30,15 @@ struct FinishKernel : Block<256> {
     const int end = finish.rounded.codes != nullptr ? finish.out.stride
                                                     : std::min(finish.out.stride, first + kColumns);
     for (int column = first + ptx::thread() * kRun; column < end; column += kColumns) {
-      write_run(finish.out, row, column, finish.adds,
-                apply(finish.epilogue, column, read(finish.sums, finish.scales.of_rows, column),
-                      read(finish.gate, finish.scales.of_gate_rows, column)));
+      Floats<kRun> values =
+          apply(finish.epilogue, column, read(finish.sums, finish.scales.of_rows, column),
+                read(finish.gate, finish.scales.of_gate_rows, column));
+#pragma unroll
+      for (float& value : values) {
+        value *= finish.factor;
+        if (finish.softcap != 0) value = finish.softcap * std::tanh(value / finish.softcap);
+      }
+      write_run(finish.out, row, column, finish.adds, values);
     }
     // This replaces the input's scale only past a barrier, when every thread has read that.
     round_row(finish.out, row, finish.rounded, reduce);

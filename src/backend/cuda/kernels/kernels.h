@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/operations.h"
+#include "backend/cuda/kernel_args.h"
 
 namespace chaski::backend::cuda {
 

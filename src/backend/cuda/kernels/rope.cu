@@ -28,7 +28,7 @@ struct RopeKernel : Block<Threads> {
     ptx::wait_for_earlier();
     if (slot == RopeAndCache::kNoSlot) return;
 
-    const Heads& heads = rope.heads;
+    const ops::Heads& heads = rope.heads;
     const int width = rope.cache.width;
     const int runs = width / Count;
     const int all_heads = heads.queries + 2 * heads.kv;
@@ -68,7 +68,12 @@ struct RopeKernel : Block<Threads> {
   static CHASKI_DEVICE Floats<Count> to_store(const RopeAndCache& rope, const Shared& shared,
                                               int head, int first) {
     Floats<Count> own = read(rope, shared, head, first);
-    if (head < rope.heads.queries) return own;
+    if (head < rope.heads.queries) {
+      const float factor = rope.query_scaling.at(rope.positions[ptx::block_x()]);
+#pragma unroll
+      for (float& value : own) value *= factor;
+      return own;
+    }
     const bool is_key = !is_value(rope, head);
     const Floats<Count> values = is_key ? read(rope, shared, head + rope.heads.kv, first) : own;
     const float overflow = cache_overflow(rope.cache.type);

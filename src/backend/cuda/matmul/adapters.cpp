@@ -4,18 +4,18 @@
 
 namespace chaski::backend::cuda {
 
-Adapters::Adapters(Gpu& gpu, const model::ModelSpec& spec, const StepLimits& limits, int max_rows)
+Adapters::Adapters(Gpu& gpu, int matmuls, const StepLimits& limits, int max_rows)
     : gpu_(gpu),
       slots_(limits.adapters),
       max_rank_(3 * limits.adapter_rank),
-      table_(std::size_t{1} * spec.layers * model::kAdaptedMatmuls * slots_),
+      table_(std::size_t{1} * matmuls * slots_),
       weights_(slots_),
       device_table_(gpu.allocate(std::span(table_).size_bytes())),
       narrow_(gpu.allocate(sizeof(float) * max_rows * max_rank_)) {}
 
-void Adapters::load(int slot, const model::Adapter& adapter) {
+void Adapters::load(int slot, std::span<const ops::LowRank> matmuls) {
   std::size_t count = 0;
-  for (const ops::LowRank& matmul : adapter.matmuls)
+  for (const ops::LowRank& matmul : matmuls)
     count += std::size_t{1} * matmul.rank * (padded(matmul.inputs) + padded(matmul.outputs));
   weights_.at(slot).reset();
   weights_[slot] = gpu_.allocate(count * sizeof(Half));
@@ -31,7 +31,7 @@ void Adapters::load(int slot, const model::Adapter& adapter) {
     }
     return rows;
   };
-  for (int index = slot; const ops::LowRank& matmul : adapter.matmuls) {
+  for (int index = slot; const ops::LowRank& matmul : matmuls) {
     table_[index] = {matmul.rank, stage(matmul.a, matmul.inputs), stage(matmul.b, matmul.outputs)};
     index += slots_;
   }

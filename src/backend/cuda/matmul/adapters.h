@@ -9,9 +9,9 @@ namespace chaski::backend::cuda {
 /// them.
 class Adapters {
  public:
-  Adapters(Gpu& gpu, const model::ModelSpec& spec, const StepLimits& limits, int max_rows);
+  Adapters(Gpu& gpu, int matmuls, const StepLimits& limits, int max_rows);
 
-  void load(int slot, const model::Adapter& adapter);
+  void load(int slot, std::span<const ops::LowRank> matmuls);
   /// `slots` is on the device, with one for each of `rows`.
   void add(Launcher& launcher, int rows, const int* slots, const Rows& in, int matmul,
            const Rows& out) const;

@@ -70,20 +70,16 @@ void MatmulDispatcher::make_room_for(const ops::LinearWeights& linear) {
   if (!split_sums_) split_sums_.emplace(gpu_);
 }
 
-void MatmulDispatcher::prepare_for(int rows, const DeviceMatrix& weights) {
-  fp8_inputs_.announce(rows > kMaxUnroundedRows ? weights.input_scale : std::nullopt);
-}
-
 void MatmulDispatcher::multiply(const Task& task) {
-  const auto& [rows, in, weights, out, adds, activation, gate] = task;
+  const auto& [rows, in, weights, out, adds, activation, gate, consumer_scale] = task;
   if (rows == 0) return;
   const Epilogue epilogue{weights.bias.data(), gate != nullptr ? gate->bias.data() : nullptr,
-                          activation.has_value(), activation.value_or(ops::Activation::Silu)};
+                          activation.has_value(), activation.value_or(ops::Activation::Silu),
+                          gate != nullptr};
   const std::optional<float> input_scale =
       common_input_scale(weights.input_scale, (gate != nullptr ? *gate : weights).input_scale);
   if (input_scale && rows > kMaxUnroundedRows) return multiply_in_fp8(task, *input_scale, epilogue);
 
-  fp8_inputs_.announce(std::nullopt);
   fp8_inputs_.forget();
   if (std::ranges::all_of(weights.parts,
                           [&](const Part& part) { return suits_our_kernel(part, task.rows); }) &&
@@ -103,7 +99,7 @@ void MatmulDispatcher::multiply(const Task& task) {
 
 void MatmulDispatcher::multiply_in_fp8(const Task& task, float input_scale,
                                        const Epilogue& epilogue) {
-  const auto& [rows, in, weights, out, adds, activation, gate] = task;
+  const auto& [rows, in, weights, out, adds, activation, gate, consumer_scale] = task;
   const Fp8Rows inputs = fp8_inputs_.of(launcher_, rows, in, input_scale);
   const auto multiply_into = [&](const DeviceMatrix& matrix, const Rows& sums) {
     const int stride = task.in.stride;
@@ -127,7 +123,7 @@ void MatmulDispatcher::multiply_in_fp8(const Task& task, float input_scale,
              out,
              adds,
              {weights.row_scales, gate != nullptr ? gate->row_scales : nullptr, inputs},
-             fp8_inputs_.beside(out)});
+             fp8_inputs_.beside(out, consumer_scale)});
 }
 
 void MatmulDispatcher::multiply_part(const Task& task, const Part& part, const Part* gate,

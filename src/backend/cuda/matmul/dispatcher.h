@@ -20,6 +20,7 @@ class MatmulDispatcher {
     bool adds = false;
     std::optional<ops::Activation> activation;
     const DeviceMatrix* gate = nullptr;
+    std::optional<float> consumer_scale;  ///< if the matmul that reads `out` takes FP8
   };
 
   /// What some matrices need beside themselves.
@@ -38,8 +39,10 @@ class MatmulDispatcher {
   /// For each matrix, before any graph is captured.
   void make_room_for(const ops::LinearWeights& linear);
 
-  /// The next operation makes `rows` inputs for `weights`.
-  void prepare_for(int rows, const DeviceMatrix& weights);
+  /// The scale that so many inputs of `weights` are rounded to FP8 with, if they are.
+  static std::optional<float> fp8_scale_for(int rows, const DeviceMatrix& weights) {
+    return rows > kMaxUnroundedRows ? weights.input_scale : std::nullopt;
+  }
   Fp8Inputs& fp8_inputs() { return fp8_inputs_; }
 
   void multiply(const Task& task);

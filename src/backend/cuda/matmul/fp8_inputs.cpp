@@ -1,7 +1,5 @@
 #include "backend/cuda/matmul/fp8_inputs.h"
 
-#include <utility>
-
 namespace chaski::backend::cuda {
 
 void Fp8Inputs::make_room(Gpu& gpu, int rows, int columns) {
@@ -10,19 +8,19 @@ void Fp8Inputs::make_room(Gpu& gpu, int rows, int columns) {
   forget();
 }
 
-Fp8Rows Fp8Inputs::beside(const Rows& out) {
-  if (!announced_) {
+Fp8Rows Fp8Inputs::beside(const Rows& out, std::optional<float> scale) {
+  if (!scale) {
     if (source_ == out.data) forget();
     return {};
   }
   source_ = out.data;
-  scale_ = *std::exchange(announced_, std::nullopt);
+  scale_ = *scale;
   return {codes_.at(), scale_, scales_.at<float>()};
 }
 
-Fp8Rows Fp8Inputs::beside_parts_of(const DeviceRows& out) {
-  if (announced_ == 0 || out.columns != out.rows.stride) announced_.reset();
-  return beside(out.rows);
+Fp8Rows Fp8Inputs::beside_parts_of(const DeviceRows& out, std::optional<float> scale) {
+  if (scale == 0 || out.columns != out.rows.stride) scale.reset();
+  return beside(out.rows, scale);
 }
 
 Fp8Rows Fp8Inputs::of(Launcher& launcher, int rows, const Rows& in, float scale) {

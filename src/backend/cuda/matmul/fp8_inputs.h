@@ -7,7 +7,7 @@
 
 namespace chaski::backend::cuda {
 
-/// The one FP8 copy of activations. The operation that makes them writes it where that is announced
+/// The one FP8 copy of activations. The operation that makes them writes it where that is wanted
 /// and possible; otherwise a kernel of its own does.
 class Fp8Inputs {
  public:
@@ -16,12 +16,11 @@ class Fp8Inputs {
   }
   void make_room(Gpu& gpu, int rows, int columns);
 
-  /// The next operation's result is wanted with this scale: see quant::WeightRows::Shape.
-  void announce(std::optional<float> scale) { announced_ = scale; }
-  /// What that operation is to write beside `out`.
-  Fp8Rows beside(const Rows& out);
+  /// What an operation is to write beside `out`. `scale` is set if its consumer takes FP8: see
+  /// quant::WeightRows::Shape.
+  Fp8Rows beside(const Rows& out, std::optional<float> scale);
   /// For an operation that writes neither whole rows nor their padding.
-  Fp8Rows beside_parts_of(const DeviceRows& out);
+  Fp8Rows beside_parts_of(const DeviceRows& out, std::optional<float> scale);
   /// Must follow any other change to activations.
   void forget() { source_ = nullptr; }
 
@@ -30,7 +29,6 @@ class Fp8Inputs {
 
  private:
   GrowingMemory codes_{GrowingMemory::Place::Device}, scales_{GrowingMemory::Place::Device};
-  std::optional<float> announced_;
   const std::byte* source_ = nullptr;  ///< of what the copy holds
   float scale_ = 0;
 };

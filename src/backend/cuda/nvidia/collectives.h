@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backend/cuda/kernel_args.h"
 #include "backend/cuda/nvidia/queue.h"
-#include "backend/cuda/operations.h"
 #include "parallel/group.h"
 
 struct ncclComm;

@@ -26,57 +26,59 @@ std::uint64_t bytes_beyond_footprint(const ops::LinearWeights& linear, FloatType
   return taken - std::min(taken, counted);
 }
 
-void check_supported(const model::Model& model) {
-  if (model.dtype == FloatType::F32)
-    fail("float32 does not run on CUDA; use --dtype bfloat16 or float16");
-  if (model.cache_type != ops::cache_type_of(model.dtype) && !has_scales(model.cache_type)) {
-    fail("on CUDA --kv-cache-dtype must be int8, fp8 or the model's type, {}",
-         name_of(model.dtype));
-  }
-  if (model.spec.head_size > Attend::kLargestHead || model.spec.head_size % 2 != 0) {
-    fail("on CUDA a head's size must be even and at most {}, not {}", Attend::kLargestHead,
-         model.spec.head_size);
-  }
-}
-
 }  // namespace
 
-Budget::Budget(Card card, const model::Model& model)
-    : card_(std::move(card)),
-      spec_(model.spec),
-      type_(model.dtype),
-      cache_type_(model.cache_type),
-      needs_{.sum_columns = std::max(spec_.feed_forward, spec_.hidden)} {
-  check_supported(model);
-  for_each_linear(model.weights, [&](const ops::LinearWeights& linear) {
-    needs_.add(card_, linear, type_);
-    padding_bytes_ += bytes_beyond_footprint(linear, type_);
-  });
+void check_supported(const Workload& workload) {
+  for (const AttentionParams& layer : workload.attention) {
+    if (layer.softcap != 0)
+      fail("{} does not run on CUDA yet, because it caps attention scores", workload.name);
+    if (layer.heads != workload.attention[0].heads)
+      fail("{} does not run on CUDA yet, because its layers' heads differ", workload.name);
+    if (layer.heads.size > Attend::kLargestHead || layer.heads.size % 2 != 0) {
+      fail("on CUDA a head's size must be even and at most {}, not {}", Attend::kLargestHead,
+           layer.heads.size);
+    }
+  }
+  if (workload.dtype == FloatType::F32)
+    fail("float32 does not run on CUDA; use --dtype bfloat16 or float16");
+  if (workload.cache_type != ops::cache_type_of(workload.dtype) &&
+      !has_scales(workload.cache_type)) {
+    fail("on CUDA --kv-cache-dtype must be int8, fp8 or the model's type, {}",
+         name_of(workload.dtype));
+  }
 }
 
-BatchLimits Budget::advice() const {
+Budget::Budget(Card card, Workload workload)
+    : card_(std::move(card)),
+      workload_(std::move(workload)),
+      needs_{.sum_columns = workload_.widest_sum} {
+  check_supported(workload_);
+  for (const ops::LinearWeights& matrix : workload_.matrices) {
+    needs_.add(card_, matrix, workload_.dtype);
+    padding_bytes_ += bytes_beyond_footprint(matrix, workload_.dtype);
+  }
+}
+
+BatchLimits Budget::default_batch() const {
   return card_.multiprocessors >= kLargeCardMultiprocessors ? kLargeCard : kSmallCard;
 }
 
 std::uint64_t Budget::working_bytes(int rows) const {
   rows = bucket_of(rows);
-  std::uint64_t bytes =
-      kLibraryBytes + padding_bytes_ + needs_.bytes(card_, rows) +
-      PagedAttention::bytes_for(card_, spec_, cache_type_, rows) +
-      2 * DeviceRows::bytes_for(std::min(rows, kLogitRows), spec_.vocabulary, FloatType::F32) +
-      DeviceRows::bytes_for(rows, spec_.hidden, FloatType::F32);
-  for (const int columns :
-       {spec_.hidden, spec_.qkv_width(), spec_.query_width(), spec_.feed_forward}) {
-    bytes += DeviceRows::bytes_for(rows, columns, type_);
-  }
-  if (spec_.ranks == 1) return bytes;
-  return bytes + kNcclBytes + DeviceRows::bytes_for(rows, spec_.hidden, type_) +
-         DeviceRows::bytes_for(std::min(rows, kLogitRows) * (spec_.ranks + 1), spec_.own_tokens(),
+  const int logit_rows = std::min(rows, kLogitRows);
+  std::uint64_t bytes = kLibraryBytes + padding_bytes_ + needs_.bytes(card_, rows) +
+                        PagedAttention::bytes_for(card_, workload_, rows) +
+                        2 * DeviceRows::bytes_for(logit_rows, workload_.vocabulary, FloatType::F32);
+  for (const BufferSpec& buffer : workload_.buffers)
+    bytes += DeviceRows::bytes_for(rows, buffer.columns, type_of(buffer));
+  if (workload_.ranks == 1) return bytes;
+  return bytes + kNcclBytes +
+         DeviceRows::bytes_for(logit_rows * (workload_.ranks + 1), workload_.own_tokens,
                                FloatType::F32);
 }
 
 std::uint64_t Budget::cache_bytes_per_token() const {
-  return PagedAttention::bytes_per_token(spec_, cache_type_);
+  return PagedAttention::cache_bytes_per_token(workload_);
 }
 
 }  // namespace chaski::backend::cuda

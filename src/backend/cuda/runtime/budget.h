@@ -4,24 +4,29 @@
 
 namespace chaski::backend::cuda {
 
-/// What a model needs of a card beside its weights. The card need not be there.
+/// Refuses a workload that this back end cannot run. It needs no card.
+void check_supported(const Workload& workload);
+
+/// What a workload needs of a card beside its weights. The card need not be there.
 class Budget {
  public:
   static constexpr int kLogitRows = 512;
 
-  /// Refuses a model that this back end cannot run.
-  Budget(Card card, const model::Model& model);
+  /// Refuses as `check_supported` does.
+  Budget(Card card, Workload workload);
 
-  BatchLimits advice() const;
+  const Workload& workload() const { return workload_; }
+  BatchLimits default_batch() const;
+  FloatType type_of(const BufferSpec& buffer) const {
+    return buffer.precision == Precision::Residual ? FloatType::F32 : workload_.dtype;
+  }
   std::uint64_t working_bytes(int rows) const;
   std::uint64_t cache_bytes_per_token() const;
   const MatmulDispatcher::Needs& matmul_needs() const { return needs_; }
 
  private:
   Card card_;
-  model::ModelSpec spec_;
-  FloatType type_;
-  ops::CacheType cache_type_;
+  Workload workload_;
   MatmulDispatcher::Needs needs_;
   std::uint64_t padding_bytes_ = 0;
 };

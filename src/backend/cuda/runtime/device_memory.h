@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "backend/backend.h"
 #include "backend/cuda/runtime/gpu.h"
+#include "backend/device.h"
 #include "base/units.h"
 
 namespace chaski::backend::cuda {
@@ -13,7 +13,7 @@ constexpr int padded(int size) {
 }
 
 /// Activations or weights on the device. They start as zeros, and their padding stays so.
-struct DeviceRows final : Activations {
+struct DeviceRows final : Buffer {
   DeviceRows(Gpu& gpu, int count, int columns, FloatType type);
 
   static std::uint64_t bytes_for(int count, int columns, FloatType type) {
@@ -24,6 +24,10 @@ struct DeviceRows final : Activations {
   Memory memory;
   Rows rows;
 };
+
+inline const Rows& rows_of(View view) {
+  return static_cast<const DeviceRows&>(*view.buffer).rows;
+}
 
 /// Constants on the device, padded with zeros.
 class DeviceFloats {

@@ -6,7 +6,7 @@
 #include <string>
 #include <variant>
 
-#include "backend/cuda/operations.h"
+#include "backend/cuda/kernel_args.h"
 #include "parallel/group.h"
 
 namespace chaski::backend::cuda {

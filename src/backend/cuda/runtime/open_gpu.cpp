@@ -24,6 +24,10 @@ bool is_built() {
   return std::filesystem::exists(module_path("cuda"));
 }
 
+void require_driver() {
+  find_opener();
+}
+
 std::unique_ptr<Gpu> open_gpu(int place, int ranks) {
   std::unique_ptr<Gpu> gpu(find_opener()(place));
   if (!gpu) throw NoGpu("NVIDIA's driver sees no card; check nvidia-smi and CUDA_VISIBLE_DEVICES");

@@ -18,6 +18,9 @@ class TooFewGpus : public Error {
 
 bool is_built();
 
+/// Throws NoGpu unless the module and NVIDIA's driver load. It opens no card.
+void require_driver();
+
 /// The card of one of the ranks on this host. Throws NoGpu, TooFewGpus, or another Error for a GPU
 /// that cannot be used.
 std::unique_ptr<Gpu> open_gpu(int place = 0, int ranks = 1);

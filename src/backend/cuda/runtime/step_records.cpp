@@ -37,8 +37,8 @@ int bucket_of(int rows) {
   return round_up(rows, rows <= 256 ? 16 : rows <= 1024 ? 32 : 128);
 }
 
-StepRecords::StepRecords(const Step& step, const model::ModelSpec& spec,
-                         const SplitKvPlanner& planner, int block_size)
+StepRecords::StepRecords(const Step& step, int vocabulary, const SplitKvPlanner& planner,
+                         int block_size)
     : is_regular(std::ssize(step.chunks) == step.rows() &&
                  std::ssize(step.outputs) == step.rows() &&
                  std::ranges::none_of(step.outputs, &Step::Output::keep_logits)),
@@ -48,12 +48,12 @@ StepRecords::StepRecords(const Step& step, const model::ModelSpec& spec,
   std::vector<TokenId> all_tokens = step.tokens;
   all_tokens.resize(rows);
   std::vector<int> all_positions(rows);
-  std::vector<int> all_slots(rows, RopeAndCache::kNoSlot);
+  std::vector<int> all_slots(step.cache_groups * rows, RopeAndCache::kNoSlot);
   for (const Step::Chunk& chunk : step.chunks) {
     for (int row = chunk.first_row; row < chunk.first_row + chunk.rows; ++row) {
       const int position = all_positions[row] = chunk.position + row - chunk.first_row;
-      all_slots[row] = step.blocks[chunk.first_block + position / block_size] * block_size +
-                       position % block_size;
+      for (int group = 0; group < step.cache_groups; ++group)
+        all_slots[group * rows + row] = step.slot_of(chunk, position, group, block_size);
     }
   }
   tokens = append(bytes, all_tokens);
@@ -66,7 +66,7 @@ StepRecords::StepRecords(const Step& step, const model::ModelSpec& spec,
   std::vector<SampleTask> all_tasks(outputs, {.output = {.token = 0}});
   for (int index = 0; Step::Output output : step.outputs) {
     if (output.first_mask_word != Step::Output::kNoMask) output.first_mask_word += first_mask_word;
-    output.top_logprobs = std::min(output.top_logprobs, spec.vocabulary);
+    output.top_logprobs = std::min(output.top_logprobs, vocabulary);
     sources[index] = output.row;
     all_tasks[index++] = {output, tops};
     tops += std::max(output.top_logprobs, 0);
@@ -76,9 +76,8 @@ StepRecords::StepRecords(const Step& step, const model::ModelSpec& spec,
 
   std::vector<int> of_rows = step.adapter_slots();
   has_adapters = !of_rows.empty();
-  std::vector<int> of_outputs(has_adapters ? outputs : 0, Step::kNoAdapter);
-  for (std::size_t index = 0; has_adapters && index < step.outputs.size(); ++index)
-    of_outputs[index] = of_rows[sources[index]];
+  std::vector<int> of_outputs = step.output_adapter_slots();
+  of_outputs.resize(has_adapters ? outputs : 0, Step::kNoAdapter);
   of_rows.resize(has_adapters ? rows : 0, Step::kNoAdapter);
   row_adapters = append(bytes, of_rows);
   output_adapters = append(bytes, of_outputs);

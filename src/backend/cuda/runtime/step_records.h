@@ -11,8 +11,7 @@ int bucket_of(int rows);
 
 /// A Step as the kernels read it, in one block of bytes.
 struct StepRecords {
-  StepRecords(const Step& step, const model::ModelSpec& spec, const SplitKvPlanner& planner,
-              int block_size);
+  StepRecords(const Step& step, int vocabulary, const SplitKvPlanner& planner, int block_size);
 
   /// Each row decodes a sequence of its own. All the counts and offsets below then follow from
   /// `rows` and `has_adapters`, so one graph serves every such step.
@@ -23,7 +22,8 @@ struct StepRecords {
   int tops = 0;  ///< how many likeliest tokens the outputs ask for together
 
   // Offsets in `bytes`.
-  std::size_t tokens, positions, slots, output_rows, tasks, decode, prefill;
+  std::size_t tokens, positions, output_rows, tasks, decode, prefill;
+  std::size_t slots;  ///< [cache group][row]
   std::size_t row_adapters, output_adapters, copies;
   /// The adjustments, masks and block tables. Records count from here, each in its own elements.
   std::size_t tail;

@@ -1,4 +1,4 @@
-#include "backend/cpu/attention/kv_cache.h"
+#include "backend/cpu/attention/kv_store.h"
 
 #include <algorithm>
 #include <array>
@@ -34,28 +34,24 @@ float round_to_bytes(std::span<const float> values, float fixed, Element* rounde
 
 }  // namespace
 
-KvCache::KvCache(const model::ModelSpec& spec, ops::CacheType type, std::size_t slots,
-                 std::vector<ops::CacheScales> fixed_scales)
+KvStore::KvStore(ops::KvShape shape, ops::CacheType type, std::size_t slots)
     : type_(type),
-      heads_(spec.kv_heads),
-      head_size_(spec.head_size),
+      heads_(shape.heads),
+      head_size_(shape.head_size),
       slots_(round_up<std::size_t>(slots, kRunSlots)),
       plane_bytes_(slots_ * cache_bytes(type, padded_head_size(head_size_))),
-      fixed_scales_(std::move(fixed_scales)),
-      pages_(plane_bytes_ * 2 * heads_ * spec.layers, Pages::Size::Small) {
-  fixed_scales_.resize(spec.layers);
-}
+      pages_(plane_bytes_ * 2 * heads_, Pages::Size::Small) {}
 
-void KvCache::locate(int layer, int head, AttentionTask& task) const {
+void KvStore::locate(int head, AttentionTask& task) const {
   task.cache_type = type_;
-  task.keys = plane(layer, head, 0);
-  task.values = plane(layer, head, 1);
-  task.key_scales = scales_of(plane(layer, head, 0));
-  task.value_scales = scales_of(plane(layer, head, 1));
+  task.keys = plane(head, 0);
+  task.values = plane(head, 1);
+  task.key_scales = scales_of(plane(head, 0));
+  task.value_scales = scales_of(plane(head, 1));
 }
 
-void KvCache::write(const Kernels& kernels, int layer, int head, std::size_t slot, const float* key,
-                    const float* value) {
+void KvStore::write(const Kernels& kernels, int head, std::size_t slot, const float* key,
+                    const float* value, const ops::CacheScales& fixed) {
   if (std::max(largest_magnitude({key, key + head_size_}),
                largest_magnitude({value, value + head_size_})) >=
       CacheRounder::magnitude_of(cache_overflow(type_))) {
@@ -63,13 +59,12 @@ void KvCache::write(const Kernels& kernels, int layer, int head, std::size_t slo
     value = kZeros.data();
   }
   const int width = padded_head_size(head_size_);
-  std::byte* keys = plane(layer, head, 0);
-  std::byte* values = plane(layer, head, 1);
+  std::byte* keys = plane(head, 0);
+  std::byte* values = plane(head, 1);
   with_cache_type(type_, [&]<typename Element>(Element) {
     std::array<Element, ops::kMaxHeadSize> rounded_key;
     Element* rounded_value = reinterpret_cast<Element*>(values) + slot * width;
     if constexpr (sizeof(Element) == 1) {
-      const ops::CacheScales& fixed = fixed_scales_[layer];
       scales_of(keys)[slot] =
           round_to_bytes({key, key + head_size_}, fixed.key, rounded_key.data());
       scales_of(values)[slot] =
@@ -84,15 +79,15 @@ void KvCache::write(const Kernels& kernels, int layer, int head, std::size_t slo
   });
 }
 
-void KvCache::copy(int layer, std::size_t from, std::size_t to, int count) {
+void KvStore::copy(std::size_t from, std::size_t to, int count) {
   const int width = padded_head_size(head_size_);
   const auto key_at = [&](std::size_t slot) {
     return slot / kRunSlots * kRunSlots * width + slot % kRunSlots;
   };
   with_cache_type(type_, [&]<typename Element>(Element) {
     for (int head = 0; head < heads_; ++head) {
-      auto* keys = reinterpret_cast<Element*>(plane(layer, head, 0));
-      auto* values = reinterpret_cast<Element*>(plane(layer, head, 1));
+      auto* keys = reinterpret_cast<Element*>(plane(head, 0));
+      auto* values = reinterpret_cast<Element*>(plane(head, 1));
       std::copy_n(values + from * width, count * width, values + to * width);
       for (int slot = 0; slot < count; ++slot) {
         const Element* source = keys + key_at(from + slot);
@@ -100,7 +95,7 @@ void KvCache::copy(int layer, std::size_t from, std::size_t to, int count) {
         for (int i = 0; i < head_size_; ++i) target[i * kRunSlots] = source[i * kRunSlots];
       }
       for (int which = 0; which < 2 && has_scales(type_); ++which) {
-        float* scales = scales_of(plane(layer, head, which));
+        float* scales = scales_of(plane(head, which));
         std::copy_n(scales + from, count, scales + to);
       }
     }

@@ -1,0 +1,160 @@
+#include "backend/cpu/device.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "backend/cpu/limits.h"
+#include "backend/cpu/operations.h"
+#include "backend/cpu/sampler.h"
+#include "base/error.h"
+#include "base/system/host_limits.h"
+
+namespace chaski::backend::cpu {
+namespace {
+
+// Matmuls are at full speed well before this, and a longer step would hold up decoding.
+constexpr BatchLimits kDefaultBatch{.rows = 512, .sequences = 256};
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice(Workload workload, const Kernels& kernels, int threads, const RankPlacement& placement)
+      : workload_(std::move(workload)), placement_(placement), kernels_(kernels), pool_(threads) {}
+
+  std::string description() const override {
+    return fmt::format("CPU, {} kernels, {} thread{}", kernels_.name, pool_.size(),
+                       pool_.size() == 1 ? "" : "s");
+  }
+
+  BatchLimits default_batch() const override { return kDefaultBatch; }
+  bool is_asynchronous() const override { return false; }
+
+  DeviceLimits measure_limits() override {
+    return cpu::measure_limits(kernels_, pool_, typical_input());
+  }
+
+  std::uint64_t available_memory() const override {
+    return std::min(chaski::available_memory(), placement_.max_host_memory);
+  }
+
+  std::uint64_t working_bytes(const StepLimits& limits) const override {
+    return MatmulDispatcher::bytes_for(pool_.size(), limits.rows, workload_.widest_input) +
+           buffer_bytes(limits.rows, CpuSampler::kLogitRows);
+  }
+
+  std::uint64_t touched_bytes(const StepLimits& limits, int outputs) const override {
+    return MatmulDispatcher::bytes_for(pool_.size(), limits.rows, workload_.widest_input,
+                                       typical_input().type) +
+           buffer_bytes(limits.rows, std::min(outputs, CpuSampler::kLogitRows));
+  }
+
+  std::uint64_t cache_bytes_per_token() const override {
+    return PagedAttention::cache_bytes_per_token(workload_);
+  }
+
+  bool can_leave_weights() const override { return true; }
+  void limit_weights(std::uint64_t bytes) override { room_for_weights_ = bytes; }
+
+  void reserve(const StepLimits& limits, int cache_blocks) override {
+    max_rows_ = limits.rows;
+    StepState& state = state_.emplace(StepState{
+        kernels_, pool_, {kernels_, pool_, workload_.dtype, limits.rows, workload_.widest_input}});
+    if (workload_.ranks > 1)
+      state.exchange.emplace(*placement_.group, workload_.own_tokens, CpuSampler::kLogitRows);
+    operations_.emplace(state, workload_, limits, cache_blocks);
+    sampler_.emplace(state, workload_.vocabulary);
+  }
+
+  std::unique_ptr<Buffer> allocate(const BufferSpec& spec) override {
+    return std::make_unique<FloatRows>(max_rows_, spec.columns);
+  }
+
+  std::unique_ptr<Matrix> upload(const ops::LinearWeights& weights, MatrixUse use,
+                                 Progress& progress) override {
+    using enum PackedMatrix::Place;
+    const std::uint64_t bytes = PackedMatrix::bytes_for(weights);
+    if (room_for_weights_) {
+      if (bytes > *room_for_weights_ || use == MatrixUse::Lookup)
+        return std::make_unique<PackedMatrix>(weights, pool_, progress, File);
+      *room_for_weights_ -= bytes;
+    }
+    return std::make_unique<PackedMatrix>(weights, pool_, progress, Memory);
+  }
+
+  std::unique_ptr<Norm> upload(const ops::NormWeights& weights, float epsilon) override {
+    return std::make_unique<PaddedNorm>(weights, epsilon);
+  }
+
+  std::unique_ptr<PositionTables> upload(const ops::Positions& positions) override {
+    return std::make_unique<RopeTables>(positions, max_rows_);
+  }
+
+  void upload_adapter(int slot, std::span<const ops::LowRank> matmuls) override {
+    operations_->load_adapter(slot, matmuls);
+  }
+
+  void begin(const Step& step) override {
+    ensure(step.rows() <= max_rows_, "a step is within the limits");
+    state_->step = &step;
+    operations_->begin(step);
+  }
+
+  void end() override { state_->step = nullptr; }
+  Ops& operations() override { return *operations_; }
+  Sampler& sampler() override { return *sampler_; }
+
+  void read(View in, std::span<float> values) override {
+    const std::size_t columns = rows_of(in).columns();
+    for (int row = 0; row < in.rows; ++row)
+      std::copy_n(rows_of(in).row(row), columns, &values[row * columns]);
+  }
+
+  void write(std::span<const float> values, View out) override {
+    const std::size_t columns = rows_of(out).columns();
+    for (int row = 0; row < out.rows; ++row)
+      std::copy_n(&values[row * columns], columns, rows_of(out).row(row));
+  }
+
+ private:
+  std::uint64_t buffer_bytes(int rows, int logit_rows) const {
+    std::uint64_t bytes = PagedAttention::bytes_for(pool_.size(), workload_, rows) +
+                          CpuSampler::bytes_for(pool_.size(), workload_.vocabulary, logit_rows);
+    for (const BufferSpec& buffer : workload_.buffers)
+      bytes += FloatRows::bytes_for(rows, buffer.columns);
+    if (workload_.ranks == 1) return bytes;
+    return bytes + RankExchange::bytes_for(workload_.ranks, workload_.own_tokens, logit_rows);
+  }
+
+  InputFormat typical_input() const {
+    return input_format_for(workload_.typical_encoding, kernels_, workload_.dtype);
+  }
+
+  const Workload workload_;
+  const RankPlacement placement_;
+  const Kernels& kernels_;
+  ThreadPool pool_;
+
+  std::optional<std::uint64_t> room_for_weights_;
+  int max_rows_ = 0;
+  std::optional<StepState> state_;
+  std::optional<CpuOps> operations_;
+  std::optional<CpuSampler> sampler_;
+};
+
+}  // namespace
+
+DeviceInfo describe_device() {
+  DeviceInfo device{"cpu", usable_cores(), available_memory()};
+  for (const auto& [kernels, runs_here] : kernel_paths()) {
+    device.built_paths.emplace_back(kernels->name);
+    if (runs_here) device.usable_paths.emplace_back(kernels->name);
+  }
+  return device;
+}
+
+std::unique_ptr<Device> open_device(Workload workload, const EngineOptions& options,
+                                    const RankPlacement& placement) {
+  return std::make_unique<CpuDevice>(std::move(workload), choose_kernels(options.isa),
+                                     options.threads.value_or(usable_cores()), placement);
+}
+
+}  // namespace chaski::backend::cpu

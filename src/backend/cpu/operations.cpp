@@ -1,0 +1,137 @@
+#include "backend/cpu/operations.h"
+
+#include <algorithm>
+
+namespace chaski::backend::cpu {
+namespace {
+
+using Write = MatmulDispatcher::Write;
+
+const PackedMatrix& packed(const Matrix& matrix) {
+  return static_cast<const PackedMatrix&>(matrix);
+}
+
+MatmulDispatcher::Input input_of(View in) {
+  return {rows_of(in), 0, in.rows};
+}
+
+}  // namespace
+
+PaddedNorm::PaddedNorm(const ops::NormWeights& weights, float epsilon)
+    : size(static_cast<int>(weights.scale.size())),
+      epsilon(epsilon),
+      scale(weights.scale),
+      bias(weights.bias) {
+  scale.resize(round_up(size, kBandRows));
+  if (!bias.empty()) bias.resize(scale.size());
+}
+
+CpuOps::CpuOps(StepState& state, const Workload& workload, const StepLimits& limits,
+               int cache_blocks)
+    : state_(state), attention_(state.kernels, state.pool, workload, limits, cache_blocks) {
+  if (limits.adapters == 0) return;
+  adapters_.emplace(state.kernels, state.pool, workload.dtype, limits,
+                    std::ranges::max(workload.buffers, {}, &BufferSpec::columns).columns);
+}
+
+void CpuOps::begin(const Step& step) {
+  attention_.begin(step);
+  if (adapters_) adapters_->begin(step);
+}
+
+void CpuOps::embed(const Matrix& table, TokenRange tokens, View out) {
+  for_each_row(out, [&](int row) {
+    const TokenId token = state_.step->tokens[row];
+    const int own =
+        (token >= 0 ? token : state_.last_tokens.at(Step::carried(token))) - tokens.first;
+    float* values = rows_of(out).row(row);
+    if (own >= 0 && own < tokens.count) return packed(table).read_row(own, values);
+    std::fill_n(values, rows_of(out).columns(), 0.0F);
+  });
+}
+
+void CpuOps::norm(View in, const Norm& norm, View out) {
+  for_each_row(in, [&](int row) { normalize(rows_of(in).row(row), norm, rows_of(out).row(row)); });
+}
+
+void CpuOps::add_norm(View in, const Norm& norm, View residual) {
+  for_each_row(in, [&](int row) {
+    normalize(rows_of(in).row(row), norm, rows_of(residual).row(row), true);
+  });
+}
+
+void CpuOps::norm_heads(ops::Heads heads, const Norm& query, const Norm& key, View qkv) {
+  for_each_row(qkv, [&](int row) {
+    for (int head = 0; head < heads.queries + heads.kv; ++head) {
+      float* values = rows_of(qkv).row(row) + head * heads.size;
+      normalize(values, head < heads.queries ? query : key, values);
+    }
+  });
+}
+
+void CpuOps::linear(View in, const Matrix& weights, View out) {
+  state_.matmuls.multiply(input_of(in), packed(weights), Write::Replace, rows_of(out));
+}
+
+void CpuOps::add_linear(View in, const Matrix& weights, View residual) {
+  state_.matmuls.multiply(input_of(in), packed(weights), Write::Add, rows_of(residual));
+}
+
+void CpuOps::activated_linear(View in, const Matrix* gate, const Matrix& up,
+                              ops::Activation activation, View out) {
+  state_.matmuls.multiply_activated(input_of(in), static_cast<const PackedMatrix*>(gate),
+                                    packed(up), activation, rows_of(out));
+}
+
+void CpuOps::activate(ops::Activation activation, const View* gate, View up) {
+  const int count = round_up(rows_of(up).columns(), kBandRows);
+  for_each_row(up, [&](int row) {
+    float* values = rows_of(up).row(row);
+    state_.kernels.activate(activation, gate != nullptr ? rows_of(*gate).row(row) : values,
+                            gate != nullptr ? values : nullptr, count, values);
+  });
+}
+
+void CpuOps::add_low_rank(View in, int index, View out) {
+  adapters_->add(rows_of(in), in.holds_outputs, index, rows_of(out));
+}
+
+void CpuOps::scale(float factor, View rows) {
+  for_each_row(rows, [&](int row) {
+    for (float& value : std::span(rows_of(rows).row(row), rows_of(rows).columns())) value *= factor;
+  });
+}
+
+void CpuOps::add(View in, float factor, View residual) {
+  for_each_row(in, [&](int row) {
+    float* sums = rows_of(residual).row(row);
+    std::transform(sums, sums + rows_of(in).columns(), rows_of(in).row(row), sums,
+                   [factor](float sum, float term) { return sum + factor * term; });
+  });
+}
+
+void CpuOps::sum_over_ranks(View rows) {
+  state_.exchange->sum(rows_of(rows), rows.rows);
+}
+
+void CpuOps::attend(const AttentionParams& params, const PositionTables& positions,
+                    const CacheView& cache, View qkv, View out) {
+  attention_.attend(params, static_cast<const RopeTables&>(positions), cache, rows_of(qkv),
+                    rows_of(out));
+}
+
+void CpuOps::keep_output_rows(View rows) {
+  FloatRows& moved = rows_of(rows);
+  for (int row = 0; const Step::Output& output : state_.step->outputs) {
+    if (output.row != row) std::copy_n(moved.row(output.row), moved.columns(), moved.row(row));
+    ++row;
+  }
+}
+
+void CpuOps::normalize(const float* in, const Norm& norm, float* out, bool adds) const {
+  const auto& own = static_cast<const PaddedNorm&>(norm);
+  state_.kernels.normalize({in, out, own.size, own.scale.data(),
+                            own.bias.empty() ? nullptr : own.bias.data(), own.epsilon, adds});
+}
+
+}  // namespace chaski::backend::cpu

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "backend/cpu/attention/attention.h"
+#include "backend/cpu/matmul/adapters.h"
+#include "backend/cpu/step_state.h"
+
+namespace chaski::backend::cpu {
+
+/// A norm's weights, padded with zeros to whole bands.
+struct PaddedNorm final : Norm {
+  PaddedNorm(const ops::NormWeights& weights, float epsilon);
+
+  int size;
+  float epsilon;
+  std::vector<float> scale, bias;
+};
+
+class CpuOps final : public Ops {
+ public:
+  /// `state` must outlive this.
+  CpuOps(StepState& state, const Workload& workload, const StepLimits& limits, int cache_blocks);
+
+  void load_adapter(int slot, std::span<const ops::LowRank> matmuls) {
+    adapters_->load(slot, matmuls);
+  }
+  void begin(const Step& step);
+
+  void embed(const Matrix& table, TokenRange tokens, View out) override;
+  void norm(View in, const Norm& norm, View out) override;
+  void add_norm(View in, const Norm& norm, View residual) override;
+  void norm_heads(ops::Heads heads, const Norm& query, const Norm& key, View qkv) override;
+  void linear(View in, const Matrix& weights, View out) override;
+  void add_linear(View in, const Matrix& weights, View residual) override;
+  void activated_linear(View in, const Matrix* gate, const Matrix& up, ops::Activation activation,
+                        View out) override;
+  void activate(ops::Activation activation, const View* gate, View up) override;
+  void add_low_rank(View in, int index, View out) override;
+  void scale(float factor, View rows) override;
+  void add(View in, float factor, View residual) override;
+  void sum_over_ranks(View rows) override;
+  void attend(const AttentionParams& params, const PositionTables& positions,
+              const CacheView& cache, View qkv, View out) override;
+  void keep_output_rows(View rows) override;
+
+ private:
+  void for_each_row(View rows, const auto& visit) {
+    state_.pool.for_each(rows.rows, [&](int row, int /*thread*/) { visit(row); });
+  }
+  void normalize(const float* in, const Norm& norm, float* out, bool adds = false) const;
+
+  StepState& state_;
+  PagedAttention attention_;
+  std::optional<Adapters> adapters_;
+};
+
+}  // namespace chaski::backend::cpu

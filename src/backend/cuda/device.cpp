@@ -1,0 +1,138 @@
+#include "backend/cuda/device.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "backend/cuda/limits.h"
+#include "backend/cuda/matmul/loader.h"
+#include "backend/cuda/operations.h"
+#include "backend/cuda/runtime/budget.h"
+#include "backend/cuda/sampler.h"
+#include "base/error.h"
+#include "base/system/host_limits.h"
+
+namespace chaski::backend::cuda {
+namespace {
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(std::unique_ptr<Gpu> gpu, Workload workload, const EngineOptions& options,
+             parallel::Group* group)
+      : gpu_(std::move(gpu)),
+        group_(group),
+        threads_(options.threads.value_or(usable_cores())),
+        uses_graphs_(!options.enforce_eager),
+        budget_(gpu_->card(), std::move(workload)) {}
+
+  std::string description() const override {
+    return fmt::format("{}, {}{}", gpu_->card().name, name_of(workload().dtype),
+                       has_fp8_matmuls() ? " and FP8" : "");
+  }
+
+  BatchLimits default_batch() const override { return budget_.default_batch(); }
+  bool is_asynchronous() const override { return true; }
+
+  DeviceLimits measure_limits() override {
+    return cuda::measure_limits(*gpu_, workload().dtype, has_fp8_matmuls());
+  }
+
+  std::uint64_t available_memory() const override { return gpu_->free_memory(); }
+
+  std::uint64_t working_bytes(const StepLimits& limits) const override {
+    return budget_.working_bytes(limits.rows);
+  }
+
+  std::uint64_t cache_bytes_per_token() const override { return budget_.cache_bytes_per_token(); }
+
+  void reserve(const StepLimits& limits, int cache_blocks) override {
+    limits_ = limits;
+    const int rows = bucket_of(limits.rows);
+    StepState& state = state_.emplace(*gpu_, workload(), rows, uses_graphs_);
+    operations_.emplace(*gpu_, state, workload(), limits, cache_blocks);
+    sampler_.emplace(*gpu_, state, workload(), std::min(rows, Budget::kLogitRows));
+    if (workload().ranks > 1) gpu_->join(*group_);
+  }
+
+  std::unique_ptr<Buffer> allocate(const BufferSpec& spec) override {
+    return std::make_unique<DeviceRows>(*gpu_, bucket_of(limits_.rows), spec.columns,
+                                        budget_.type_of(spec));
+  }
+
+  std::unique_ptr<Matrix> upload(const ops::LinearWeights& weights, MatrixUse /*use*/,
+                                 Progress& progress) override {
+    if (!loader_) loader_.emplace(*gpu_, threads_);
+    state_->matmuls.make_room_for(weights);
+    return loader_->load(weights, workload().dtype, progress);
+  }
+
+  std::unique_ptr<Norm> upload(const ops::NormWeights& weights, float epsilon) override {
+    return std::make_unique<DeviceNorm>(*gpu_, weights, epsilon);
+  }
+
+  std::unique_ptr<PositionTables> upload(const ops::Positions& positions) override {
+    return std::make_unique<DevicePositions>(*gpu_, positions);
+  }
+
+  void upload_adapter(int slot, std::span<const ops::LowRank> matmuls) override {
+    operations_->load_adapter(slot, matmuls);
+  }
+
+  void begin(const Step& step) override {
+    ensure(step.rows() <= limits_.rows, "a step is within the limits");
+    loader_.reset();
+    StepState& state = *state_;
+    PagedAttention& attention = operations_->attention();
+    state.step = &step;
+    state.has_sampled = false;
+    state.matmuls.fp8_inputs().forget();
+    const StepRecords& records =
+        state.records.emplace(step, workload().vocabulary, attention.planner(), limits_.block_size);
+    if (state.transfers.send(step, records)) state.launcher.forget_graphs();
+    attention.begin(records, state.transfers);
+    if (!step.copies.empty()) gpu_->launch(attention.block_copies(std::ssize(step.copies)));
+    state.launcher.begin(records.rows, records.is_regular, records.has_adapters);
+  }
+
+  void end() override {
+    state_->launcher.end();
+    state_->transfers.receive(state_->has_sampled);
+    state_->step = nullptr;
+  }
+
+  Ops& operations() override { return *operations_; }
+  Sampler& sampler() override { return *sampler_; }
+
+  void read(View in, std::span<float> values) override {
+    read_rows(*gpu_, static_cast<const DeviceRows&>(*in.buffer), values);
+  }
+
+  void write(std::span<const float> values, View out) override {
+    state_->matmuls.fp8_inputs().forget();
+    write_rows(*gpu_, values, static_cast<DeviceRows&>(*out.buffer));
+  }
+
+ private:
+  const Workload& workload() const { return budget_.workload(); }
+  bool has_fp8_matmuls() const { return budget_.matmul_needs().fp8_columns > 0; }
+
+  const std::unique_ptr<Gpu> gpu_;
+  parallel::Group* const group_;
+  const int threads_;
+  const bool uses_graphs_;
+  const Budget budget_;
+
+  StepLimits limits_{};
+  std::optional<StepState> state_;
+  std::optional<Loader> loader_;
+  std::optional<CudaOps> operations_;
+  std::optional<CudaSampler> sampler_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(std::unique_ptr<Gpu> gpu, Workload workload,
+                                    const EngineOptions& options, parallel::Group* group) {
+  return std::make_unique<CudaDevice>(std::move(gpu), std::move(workload), options, group);
+}
+
+}  // namespace chaski::backend::cuda

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backend/ops.h"
+#include "base/numbers.h"
+#include "ops/weights.h"
+
+namespace chaski::backend {
+
+/// The residual stream adds up every layer, so it needs more range and digits than an operand.
+enum class Precision { Residual, Operand };
+
+struct BufferSpec {
+  int columns;
+  Precision precision = Precision::Operand;
+};
+
+/// All that will be asked of one device, from which it sizes its memory or refuses.
+struct Workload {
+  std::string name;  ///< of the architecture, for messages
+  FloatType dtype;   ///< F32 forbids rounding activations
+  std::vector<BufferSpec> buffers;
+
+  std::vector<ops::LinearWeights> matrices;
+  quant::Encoding typical_encoding;  ///< of the matrices that take most of the time
+  int widest_input;                  ///< of a matmul, with the padding that act-order may add
+  int widest_sum;                    ///< of a gate, or of a matmul that is added to the residual
+  int adapted_matmuls;               ///< how many an adapter lists
+
+  std::vector<AttentionParams> attention;  ///< by layer
+  int position_tables = 1;
+  ops::CacheType cache_type;
+  ops::CacheLayout cache;
+
+  int vocabulary;
+  int ranks = 1;
+  int own_tokens = vocabulary;  ///< the logits that this rank makes
+};
+
+}  // namespace chaski::backend

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "decoder/pass.h"
+#include "decoder/workspace.h"
+#include "model/weights.h"
+
+namespace chaski::decoder {
+
+/// Starts the residual stream from the step's tokens.
+class Embedding {
+ public:
+  Embedding(const Workspace& workspace, const model::ModelWeights& weights, Progress& progress)
+      : spec_(workspace.spec()),
+        table_(workspace.device().upload(
+            weights.embedding,
+            weights.head ? backend::MatrixUse::Lookup : backend::MatrixUse::Matmul, progress)),
+        norm_(workspace.upload(weights.embedding_norm)) {}
+
+  /// hidden = norm(scale × table[token])
+  void forward(const Pass& pass, View hidden) const {  // [row][hidden]
+    pass.ops.embed(*table_, {spec_.first_own_token(), spec_.own_tokens()}, hidden);
+    if (spec_.ranks > 1) pass.ops.sum_over_ranks(hidden);
+    if (spec_.embedding_scale != 1) pass.ops.scale(spec_.embedding_scale, hidden);
+    if (norm_) pass.ops.norm(hidden, *norm_, hidden);
+  }
+
+  const backend::Matrix& table() const { return *table_; }
+
+ private:
+  const model::ModelSpec& spec_;
+  std::unique_ptr<backend::Matrix> table_;
+  Norm norm_;
+};
+
+}  // namespace chaski::decoder

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "decoder/linear.h"
+
+namespace chaski::decoder {
+
+/// Adds a block's output to the residual stream. It runs the block's last projection itself, so
+/// that the two can be one operation.
+class Residual {
+ public:
+  Residual(const Workspace& workspace, const std::optional<ops::NormWeights>& norm, float scale)
+      : norm_(workspace.upload(norm)),
+        scale_(scale),
+        has_ranks_(workspace.spec().ranks > 1),
+        branch_(workspace.optional_buffer(Use::Branch, workspace.spec().hidden)) {}
+
+  /// hidden += norm(output), or hidden += scale × output
+  void add(const Pass& pass, const Linear& output, View hidden) const {
+    if (!norm_ && scale_ == 1 && !has_ranks_)
+      return output.add_to(pass, output.input(pass), hidden);
+    const View branch = pass.view(*branch_);  // [row][hidden]
+    output.forward(pass, output.input(pass), branch);
+    if (has_ranks_) pass.ops.sum_over_ranks(branch);
+    norm_ ? pass.ops.add_norm(branch, *norm_, hidden) : pass.ops.add(branch, scale_, hidden);
+  }
+
+ private:
+  Norm norm_;
+  float scale_;
+  bool has_ranks_;
+  backend::Buffer* branch_;
+};
+
+}  // namespace chaski::decoder

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <compare>
+#include <set>
+
+#include "backend/workload.h"
+#include "model/spec.h"
+
+namespace chaski::model {
+struct Model;
+}
+
+// What the decoder will ask of a device. Sizing and allocating both start here.
+namespace chaski::decoder {
+
+/// What passes between operations.
+enum class Use {
+  Hidden,    ///< the residual stream
+  Normed,    ///< a block's input
+  Qkv,       ///< queries, keys and values
+  Attended,  ///< attention's result, before its output projection
+  Gates,     ///< the gate's outputs, in steps with adapters
+  Expanded,  ///< the MLP's activations
+  Branch,    ///< a block's output, when it cannot be added to the residual as it is made
+};
+
+/// Layers share a buffer only at one width, because a row's padding must stay zero.
+struct BufferKey {
+  Use use;
+  int columns;
+
+  backend::BufferSpec spec() const {
+    return {columns,
+            use == Use::Hidden ? backend::Precision::Residual : backend::Precision::Operand};
+  }
+  auto operator<=>(const BufferKey&) const = default;
+};
+
+std::set<BufferKey> buffers_of(const model::ModelSpec& spec, bool takes_adapters);
+
+backend::AttentionParams params_of(const model::AttentionSpec& attention);
+
+backend::Workload workload_of(const model::Model& model, bool takes_adapters);
+
+}  // namespace chaski::decoder

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+
+#include "model/rope.h"
+#include "ops/kinds.h"
+#include "ops/positions.h"
+
+namespace chaski::model {
+
+struct AttentionSpec {
+  ops::Heads heads;
+  int window = ops::kNoWindow;  ///< how many positions a token sees, its own included
+  std::optional<float> scale;   ///< of the scores, if it is not 1 / √(head size)
+  float softcap = 0;            ///< of the scores; 0 for none
+  bool qk_norm = false;         ///< on each head of the queries and keys, before RoPE
+  bool qkv_bias = false;
+  bool output_bias = false;
+
+  Rope rope;        ///< has no dimensions in a layer without RoPE
+  float alibi = 0;  ///< multiplies ALiBi's slopes; 0 for none
+  ops::QueryScaling query_scaling;
+};
+
+struct MlpSpec {
+  int width;
+  ops::Activation activation = ops::Activation::Silu;
+  bool gated = true;  ///< activation(gate) × up, and otherwise activation(up)
+  bool bias = false;
+};
+
+/// How a layer's two blocks meet the residual stream. Each reads a norm of it, and adds to it.
+struct Wiring {
+  bool output_norms = false;  ///< what a block adds is normalised first
+  float output_scale = 1;     ///< or else multiplied by this
+  bool parallel = false;      ///< both blocks start from the layer's input
+  bool shared_norm = false;   ///< and from one norm of it
+};
+
+struct LayerSpec {
+  AttentionSpec attention;
+  MlpSpec mlp;
+  Wiring wiring;
+};
+
+}  // namespace chaski::model
