@@ -45,8 +45,10 @@ void check_rank(const model::Adapter& adapter, const EngineOptions& options) {
 }
 
 /// From here on, `max_loras` is set if, and only if, there may be adapters.
-EngineOptions with_adapter_limits(EngineOptions options, const AdapterPointer& own) {
+EngineOptions with_adapter_limits(EngineOptions options, const model::Model& model,
+                                  const AdapterPointer& own) {
   engine::check_sizes(options);
+  if (own && options.lora.empty()) options.lora = model.path;
   if (!options.enable_lora && !own) return options;
   options.max_loras = options.max_loras.value_or(options.enable_lora ? kDefaultAdapters : 1);
   options.max_lora_rank = options.max_lora_rank.value_or(
@@ -120,7 +122,7 @@ struct Engine::Parts {
   Parts(model::Model opened, const EngineOptions& asked, const engine::RequestMemory& requests)
       : model(std::move(opened)),
         own_adapter(default_adapter(model, asked)),
-        options(with_adapter_limits(asked, own_adapter)),
+        options(with_adapter_limits(asked, model, own_adapter)),
         speculation(engine::open_drafter(model, options)),
         runner(engine::open_runner(model, options)),
         plan(load(model.spec, with_sizes(options, runner->capacity().sizes), *runner,
