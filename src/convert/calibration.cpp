@@ -75,7 +75,8 @@ std::vector<std::vector<TokenId>> choose_samples(const Conversion& conversion) {
 
 void check_memory(const model::ModelSpec& spec, std::uint64_t tokens, std::uint64_t available) {
   const std::uint64_t hidden = spec.hidden;
-  const std::uint64_t wide = spec.feed_forward;
+  const std::uint64_t wide =
+      std::ranges::max(projections_of(spec), {}, &model::Projection::inputs).inputs;
   // The samples, the Hessians with one factor, and a layer with its working copy.
   const std::uint64_t needed =
       sizeof(float) * (tokens * hidden + 2 * wide * wide + 7 * hidden * hidden + 4 * wide * hidden);

@@ -7,6 +7,7 @@
 #include "model/config/architecture.h"
 #include "model/loading/find_weights.h"
 #include "model/loading/stored_rows.h"
+#include "model/loading/stored_segments.h"
 
 namespace chaski::convert {
 namespace {
@@ -51,17 +52,13 @@ FolderWriter::FolderWriter(const Conversion& conversion, fs::path folder)
 }
 
 std::map<model::Part, std::vector<std::string>> FolderWriter::modules_of(int layer) const {
-  using enum model::Part;
-  std::map<model::Part, std::vector<std::string>> modules = {
-      {Qkv, {names_.query, names_.key, names_.value}},
-      {AttentionOutput, {names_.attention_output}},
-      {Up, {names_.up}},
-      {Down, {names_.down}}};
-  if (!names_.qkv.empty()) modules[Qkv] = {names_.qkv};
-  if (conversion_.model.spec.is_gated()) modules[Up].push_back(names_.gate);
-  if (!names_.gate_up.empty()) modules[Up] = {names_.gate_up};
-  for (auto& [part, group] : modules) {
-    for (std::string& module : group) module.insert(0, names_.layer(layer));
+  const model::ModelSpec& spec = conversion_.model.spec;
+  std::map<model::Part, std::vector<std::string>> modules;
+  for (const model::Projection& projection : projections_of(spec, layer)) {
+    std::vector<std::string>& group = modules[projection.input()];
+    for (const model::StoredSegment& segment : stored_segments(spec, names_, projection)) {
+      if (std::ranges::count(group, segment.module) == 0) group.push_back(segment.module);
+    }
   }
   return modules;
 }

@@ -52,8 +52,8 @@ Json config_ignoring(const std::string& head) {
 
 void write_fp8_folder(const Conversion& conversion, const std::filesystem::path& folder) {
   FolderWriter writer(conversion, folder);
-  Progress progress("layers", conversion.model.spec.layers, Progress::Unit::Items);
-  for (int layer = 0; layer < conversion.model.spec.layers; ++layer, progress.add(1)) {
+  Progress progress("layers", conversion.model.spec.layer_count(), Progress::Unit::Items);
+  for (int layer = 0; layer < conversion.model.spec.layer_count(); ++layer, progress.add(1)) {
     for (const auto& [part, modules] : writer.modules_of(layer)) {
       for (const std::string& module : modules) {
         const quant::WeightRows& source = *writer.source().matrix(module);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/progress.h"
@@ -10,12 +11,11 @@
 #include "model/config/gguf_form.h"
 #include "model/linear.h"
 #include "model/loading/recipes.h"
+#include "model/loading/stored_segments.h"
 #include "quant/narrowing.h"
 
 namespace chaski::convert {
 namespace {
-
-using Role = model::MatrixPlace::Role;
 
 constexpr int kQuantizationVersion = 2;
 constexpr int kRowsPerWrite = 1024;
@@ -31,6 +31,24 @@ struct PlannedTensor {
   std::uint64_t bytes() const { return row_bytes() * (info.shape.size() == 1 ? 1 : info.shape[0]); }
 };
 
+ops::LinearWeights segment_of(const ops::LinearWeights& linear, int place) {
+  ops::LinearWeights part{{linear.segments[place]}};
+  if (linear.bias.empty()) return part;
+  auto first = linear.bias.begin();
+  for (int before = 0; before < place; ++before) first += linear.segments[before]->rows();
+  part.bias.assign(first, first + part.segments[0]->rows());
+  return part;
+}
+
+ops::LinearWeights in_stored_order(const ops::LinearWeights& segment,
+                                   const model::StoredSegment& stored) {
+  if (std::ranges::is_sorted(stored.rows)) return segment;
+  const int first = std::ranges::min(stored.rows);
+  std::vector<int> order(stored.rows.size());
+  for (int own = 0; const int row : stored.rows) order[row - first] = own++;
+  return model::pick(segment, order);
+}
+
 /// Lists a model's weights as llama.cpp names and orders them.
 class Plan {
  public:
@@ -38,59 +56,48 @@ class Plan {
       : spec_(model.spec), names_(gguf_names(spec_, form)), recipe_(std::move(recipe)) {
     const model::ModelWeights& weights = model.weights;
     add_vector(std::string(model::kRopeDivisorsName), rope_divisors_of(model));
-    add(names_.embedding, weights.embedding, weights.head ? Role::Embedding : Role::Head);
+    add(names_.embedding, weights.embedding, {.makes_logits = !weights.head});
     add(names_.embedding_norm, weights.embedding_norm);
-    for (; layer_ < spec_.layers; ++layer_) add_layer(weights.layers[layer_]);
+    for (int index = 0; index < spec_.layer_count(); ++index)
+      add_layer(index, weights.layers[index]);
     add(names_.final_norm, weights.final_norm);
-    if (weights.head) add(names_.head, *weights.head, Role::Head);
+    if (weights.head) add(names_.head, *weights.head, {.makes_logits = true});
   }
 
   std::vector<PlannedTensor> tensors;
 
  private:
-  void add_layer(const model::LayerWeights& weights) {
-    const std::string layer = names_.layer(layer_);
+  void add_layer(int index, const model::LayerWeights& weights) {
+    const std::string layer = names_.layer(index);
     add(layer + names_.attention_norm, weights.attention_norm);
-    add_qkv(layer, weights.qkv);
     add(layer + names_.query_norm, weights.query_norm);
     add(layer + names_.key_norm, weights.key_norm);
-    add(layer + names_.attention_output, weights.attention_output);
     add(layer + names_.attention_output_norm, weights.attention_output_norm);
     add(layer + names_.mlp_norm, weights.mlp_norm);
-    if (names_.gate_up.empty()) {
-      if (weights.gate) add(layer + names_.gate, *weights.gate);
-      add(layer + names_.up, weights.up);
-    } else {
-      add(layer + names_.gate_up, model::stack({*weights.gate, weights.up}));
-    }
-    add(layer + names_.down, weights.down, Role::Down);
     add(layer + names_.mlp_output_norm, weights.mlp_output_norm);
-  }
 
-  void add_qkv(const std::string& layer, const ops::LinearWeights& qkv) {
-    std::vector<ops::LinearWeights> parts;
-    for (int first = 0; const quant::Weights& segment : qkv.segments) {
-      ops::LinearWeights part{{segment}};
-      if (!qkv.bias.empty())
-        part.bias.assign(qkv.bias.begin() + first, qkv.bias.begin() + first + segment->rows());
-      const bool turns = names_.rope_pairs && parts.size() < 2;
-      parts.push_back(turns ? model::pick(part, halves_to_pairs(spec_, segment->rows())) : part);
-      first += segment->rows();
+    // In GGUF, the segments of a fused module follow each other.
+    std::vector<ops::LinearWeights> module;
+    for (const model::Projection& projection : projections_of(spec_, index)) {
+      const std::vector segments = stored_segments(spec_, names_, projection);
+      for (int place = 0; place < std::ssize(segments); ++place) {
+        const model::StoredSegment& stored = segments[place];
+        module.push_back(in_stored_order(segment_of(weights.at(projection.part), place), stored));
+        if (std::ranges::max(stored.rows) + 1 < stored.module_rows) continue;
+        add(stored.module, model::stack(std::exchange(module, {})),
+            {.part = projection.part, .makes_values = place == 2, .layer = index});
+      }
     }
-    if (!names_.qkv.empty()) return add(layer + names_.qkv, model::stack(parts), Role::Value);
-    add(layer + names_.query, parts[0]);
-    add(layer + names_.key, parts[1]);
-    add(layer + names_.value, parts[2], Role::Value);
   }
 
-  void add(const std::string& module, const ops::LinearWeights& linear, Role role = Role::Other) {
+  void add(const std::string& module, const ops::LinearWeights& linear, model::MatrixPlace place) {
     int rows = 0;
     for (const quant::Weights& segment : linear.segments) rows += segment->rows();
-    const int columns = linear.segments[0]->columns();
+    const int columns = place.columns = linear.segments[0]->columns();
+    place.layers = spec_.layer_count();
     // llama.cpp gives Q4_0's head more bits too.
-    const bool is_q4_0_head = role == Role::Head && recipe_ == "Q4_0";
-    const quant::Format* format = model::gguf_format_at(is_q4_0_head ? "Q6_K" : recipe_,
-                                                        {role, columns, layer_, spec_.layers});
+    const bool is_q4_0_head = place.makes_logits && recipe_ == "Q4_0";
+    const quant::Format* format = gguf_format_at(is_q4_0_head ? "Q6_K" : recipe_, place);
     tensors.push_back({{module + ".weight", std::string(format->name), {rows, columns}},
                        format,
                        linear.segments});
@@ -116,7 +123,6 @@ class Plan {
   const model::ModelSpec& spec_;
   model::TensorNames names_;
   std::string recipe_;
-  int layer_ = 0;
 };
 
 void encode_row(const PlannedTensor& tensor, const quant::WeightRows& source, int row,

@@ -19,10 +19,11 @@ bool needs_divisors(const Rope& rope) {
 
 void check_expressible(const ModelSpec& spec, const model::GgufForm& form) {
   const auto unsaid = [](const ModelSpec& of) {
-    return std::tuple(of.activation, of.layer_norm, of.embedding_norm, of.head_norms,
-                      of.branch_norms, of.parallel_block, of.alibi);
+    const auto& [attention, mlp, wiring] = of.layers[0];
+    return std::tuple(mlp.activation, mlp.gated, of.layer_norm, of.embedding_norm,
+                      attention.qk_norm, wiring.output_norms, wiring.parallel, attention.alibi);
   };
-  ModelSpec implied{.layers = spec.layers};
+  ModelSpec implied{.layers = std::vector<model::LayerSpec>(spec.layers.size())};
   form.imply(implied);
   if (unsaid(implied) != unsaid(spec)) {
     fail(
@@ -30,7 +31,7 @@ void check_expressible(const ModelSpec& spec, const model::GgufForm& form) {
         "assumes for {}",
         form.name);
   }
-  const Rope& rope = spec.rope;
+  const Rope& rope = spec.main_rope();
   const bool is_usual_yarn = rope.truncate && rope.beta_fast == 32 && rope.beta_slow == 1 &&
                              std::abs(rope.amplitude - 1 - 0.1 * std::log(rope.factor)) < 1e-6;
   if ((needs_divisors(rope) && form.name != "llama") ||
@@ -50,9 +51,9 @@ void add_window_keys(const ModelSpec& spec, const model::GgufForm& form,
   if (window >= spec.longest_context()) return;
   const std::string key = fmt::format("{}.attention.sliding_window", form.name);
   metadata.emplace_back(key, window);
-  std::vector<int> slides(spec.layers);
-  for (int layer = 0; layer < spec.layers; ++layer)
-    slides[layer] = spec.window_of(layer) == ops::kNoWindow ? 0 : 1;
+  std::vector<int> slides(spec.layers.size());
+  for (int layer = 0; layer < spec.layer_count(); ++layer)
+    slides[layer] = spec.layers[layer].attention.window == ops::kNoWindow ? 0 : 1;
   if (std::ranges::count(slides, 0) > 0) metadata.emplace_back(key + "_pattern", slides);
   if (window >= spec.default_context()) return;
   metadata.emplace_back("chaski.context_length", spec.default_context());
@@ -68,22 +69,23 @@ void add_shape_keys(const ModelSpec& spec, const model::GgufForm& form,
   const auto add = [&](std::string_view key, checkpoint::GgufValue value) {
     metadata.emplace_back(fmt::format("{}.{}", form.name, key), std::move(value));
   };
+  const auto& [attention, mlp, wiring] = spec.layers[0];
   add("vocab_size", spec.vocabulary);
   add("context_length", standard_context_of(spec));
   add("embedding_length", spec.hidden);
-  add("block_count", spec.layers);
-  add("feed_forward_length", spec.feed_forward);
-  add("attention.head_count", spec.heads);
-  add("attention.head_count_kv", spec.kv_heads);
-  add("attention.key_length", spec.head_size);
-  add("attention.value_length", spec.head_size);
+  add("block_count", spec.layer_count());
+  add("feed_forward_length", mlp.width);
+  add("attention.head_count", attention.heads.queries);
+  add("attention.head_count_kv", attention.heads.kv);
+  add("attention.key_length", attention.heads.size);
+  add("attention.value_length", attention.heads.size);
   add(spec.layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon",
       spec.norm_epsilon);
   add_window_keys(spec, form, metadata);
   if (form.name == "baichuan") metadata.emplace_back("chaski.norm_head", spec.norm_head);
-  if (spec.alibi != 0) return;
+  if (attention.alibi != 0) return;
 
-  const Rope& rope = spec.rope;
+  const Rope& rope = spec.main_rope();
   add("rope.dimension_count", rope.dimensions);
   add("rope.freq_base", static_cast<float>(rope.theta));
   if (rope.scaling == Rope::Scaling::None || needs_divisors(rope)) return;
@@ -93,7 +95,7 @@ void add_shape_keys(const ModelSpec& spec, const model::GgufForm& form,
 }
 
 std::vector<float> rope_divisors_of(const model::Model& model) {
-  const Rope& rope = model.spec.rope;
+  const Rope& rope = model.spec.main_rope();
   if (!needs_divisors(rope)) return rope.divisors;
   return Rope{.theta = rope.theta, .dimensions = rope.dimensions, .divisors = rope.frequencies()}
       .frequencies();

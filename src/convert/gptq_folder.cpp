@@ -11,19 +11,26 @@ namespace {
 
 /// Other engines want groups that divide every row.
 int usual_group_size(const model::ModelSpec& spec) {
-  for (const int size : {128, 64}) {
-    if (spec.hidden % size == 0 && spec.query_width() % size == 0 && spec.feed_forward % size == 0)
-      return size;
+  int size = 128;
+  for (const model::Projection& projection : projections_of(spec)) {
+    while (size > 32 && projection.inputs % size != 0) size /= 2;
   }
-  return 32;
+  return size;
 }
 
 void check_packable(const model::ModelSpec& spec, int bits) {
-  for (const int size : {spec.hidden, spec.query_width(), spec.kv_width(), spec.feed_forward}) {
-    if (size * bits % 32 != 0)
-      fail("GPTQ packs {} weights to a word, and this model has a size of {}; use fp8 or GGUF",
-           32 / bits, size);
+  // The input of each projection is the output of another.
+  for (const model::Projection& projection : projections_of(spec)) {
+    for (const int size : projection.segments) {
+      if (size * bits % 32 != 0)
+        fail("GPTQ packs {} weights to a word, and this model has a size of {}; use fp8 or GGUF",
+             32 / bits, size);
+    }
   }
+}
+
+int widest_input(const model::ModelSpec& spec) {
+  return std::ranges::max(projections_of(spec), {}, &model::Projection::inputs).inputs;
 }
 
 std::vector<int> groups_of(const RoundedMatrix& matrix) {
@@ -80,12 +87,11 @@ void write_gptq_folder(const Conversion& conversion, const std::filesystem::path
   const int group_size = conversion.options.group_size.value_or(usual_group_size(spec));
   check_packable(spec, bits);
   Calibration calibration(conversion);
-  Algebra algebra(conversion.pool, std::max({spec.hidden, spec.query_width(), spec.feed_forward,
-                                             calibration.sample_length()}));
+  Algebra algebra(conversion.pool, std::max(widest_input(spec), calibration.sample_length()));
   FolderWriter writer(conversion, folder);
 
-  Progress progress("layers", spec.layers, Progress::Unit::Items);
-  for (int layer = 0; layer < spec.layers; ++layer, progress.add(1)) {
+  Progress progress("layers", spec.layer_count(), Progress::Unit::Items);
+  for (int layer = 0; layer < spec.layer_count(); ++layer, progress.add(1)) {
     model::TensorFinder rounded_layer = writer.source();
     std::map<model::Part, Hessian> hessians =
         calibration.measure(conversion.model.weights.layers[layer], layer, algebra);
@@ -99,7 +105,7 @@ void write_gptq_folder(const Conversion& conversion, const std::filesystem::path
       }
     }
     // Later layers are calibrated on the inputs that they will really get.
-    if (layer + 1 < spec.layers)
+    if (layer + 1 < spec.layer_count())
       calibration.pass_through(find_layer(spec, writer.names(), layer, rounded_layer), layer);
   }
   const Json settings = {{"quant_method", "gptq"},

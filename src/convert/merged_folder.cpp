@@ -34,8 +34,8 @@ void write_merged_folder(const Conversion& conversion, const std::filesystem::pa
   const model::PeftFolder adapter = model::PeftFolder::read(conversion.options.lora);
   adapter_for(conversion.model.spec, adapter);
   FolderWriter writer(conversion, folder);
-  Progress progress("merging", conversion.model.spec.layers, Progress::Unit::Items);
-  for (int layer = 0; layer < conversion.model.spec.layers; ++layer, progress.add(1)) {
+  Progress progress("merging", conversion.model.spec.layer_count(), Progress::Unit::Items);
+  for (int layer = 0; layer < conversion.model.spec.layer_count(); ++layer, progress.add(1)) {
     for (const auto& [part, modules] : writer.modules_of(layer)) {
       for (const std::string& module : modules) {
         // Either of the two may be of a base model, whose names have no root.

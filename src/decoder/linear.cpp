@@ -6,7 +6,7 @@ using model::Part;
 
 Linear::Linear(const LayerSource& layer, Part part, backend::Buffer& input)
     : part_(part),
-      adapter_index_(model::Adapter::index_of(layer.index, part)),
+      adapter_index_(index_of(layer.index, part)),
       input_(input),
       matrix_(layer.workspace.device().upload(layer.weights.at(part), backend::MatrixUse::Matmul,
                                               layer.progress)) {}

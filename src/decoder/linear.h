@@ -14,7 +14,7 @@ struct LayerSource {
   ops::CacheScales cache_scales;
   Progress& progress;
 
-  model::LayerSpec spec() const { return workspace.spec().layer(index); }
+  const model::LayerSpec& spec() const { return workspace.spec().layers[index]; }
 };
 
 /// A projection on the device. Adapters, calibration's taps and FP8 inputs are handled here alone,

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "backend/ops.h"
-#include "model/lora/adapter.h"
+#include "model/projections.h"
 
 namespace chaski::decoder {
 

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "model/cache_layout.h"
-#include "model/lora/adapter.h"
 #include "model/model.h"
 
 namespace chaski::decoder {
@@ -12,7 +11,7 @@ namespace {
 
 int count_position_tables(const model::ModelSpec& spec) {
   std::vector<ops::Positions> kinds;
-  for (int index = 0; index < spec.layers; ++index) {
+  for (int index = 0; index < spec.layer_count(); ++index) {
     ops::Positions own = spec.positions_of(index, spec.default_context());
     if (std::ranges::count(kinds, own) == 0) kinds.push_back(std::move(own));
   }
@@ -23,8 +22,7 @@ int count_position_tables(const model::ModelSpec& spec) {
 
 std::set<BufferKey> buffers_of(const model::ModelSpec& spec, bool takes_adapters) {
   std::set<BufferKey> keys = {{Use::Hidden, spec.hidden}, {Use::Normed, spec.hidden}};
-  for (int index = 0; index < spec.layers; ++index) {
-    const auto [attention, mlp, wiring] = spec.layer(index);
+  for (const auto& [attention, mlp, wiring] : spec.layers) {
     keys.insert({Use::Qkv, attention.heads.qkv_width()});
     keys.insert({Use::Attended, attention.heads.query_width()});
     keys.insert({Use::Expanded, mlp.width});
@@ -48,7 +46,7 @@ backend::Workload workload_of(const model::Model& model, bool takes_adapters) {
                              .typical_encoding = model.weights.typical().encoding(),
                              .widest_input = spec.hidden,
                              .widest_sum = spec.hidden,
-                             .adapted_matmuls = spec.layers * model::kAdaptedMatmuls,
+                             .adapted_matmuls = spec.layer_count() * model::kParts,
                              .position_tables = count_position_tables(spec),
                              .cache_type = model.cache_type,
                              .cache = cache_layout_of(spec),
@@ -59,8 +57,7 @@ backend::Workload workload_of(const model::Model& model, bool takes_adapters) {
     workload.buffers.push_back(key.spec());
   for_each_linear(model.weights,
                   [&](const ops::LinearWeights& matrix) { workload.matrices.push_back(matrix); });
-  for (int index = 0; index < spec.layers; ++index) {
-    const auto [attention, mlp, wiring] = spec.layer(index);
+  for (const auto& [attention, mlp, wiring] : spec.layers) {
     workload.attention.push_back(params_of(attention));
     // Padded, a rank's share of act-order columns can be as wide as all of them.
     workload.widest_input =

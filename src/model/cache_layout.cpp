@@ -5,8 +5,7 @@ namespace chaski::model {
 ops::CacheLayout cache_layout_of(const ModelSpec& spec) {
   const int longest = spec.longest_context();
   std::vector<ops::CacheLayout::Layer> layers;
-  for (int index = 0; index < spec.layers; ++index) {
-    const AttentionSpec attention = spec.layer(index).attention;
+  for (const auto& [attention, mlp, wiring] : spec.layers) {
     layers.push_back({{attention.heads.kv, attention.heads.size},
                       attention.window < longest ? attention.window : ops::kNoWindow});
   }

@@ -1,5 +1,7 @@
 #include "model/footprint.h"
 
+#include <set>
+
 namespace chaski::model {
 namespace {
 
@@ -23,16 +25,18 @@ std::uint64_t norm_values(const ModelWeights& weights) {
 
 Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights,
                        ops::CacheType cache_type) {
-  const std::uint64_t layers = spec.layers;
   const ops::LinearWeights& head = weights.head ? *weights.head : weights.embedding;
-  Footprint footprint{
-      .kv_bytes_per_token = layers * 2 * spec.kv_heads * cache_bytes(cache_type, spec.head_size),
-      .attention_operations = layers * 4 * spec.query_width()};
+  Footprint footprint;
+  for (const LayerSpec& layer : spec.layers) {
+    const ops::Heads& heads = layer.attention.heads;
+    footprint.kv_bytes_per_token += 2 * heads.kv * cache_bytes(cache_type, heads.size);
+    footprint.attention_operations += 4 * heads.query_width();
+  }
   std::uint64_t vector_values = norm_values(weights);
-  const auto is_for_outputs = [&, &last = weights.layers.back()](const ops::LinearWeights* linear) {
-    return linear == &head || linear == &last.attention_output ||
-           (last.gate && linear == &*last.gate) || linear == &last.up || linear == &last.down;
-  };
+  std::set<const ops::LinearWeights*> for_outputs = {&head};
+  for (const auto& [part, matrix] : weights.layers.back().projections) {
+    if (part != Part::Qkv) for_outputs.insert(&matrix);
+  }
 
   for_each_linear(weights, [&](const ops::LinearWeights& linear) {
     vector_values += linear.bias.size();
@@ -46,7 +50,7 @@ Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights,
       footprint.bytes_by_format[segment->shape().format] += bytes;
       if (&linear == &weights.embedding && &linear != &head) continue;
       footprint.streamed_bytes += bytes;
-      (is_for_outputs(&linear) ? footprint.output_operations : footprint.token_operations) +=
+      (for_outputs.contains(&linear) ? footprint.output_operations : footprint.token_operations) +=
           2 * count;
     }
   });

@@ -35,6 +35,8 @@ struct Wiring {
   float output_scale = 1;     ///< or else multiplied by this
   bool parallel = false;      ///< both blocks start from the layer's input
   bool shared_norm = false;   ///< and from one norm of it
+
+  bool has_two_input_norms() const { return parallel && !shared_norm; }
 };
 
 struct LayerSpec {

@@ -44,9 +44,9 @@ bool Roofline::lacks_a_figure() const {
 
 double Roofline::seen(double positions) const {
   double sum = 0;
-  for (int layer = 0; layer < spec_.layers; ++layer)
-    sum += std::min<double>(positions, spec_.window_of(layer));
-  return sum / spec_.layers;
+  for (const model::LayerSpec& layer : spec_.layers)
+    sum += std::min<double>(positions, layer.attention.window);
+  return sum / spec_.layer_count();
 }
 
 Time Roofline::run(double decoding, double prompts) const {
@@ -55,7 +55,7 @@ Time Roofline::run(double decoding, double prompts) const {
   const double steps = std::max(1.0, std::ceil(rows / step_rows_));
   const double sustained =
       shares_.gemm * shares_.serving * (peaks_.arithmetic == "int8" ? shares_.int8 : 1);
-  Time time{.latency = steps * spec_.layers * shares_.layer_us / 1e6};
+  Time time{.latency = steps * spec_.layer_count() * shares_.layer_us / 1e6};
   const auto add = [&](double bytes, double computing) {
     const double reading = seconds(bytes, peaks_.bytes, shares_.bandwidth);
     time.bandwidth += reading * (reading >= computing ? 1 : 1 - shares_.overlap);
@@ -76,7 +76,7 @@ Time Roofline::run(double decoding, double prompts) const {
 
   if (spec_.ranks == 1) return time;
   // Twice a layer, a ring passes each 16-bit row around once to sum it and once to share it.
-  const double sums = 2.0 * spec_.layers;
+  const double sums = 2.0 * spec_.layer_count();
   const double sent = sums * rows * spec_.hidden * 2 * 2 * (spec_.ranks - 1) / spec_.ranks;
   time.link = seconds(sent, peaks_.link, shares_.link) + steps * sums * shares_.all_reduce_us / 1e6;
   return time;

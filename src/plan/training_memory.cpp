@@ -7,6 +7,7 @@
 #include "base/nearest.h"
 #include "base/units.h"
 #include "model/footprint.h"
+#include "model/loading/stored_segments.h"
 
 namespace chaski::plan {
 namespace {
@@ -18,35 +19,37 @@ constexpr std::uint64_t kOptimizerBytes = 12;
 // DeepSpeed gathers a share of the gradients in float32 as well.
 constexpr std::uint64_t kSharedGradientBytes = 6;
 
-struct Matmul {
-  std::string_view name;
-  std::string_view input;
+/// A projection's segment, under Llama's name for it.
+struct Module {
+  std::string name;
+  model::Part input;
   std::uint64_t inputs, outputs;
 };
 
-std::vector<Matmul> matmuls_of(const model::ModelSpec& spec) {
-  const std::uint64_t hidden = spec.hidden, wide = spec.feed_forward, queries = spec.query_width(),
-                      keys = spec.kv_width();
-  std::vector<Matmul> matmuls = {
-      {"q_proj", "attention", hidden, queries}, {"k_proj", "attention", hidden, keys},
-      {"v_proj", "attention", hidden, keys},    {"o_proj", "attended", queries, hidden},
-      {"up_proj", "mlp", hidden, wide},         {"down_proj", "expanded", wide, hidden}};
-  if (spec.is_gated()) matmuls.push_back({"gate_proj", "mlp", hidden, wide});
-  return matmuls;
+/// Of the first layer, which stands for all.
+std::vector<Module> modules_of(const model::ModelSpec& spec) {
+  std::vector<Module> modules;
+  for (const model::Projection& projection : projections_of(spec, 0)) {
+    for (const auto& [path, module_rows, rows] : stored_segments(spec, {}, projection)) {
+      modules.push_back({path.substr(path.rfind('.') + 1), projection.input(),
+                         static_cast<std::uint64_t>(projection.inputs), rows.size()});
+    }
+  }
+  return modules;
 }
 
-std::vector<Matmul> adapted(std::vector<Matmul> matmuls, const std::vector<std::string>& targets) {
-  if (targets == std::vector<std::string>{"all"}) return matmuls;
-  std::vector<std::string_view> names(matmuls.size());
-  std::ranges::transform(matmuls, names.begin(), &Matmul::name);
+std::vector<Module> adapted(std::vector<Module> modules, const std::vector<std::string>& targets) {
+  if (targets == std::vector<std::string>{"all"}) return modules;
+  std::vector<std::string_view> names(modules.size());
+  std::ranges::transform(modules, names.begin(), &Module::name);
   for (const std::string& target : targets) {
     if (std::ranges::count(names, target) == 0)
       fail("the LoRA target {} is not known; use all, or Llama's names, such as {}", target,
            nearest_names(target, names));
   }
   std::erase_if(
-      matmuls, [&](const Matmul& matmul) { return std::ranges::count(targets, matmul.name) == 0; });
-  return matmuls;
+      modules, [&](const Module& module) { return std::ranges::count(targets, module.name) == 0; });
+  return modules;
 }
 
 std::string millions(std::uint64_t count) {
@@ -68,14 +71,14 @@ TrainingMemory::TrainingMemory(const model::Model& model, TrainingJob job)
       parameters_(footprint_of(spec_, model.weights, model.cache_type).parameters),
       trained_(parameters_) {
   std::uint64_t layer = 0;
-  for (const Matmul& matmul : matmuls_of(spec_)) layer += matmul.inputs * matmul.outputs;
+  for (const Module& module : modules_of(spec_)) layer += module.inputs * module.outputs;
   largest_module_ = std::max(layer, std::uint64_t{1} * spec_.vocabulary * spec_.hidden);
   if (!job_.is_lora) return;
 
   trained_ = 0;
-  std::set<std::string_view> saved_inputs = {"attended"};
-  for (const auto& [name, input, inputs, outputs] : adapted(matmuls_of(spec_), job_.lora_targets)) {
-    trained_ += std::uint64_t{1} * spec_.layers * job_.lora_rank * (inputs + outputs);
+  std::set saved_inputs = {model::Part::AttentionOutput};
+  for (const auto& [name, input, inputs, outputs] : adapted(modules_of(spec_), job_.lora_targets)) {
+    trained_ += std::uint64_t{1} * spec_.layer_count() * job_.lora_rank * (inputs + outputs);
     // In mixed precision each adapter casts its input, and so saves a copy of its own.
     const bool saves_input = saved_inputs.insert(input).second || job_.float_bytes == 2;
     saved_by_adapters_ += job_.float_bytes * (job_.lora_rank + (saves_input ? inputs : 0));
@@ -90,15 +93,17 @@ std::uint64_t TrainingMemory::saved_by_norm() const {
 }
 
 std::uint64_t TrainingMemory::saved_by_layer() const {
+  const model::LayerSpec& layer = spec_.layers[0];
+  const ops::Heads& heads = layer.attention.heads;
   // Fused attention saves its queries, keys, values and output, but no scores.
-  const std::uint64_t attention = 2 * (spec_.query_width() + spec_.kv_width());
+  const std::uint64_t attention = 2 * (heads.query_width() + heads.kv_width());
   const std::uint64_t mlp =
-      std::uint64_t{1} * spec_.feed_forward * ((spec_.is_gated() ? 3 : 1) + (job_.is_lora ? 0 : 1));
+      std::uint64_t{1} * layer.mlp.width * ((layer.mlp.gated ? 3 : 1) + (job_.is_lora ? 0 : 1));
   const std::uint64_t head_norms =
-      spec_.head_norms ? saved_by_norm() * (spec_.query_width() + spec_.kv_width()) / spec_.hidden
-                       : 0;
-  return (spec_.shared_norm ? 1 : 2) * saved_by_norm() + head_norms +
-         job_.float_bytes * (attention + mlp) + sizeof(float) * spec_.heads + saved_by_adapters_;
+      layer.attention.qk_norm ? saved_by_norm() * attention / 2 / spec_.hidden : 0;
+  const int norms = (layer.wiring.shared_norm ? 1 : 2) + (layer.wiring.output_norms ? 2 : 0);
+  return norms * saved_by_norm() + head_norms + job_.float_bytes * (attention + mlp) +
+         sizeof(float) * heads.queries + saved_by_adapters_;
 }
 
 void TrainingMemory::add_activations(MemoryBreakdown& breakdown) const {
@@ -108,9 +113,9 @@ void TrainingMemory::add_activations(MemoryBreakdown& breakdown) const {
   const std::uint64_t logits = sizeof(float) * spec_.vocabulary;
   const std::uint64_t head = saved_by_norm() + logits;
   breakdown.parts.push_back(
-      {"activations", job_.tokens * (spec_.layers * kept + head),
-       fmt::format("{} tokens × ({} layers × {} + {} for the loss)", job_.tokens, spec_.layers,
-                   format_bytes(kept), format_bytes(head))});
+      {"activations", job_.tokens * (spec_.layer_count() * kept + head),
+       fmt::format("{} tokens × ({} layers × {} + {} for the loss)", job_.tokens,
+                   spec_.layer_count(), format_bytes(kept), format_bytes(head))});
   // The loss's two gradients are freed, with its logits, before any layer has its own.
   const std::uint64_t in_a_layer = (job_.recomputes ? 2 : 1) * layer;
   const std::uint64_t passing = std::max(2 * logits, in_a_layer - std::min(in_a_layer, logits));

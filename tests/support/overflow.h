@@ -30,7 +30,7 @@ inline model::Model model_with_outlier(int row, FloatType dtype, ops::CacheType 
   });
   model::LayerWeights& layer = model.weights.layers[0];
   layer.attention_norm.scale[0] = 1;
-  for (quant::Weights& segment : layer.qkv.segments) {
+  for (quant::Weights& segment : layer.at(model::Part::Qkv).segments) {
     edit(segment, [row](int own, int column, float weight) {
       return own == row && column == 0 ? 8000 : weight;
     });

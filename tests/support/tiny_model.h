@@ -15,16 +15,13 @@ namespace chaski::testing {
 /// Two layers of random weights. A token below 256 is that byte, and the rest have no text.
 inline model::Model tiny_model(std::string_view recipe = "F16", FloatType dtype = FloatType::F16) {
   set_quiet(true);
+  const model::LayerSpec layer{
+      {.heads = {4, 2, 64}, .rope = {.dimensions = 64, .original_context = 2048}}, {512}};
   const model::ModelSpec spec{.architecture = "llama",
-                              .layers = 2,
                               .hidden = 256,
-                              .feed_forward = 512,
-                              .heads = 4,
-                              .kv_heads = 2,
-                              .head_size = 64,
                               .vocabulary = 300,
                               .declared_context = 2048,
-                              .rope = {.dimensions = 64, .original_context = 2048}};
+                              .layers = {layer, layer}};
   return {.spec = spec,
           .weights = model::random_weights(spec, recipe),
           .dtype = dtype,

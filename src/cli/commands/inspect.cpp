@@ -45,18 +45,19 @@ Object describe(const model::Model& model) {
   const model::ModelSpec& spec = model.spec;
   const model::Footprint footprint = footprint_of(spec, model.weights, model.cache_type);
   const int window = spec.narrowest_window();
+  const auto& [attention, mlp, wiring] = spec.layers[0];
   return {{"path", model.path.empty() ? Object() : Object(model.path.string())},
           {"architecture", spec.architecture},
           {"parameters", footprint.parameters},
-          {"layers", spec.layers},
+          {"layers", spec.layer_count()},
           {"hidden_size", spec.hidden},
-          {"feed_forward_size", spec.feed_forward},
-          {"heads", spec.heads},
-          {"kv_heads", spec.kv_heads},
-          {"head_size", spec.head_size},
+          {"feed_forward_size", mlp.width},
+          {"heads", attention.heads.queries},
+          {"kv_heads", attention.heads.kv},
+          {"head_size", attention.heads.size},
           {"vocabulary", spec.vocabulary},
           {"context", spec.default_context()},
-          {"positions", spec.alibi != 0 ? "ALiBi" : spec.rope.description()},
+          {"positions", attention.alibi != 0 ? "ALiBi" : spec.main_rope().description()},
           {"sliding_window", window == ops::kNoWindow ? Object() : Object(window)},
           {"tied_embeddings", !model.weights.head},
           {"tokenizer_size", model.tokenizer ? Object(model.tokenizer->size()) : Object()},

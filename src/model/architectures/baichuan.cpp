@@ -53,7 +53,7 @@ std::optional<bool> is_version_2(const checkpoint::Checkpoint& checkpoint, const
   // Version 1 of the 7B alone spells its classes with a capital C.
   const std::string classes = mapped_classes(config);
   if (holds(classes, ".BaiChuan")) return false;
-  if (holds(classes, ".Baichuan") && spec.alibi == 0) return true;
+  if (holds(classes, ".Baichuan") && spec.layers[0].attention.alibi == 0) return true;
 
   // Version 2's tokenizer does not fit a smaller head. A larger one may be either, extended.
   if (spec.vocabulary > kVocabularyOfVersion2) return std::nullopt;
@@ -80,7 +80,7 @@ TensorNames baichuan_names(const ModelSpec& /*spec*/) {
 }
 
 void imply_baichuan(ModelSpec& spec) {
-  if (has_alibi(spec, spec.layers == kLayersOf13B)) spec.use_alibi();
+  if (has_alibi(spec, spec.layer_count() == kLayersOf13B)) spec.use_alibi();
 }
 
 }  // namespace

@@ -1,11 +1,13 @@
 #include "model/architectures/families.h"
-#include "model/config/config_keys.h"
 
 namespace chaski::model {
 namespace {
 
 void imply_bloom(ModelSpec& spec) {
-  spec.activation = ops::Activation::TanhGelu;
+  for (LayerSpec& layer : spec.layers) {
+    layer.mlp.activation = ops::Activation::TanhGelu;
+    layer.mlp.gated = false;
+  }
   spec.layer_norm = spec.embedding_norm = true;
   spec.use_alibi();
 }
@@ -15,16 +17,16 @@ ModelSpec read_bloom(const Fields& config) {
   if (config.get("pretraining_tp", 1) > 1) refuse_if_set(config, {"slow_but_exact"});
   ModelSpec spec;
   // Of two spellings, transformers takes the first here.
-  spec.layers = read_any_size(config, {"num_hidden_layers", "n_layer"});
+  const int layers = read_layer_count(config, {"num_hidden_layers", "n_layer"});
   spec.hidden = read_any_size(config, {"n_embed", "hidden_size"});
-  spec.feed_forward = 4 * spec.hidden;
-  spec.heads = spec.kv_heads = read_any_size(config, {"num_attention_heads", "n_head"});
-  spec.head_size = read_size(config, "head_dim", spec.hidden / spec.heads);
+  const int heads = read_any_size(config, {"num_attention_heads", "n_head"});
+  const int head_size = read_size(config, "head_dim", spec.hidden / heads);
+  spec.layers.assign(layers, {{{heads, heads, head_size}}, {4 * spec.hidden}});
   spec.vocabulary = read_size(config, "vocab_size");
   spec.declared_context = read_size(config, "seq_length", 2048);
   spec.norm_epsilon = static_cast<float>(config.get("layer_norm_epsilon", 1e-5));
   spec.tied_embeddings = config.get("tie_word_embeddings", true);
-  spec.qkv_bias = spec.attention_output_bias = spec.mlp_bias = true;
+  spec.use_biases(true, true, true);
   imply_bloom(spec);
   return spec;
 }

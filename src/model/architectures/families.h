@@ -1,6 +1,8 @@
 #pragma once
 
 #include "model/config/architecture.h"
+#include "model/config/config_keys.h"
+#include "model/config/windows.h"
 
 // The file of each family, and what they share.
 namespace chaski::model {
@@ -31,16 +33,5 @@ struct UsualValues {
 ModelSpec read_llama_keys(const Fields& config, const UsualValues& usual = {});
 TensorNames llama_names(const ModelSpec& spec);
 TensorNames bloom_names(const ModelSpec& spec);
-
-/// The first of `keys` that the config has, as by `read_size`.
-int read_any_size(const Fields& config, std::initializer_list<std::string_view> keys,
-                  std::optional<int> usual = {});
-
-std::optional<int> read_sliding_window(const Fields& config);
-
-/// Each layer's window by `layer_types`, or else `window` from the layer `first_sliding` on.
-/// Without a window the result is empty, and sliding layers are refused.
-std::vector<int> read_layer_windows(const Fields& config, int layers, std::optional<int> window,
-                                    int first_sliding);
 
 }  // namespace chaski::model

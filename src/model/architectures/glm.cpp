@@ -48,34 +48,38 @@ void apply_rope_ratio(const checkpoint::Checkpoint& checkpoint, ModelSpec& spec)
         "GLM-4",
         config.source());
   }
+  Rope rope = spec.main_rope();
   if (!*divides) {
-    spec.rope.theta *= ratio;
+    rope.theta *= ratio;
   } else {
-    spec.rope.scaling = Rope::Scaling::Linear;
-    spec.rope.factor = ratio;
-    spec.rope.original_context = std::max(1, static_cast<int>(spec.declared_context / ratio));
+    rope.scaling = Rope::Scaling::Linear;
+    rope.factor = ratio;
+    rope.original_context = std::max(1, static_cast<int>(spec.declared_context / ratio));
   }
+  spec.use_rope(rope);
 }
 
 ModelSpec read_chatglm(const Fields& config) {
   if (!config.get("post_layer_norm", true))
     fail("{}: \"post_layer_norm\" should be true", config.source());
   ModelSpec spec;
-  spec.layers = read_size(config, "num_layers");
+  const int layers = read_layer_count(config, {"num_layers"});
   spec.hidden = read_size(config, "hidden_size");
-  spec.feed_forward = read_size(config, "ffn_hidden_size");
-  spec.heads = read_size(config, "num_attention_heads");
-  spec.kv_heads = config.get("multi_query_attention", false)
-                      ? read_size(config, "multi_query_group_num", 1)
-                      : spec.heads;
-  spec.head_size = read_size(config, "kv_channels", spec.hidden / spec.heads);
+  const int width = read_size(config, "ffn_hidden_size");
+  const int queries = read_size(config, "num_attention_heads");
+  const ops::Heads heads{queries,
+                         config.get("multi_query_attention", false)
+                             ? read_size(config, "multi_query_group_num", 1)
+                             : queries,
+                         read_size(config, "kv_channels", spec.hidden / queries)};
+  spec.layers.assign(layers, {{heads}, {width}});
   spec.vocabulary = read_any_size(config, {"padded_vocab_size", "vocab_size"});
   spec.declared_context = read_size(config, "seq_length", 2048);
   spec.norm_epsilon = static_cast<float>(config.get("layernorm_epsilon", 1e-5));
   spec.layer_norm = !config.get("rmsnorm", true);
-  spec.attention_output_bias = spec.mlp_bias = config.get("add_bias_linear", false);
-  spec.qkv_bias = spec.mlp_bias || config.get("add_qkv_bias", false);
-  spec.rope = read_rope(config, spec.head_size, spec.declared_context, kTurnedShare);
+  const bool bias = config.get("add_bias_linear", false);
+  spec.use_biases(bias || config.get("add_qkv_bias", false), bias, bias);
+  spec.use_rope(read_rope(config, heads.size, spec.declared_context, kTurnedShare));
   return spec;
 }
 
@@ -97,7 +101,7 @@ ModelSpec read_glm(const Fields& config) {
                                             .context = 131072,
                                             .norm_epsilon = 1.5625e-7,
                                             .turned_share = kTurnedShare});
-  spec.qkv_bias = config.get("attention_bias", true);
+  spec.use_biases(config.get("attention_bias", true), false, false);
   return spec;
 }
 
@@ -106,7 +110,7 @@ TensorNames glm_names(const ModelSpec& /*spec*/) {
 }
 
 void imply_glm4(ModelSpec& spec) {
-  spec.branch_norms = true;
+  for (LayerSpec& layer : spec.layers) layer.wiring.output_norms = true;
 }
 
 ModelSpec read_glm4(const Fields& config) {

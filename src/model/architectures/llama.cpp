@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/error.h"
 #include "model/architectures/families.h"
 
@@ -8,14 +10,14 @@ constexpr GgufForm kGguf{.name = "llama", .rope_pairs = true};
 
 ModelSpec read_llama(const Fields& config) {
   ModelSpec spec = read_llama_keys(config);
-  spec.qkv_bias = spec.attention_output_bias = config.get("attention_bias", false);
-  spec.mlp_bias = config.get("mlp_bias", false);
+  const bool bias = config.get("attention_bias", false);
+  spec.use_biases(bias, bias, config.get("mlp_bias", false));
   return spec;
 }
 
 ModelSpec read_mistral(const Fields& config) {
   ModelSpec spec = read_llama_keys(config, {.context = 131072});
-  spec.windows = read_layer_windows(config, spec.layers, read_sliding_window(config), 0);
+  read_windows(config, read_window_size(config), every_layer, spec);
   return spec;
 }
 
@@ -28,19 +30,20 @@ ModelSpec read_llama_keys(const Fields& config, const UsualValues& usual) {
          activation);
   }
   ModelSpec spec;
-  spec.layers = read_size(config, "num_hidden_layers");
+  spec.layers.resize(read_layer_count(config, {"num_hidden_layers"}));
   spec.hidden = read_size(config, "hidden_size");
-  spec.feed_forward = read_size(config, "intermediate_size");
-  spec.heads = read_size(config, "num_attention_heads");
-  spec.kv_heads = read_size(config, "num_key_value_heads", spec.heads);
-  spec.head_size =
-      read_size(config, "head_dim", usual.head_size.value_or(spec.hidden / spec.heads));
+  const int width = read_size(config, "intermediate_size");
+  const int queries = read_size(config, "num_attention_heads");
+  const ops::Heads heads{
+      queries, read_size(config, "num_key_value_heads", queries),
+      read_size(config, "head_dim", usual.head_size.value_or(spec.hidden / queries))};
+  std::ranges::fill(spec.layers, LayerSpec{{heads}, {width}});
   spec.vocabulary = read_size(config, "vocab_size");
   spec.declared_context =
       read_any_size(config, {"max_position_embeddings", "max_sequence_length", "model_max_length"},
                     usual.context);
   spec.norm_epsilon = static_cast<float>(config.get("rms_norm_eps", usual.norm_epsilon));
-  spec.rope = read_rope(config, spec.head_size, spec.declared_context, usual.turned_share);
+  spec.use_rope(read_rope(config, heads.size, spec.declared_context, usual.turned_share));
   spec.tied_embeddings = config.get("tie_word_embeddings", false);
   return spec;
 }

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "model/architectures/families.h"
-#include "model/config/config_keys.h"
 
 // Llama as Meta publishes it: params.json and consolidated.*.pth.
 namespace chaski::model {
@@ -33,10 +32,10 @@ int vocabulary_of(const checkpoint::Checkpoint& checkpoint) {
 }
 
 /// The file does not have it, but the other settings tell the generations apart.
-int published_context(const ModelSpec& spec) {
-  if (spec.rope.scaling == Rope::Scaling::Llama3) return 131072;
-  if (spec.rope.theta >= 1e6) return 16384;
-  if (spec.rope.theta >= 5e5) return 8192;
+int published_context(const ModelSpec& spec, const Rope& rope) {
+  if (rope.scaling == Rope::Scaling::Llama3) return 131072;
+  if (rope.theta >= 1e6) return 16384;
+  if (rope.theta >= 5e5) return 8192;
   return spec.norm_epsilon < 5e-6 ? 2048 : 4096;
 }
 
@@ -46,29 +45,29 @@ ModelSpec read_meta_spec(const checkpoint::Checkpoint& checkpoint) {
   const Fields params = checkpoint.fields();
   refuse_unknown_keys(params, kKnownKeys);
   ModelSpec spec;
-  spec.layers = read_size(params, "n_layers");
+  const int layers = read_layer_count(params, {"n_layers"});
   spec.hidden = read_size(params, "dim");
-  spec.feed_forward = feed_forward_of(params, spec.hidden);
-  spec.heads = read_size(params, "n_heads");
-  spec.kv_heads = read_size(params, "n_kv_heads", spec.heads);
-  spec.head_size = read_size(params, "head_dim", spec.hidden / spec.heads);
+  const int queries = read_size(params, "n_heads");
+  const ops::Heads heads{queries, read_size(params, "n_kv_heads", queries),
+                         read_size(params, "head_dim", spec.hidden / queries)};
   spec.vocabulary = vocabulary_of(checkpoint);
   spec.norm_epsilon = static_cast<float>(params.get("norm_eps", 1e-5));
   spec.tied_embeddings =
       !checkpoint.tensors.empty() && !checkpoint.tensors.contains("output.weight");
-  if (params.has("sliding_window"))
-    spec.windows.assign(spec.layers, read_size(params, "sliding_window"));
-  spec.rope = read_rope(params, spec.head_size, 8192);
+  Rope rope = read_rope(params, heads.size, 8192);
   if (params.get("use_scaled_rope", false)) {
     const bool is_llama_3_2 = spec.hidden == 2048 || spec.hidden == 3072;
-    spec.rope.scaling = Rope::Scaling::Llama3;
-    spec.rope.factor = params.get("rope_scaling_factor", is_llama_3_2 ? 32.0 : 8.0);
-    if (!(spec.rope.factor >= 1 && spec.rope.factor < 1e9))
+    rope.scaling = Rope::Scaling::Llama3;
+    rope.factor = params.get("rope_scaling_factor", is_llama_3_2 ? 32.0 : 8.0);
+    if (!(rope.factor >= 1 && rope.factor < 1e9))
       fail("{}: \"rope_scaling_factor\" should be at least 1", params.source());
   }
-  spec.declared_context =
-      read_any_size(params, {"max_seq_len", "max_position_embeddings"}, published_context(spec));
-  if (spec.rope.scaling == Rope::Scaling::None) spec.rope.original_context = spec.declared_context;
+  spec.declared_context = read_any_size(params, {"max_seq_len", "max_position_embeddings"},
+                                        published_context(spec, rope));
+  if (rope.scaling == Rope::Scaling::None) rope.original_context = spec.declared_context;
+  const int window = read_window_size(params, std::nullopt).value_or(ops::kNoWindow);
+  spec.layers.assign(layers, {{.heads = heads, .window = window, .rope = rope},
+                              {feed_forward_of(params, spec.hidden)}});
   return spec;
 }
 

@@ -5,27 +5,28 @@ namespace {
 
 constexpr int kDefaultContext = 32768;
 
-std::vector<int> read_windows(const Fields& config, int layers) {
-  if (!config.get("use_sliding_window", false)) return {};
-  return read_layer_windows(config, layers, read_sliding_window(config),
-                            config.get("max_window_layers", 28));
+void read_qwen_windows(const Fields& config, ModelSpec& spec) {
+  if (!config.get("use_sliding_window", false)) return;
+  const int first = config.get("max_window_layers", 28);
+  read_windows(config, read_window_size(config), [&](int layer) { return layer >= first; }, spec);
 }
 
 ModelSpec read_qwen2(const Fields& config) {
   ModelSpec spec = read_llama_keys(config, {.context = kDefaultContext});
-  spec.qkv_bias = true;
-  spec.windows = read_windows(config, spec.layers);
+  spec.use_biases(true, false, false);
+  read_qwen_windows(config, spec);
   return spec;
 }
 
 void imply_qwen3(ModelSpec& spec) {
-  spec.head_norms = true;
+  for (LayerSpec& layer : spec.layers) layer.attention.qk_norm = true;
 }
 
 ModelSpec read_qwen3(const Fields& config) {
   ModelSpec spec = read_llama_keys(config, {.head_size = 128, .context = kDefaultContext});
-  spec.qkv_bias = spec.attention_output_bias = config.get("attention_bias", false);
-  spec.windows = read_windows(config, spec.layers);
+  const bool bias = config.get("attention_bias", false);
+  spec.use_biases(bias, bias, false);
+  read_qwen_windows(config, spec);
   imply_qwen3(spec);
   return spec;
 }

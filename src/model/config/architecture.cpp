@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "model/architectures/families.h"
-#include "model/config/config_keys.h"
 #include "model/config/gguf_form.h"
 
 namespace chaski::model {
@@ -49,7 +48,7 @@ ModelSpec read_config(const Architecture& architecture, const Fields& config) {
   if (config.mentions("is_causal") && !config.is_set("is_causal")) refuse_key(config, "is_causal");
   ModelSpec spec = architecture.read_config(config);
   // A family that has windows has read the layers' types by now.
-  if (spec.windows.empty()) read_layer_windows(config, spec.layers, std::nullopt, spec.layers);
+  if (spec.narrowest_window() == ops::kNoWindow) read_windows(config, std::nullopt, {}, spec);
   const std::optional<FloatType> type =
       float_type_named(config.get("dtype", config.get<std::string>("torch_dtype", "")));
   spec.declared_type = type.value_or(FloatType::F16);
@@ -128,41 +127,6 @@ TensorNames names_in(const checkpoint::Checkpoint& checkpoint, const ModelSpec& 
   TensorNames names = architecture_of(checkpoint).names(spec);
   if (has(names.embedding)) names.root.clear();
   return names;
-}
-
-int read_any_size(const Fields& config, std::initializer_list<std::string_view> keys,
-                  std::optional<int> usual) {
-  for (const std::string_view key : keys) {
-    if (config.has(key)) return read_size(config, key);
-  }
-  return read_size(config, *keys.begin(), usual);
-}
-
-std::vector<int> read_layer_windows(const Fields& config, int layers, std::optional<int> window,
-                                    int first_sliding) {
-  const auto types = config.get<std::vector<std::string>>("layer_types", {});
-  if (!types.empty() && std::ssize(types) != layers)
-    fail("{}: \"layer_types\" should have {} entries", config.source(), layers);
-  if (types.empty() && !window) return {};
-  std::vector<int> windows(layers, ops::kNoWindow);
-  for (int layer = 0; layer < layers; ++layer) {
-    const std::string usual = layer < first_sliding ? "full_attention" : "sliding_attention";
-    const std::string& type = types.empty() ? usual : types[layer];
-    if (type == "full_attention" || type == "attention") continue;
-    if (type != "sliding_attention")
-      fail("{}: \"{:.40}\" in \"layer_types\" is not supported", config.source(), type);
-    if (!window)
-      fail("{}: \"layer_types\" has sliding layers, but the model has no \"sliding_window\" in use",
-           config.source());
-    windows[layer] = *window;
-  }
-  return window ? windows : std::vector<int>();
-}
-
-std::optional<int> read_sliding_window(const Fields& config) {
-  // In transformers, null means no window, and no key means the first Mistral's.
-  if (config.mentions("sliding_window") && !config.has("sliding_window")) return std::nullopt;
-  return read_size(config, "sliding_window", 4096);
 }
 
 }  // namespace chaski::model

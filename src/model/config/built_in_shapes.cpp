@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/nearest.h"
+#include "model/architectures/families.h"
 
 namespace chaski::model {
 namespace {
@@ -68,35 +69,33 @@ ModelSpec in_family(std::string_view name, ModelSpec spec) {
   if (name.starts_with("baichuan")) spec.architecture = "baichuan";
   if (name.starts_with("qwen")) {
     spec.architecture = "qwen2";
-    spec.qkv_bias = true;
+    spec.use_biases(true, false, false);
   }
   if (name.starts_with("falcon")) {
     spec.architecture = "falcon";
-    spec.activation = ops::Activation::Gelu;
-    spec.layer_norm = spec.parallel_block = spec.shared_norm = true;
+    falcon().gguf.imply(spec);
+    for (LayerSpec& layer : spec.layers) layer.wiring.shared_norm = true;
   }
   return spec;
 }
 
 ModelSpec spec_of(const Shape& shape) {
   const int head_size = shape.hidden / shape.heads;
+  const Rope rope{.theta = shape.theta,
+                  .dimensions = head_size,
+                  .scaling = shape.scaling,
+                  .factor = 1.0 * shape.factor,
+                  .original_context = shape.scaling == Rope::Scaling::Llama3
+                                          ? kLlama3OriginalContext
+                                          : shape.context / shape.factor};
+  const LayerSpec layer{{.heads = {shape.heads, shape.kv_heads, head_size}, .rope = rope},
+                        {shape.feed_forward}};
   return {.architecture = "llama",
-          .layers = shape.layers,
           .hidden = shape.hidden,
-          .feed_forward = shape.feed_forward,
-          .heads = shape.heads,
-          .kv_heads = shape.kv_heads,
-          .head_size = head_size,
           .vocabulary = shape.vocabulary,
           .declared_context = shape.context,
+          .layers = std::vector(shape.layers, layer),
           .norm_epsilon = 1e-5F,
-          .rope = {.theta = shape.theta,
-                   .dimensions = head_size,
-                   .scaling = shape.scaling,
-                   .factor = 1.0 * shape.factor,
-                   .original_context = shape.scaling == Rope::Scaling::Llama3
-                                           ? kLlama3OriginalContext
-                                           : shape.context / shape.factor},
           .tied_embeddings = shape.tied,
           .declared_type = shape.type};
 }

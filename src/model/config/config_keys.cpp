@@ -3,8 +3,33 @@
 #include <string>
 
 #include "base/error.h"
+#include "model/spec.h"
 
 namespace chaski::model {
+
+int read_size(const Fields& config, std::string_view key, std::optional<int> usual) {
+  const int size = usual ? config.get(key, *usual) : config.require<int>(key);
+  if (size < 1 || size > kMaxSize) {
+    fail("{}: \"{}\" should be between 1 and {}, not {}", config.source(), key, kMaxSize, size);
+  }
+  return size;
+}
+
+int read_any_size(const Fields& config, std::initializer_list<std::string_view> keys,
+                  std::optional<int> usual) {
+  for (const std::string_view key : keys) {
+    if (config.has(key)) return read_size(config, key);
+  }
+  return read_size(config, *keys.begin(), usual);
+}
+
+int read_layer_count(const Fields& config, std::initializer_list<std::string_view> keys,
+                     std::optional<int> usual) {
+  constexpr int kMaxLayers = 4096;
+  const int count = read_any_size(config, keys, usual);
+  if (count > kMaxLayers) fail("{}: more than {} layers", config.source(), kMaxLayers);
+  return count;
+}
 
 bool KeyList::contains(std::string_view key) const {
   return key.find(' ') == std::string_view::npos &&

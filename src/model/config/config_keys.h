@@ -1,11 +1,24 @@
 #pragma once
 
+#include <initializer_list>
+#include <optional>
 #include <string_view>
 
 #include "base/json.h"
 
-// Checks that no key of a config is ignored unless it is known to be harmless.
+// Reads a config's sizes, and checks that no key is ignored unless it is known to be harmless.
 namespace chaski::model {
+
+/// A size, which must be positive and not absurd.
+int read_size(const Fields& config, std::string_view key, std::optional<int> usual = {});
+
+/// The first of `keys` that the config has, as by `read_size`.
+int read_any_size(const Fields& config, std::initializer_list<std::string_view> keys,
+                  std::optional<int> usual = {});
+
+/// The same for a count of layers, which has a lower limit.
+int read_layer_count(const Fields& config, std::initializer_list<std::string_view> keys,
+                     std::optional<int> usual = {});
 
 /// Names of keys, separated by spaces.
 struct KeyList {

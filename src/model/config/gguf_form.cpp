@@ -45,16 +45,16 @@ void check_implied_keys(const Fields& metadata, const std::string& prefix, const
     if (metadata.is_set(prefix + key) && metadata.require<double>(prefix + key) != value)
       refuse_key(metadata, prefix + key);
   };
-  expect("attention.value_length", spec.head_size);
-  expect("attention.max_alibi_bias", spec.alibi == 0 ? 0 : kAlibiBias);
+  expect("attention.value_length", spec.layers[0].attention.heads.size);
+  expect("attention.max_alibi_bias", spec.layers[0].attention.alibi == 0 ? 0 : kAlibiBias);
 }
 
-std::vector<int> read_windows(const checkpoint::Checkpoint& checkpoint, const std::string& prefix,
-                              int layers) {
+void read_gguf_windows(const checkpoint::Checkpoint& checkpoint, const std::string& prefix,
+                       ModelSpec& spec) {
   const Fields metadata = checkpoint.fields();
   const std::string size_key = prefix + "attention.sliding_window";
-  if (!metadata.is_set(size_key)) return {};
-  std::vector<int> windows(layers, read_size(metadata, size_key));
+  if (!metadata.is_set(size_key)) return;
+  const int layers = spec.layer_count(), window = read_size(metadata, size_key);
 
   // The pattern marks each sliding layer, or is a period whose last layer sees everything.
   const std::string key = size_key + "_pattern";
@@ -65,9 +65,8 @@ std::vector<int> read_windows(const checkpoint::Checkpoint& checkpoint, const st
   for (int layer = 0; layer < layers; ++layer) {
     const bool is_full = pattern.is_array() ? pattern[layer] == false || pattern[layer] == 0
                                             : period > 0 && layer % period == period - 1;
-    if (is_full) windows[layer] = ops::kNoWindow;
+    if (!is_full) spec.layers[layer].attention.window = window;
   }
-  return windows;
 }
 
 }  // namespace
@@ -77,12 +76,13 @@ ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufFor
   const std::string key = fmt::format("{}.", form.name);
   check_keys(metadata, key);
   ModelSpec spec;
-  spec.layers = read_size(metadata, key + "block_count");
+  const int layers = read_layer_count(metadata, {key + "block_count"});
   spec.hidden = read_size(metadata, key + "embedding_length");
-  spec.feed_forward = read_size(metadata, key + "feed_forward_length");
-  spec.heads = read_size(metadata, key + "attention.head_count");
-  spec.kv_heads = read_size(metadata, key + "attention.head_count_kv", spec.heads);
-  spec.head_size = read_size(metadata, key + "attention.key_length", spec.hidden / spec.heads);
+  const int width = read_size(metadata, key + "feed_forward_length");
+  const int queries = read_size(metadata, key + "attention.head_count");
+  const ops::Heads heads{queries, read_size(metadata, key + "attention.head_count_kv", queries),
+                         read_size(metadata, key + "attention.key_length", spec.hidden / queries)};
+  spec.layers.assign(layers, {{heads}, {width}});
   spec.vocabulary =
       metadata.has(key + "vocab_size")
           ? read_size(metadata, key + "vocab_size")
@@ -90,15 +90,16 @@ ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufFor
   // `convert` cuts the standard key to the window, which llama.cpp does not apply.
   spec.declared_context =
       read_size(metadata, "chaski.context_length", read_size(metadata, key + "context_length"));
-  spec.windows = read_windows(checkpoint, key, spec.layers);
+  read_gguf_windows(checkpoint, key, spec);
   form.imply(spec);
   check_implied_keys(metadata, key, spec);
-  if (spec.alibi == 0) {
-    spec.rope = read_gguf_rope(metadata, key, spec.head_size, spec.declared_context);
+  if (spec.layers[0].attention.alibi == 0) {
+    Rope rope = read_gguf_rope(metadata, key, heads.size, spec.declared_context);
     if (checkpoint.tensors.contains(kRopeDivisorsName)) {
-      spec.rope.divisors =
-          TensorFinder(checkpoint).vector(std::string(kRopeDivisorsName), spec.rope.dimensions / 2);
+      rope.divisors =
+          TensorFinder(checkpoint).vector(std::string(kRopeDivisorsName), rope.dimensions / 2);
     }
+    spec.use_rope(rope);
   } else if (spec.declared_context == spec.hidden) {
     // What llama.cpp's converter writes for a Bloom, whose config has no context.
     spec.declared_context = 2048;
@@ -109,15 +110,15 @@ ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufFor
 
   const auto has = [&](std::string_view tensor) { return checkpoint.tensors.contains(tensor); };
   spec.tied_embeddings = !has("output.weight");
-  spec.qkv_bias = has("blk.0.attn_q.bias") || has("blk.0.attn_qkv.bias");
-  spec.attention_output_bias = has("blk.0.attn_output.bias");
-  spec.mlp_bias = has("blk.0.ffn_up.bias");
-  spec.shared_norm = spec.parallel_block && !has("blk.0.attn_norm_2.weight");
+  spec.use_biases(has("blk.0.attn_q.bias") || has("blk.0.attn_qkv.bias"),
+                  has("blk.0.attn_output.bias"), has("blk.0.ffn_up.bias"));
+  for (LayerSpec& layer : spec.layers)
+    layer.wiring.shared_norm = layer.wiring.parallel && !has("blk.0.attn_norm_2.weight");
   return spec;
 }
 
 TensorNames gguf_names(const ModelSpec& spec, const GgufForm& form) {
-  const bool has_two_input_norms = spec.parallel_block && !spec.shared_norm;
+  const bool has_two_input_norms = spec.layers[0].wiring.has_two_input_norms();
   return {.root = "",
           .embedding = "token_embd",
           .embedding_norm = "token_embd_norm",

@@ -34,8 +34,8 @@ std::vector<ops::CacheScales> find_cache_scales(const ModelSpec& spec, const Ten
   const bool is_wanted =
       type == (tensors.scheme() ? tensors.scheme()->cache_type : ops::CacheType::Fp8);
   const std::string module = names.attention_output.substr(0, names.attention_output.find('.') + 1);
-  std::vector<ops::CacheScales> scales(spec.layers);
-  for (int layer = 0; layer < spec.layers; ++layer) {
+  std::vector<ops::CacheScales> scales(spec.layer_count());
+  for (int layer = 0; layer < spec.layer_count(); ++layer) {
     const std::string attention = names.layer(layer) + module;
     scales[layer] = {find_scale(attention, 'k', is_wanted, tensors),
                      find_scale(attention, 'v', is_wanted, tensors)};
@@ -65,13 +65,13 @@ std::vector<ops::CacheScales> read_cache_scales(const std::filesystem::path& pat
   if (ranks->keys().empty()) fail("{} has no scales", ranks->source());
 
   const float stretch = type == ops::CacheType::Int8 ? Float8::kLargest / 127 : 1;
-  std::vector<ops::CacheScales> scales(spec.layers);
+  std::vector<ops::CacheScales> scales(spec.layer_count());
   for (const std::string& rank : ranks->keys()) {
     const Fields layers = ranks->child(rank).value_or(*ranks);
-    if (std::ssize(layers.keys()) != spec.layers)
+    if (std::ssize(layers.keys()) != spec.layer_count())
       fail("{} has {} layers, but the model has {}", layers.source(), layers.keys().size(),
-           spec.layers);
-    for (int layer = 0; layer < spec.layers; ++layer) {
+           spec.layer_count());
+    for (int layer = 0; layer < spec.layer_count(); ++layer) {
       // Each rank measured its own heads, and the largest scale covers them all.
       const float scale = stretch * checked(layers.require<double>(std::to_string(layer)),
                                             fmt::format("{}: {}", layers.source(), layer));

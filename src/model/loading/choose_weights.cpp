@@ -46,7 +46,7 @@ bool names_what_is_stored(const std::string& claimed, const checkpoint::Checkpoi
 
 void quantize_layers(const ModelOptions& options, Model& model) {
   for (LayerWeights& layer : model.weights.layers) {
-    for_each_in_layer(layer, [&](ops::LinearWeights& linear) {
+    for (auto& [part, linear] : layer.projections) {
       for (quant::Weights& segment : linear.segments) {
         if (!segment->is_float())
           fail("{} holds {} weights, not {}; leave out --quantization", options.model,
@@ -61,7 +61,7 @@ void quantize_layers(const ModelOptions& options, Model& model) {
         segment = quant::rounded_rows(segment, std::get<quant::TileFormat>(format->encoding),
                                       std::string(format->name));
       }
-    });
+    }
   }
 }
 

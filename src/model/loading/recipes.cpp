@@ -7,15 +7,12 @@
 namespace chaski::model {
 namespace {
 
-using Role = MatrixPlace::Role;
-
 /// llama.cpp's mixture, which spends more bits where they count most.
 std::string_view q4_k_m_type(const MatrixPlace& place) {
   const int eighth = place.layers / 8;
   const bool sensitive = place.layer < eighth || place.layer >= 7 * place.layers / 8 ||
                          (place.layer - eighth) % 3 == 2;
-  return place.role == Role::Head ||
-                 (sensitive && (place.role == Role::Value || place.role == Role::Down))
+  return place.makes_logits || (sensitive && (place.makes_values || place.part == Part::Down))
              ? "Q6_K"
              : "Q4_K";
 }

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string_view>
 
+#include "model/projections.h"
 #include "quant/format.h"
 
 // Which format each matrix gets under a name that `--quantization` takes, in any case.
@@ -10,9 +11,9 @@ namespace chaski::model {
 
 /// What a mixed recipe needs to know of a matrix.
 struct MatrixPlace {
-  enum class Role { Embedding, Head, Value, Down, Other };
-
-  Role role;  ///< a tied embedding is a Head
+  std::optional<Part> part;   ///< absent for the embedding and the head
+  bool makes_logits = false;  ///< it is the head, or an embedding that serves as one
+  bool makes_values = false;  ///< it is or includes the V of Part::Qkv
   int columns;
   int layer = 0;
   int layers = 1;

@@ -3,54 +3,46 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/units.h"
 #include "model/config/architecture.h"
-#include "model/linear.h"
+#include "model/loading/stored_segments.h"
 #include "model/lora/peft.h"
 
 namespace chaski::model {
 namespace {
 
-using enum Part;
-
 // Devices keep adapters in float16.
 constexpr float kLargestWeight = 65504;
 
-/// A matmul that nothing changes yet.
-ops::LowRank shape_of(const ModelSpec& spec, Part matmul) {
-  if (matmul == Qkv) return {0, spec.hidden, spec.qkv_width()};
-  if (matmul == AttentionOutput) return {0, spec.query_width(), spec.hidden};
-  return matmul == Down ? ops::LowRank{0, spec.feed_forward, spec.hidden}
-                        : ops::LowRank{0, spec.hidden, spec.feed_forward};
-}
-
-/// Takes a folder's modules one by one.
+/// Puts a folder's modules into the decoder's projections.
 class Assembler {
  public:
   Assembler(const ModelSpec& spec, const PeftFolder& folder)
-      : spec_(spec),
-        folder_(folder),
-        left_(folder.updates),
-        names_(architecture_of(spec).names(spec)) {
-    if (!left_.begin()->first.starts_with(names_.root) &&
-        left_.begin()->first.starts_with(names_.layers))
-      names_.root.clear();
+      : spec_(spec), folder_(folder), names_(architecture_of(spec).names(spec)) {
+    const std::string& first = folder.updates.begin()->first;
+    if (!first.starts_with(names_.root) && first.starts_with(names_.layers)) names_.root.clear();
   }
 
   Adapter assemble() {
-    for (int layer = 0; layer < spec_.layers; ++layer) {
-      const std::size_t before = left_.size();
-      add_layer(names_.layer(layer));
-      if (left_.size() == before && folder_.covers_all_layers)
+    adapter_.matmuls.resize(spec_.layer_count() * kParts);
+    for (int layer = 0; layer < spec_.layer_count(); ++layer) {
+      const std::size_t before = used_.size();
+      for (const Projection& projection : projections_of(spec_, layer))
+        adapter_.matmuls[projection.index()] = low_rank_of(projection);
+      if (used_.size() == before && folder_.covers_all_layers)
         refuse(fmt::format("it has nothing for layer {}", layer));
     }
-    if (left_.empty()) return std::move(adapter_);
-    const std::string& module = left_.begin()->first;
-    if (module == names_.head)
-      fail("{}: adapting {} is not supported", folder_.path.string(), module);
-    refuse(fmt::format("the model has no product {:.200}", module));
+    for (const auto& [module, update] : folder_.updates) {
+      if (used_.contains(module)) continue;
+      if (module == names_.head)
+        fail("{}: adapting {} is not supported", folder_.path.string(), module);
+      refuse(fmt::format("the model has no projection {:.200}", module));
+    }
+    return std::move(adapter_);
   }
 
  private:
@@ -59,79 +51,63 @@ class Assembler {
          folder_.base.empty() ? "" : fmt::format(" ({:.100})", folder_.base), problem);
   }
 
-  /// Adds the ranks of a module that makes `outputs` of the matmul.
-  void take(const std::string& module, quant::Range outputs, ops::LowRank& matmul) {
-    const auto entry = left_.extract(module);
-    if (!entry) return;
-    const auto& [a, b, scale] = entry.mapped();
-    if (a->columns() != matmul.inputs || b->rows() != outputs.count)
-      refuse(fmt::format("its {} is {} × {}, not {} × {}", module, b->rows(), a->columns(),
-                         outputs.count, matmul.inputs));
-    const std::size_t first = matmul.rank;
-    const int rank = a->rows();
-    adapter_.largest_rank = std::max(adapter_.largest_rank, rank);
-    matmul.rank += rank;
-    matmul.a.resize((first + rank) * matmul.inputs);
-    matmul.b.resize((first + rank) * matmul.outputs);
-    for (int row = 0; row < rank; ++row)
-      dequantize_row(*a, row,
-                     std::span(matmul.a).subspan((first + row) * matmul.inputs, matmul.inputs));
-    std::vector<float> column(rank);
-    for (int output = 0; output < outputs.count; ++output) {
-      dequantize_row(*b, output, column);
-      for (int row = 0; row < rank; ++row)
-        matmul.b[(first + row) * matmul.outputs + outputs.first + output] = scale * column[row];
+  ops::LowRank low_rank_of(const Projection& projection) {
+    ops::LowRank matmul{0, projection.inputs, projection.outputs()};
+    std::string last_module;
+    int first_output = 0;
+    for (const StoredSegment& segment : stored_segments(spec_, names_, projection)) {
+      if (const auto found = folder_.updates.find(segment.module); found != folder_.updates.end()) {
+        // The segments of a fused module share its ranks.
+        if (std::exchange(last_module, segment.module) != segment.module)
+          add_ranks(segment, found->second, matmul);
+        set_outputs(segment, found->second, first_output, matmul);
+        check_weights(segment.module, matmul);
+      }
+      first_output += static_cast<int>(segment.rows.size());
     }
-    for (const std::vector<float>* weights : {&matmul.a, &matmul.b}) {
-      if (!std::ranges::all_of(*weights,
-                               [](float weight) { return std::abs(weight) <= kLargestWeight; }))
-        fail("{}: {} has weights that are not numbers, or are too large", folder_.path.string(),
-             module);
-    }
-  }
-
-  ops::LowRank whole(const std::string& module, ops::LowRank matmul) {
-    take(module, {0, matmul.outputs}, matmul);
     return matmul;
   }
 
-  ops::LowRank qkv_of(const std::string& layer) {
-    ops::LowRank qkv = whole(layer + names_.qkv, shape_of(spec_, Qkv));
-    if (names_.qkv_by_group) {
-      std::vector<int> order;
-      for (const std::vector<int>& rows : rows_by_group(spec_))
-        order.insert(order.end(), rows.begin(), rows.end());
-      qkv = qkv.with_outputs(order);
+  /// Appends the module's ranks, with zeros for all their outputs.
+  void add_ranks(const StoredSegment& segment, const PeftFolder::Update& update,
+                 ops::LowRank& matmul) {
+    const auto& [a, b, scale] = update;
+    if (a->columns() != matmul.inputs || b->rows() != segment.module_rows)
+      refuse(fmt::format("its {} is {} × {}, not {} × {}", segment.module, b->rows(), a->columns(),
+                         segment.module_rows, matmul.inputs));
+    used_.insert(segment.module);
+    adapter_.largest_rank = std::max(adapter_.largest_rank, a->rows());
+    for (int row = 0; row < a->rows(); ++row, ++matmul.rank) {
+      matmul.a.resize(matmul.a.size() + matmul.inputs);
+      dequantize_row(*a, row, std::span(matmul.a).last(matmul.inputs));
     }
-    const int queries = spec_.query_width(), keys = spec_.kv_width();
-    take(layer + names_.query, {0, queries}, qkv);
-    take(layer + names_.key, {queries, keys}, qkv);
-    take(layer + names_.value, {queries + keys, keys}, qkv);
-    if (!names_.rope_pairs) return qkv;
-    std::vector<int> order = pairs_to_halves(spec_, queries + keys);
-    std::ranges::copy(quant::Range{queries + keys, keys}.members(), std::back_inserter(order));
-    return qkv.with_outputs(order);
+    matmul.b.resize(std::size_t{1} * matmul.rank * matmul.outputs);
   }
 
-  void add_layer(const std::string& layer) {
-    std::vector<ops::LowRank>& matmuls = adapter_.matmuls;
-    matmuls.push_back(qkv_of(layer));
-    matmuls.push_back(whole(layer + names_.attention_output, shape_of(spec_, AttentionOutput)));
-    const int width = spec_.feed_forward;
-    const ops::LowRank fused = whole(layer + names_.gate_up, {0, spec_.hidden, 2 * width});
-    for (const bool is_up : {false, true}) {
-      ops::LowRank half = fused.with_outputs(quant::Range{is_up ? width : 0, width}.members());
-      matmuls.push_back(is_up || spec_.is_gated()
-                            ? whole(layer + (is_up ? names_.up : names_.gate), half)
-                            : half);
+  /// Fills in the segment's outputs for the last ranks.
+  static void set_outputs(const StoredSegment& segment, const PeftFolder::Update& update,
+                          int output, ops::LowRank& matmul) {
+    std::vector<float> column(update.a->rows());
+    const std::size_t first_rank = matmul.rank - column.size();
+    for (const int row : segment.rows) {
+      dequantize_row(*update.b, row, column);
+      for (std::size_t rank = 0; rank < column.size(); ++rank)
+        matmul.b[(first_rank + rank) * matmul.outputs + output] = update.scale * column[rank];
+      ++output;
     }
-    matmuls.push_back(whole(layer + names_.down, shape_of(spec_, Down)));
+  }
+
+  void check_weights(const std::string& module, const ops::LowRank& matmul) const {
+    const auto is_held = [](float weight) { return std::abs(weight) <= kLargestWeight; };
+    if (!std::ranges::all_of(matmul.a, is_held) || !std::ranges::all_of(matmul.b, is_held))
+      fail("{}: {} has weights that are not numbers, or are too large", folder_.path.string(),
+           module);
   }
 
   const ModelSpec& spec_;
   const PeftFolder& folder_;
-  std::map<std::string, PeftFolder::Update> left_;
   TensorNames names_;
+  std::set<std::string> used_;
   Adapter adapter_;
 };
 
@@ -146,22 +122,20 @@ Adapter adapter_for(const ModelSpec& spec, const PeftFolder& folder) {
 }
 
 bool fits(const Adapter& adapter, const ModelSpec& spec) {
-  if (std::ssize(adapter.matmuls) != spec.layers * kAdaptedMatmuls) return false;
-  return std::ranges::all_of(std::array{Qkv, AttentionOutput, Up}, [&](Part matmul) {
-    const ops::LowRank& own = adapter.matmuls[Adapter::index_of(0, matmul)];
-    return own.inputs == shape_of(spec, matmul).inputs &&
-           own.outputs == shape_of(spec, matmul).outputs;
-  });
+  return std::ssize(adapter.matmuls) == spec.layer_count() * kParts &&
+         std::ranges::all_of(projections_of(spec), [&](const Projection& projection) {
+           const ops::LowRank& own = adapter.matmuls[projection.index()];
+           return own.inputs == projection.inputs && own.outputs == projection.outputs();
+         });
 }
 
 std::uint64_t max_adapter_weights(const ModelSpec& spec, int rank) {
   std::uint64_t weights = 0;
-  for (const Part matmul : {Qkv, AttentionOutput, Gate, Up, Down}) {
-    const ops::LowRank shape = shape_of(spec, matmul);
-    weights += std::uint64_t{1} * round_up(matmul == Qkv ? 3 * rank : rank, 16) *
-               (round_up(shape.inputs, 64) + round_up(shape.outputs, 64));
+  for (const Projection& projection : projections_of(spec)) {
+    weights += round_up<std::uint64_t>(rank * projection.segments.size(), 16) *
+               (round_up(projection.inputs, 64) + round_up(projection.outputs(), 64));
   }
-  return weights * spec.layers;
+  return weights;
 }
 
 }  // namespace chaski::model

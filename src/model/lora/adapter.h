@@ -1,27 +1,20 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <vector>
 
-#include "model/spec.h"
-#include "model/weights.h"
+#include "model/projections.h"
+#include "ops/weights.h"
 
 namespace chaski::model {
 
 struct PeftFolder;
 
-inline constexpr int kAdaptedMatmuls = 5;
-
 /// A LoRA adapter, in the decoder's order of rows.
 struct Adapter {
   std::uint64_t identity = 0;         ///< no other that this process has read has it
   int largest_rank = 0;               ///< of a module
-  std::vector<ops::LowRank> matmuls;  ///< [layer][Part]
-
-  static int index_of(int layer, Part matmul) {
-    return layer * kAdaptedMatmuls + static_cast<int>(matmul);
-  }
+  std::vector<ops::LowRank> matmuls;  ///< by Projection::index
 };
 
 /// Refuses an adapter that was made for another model.

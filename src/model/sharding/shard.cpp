@@ -1,6 +1,7 @@
 #include "model/sharding/shard.h"
 
 #include <algorithm>
+#include <array>
 
 #include <fmt/ranges.h>
 
@@ -12,12 +13,16 @@ namespace chaski::model {
 namespace {
 
 using quant::Range;
+using enum Part;
 
 constexpr double kMaxImbalance = 1.04;
 
 bool divides(const ModelSpec& spec, int ranks) {
-  return spec.heads % ranks == 0 && (spec.kv_heads % ranks == 0 || ranks % spec.kv_heads == 0) &&
-         ranks <= spec.feed_forward;
+  return std::ranges::all_of(spec.layers, [ranks](const LayerSpec& layer) {
+    const ops::Heads& heads = layer.attention.heads;
+    return heads.queries % ranks == 0 && (heads.kv % ranks == 0 || ranks % heads.kv == 0) &&
+           ranks <= layer.mlp.width;
+  });
 }
 
 /// Cut at the roundest places that leave the ranks about even, so that groups stay whole.
@@ -55,94 +60,90 @@ void shard_vocabulary(const ModelSpec& spec, ops::LinearWeights& linear) {
 }
 
 /// Of the fused matmul, a rank's queries, keys and values.
-std::array<Range, 3> share_of_qkv(const ModelSpec& whole, int rank, int ranks) {
+std::array<Range, 3> share_of_qkv(ops::Heads whole, int rank, int ranks) {
   const int queries = whole.query_width() / ranks;
-  const int width = std::max(1, whole.kv_heads / ranks) * whole.head_size;
-  const int keys = whole.query_width() + rank * whole.kv_heads / ranks * whole.head_size;
+  const int width = std::max(1, whole.kv / ranks) * whole.size;
+  const int keys = whole.query_width() + rank * whole.kv / ranks * whole.size;
   return {{{rank * queries, queries}, {keys, width}, {keys + whole.kv_width(), width}}};
 }
 
 /// With act-order, a rank takes whole groups, and the rows that make their inputs in that order.
 std::vector<int> share_of_mlp(Range share, const LayerWeights& layer) {
-  const quant::ColumnOrder& stored = layer.down.segments.at(0)->shape().order;
+  const quant::ColumnOrder& stored = layer.at(Down).segments.at(0)->shape().order;
   if (!stored) return share.members();
   std::vector<int> order = *stored;
   std::erase(order, quant::kPadding);
   return {order.begin() + share.first, order.begin() + share.end()};
 }
 
-void shard_attention(const ModelSpec& whole, const ModelSpec& own, LayerWeights& layer) {
-  const auto [queries, keys, values] = share_of_qkv(whole, own.rank, own.ranks);
-  layer.qkv = stack(
-      {outputs_of(layer.qkv, queries), outputs_of(layer.qkv, keys), outputs_of(layer.qkv, values)});
-  quant::Weights& output = layer.attention_output.segments.at(0);
+void shard_attention(ops::Heads whole, int rank, int ranks, LayerWeights& layer) {
+  const auto [queries, keys, values] = share_of_qkv(whole, rank, ranks);
+  ops::LinearWeights& qkv = layer.at(Qkv);
+  qkv = stack({outputs_of(qkv, queries), outputs_of(qkv, keys), outputs_of(qkv, values)});
+  quant::Weights& output = layer.at(AttentionOutput).segments.at(0);
   output = quant::sliced_columns(output, queries);
 }
 
 void shard_mlp(Range share, LayerWeights& layer) {
-  quant::Weights& down = layer.down.segments.at(0);
-  if (!down->shape().order) {
-    down = quant::sliced_columns(down, share);
-    layer.up = outputs_of(layer.up, share);
-    if (layer.gate) layer.gate = outputs_of(*layer.gate, share);
-    return;
-  }
+  quant::Weights& down = layer.at(Down).segments.at(0);
+  const bool has_order = down->shape().order != nullptr;
   const std::vector<int> own = share_of_mlp(share, layer);
-  down = down->with_columns(own);
-  layer.up = pick(layer.up, own);
-  if (layer.gate) layer.gate = pick(*layer.gate, own);
+  down = has_order ? down->with_columns(own) : quant::sliced_columns(down, share);
+  for (auto& [part, matrix] : layer.projections) {
+    if (part == Gate || part == Up)
+      matrix = has_order ? pick(matrix, own) : outputs_of(matrix, share);
+  }
 }
 
 }  // namespace
 
 std::vector<int> possible_ranks(const ModelSpec& spec) {
-  std::vector<int> sizes = Range{1, spec.heads}.members();
+  std::vector<int> sizes = Range{1, spec.layers[0].attention.heads.queries}.members();
   std::erase_if(sizes, [&](int size) { return !divides(spec, size); });
   return sizes;
 }
 
 void check_ranks(const ModelSpec& spec, int ranks) {
   if (ranks >= 1 && divides(spec, ranks)) return;
+  const ops::Heads& heads = spec.layers[0].attention.heads;
   fail("--tensor-parallel-size {} does not divide {} attention heads and {} KV heads; use {}",
-       ranks, spec.heads, spec.kv_heads, fmt::join(possible_ranks(spec), ", "));
+       ranks, heads.queries, heads.kv, fmt::join(possible_ranks(spec), ", "));
 }
 
 Model shard_of(Model whole, int rank, int ranks) {
   check_ranks(whole.spec, ranks);
   if (ranks == 1) return whole;
-  const Range width = share_of_width(whole.spec.feed_forward, rank, ranks);
-  ModelSpec own = whole.spec;
-  own.rank = rank;
-  own.ranks = ranks;
-  own.heads /= ranks;
-  own.kv_heads = std::max(1, own.kv_heads / ranks);
-  own.feed_forward = width.count;
-
-  ModelWeights& weights = whole.weights;
-  shard_vocabulary(own, weights.embedding);
-  if (weights.head) shard_vocabulary(own, *weights.head);
-  for (LayerWeights& layer : weights.layers) {
-    shard_attention(whole.spec, own, layer);
+  ModelSpec& spec = whole.spec;
+  spec.rank = rank;
+  spec.ranks = ranks;
+  shard_vocabulary(spec, whole.weights.embedding);
+  if (whole.weights.head) shard_vocabulary(spec, *whole.weights.head);
+  for (int index = 0; LayerWeights & layer : whole.weights.layers) {
+    auto& [attention, mlp, wiring] = spec.layers[index++];
+    const Range width = share_of_width(mlp.width, rank, ranks);
+    shard_attention(attention.heads, rank, ranks, layer);
     shard_mlp(width, layer);
+    attention.heads.queries /= ranks;
+    attention.heads.kv = std::max(1, attention.heads.kv / ranks);
+    mlp.width = width.count;
     if (rank == 0) continue;
     // A sum over the ranks has each bias once.
-    layer.attention_output.bias.clear();
-    layer.down.bias.clear();
+    layer.at(AttentionOutput).bias.clear();
+    layer.at(Down).bias.clear();
   }
-  whole.spec = own;
   return whole;
 }
 
 Adapter shard_of(Adapter adapter, const Model& whole, int rank, int ranks) {
-  using enum Part;
-  const std::array heads = share_of_qkv(whole.spec, rank, ranks);
-  std::vector<int> qkv;
-  for (const Range part : heads) std::ranges::copy(part.members(), std::back_inserter(qkv));
-  for (int layer = 0; layer < whole.spec.layers; ++layer) {
-    const std::vector<int> mlp = share_of_mlp(share_of_width(whole.spec.feed_forward, rank, ranks),
-                                              whole.weights.layers[layer]);
-    const auto at = [&](Part matmul) -> ops::LowRank& {
-      return adapter.matmuls[Adapter::index_of(layer, matmul)];
+  for (int layer = 0; layer < whole.spec.layer_count(); ++layer) {
+    const LayerSpec& spec = whole.spec.layers[layer];
+    const std::array heads = share_of_qkv(spec.attention.heads, rank, ranks);
+    std::vector<int> qkv;
+    for (const Range part : heads) std::ranges::copy(part.members(), std::back_inserter(qkv));
+    const std::vector<int> mlp =
+        share_of_mlp(share_of_width(spec.mlp.width, rank, ranks), whole.weights.layers[layer]);
+    const auto at = [&](Part part) -> ops::LowRank& {
+      return adapter.matmuls[index_of(layer, part)];
     };
     at(Qkv) = at(Qkv).with_outputs(qkv);
     at(AttentionOutput) = at(AttentionOutput).with_inputs(heads[0].members());

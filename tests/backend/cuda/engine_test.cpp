@@ -11,8 +11,10 @@ CHASKI_IN_EACH_TYPE(WholeModel);
 model::Model small_model(FloatType type, std::string_view recipe = "") {
   model::Model model = tiny_model("F16", type);
   model.spec.hidden = 120;
-  model.spec.feed_forward = 100;
-  model.spec.head_size = model.spec.rope.dimensions = 32;
+  for (model::LayerSpec& layer : model.spec.layers) {
+    layer.mlp.width = 100;
+    layer.attention.heads.size = layer.attention.rope.dimensions = 32;
+  }
   model.weights =
       model::random_weights(model.spec, recipe.empty() ? quant::format_of(type).name : recipe);
   return model;

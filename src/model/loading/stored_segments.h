@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/loading/tensor_names.h"
+#include "model/projections.h"
+
+namespace chaski::model {
+
+/// Where a checkpoint keeps one segment of a projection. Its module may be fused with others, and
+/// may order its rows otherwise.
+struct StoredSegment {
+  std::string module;
+  int module_rows;
+  std::vector<int> rows;  ///< of the module, in the decoder's order
+
+  bool is_whole_module() const;
+};
+
+/// One for each of the projection's segments.
+std::vector<StoredSegment> stored_segments(const ModelSpec& spec, const TensorNames& names,
+                                           const Projection& projection);
+
+}  // namespace chaski::model

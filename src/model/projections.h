@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "model/spec.h"
+
+// The one table of a model's matmuls, for loading, adapters, ranks, conversion and planning.
+namespace chaski::model {
+
+/// A projection's place in its layer.
+enum class Part { Qkv, AttentionOutput, Gate, Up, Down };
+inline constexpr int kParts = 5;
+
+/// Numbers the projections of a model, with gaps for parts that a layer lacks.
+constexpr int index_of(int layer, Part part) {
+  return layer * kParts + static_cast<int>(part);
+}
+
+struct Projection {
+  int layer;
+  Part part;
+  int inputs;
+  std::vector<int> segments;  ///< how many outputs each makes: Q, K and V, or else only one
+  bool has_bias;
+
+  int outputs() const;
+  int index() const { return index_of(layer, part); }
+  /// The part that reads the same input, and stands for both in calibration.
+  Part input() const { return part == Part::Gate ? Part::Up : part; }
+};
+
+/// In the order in which they run.
+std::vector<Projection> projections_of(const ModelSpec& spec, int layer);
+std::vector<Projection> projections_of(const ModelSpec& spec);
+
+}  // namespace chaski::model
