@@ -2,17 +2,17 @@
 
 #include "engine/scheduler/scheduler.h"
 
-// The scheduler's side of a beam search: which jobs stand for its beams, and whose blocks they
+// The scheduler's side of a beam search: which sequences stand for its beams, and whose blocks they
 // share.
 namespace chaski::engine {
 
-void Scheduler::hand_to_search(const StatePointer& job, backend::OutputResult result) {
+void Scheduler::hand_to_search(const StatePointer& state, backend::OutputResult result) {
   // It was preempted while this step ran, and has nothing left to compute.
-  if (job->blocks.empty()) std::erase(waiting_, job);
-  job->awaits_search = true;
-  Search& search = searches_.at(job->request);
-  const auto beam = static_cast<int>(std::ranges::find(search.beams, job) - search.beams.begin());
-  if (!search.chooser.offer(beam, job->sequence, std::move(result))) return;
+  if (state->blocks.empty()) std::erase(waiting_, state);
+  state->awaits_search = true;
+  Search& search = searches_.at(state->request);
+  const auto beam = static_cast<int>(std::ranges::find(search.beams, state) - search.beams.begin());
+  if (!search.chooser.offer(beam, state->sequence, std::move(result))) return;
 
   std::vector<StatePointer> children;
   for (auto& [parent, sequence] : search.chooser.advance()) {
@@ -22,7 +22,7 @@ void Scheduler::hand_to_search(const StatePointer& job, backend::OutputResult re
     child.awaits_search = false;
     for (const int block : child.blocks) pool_.hold(block);
   }
-  const auto is_own = [&](const StatePointer& other) { return other->request == job->request; };
+  const auto is_own = [&](const StatePointer& other) { return other->request == state->request; };
   auto place = std::ranges::find_if(running_, is_own) - running_.begin();
   std::erase_if(running_, is_own);
   for (const StatePointer& parent : search.beams) release(*parent);
@@ -35,7 +35,7 @@ void Scheduler::hand_to_search(const StatePointer& job, backend::OutputResult re
     }
   }
   search.beams = std::move(children);
-  if (search.beams.empty()) end_search(job->request, FinishReason::Length, "");
+  if (search.beams.empty()) end_search(state->request, FinishReason::Length, "");
 }
 
 void Scheduler::end_search(RequestId id, FinishReason reason, const std::string& error) {

@@ -30,7 +30,7 @@ Scheduler::Scheduler(const SchedulerLimits& limits, SequenceRules rules, Adapter
 
 void Scheduler::add(RequestId id, PreparedRequest request) {
   const auto shared = std::make_shared<const PreparedRequest>(std::move(request));
-  // Before every job of a later priority that has not started yet.
+  // Before every sequence of a later priority that has not started yet.
   auto place = waiting_.end();
   while (place != waiting_.begin() && !place[-1]->was_preempted &&
          place[-1]->sequence.request().priority > shared->priority)
@@ -38,35 +38,35 @@ void Scheduler::add(RequestId id, PreparedRequest request) {
   has_priorities_ = !waiting_.empty() && (has_priorities_ || place != waiting_.end());
   const SamplingParams& sampling = shared->sampling();
   const std::shared_ptr<Share> share = shares_.of(shared->sender);
-  std::vector<StatePointer> jobs(sampling.beam_width > 1 ? 1 : sampling.n);
-  for (int choice = 0; choice < std::ssize(jobs); ++choice) {
-    jobs[choice] = std::make_shared<SequenceState>(
+  std::vector<StatePointer> states(sampling.beam_width > 1 ? 1 : sampling.n);
+  for (int choice = 0; choice < std::ssize(states); ++choice) {
+    states[choice] = std::make_shared<SequenceState>(
         SequenceState{id, choice, Sequence(shared, choice, rules_), share, totals_.steps});
   }
-  waiting_.insert(place, jobs.begin(), jobs.end());
-  if (sampling.beam_width > 1) searches_.emplace(id, Search{{sampling, rules_}, jobs});
+  waiting_.insert(place, states.begin(), states.end());
+  if (sampling.beam_width > 1) searches_.emplace(id, Search{{sampling, rules_}, states});
 }
 
 void Scheduler::cancel(RequestId id) {
-  end_jobs(id, FinishReason::Cancelled, "");
+  end_sequences(id, FinishReason::Cancelled, "");
 }
 
 void Scheduler::fail_all(const std::string& error) {
-  end_jobs(std::nullopt, FinishReason::Error, error);
+  end_sequences(std::nullopt, FinishReason::Error, error);
   in_flight_.clear();
 }
 
-void Scheduler::end_jobs(std::optional<RequestId> id, FinishReason reason,
-                         const std::string& error) {
-  const auto end_job = [&](const StatePointer& job) {
-    if (id && job->request != *id) return;
+void Scheduler::end_sequences(std::optional<RequestId> id, FinishReason reason,
+                              const std::string& error) {
+  const auto end_sequence = [&](const StatePointer& state) {
+    if (id && state->request != *id) return;
     Completion last{.error = error};
-    job->sequence.finish(reason, last);
-    release(*job);
-    if (!job->sequence.is_beam()) report(*job, std::move(last));
+    state->sequence.finish(reason, last);
+    release(*state);
+    if (!state->sequence.is_beam()) report(*state, std::move(last));
   };
-  std::ranges::for_each(running_, end_job);
-  std::ranges::for_each(waiting_, end_job);
+  std::ranges::for_each(running_, end_sequence);
+  std::ranges::for_each(waiting_, end_sequence);
   if (id && searches_.contains(*id)) end_search(*id, reason, error);
   while (!id && !searches_.empty()) end_search(searches_.begin()->first, reason, error);
   drop_finished();
@@ -77,13 +77,13 @@ const Step* Scheduler::schedule() {
   Batch batch;
   Step& step = batch.step;
   shares_.begin_step();
-  for (const StatePointer& job : running_) job->share->add_running(1);
+  for (const StatePointer& state : running_) state->share->add_running(1);
   if (is_full_ && shares_.has_several()) share_slots(step);
 
   const std::uint64_t preemptions_before = totals_.preemptions;
   std::vector<StatePointer> decodes, prefills;
-  for (StatePointer& job : grow_running(step))
-    (job->gap() > 1 ? prefills : decodes).push_back(std::move(job));
+  for (StatePointer& state : grow_running(step))
+    (state->gap() > 1 ? prefills : decodes).push_back(std::move(state));
   if (wants_drafts()) make_drafts();
   const int kept_for_prefill = prefills.empty() ? 0 : std::max(1, limits_.step_rows / 4);
   add_decodes(std::move(decodes), limits_.step_rows - kept_for_prefill, batch);
@@ -94,33 +94,33 @@ const Step* Scheduler::schedule() {
 
   while (totals_.preemptions == preemptions_before && has_room(step) && has_free_slot()) {
     const Candidate next = next_waiting();
-    if (!next.job) break;
+    if (!next.state) break;
     if (!admit(next, step)) {
       is_full_ = true;
       break;
     }
-    add_turn(next.job, limits_.step_rows, batch);
+    add_chunk(next.state, limits_.step_rows, batch);
   }
   shares_.end_step();
 
-  if (!batch.turns.empty()) return &in_flight_.emplace_back(std::move(batch)).step;
-  if (!in_flight_.empty() || running_.empty() || !next_waiting().job) return nullptr;
+  if (!batch.chunks.empty()) return &in_flight_.emplace_back(std::move(batch)).step;
+  if (!in_flight_.empty() || running_.empty() || !next_waiting().state) return nullptr;
   // What is left running is paused, or is beams that wait for one that cannot start beside them.
-  preempt(victim([](const SequenceState& /*job*/) { return true; }));
+  preempt(victim([](const SequenceState& /*state*/) { return true; }));
   return schedule();
 }
 
 std::vector<Scheduler::StatePointer> Scheduler::grow_running(Step& step) {
   std::vector<StatePointer> ready;
-  for (const StatePointer& job : running_) {
-    if (can_advance(*job) && !job->is_paused()) ready.push_back(job);
+  for (const StatePointer& state : running_) {
+    if (can_advance(*state) && !state->is_paused()) ready.push_back(state);
   }
-  // A running job always has a block, and a preempted one has none.
-  const auto was_preempted = [](const StatePointer& job) { return job->blocks.empty(); };
-  for (const StatePointer& job : ready) {
-    while (!was_preempted(job) && missing_blocks(*job) > pool_.available())
+  // A running sequence always has a block, and a preempted one has none.
+  const auto was_preempted = [](const StatePointer& state) { return state->blocks.empty(); };
+  for (const StatePointer& state : ready) {
+    while (!was_preempted(state) && missing_blocks(*state) > pool_.available())
       preempt(victim([](const SequenceState& /*other*/) { return true; }));
-    if (!was_preempted(job)) take_blocks(*job, job->size(), step);
+    if (!was_preempted(state)) take_blocks(*state, state->size(), step);
   }
   std::erase_if(ready, was_preempted);
   return ready;
@@ -130,14 +130,14 @@ void Scheduler::commit(backend::StepResult result) {
   const Batch& batch = in_flight_.front();
   ensure(result.size() == batch.step.outputs.size(), "each output has a result");
   bool any_finished = false;
-  for (std::span rest(result); const ScheduledChunk& turn : batch.turns) {
-    if (!turn.job->sequence.is_finished() && (turn.outputs > 0 || turn.ends)) {
+  for (std::span rest(result); const ScheduledChunk& chunk : batch.chunks) {
+    if (!chunk.state->sequence.is_finished() && (chunk.outputs > 0 || chunk.ends)) {
       const Stopwatch watch;
-      commit(turn, rest.first(turn.outputs));
-      shares_.count_commit_time(*turn.job->share, watch.seconds());
+      commit(chunk, rest.first(chunk.outputs));
+      shares_.count_commit_time(*chunk.state->share, watch.seconds());
     }
-    rest = rest.subspan(turn.outputs);
-    any_finished |= turn.job->sequence.is_finished();
+    rest = rest.subspan(chunk.outputs);
+    any_finished |= chunk.state->sequence.is_finished();
   }
   ++totals_.steps;
   totals_.last_step_tokens = batch.step.rows();
@@ -145,27 +145,27 @@ void Scheduler::commit(backend::StepResult result) {
   if (any_finished) drop_finished();
 }
 
-void Scheduler::commit(const ScheduledChunk& turn, std::span<backend::OutputResult> results) {
-  SequenceState& job = *turn.job;
-  Completion added = job.sequence.accept(results, turn.samples, turn.draft);
-  if (turn.ends && !added.finish_reason) job.sequence.finish(FinishReason::Length, added);
-  if (turn.samples) --job.unseen;
-  if (!turn.draft.empty()) {
-    const auto accepted = static_cast<int>(std::ranges::mismatch(turn.draft, added.token_ids).in1 -
-                                           turn.draft.begin());
-    job.draft_record.count(static_cast<int>(turn.draft.size()), accepted);
-    job.scheduled = std::min(job.scheduled, job.size() - 1);
+void Scheduler::commit(const ScheduledChunk& chunk, std::span<backend::OutputResult> results) {
+  SequenceState& state = *chunk.state;
+  Completion added = state.sequence.accept(results, chunk.samples, chunk.draft);
+  if (chunk.ends && !added.finish_reason) state.sequence.finish(FinishReason::Length, added);
+  if (chunk.samples) --state.unseen;
+  if (!chunk.draft.empty()) {
+    const auto accepted = static_cast<int>(std::ranges::mismatch(chunk.draft, added.token_ids).in1 -
+                                           chunk.draft.begin());
+    state.draft_record.count(static_cast<int>(chunk.draft.size()), accepted);
+    state.scheduled = std::min(state.scheduled, state.size() - 1);
     ++totals_.drafts;
-    totals_.draft_tokens += turn.draft.size();
+    totals_.draft_tokens += chunk.draft.size();
     totals_.accepted_draft_tokens += accepted;
   }
-  publish_blocks(job);
-  if (added.finish_reason) release(job);
-  if (!job.sequence.is_beam()) return report(job, std::move(added));
+  publish_blocks(state);
+  if (added.finish_reason) release(state);
+  if (!state.sequence.is_beam()) return report(state, std::move(added));
 
-  if (added.finish_reason) return end_search(job.request, FinishReason::Error, added.error);
-  if (!added.prompt_scores.empty()) report(job, std::move(added));
-  if (turn.samples) hand_to_search(turn.job, std::move(results.back()));
+  if (added.finish_reason) return end_search(state.request, FinishReason::Error, added.error);
+  if (!added.prompt_scores.empty()) report(state, std::move(added));
+  if (chunk.samples) hand_to_search(chunk.state, std::move(results.back()));
 }
 
 std::vector<Event> Scheduler::take_events() {
@@ -205,185 +205,188 @@ bool Scheduler::has_free_slot() const {
   return taken < limits_.running;
 }
 
-bool Scheduler::can_advance(const SequenceState& job) {
-  if (job.unseen == 0) return job.scheduled < job.size();
-  return job.scheduled < job.size() && job.size() < job.sequence.max_size() &&
-         !job.sequence.needs_last_token();
+bool Scheduler::can_advance(const SequenceState& state) {
+  if (state.unseen == 0) return state.scheduled < state.size();
+  return state.scheduled < state.size() && state.size() < state.sequence.max_size() &&
+         !state.sequence.needs_last_token();
 }
 
 /// Beams share even the block that is being filled, until each writes to it.
-bool Scheduler::must_copy_block(const SequenceState& job) const {
-  return job.scheduled % limits_.block_size != 0 &&
-         pool_.is_shared(job.blocks[job.scheduled / limits_.block_size]);
+bool Scheduler::must_copy_block(const SequenceState& state) const {
+  return state.scheduled % limits_.block_size != 0 &&
+         pool_.is_shared(state.blocks[state.scheduled / limits_.block_size]);
 }
 
-int Scheduler::missing_blocks(const SequenceState& job) const {
-  return divide_up(job.size(), limits_.block_size) - static_cast<int>(job.blocks.size()) +
-         (must_copy_block(job) ? 1 : 0);
+int Scheduler::missing_blocks(const SequenceState& state) const {
+  return divide_up(state.size(), limits_.block_size) - static_cast<int>(state.blocks.size()) +
+         (must_copy_block(state) ? 1 : 0);
 }
 
-std::span<const TokenId> Scheduler::block_tokens(const SequenceState& job, int index) const {
-  return job.sequence.tokens().subspan(index * limits_.block_size, limits_.block_size);
+std::span<const TokenId> Scheduler::block_tokens(const SequenceState& state, int index) const {
+  return state.sequence.tokens().subspan(index * limits_.block_size, limits_.block_size);
 }
 
-/// A job starts only when all its known tokens have room, so a long prompt is never half done and
-/// then thrown away for lack of it.
+/// A sequence starts only when all its known tokens have room, so a long prompt is never half done
+/// and then thrown away for lack of it.
 bool Scheduler::admit(const Candidate& candidate, Step& step, int max_gap) {
-  SequenceState& job = *candidate.job;
-  if (job.unseen > 0) return false;
+  SequenceState& state = *candidate.state;
+  if (state.unseen > 0) return false;
   // The last token is always computed: the cache holds no logits.
   const int reusable =
-      limits_.prefix_caching ? std::min(job.size() - 1, job.sequence.first_unscored()) : 0;
+      limits_.prefix_caching ? std::min(state.size() - 1, state.sequence.first_unscored()) : 0;
   std::vector<int> hits;
-  const PreparedRequest& request = job.sequence.request();
+  const PreparedRequest& request = state.sequence.request();
   const std::uint64_t weights = request.adapter ? request.adapter->identity : 0;
   BlockPool::Prefix prefix =
       BlockPool::root(request.cache_salt,
                       random_bits(request.sender.cache_scope, random_bits(cache_resets_, weights)));
-  int needed = missing_blocks(job);
+  int needed = missing_blocks(state);
   for (int index = 0; index < reusable / limits_.block_size; ++index) {
-    const auto cached = pool_.find(prefix, block_tokens(job, index));
+    const auto cached = pool_.find(prefix, block_tokens(state, index));
     if (!cached) break;
     hits.push_back(cached->block);
     prefix = cached->prefix;
     if (pool_.is_held(cached->block)) --needed;
   }
-  if (needed > pool_.available() || job.size() - std::ssize(hits) * limits_.block_size > max_gap)
+  if (needed > pool_.available() || state.size() - std::ssize(hits) * limits_.block_size > max_gap)
     return false;
-  if (request.adapter) job.adapter = adapters_.lease(*request.adapter);
-  if (request.adapter && !job.adapter) return false;
+  if (request.adapter) state.adapter = adapters_.lease(*request.adapter);
+  if (request.adapter && !state.adapter) return false;
 
   for (const int block : hits) pool_.hold(block);
-  job.prefix = prefix;
-  job.published_blocks = static_cast<int>(hits.size());
-  job.scheduled = job.published_blocks * limits_.block_size;
-  job.blocks = std::move(hits);
-  if (!std::exchange(job.was_admitted, true)) {
-    totals_.prefix_queried_tokens += limits_.prefix_caching ? job.size() : 0;
-    totals_.prefix_hit_tokens += job.scheduled;
-    report(job, {.cached_tokens = job.scheduled, .queue_seconds = job.since_submitted.seconds()});
+  state.prefix = prefix;
+  state.published_blocks = static_cast<int>(hits.size());
+  state.scheduled = state.published_blocks * limits_.block_size;
+  state.blocks = std::move(hits);
+  if (!std::exchange(state.was_admitted, true)) {
+    totals_.prefix_queried_tokens += limits_.prefix_caching ? state.size() : 0;
+    totals_.prefix_hit_tokens += state.scheduled;
+    report(state,
+           {.cached_tokens = state.scheduled, .queue_seconds = state.since_submitted.seconds()});
   }
-  take_blocks(job, job.size(), step);
-  job.since_admitted = since_prefill_ = {};
-  job.share->add_running(1);
+  take_blocks(state, state.size(), step);
+  state.since_admitted = since_prefill_ = {};
+  state.share->add_running(1);
   if (candidate.overtaken) ++candidate.overtaken->times_overtaken;
-  running_.push_back(candidate.job);
-  waiting_.erase(std::ranges::find(waiting_, candidate.job));
+  running_.push_back(candidate.state);
+  waiting_.erase(std::ranges::find(waiting_, candidate.state));
   return true;
 }
 
-void Scheduler::preempt(const StatePointer& job) {
-  release(*job);
-  job->was_preempted = true;
-  job->share->add_running(-1);
-  if (!job->awaits_search) waiting_.push_front(job);
-  std::erase(running_, job);
+void Scheduler::preempt(const StatePointer& state) {
+  release(*state);
+  state->was_preempted = true;
+  state->share->add_running(-1);
+  if (!state->awaits_search) waiting_.push_front(state);
+  std::erase(running_, state);
   ++totals_.preemptions;
 }
 
 void Scheduler::make_drafts() {
   const auto sequences = static_cast<int>(running_.size());
-  std::vector<SequenceState*> jobs;
+  std::vector<SequenceState*> states;
   std::vector<Drafter::DraftRequest> draft_requests;
-  for (const StatePointer& job : running_) {
-    const Sequence& sequence = job->sequence;
-    job->draft.clear();
-    if (job->unseen > 0 || job->scheduled + 1 != job->size() || sequence.reply_size() == 0 ||
-        sequence.is_beam() || job->is_paused() || shares_.is_throttled(*job->share))
+  for (const StatePointer& state : running_) {
+    const Sequence& sequence = state->sequence;
+    state->draft.clear();
+    if (state->unseen > 0 || state->scheduled + 1 != state->size() || sequence.reply_size() == 0 ||
+        sequence.is_beam() || state->is_paused() || shares_.is_throttled(*state->share))
       continue;
     const int room = std::min({limits_.draft_tokens, limits_.step_rows / sequences - 1,
-                               sequence.max_size() - job->size() - 1});
-    const int length = job->draft_record.length_for(std::max(room, 0), sequences, drafter_->cost());
+                               sequence.max_size() - state->size() - 1});
+    const int length =
+        state->draft_record.length_for(std::max(room, 0), sequences, drafter_->cost());
     if (length == 0) continue;
-    jobs.push_back(job.get());
+    states.push_back(state.get());
     draft_requests.push_back(
         {sequence.tokens(), sequence.request().sampling(), length, sequence.request().seed});
   }
   for (std::size_t index = 0; std::vector<TokenId> & draft : drafter_->guess(draft_requests)) {
-    SequenceState& job = *jobs[index++];
-    job.draft = std::move(draft);
+    SequenceState& state = *states[index++];
+    state.draft = std::move(draft);
     const Stopwatch watch;
-    job.sequence.trim(job.draft);
-    shares_.count_commit_time(*job.share, watch.seconds());
+    state.sequence.trim(state.draft);
+    shares_.count_commit_time(*state.share, watch.seconds());
   }
 }
 
-void Scheduler::take_blocks(SequenceState& job, int size, Step& step) {
-  if (must_copy_block(job)) {
-    int& block = job.blocks[job.scheduled / limits_.block_size];
+void Scheduler::take_blocks(SequenceState& state, int size, Step& step) {
+  if (must_copy_block(state)) {
+    int& block = state.blocks[state.scheduled / limits_.block_size];
     step.copies.push_back({block, pool_.allocate()});
     pool_.release(std::exchange(block, step.copies.back().to));
   }
-  while (std::ssize(job.blocks) * limits_.block_size < size) job.blocks.push_back(pool_.allocate());
+  while (std::ssize(state.blocks) * limits_.block_size < size)
+    state.blocks.push_back(pool_.allocate());
 }
 
-void Scheduler::add_turn(const StatePointer& job, int max_rows, Batch& batch) {
+void Scheduler::add_chunk(const StatePointer& state, int max_rows, Batch& batch) {
   Step& step = batch.step;
-  const int rows = std::min({job->gap(), max_rows, limits_.step_rows - step.rows()});
-  if (job->gap() > 1) {
-    job->prefill_seconds = job->since_admitted.seconds();
+  const int rows = std::min({state->gap(), max_rows, limits_.step_rows - step.rows()});
+  if (state->gap() > 1) {
+    state->prefill_seconds = state->since_admitted.seconds();
     since_prefill_ = {};
   }
   // A draft takes only the rows and blocks that are free.
-  std::vector<TokenId> draft = std::exchange(job->draft, {});
+  std::vector<TokenId> draft = std::exchange(state->draft, {});
   const std::int64_t free_slots =
-      (std::ssize(job->blocks) + pool_.available()) * limits_.block_size - job->size();
+      (std::ssize(state->blocks) + pool_.available()) * limits_.block_size - state->size();
   draft.resize(std::min<std::int64_t>(
       {std::ssize(draft), free_slots, limits_.step_rows - step.rows() - rows}));
   const auto drafted = static_cast<int>(draft.size());
-  take_blocks(*job, job->size() + drafted, step);
+  take_blocks(*state, state->size() + drafted, step);
 
-  step.chunks.push_back({step.rows(), rows + drafted, job->scheduled,
+  step.chunks.push_back({step.rows(), rows + drafted, state->scheduled,
                          static_cast<int>(step.blocks.size()),
-                         job->adapter ? *job->adapter : Step::kNoAdapter});
-  step.blocks.insert(step.blocks.end(), job->blocks.begin(), job->blocks.end());
-  const std::span known = job->sequence.tokens();
-  for (int row = 0; row < rows; ++row, ++job->scheduled) {
-    step.tokens.push_back(job->scheduled < std::ssize(known) ? known[job->scheduled]
-                                                             : Step::carried(job->last_output));
+                         state->adapter ? *state->adapter : Step::kNoAdapter});
+  step.blocks.insert(step.blocks.end(), state->blocks.begin(), state->blocks.end());
+  const std::span known = state->sequence.tokens();
+  for (int row = 0; row < rows; ++row, ++state->scheduled) {
+    step.tokens.push_back(state->scheduled < std::ssize(known) ? known[state->scheduled]
+                                                               : Step::carried(state->last_output));
   }
-  const bool caught_up = job->scheduled == job->size();
+  const bool caught_up = state->scheduled == state->size();
   step.tokens.insert(step.tokens.end(), draft.begin(), draft.end());
-  job->scheduled += drafted;
+  state->scheduled += drafted;
 
-  const bool samples = caught_up && job->size() < job->sequence.max_size();
+  const bool samples = caught_up && state->size() < state->sequence.max_size();
   const int first_output = static_cast<int>(step.outputs.size());
   const Stopwatch watch;
-  job->sequence.add_outputs(samples, draft, step);
-  shares_.count_mask_time(*job->share, watch.seconds());
+  state->sequence.add_outputs(samples, draft, step);
+  shares_.count_mask_time(*state->share, watch.seconds());
   const int outputs = static_cast<int>(step.outputs.size()) - first_output;
   if (samples) {
-    ++job->unseen;
-    job->last_output = first_output + outputs - 1;
+    ++state->unseen;
+    state->last_output = first_output + outputs - 1;
   }
-  batch.turns.push_back({job, outputs, samples, caught_up && !samples, std::move(draft)});
+  batch.chunks.push_back({state, outputs, samples, caught_up && !samples, std::move(draft)});
   // A layer writes all its keys before it reads any, so even this step's other rows can use them.
-  publish_blocks(*job);
+  publish_blocks(*state);
 }
 
-void Scheduler::publish_blocks(SequenceState& job) {
+void Scheduler::publish_blocks(SequenceState& state) {
   if (!limits_.prefix_caching) return;
-  const int settled = std::min(job.scheduled, static_cast<int>(job.sequence.tokens().size()));
-  for (int& index = job.published_blocks; index < settled / limits_.block_size; ++index) {
-    job.prefix = pool_.publish(job.blocks[index], job.prefix, block_tokens(job, index));
+  const int settled = std::min(state.scheduled, static_cast<int>(state.sequence.tokens().size()));
+  for (int& index = state.published_blocks; index < settled / limits_.block_size; ++index) {
+    state.prefix = pool_.publish(state.blocks[index], state.prefix, block_tokens(state, index));
   }
 }
 
-void Scheduler::release(SequenceState& job) {
+void Scheduler::release(SequenceState& state) {
   // The tail goes first, because it is of no use without the head.
-  for (; !job.blocks.empty(); job.blocks.pop_back()) pool_.release(job.blocks.back());
-  job.scheduled = 0;
-  job.published_blocks = 0;
-  job.adapter.reset();
-  job.draft.clear();
+  for (; !state.blocks.empty(); state.blocks.pop_back()) pool_.release(state.blocks.back());
+  state.scheduled = 0;
+  state.published_blocks = 0;
+  state.adapter.reset();
+  state.draft.clear();
 }
 
-void Scheduler::report(const SequenceState& job, Completion added) {
-  events_.push_back({job.request, job.choice, std::move(added)});
+void Scheduler::report(const SequenceState& state, Completion added) {
+  events_.push_back({state.request, state.choice, std::move(added)});
 }
 
 void Scheduler::drop_finished() {
-  const auto is_finished = [](const StatePointer& job) { return job->sequence.is_finished(); };
+  const auto is_finished = [](const StatePointer& state) { return state->sequence.is_finished(); };
   std::erase_if(running_, is_finished);
   std::erase_if(waiting_, is_finished);
 }

@@ -42,7 +42,7 @@ class Scheduler {
 
   void add(RequestId id, PreparedRequest request);
   void cancel(RequestId id);
-  void cancel_all() { end_jobs(std::nullopt, FinishReason::Cancelled, ""); }
+  void cancel_all() { end_sequences(std::nullopt, FinishReason::Cancelled, ""); }
   /// Also forgets the steps in flight.
   void fail_all(const std::string& error);
   void reset_prefix_cache() { ++cache_resets_; }
@@ -94,9 +94,9 @@ class Scheduler {
   };
   using StatePointer = std::shared_ptr<SequenceState>;
 
-  /// A job's part in a step.
+  /// A sequence's part in a step.
   struct ScheduledChunk {
-    StatePointer job;
+    StatePointer state;
     int outputs;
     bool samples;
     bool ends;  ///< it computes the last of a prompt that gets no reply
@@ -110,45 +110,45 @@ class Scheduler {
 
   struct Batch {
     backend::Step step;
-    std::vector<ScheduledChunk> turns;
+    std::vector<ScheduledChunk> chunks;
   };
 
-  /// The waiting job whose turn it is, and an older one that its priority puts it before.
+  /// The waiting sequence whose turn it is, and an older one that its priority puts it before.
   struct Candidate {
-    StatePointer job, overtaken;
+    StatePointer state, overtaken;
   };
 
-  static bool can_advance(const SequenceState& job);
-  bool must_copy_block(const SequenceState& job) const;
-  int missing_blocks(const SequenceState& job) const;
-  std::span<const TokenId> block_tokens(const SequenceState& job, int index) const;
+  static bool can_advance(const SequenceState& state);
+  bool must_copy_block(const SequenceState& state) const;
+  int missing_blocks(const SequenceState& state) const;
+  std::span<const TokenId> block_tokens(const SequenceState& state, int index) const;
   bool has_room(const backend::Step& step) const;
   bool has_free_slot() const;
-  /// Starts a waiting job if there are blocks for it, and at most `max_gap` tokens to compute.
+  /// Starts a waiting sequence if there are blocks for it, and at most `max_gap` tokens to compute.
   bool admit(const Candidate& candidate, backend::Step& step,
              int max_gap = std::numeric_limits<int>::max());
-  void preempt(const StatePointer& job);
-  /// Gives blocks to the running jobs that can advance, at the cost of others, and lists them.
+  void preempt(const StatePointer& state);
+  /// Gives blocks to the running sequences that can advance, at the cost of others, and lists them.
   std::vector<StatePointer> grow_running(backend::Step& step);
-  void add_decodes(std::vector<StatePointer> jobs, int rows, Batch& batch);
-  void add_prefills(std::vector<StatePointer> jobs, Batch& batch);
+  void add_decodes(std::vector<StatePointer> states, int rows, Batch& batch);
+  void add_prefills(std::vector<StatePointer> states, Batch& batch);
   void make_drafts();
-  void add_turn(const StatePointer& job, int max_rows, Batch& batch);
-  void take_blocks(SequenceState& job, int size, backend::Step& step);
-  void commit(const ScheduledChunk& turn, std::span<backend::OutputResult> results);
-  void hand_to_search(const StatePointer& job, backend::OutputResult result);
+  void add_chunk(const StatePointer& state, int max_rows, Batch& batch);
+  void take_blocks(SequenceState& state, int size, backend::Step& step);
+  void commit(const ScheduledChunk& chunk, std::span<backend::OutputResult> results);
+  void hand_to_search(const StatePointer& state, backend::OutputResult result);
   void end_search(RequestId id, FinishReason reason, const std::string& error);
   Candidate next_waiting() const;
   StatePointer shortest_waiting(std::span<const StatePointer> prefills) const;
-  /// The running job to preempt first among those that `may_go`, or null.
+  /// The running sequence to preempt first among those that `may_go`, or null.
   StatePointer victim(const std::function<bool(const SequenceState&)>& may_go) const;
   void share_slots(backend::Step& step);
-  void publish_blocks(SequenceState& job);
+  void publish_blocks(SequenceState& state);
   /// Its blocks and its adapter's slot.
-  void release(SequenceState& job);
-  void report(const SequenceState& job, Completion added);
+  void release(SequenceState& state);
+  void report(const SequenceState& state, Completion added);
   /// Those of one request, or all.
-  void end_jobs(std::optional<RequestId> id, FinishReason reason, const std::string& error);
+  void end_sequences(std::optional<RequestId> id, FinishReason reason, const std::string& error);
   void drop_finished();
 
   SchedulerLimits limits_;
@@ -162,8 +162,8 @@ class Scheduler {
   std::deque<Batch> in_flight_;
   std::vector<Event> events_;
   Shares shares_;
-  bool has_priorities_ = false;  ///< a job has been put before an older one
-  bool is_full_ = false;         ///< the last step had no slot, row or block for a waiting job
+  bool has_priorities_ = false;  ///< a sequence has been put before an older one
+  bool is_full_ = false;         ///< the last step had no slot, row or block for a waiting sequence
   Stopwatch since_prefill_;
   std::uint64_t cache_resets_ = 0;
   EngineStats totals_;

@@ -3,12 +3,12 @@
 
 #include "engine/scheduler/scheduler.h"
 
-// The scheduler's choices between jobs: which starts, which is preempted, and which gets rows. With
-// one sender, they come down to priority and then age.
+// The scheduler's choices between sequences: which starts, which is preempted, and which gets rows.
+// With one sender, they come down to priority and then age.
 namespace chaski::engine {
 namespace {
 
-// The oldest waiting job starts after this many later ones of an earlier priority.
+// The oldest waiting sequence starts after this many later ones of an earlier priority.
 constexpr int kMaxOvertakes = 8;
 // A time slice is this many times as long as the prefill that a preemption may have to repeat.
 constexpr double kSlicesPerPrefill = 8;
@@ -17,14 +17,14 @@ constexpr double kSlicesPerPrefill = 8;
 
 Scheduler::Candidate Scheduler::next_waiting() const {
   const StatePointer *first = nullptr, *oldest = nullptr;
-  for (const StatePointer& job : waiting_) {
-    if (job->is_paused()) continue;
-    if (!shares_.has_several() && !has_priorities_) return {job};
-    if (first == nullptr || job->share->running() < (*first)->share->running()) {
-      first = oldest = &job;
-    } else if (job->share->running() == (*first)->share->running() && !job->was_admitted &&
-               job->request < (*oldest)->request) {
-      oldest = &job;
+  for (const StatePointer& state : waiting_) {
+    if (state->is_paused()) continue;
+    if (!shares_.has_several() && !has_priorities_) return {state};
+    if (first == nullptr || state->share->running() < (*first)->share->running()) {
+      first = oldest = &state;
+    } else if (state->share->running() == (*first)->share->running() && !state->was_admitted &&
+               state->request < (*oldest)->request) {
+      oldest = &state;
     }
   }
   if (first == nullptr) return {};
@@ -35,51 +35,51 @@ Scheduler::Candidate Scheduler::next_waiting() const {
 }
 
 Scheduler::StatePointer Scheduler::shortest_waiting(std::span<const StatePointer> prefills) const {
-  const auto order = [](const StatePointer& job) {
-    return std::pair(job->share->running(), job->size());
+  const auto order = [](const StatePointer& state) {
+    return std::pair(state->share->running(), state->size());
   };
   StatePointer best;
-  for (const StatePointer& job : waiting_) {
-    const auto is_own = [&](const StatePointer& other) { return other->share == job->share; };
-    if (job->is_paused() || std::ranges::any_of(prefills, is_own)) continue;
-    if (!best || order(job) < order(best)) best = job;
+  for (const StatePointer& state : waiting_) {
+    const auto is_own = [&](const StatePointer& other) { return other->share == state->share; };
+    if (state->is_paused() || std::ranges::any_of(prefills, is_own)) continue;
+    if (!best || order(state) < order(best)) best = state;
   }
   return best;
 }
 
-/// A paused job goes first, and then the newest job of the largest share.
+/// A paused sequence goes first, and then the newest sequence of the largest share.
 Scheduler::StatePointer Scheduler::victim(
     const std::function<bool(const SequenceState&)>& may_go) const {
-  const auto order = [](const StatePointer& job) {
-    return std::pair(job->is_paused(), job->share->running());
+  const auto order = [](const StatePointer& state) {
+    return std::pair(state->is_paused(), state->share->running());
   };
   StatePointer worst;
-  for (const StatePointer& job : running_) {
-    if (may_go(*job) && (!worst || order(job) >= order(worst))) worst = job;
+  for (const StatePointer& state : running_) {
+    if (may_go(*state) && (!worst || order(state) >= order(worst))) worst = state;
   }
   return worst;
 }
 
-/// Starts one waiting job in the place of jobs that are paused, that have more than their share, or
-/// whose time slice is over.
+/// Starts one waiting sequence in the place of sequences that are paused, that have more than their
+/// share, or whose time slice is over.
 void Scheduler::share_slots(backend::Step& step) {
   const Candidate next = next_waiting();
-  if (!next.job || next.job->unseen > 0) return;
-  const Share& own = *next.job->share;
+  if (!next.state || next.state->unseen > 0) return;
+  const Share& own = *next.state->share;
   // The other replies to a prompt start once it is cached, so that it is computed once.
-  if (std::ranges::any_of(running_, [&](const StatePointer& job) {
-        return job->share.get() == &own && job->gap() > 1;
+  if (std::ranges::any_of(running_, [&](const StatePointer& state) {
+        return state->share.get() == &own && state->gap() > 1;
       }))
     return;
 
-  const auto is_unfair = [&](const SequenceState& job) {
-    return job.is_paused() || job.share->exceeds(own);
+  const auto is_unfair = [&](const SequenceState& state) {
+    return state.is_paused() || state.share->exceeds(own);
   };
-  const auto is_slice_over = [&](const StatePointer& job) {
-    return own.running().second == 0 && !job->sequence.is_beam() &&
-           job->sequence.reply_size() > 0 &&
+  const auto is_slice_over = [&](const StatePointer& state) {
+    return own.running().second == 0 && !state->sequence.is_beam() &&
+           state->sequence.reply_size() > 0 &&
            since_prefill_.seconds() >=
-               std::max(limits_.time_slice_seconds, kSlicesPerPrefill * job->prefill_seconds);
+               std::max(limits_.time_slice_seconds, kSlicesPerPrefill * state->prefill_seconds);
   };
   bool has_slot = has_free_slot() && std::ssize(running_) < limits_.step_rows;
   while (true) {
@@ -90,51 +90,51 @@ void Scheduler::share_slots(backend::Step& step) {
     has_slot |= unfair && unfair->sequence.is_beam();
     if (has_slot && admit(next, step)) return;
 
-    const StatePointer job = unfair ? unfair : *sliced;
-    preempt(job);
+    const StatePointer state = unfair ? unfair : *sliced;
+    preempt(state);
     if (!unfair) {
-      job->was_preempted = false;
+      state->was_preempted = false;
       waiting_.pop_front();
-      waiting_.push_back(job);
+      waiting_.push_back(state);
     }
     has_slot = true;
     if (admit(next, step)) return;
   }
 }
 
-void Scheduler::add_decodes(std::vector<StatePointer> jobs, int rows, Batch& batch) {
+void Scheduler::add_decodes(std::vector<StatePointer> states, int rows, Batch& batch) {
   if (shares_.has_several()) {
-    std::ranges::stable_sort(jobs, {},
-                             [](const StatePointer& job) { return Shares::order_of(*job->share); });
+    std::ranges::stable_sort(
+        states, {}, [](const StatePointer& state) { return Shares::order_of(*state->share); });
   }
-  for (const StatePointer& job : jobs) {
+  for (const StatePointer& state : states) {
     if (batch.step.rows() >= rows || !has_room(batch.step)) return;
-    const bool is_served = job->sequence.request().sender.connection != 0;
-    if (is_served && !batch.turns.empty() && shares_.is_throttled(*job->share)) continue;
-    add_turn(job, 1, batch);
+    const bool is_served = state->sequence.request().sender.connection != 0;
+    if (is_served && !batch.chunks.empty() && shares_.is_throttled(*state->share)) continue;
+    add_chunk(state, 1, batch);
   }
 }
 
 /// The oldest prompt goes first. While it is long, other connections' shorter prompts get a quarter
 /// of the rows.
-void Scheduler::add_prefills(std::vector<StatePointer> jobs, Batch& batch) {
+void Scheduler::add_prefills(std::vector<StatePointer> states, Batch& batch) {
   backend::Step& step = batch.step;
-  if (shares_.has_several() && jobs.front()->gap() > 2 * limits_.step_rows) {
-    const auto gap_of = [](const StatePointer& job) { return job->gap(); };
-    const int shortest = gap_of(std::ranges::min(jobs, {}, gap_of));
-    if (const StatePointer newcomer = is_full_ ? nullptr : shortest_waiting(jobs);
+  if (shares_.has_several() && states.front()->gap() > 2 * limits_.step_rows) {
+    const auto gap_of = [](const StatePointer& state) { return state->gap(); };
+    const int shortest = gap_of(std::ranges::min(states, {}, gap_of));
+    if (const StatePointer newcomer = is_full_ ? nullptr : shortest_waiting(states);
         newcomer && admit({newcomer}, step, shortest / 2))
-      jobs.push_back(newcomer);
+      states.push_back(newcomer);
 
-    std::ranges::stable_sort(jobs.begin() + 1, jobs.end(), {}, gap_of);
+    std::ranges::stable_sort(states.begin() + 1, states.end(), {}, gap_of);
     const int end = step.rows() + (limits_.step_rows - step.rows()) / 4;
-    while (jobs.size() > 1 && step.rows() < end) {
-      add_turn(jobs[1], end - step.rows(), batch);
-      jobs.erase(jobs.begin() + 1);
+    while (states.size() > 1 && step.rows() < end) {
+      add_chunk(states[1], end - step.rows(), batch);
+      states.erase(states.begin() + 1);
     }
   }
-  for (const StatePointer& job : jobs) {
-    if (step.rows() < limits_.step_rows) add_turn(job, limits_.step_rows, batch);
+  for (const StatePointer& state : states) {
+    if (step.rows() < limits_.step_rows) add_chunk(state, limits_.step_rows, batch);
   }
 }
 
