@@ -52,14 +52,15 @@ void time_round(Engine& engine, const std::vector<Request>& requests, Progress& 
       if (added.token_ids.empty()) continue;
       reply.token_ids.insert(reply.token_ids.end(), added.token_ids.begin(), added.token_ids.end());
       const double context = reply.prompt_tokens + reply.tokens;
+      const double visible = visible_positions(model.spec, context);
       const int count = static_cast<int>(added.token_ids.size());
       if (std::exchange(reply.tokens, reply.tokens + count) == 0) {
         reply.first_token = now;
         run.prefill.tokens += context;
-        Work{context, 1, context * (context + 1) / 2, context}.add_to(run.prefill, cost);
+        Work{context, 1, attended_pairs(model.spec, context), visible}.add_to(run.prefill, cost);
       } else {
-        decoded = {decoded.tokens + count, decoded.outputs + count, decoded.pairs + count * context,
-                   decoded.cached_tokens_read + context};
+        decoded = {decoded.tokens + count, decoded.outputs + count, decoded.pairs + count * visible,
+                   decoded.cached_tokens_read + visible};
       }
       reply.last_token = now;
       progress.add(count);

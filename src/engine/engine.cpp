@@ -15,6 +15,7 @@
 #include "engine/request_check.h"
 #include "engine/scheduler/scheduler.h"
 #include "grammar/compiler.h"
+#include "model/cache_layout.h"
 #include "model/lora/peft.h"
 
 namespace chaski {
@@ -134,15 +135,12 @@ struct Engine::Parts {
              options.enable_prefix_caching,
              plan.request_memory},
         scheduler(
-            {runner->capacity().sizes.rows, runner->capacity().sizes.sequences, options.block_size,
-             plan.cache_blocks, options.enable_prefix_caching,
-             options.num_speculative_tokens.value_or(kDefaultDraftTokens)},
+            scheduler_limits(),
             {plan.usable_context, model.end_tokens, model.tokenizer.get(), model.spec.vocabulary},
             {options.max_loras.value_or(0),
              [this](int slot, const model::Adapter& adapter) {
                runner->load_adapter(slot, adapter);
-             }},
-            speculation.drafter.get()),
+             }}),
         seed(options.seed ? *options.seed + options.data_parallel_rank : std::random_device()()) {}
 
   const model::Model model;
@@ -157,6 +155,16 @@ struct Engine::Parts {
   RequestId next_id = 0;
   std::string fault;  ///< written once, before `has_failed`
   std::atomic<bool> has_failed = false;
+
+  engine::SchedulerLimits scheduler_limits() const {
+    return {.step_rows = runner->capacity().sizes.rows,
+            .running = runner->capacity().sizes.sequences,
+            .block_size = options.block_size,
+            .blocks = plan.cache_blocks,
+            .prefix_caching = options.enable_prefix_caching,
+            .draft_tokens = options.num_speculative_tokens.value_or(kDefaultDraftTokens),
+            .cache = cache_layout_of(model.spec)};
+  }
 
   /// Checks all of a request, and returns its grammar's matcher or null.
   std::shared_ptr<grammar::Matcher> check(const Request& request) const {
@@ -184,8 +192,11 @@ struct Engine::Parts {
   }
 
   void advance() {
-    const int depth = runner->is_asynchronous() && !scheduler.wants_drafts() ? 2 : 1;
+    // A draft needs the last token, so with drafts no step is scheduled ahead.
+    const bool drafts = speculation.drafter && scheduler.has_room_for_drafts();
+    const int depth = runner->is_asynchronous() && !drafts ? 2 : 1;
     while (scheduler.steps_in_flight() < depth) {
+      if (drafts) scheduler.make_drafts(*speculation.drafter);
       const backend::Step* step = scheduler.schedule();
       if (step == nullptr) break;
       runner->start(*step);

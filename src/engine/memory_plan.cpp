@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "model/cache_layout.h"
 #include "model/lora/peft.h"
 
 namespace chaski::engine {
@@ -52,9 +53,10 @@ std::uint64_t allowed_bytes(const MemoryNeeds& needs, const EngineOptions& optio
                                     options.gpu_memory_utilization);
 }
 
-std::uint64_t cache_bytes_for(std::uint64_t tokens, const MemoryNeeds& needs,
+std::uint64_t cache_bytes_for(const model::ModelSpec& spec, int tokens, const MemoryNeeds& needs,
                               const EngineOptions& options) {
-  return round_up<std::uint64_t>(tokens, options.block_size) * needs.cache_per_token;
+  return needs.cache_per_token * options.block_size *
+         cache_layout_of(spec).blocks_for(tokens, options.block_size);
 }
 
 std::uint64_t RequestMemory::share_of(std::uint64_t spare) const {
@@ -69,10 +71,16 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
          spec.longest_context());
   }
   const std::uint64_t allowed = allowed_bytes(needs, options);
-  const std::uint64_t block_bytes = cache_bytes_for(options.block_size, needs, options);
+  const ops::CacheLayout cache = cache_layout_of(spec);
+  const auto blocks_for = [&](int tokens) -> std::uint64_t {
+    return cache.blocks_for(tokens, options.block_size);
+  };
+  const auto tokens_in = [&](std::uint64_t blocks) {
+    return cache.tokens_in(static_cast<int>(blocks), options.block_size, context);
+  };
+  const std::uint64_t block_bytes = needs.cache_per_token * options.block_size;
   const int min_tokens = options.max_model_len.value_or(std::min(context, kShortestDefaultContext));
-  const std::uint64_t fewest =
-      options.num_gpu_blocks_override.value_or(divide_up(min_tokens, options.block_size));
+  const std::uint64_t fewest = options.num_gpu_blocks_override.value_or(blocks_for(min_tokens));
   const std::uint64_t model_bytes = needs.weights + needs.working + fewest * block_bytes;
   const std::uint64_t request_bytes = requests.share_of(allowed - std::min(allowed, model_bytes));
   const std::uint64_t spare = allowed - std::min(allowed, needs.working + request_bytes);
@@ -85,18 +93,20 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
       room * options.block_size >=
       std::min<std::uint64_t>(fewest * options.block_size, kShortestDefaultContext);
   if (needs.can_leave_weights && !weights_fit && fewest * block_bytes <= spare) {
-    const std::uint64_t ample = divide_up(kScarceCacheTokens, options.block_size);
+    const std::uint64_t ample = blocks_for(kScarceCacheTokens);
     room = std::max(fewest, std::min(ample, spare / 4 / block_bytes));
     // The other half is for the pages of the files.
     resident = (spare - room * block_bytes) / 2;
   }
+  // Devices number the slots of all groups with an int.
+  room = std::min<std::uint64_t>(room, kMaxInt / options.block_size / cache.groups());
   if (fewest > room) {
-    const std::string remedy =
-        room == 0 ? "use a smaller or more quantised model, more devices with "
-                    "--tensor-parallel-size, or lower --max-num-batched-tokens"
-        : options.num_gpu_blocks_override
-            ? fmt::format("lower --num-gpu-blocks-override to {}", room)
-            : fmt::format("lower --max-model-len to {}", room * options.block_size);
+    const std::string remedy = room == 0
+                                   ? "use a smaller or more quantised model, more devices with "
+                                     "--tensor-parallel-size, or lower --max-num-batched-tokens"
+                               : options.num_gpu_blocks_override
+                                   ? fmt::format("lower --num-gpu-blocks-override to {}", room)
+                                   : fmt::format("lower --max-model-len to {}", tokens_in(room));
     fail(
         "{} needs {} ({} of weights, {} to work in, {}and {} for a KV cache of {} tokens), but "
         "--gpu-memory-utilization {} allows {} of the {} available; {}",
@@ -104,17 +114,18 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
         format_bytes(model_bytes + request_bytes), format_bytes(needs.weights),
         format_bytes(needs.working),
         request_bytes > 0 ? format_bytes(request_bytes) + " of --request-memory, " : "",
-        format_bytes(fewest * block_bytes), fewest * options.block_size,
+        format_bytes(fewest * block_bytes),
+        options.num_gpu_blocks_override ? fewest * options.block_size
+                                        : round_up(min_tokens, options.block_size),
         options.gpu_memory_utilization, format_bytes(allowed), format_bytes(needs.available),
         remedy);
   }
 
-  const std::uint64_t ever_needed = std::uint64_t{1} * options.max_num_seqs.value_or(kMaxRows) *
-                                    divide_up(context, options.block_size);
-  const std::uint64_t countable = kMaxInt / options.block_size;
-  const int blocks = options.num_gpu_blocks_override.value_or(
-      static_cast<int>(std::min({room, ever_needed, countable})));
-  return {context, blocks, std::min(context, blocks * options.block_size), resident, request_bytes};
+  const std::uint64_t ever_needed =
+      std::uint64_t{1} * options.max_num_seqs.value_or(kMaxRows) * blocks_for(context);
+  const int blocks =
+      options.num_gpu_blocks_override.value_or(static_cast<int>(std::min(room, ever_needed)));
+  return {context, blocks, tokens_in(blocks), resident, request_bytes};
 }
 
 }  // namespace chaski::engine

@@ -12,7 +12,7 @@ struct MemoryNeeds {
   std::uint64_t available;
   std::uint64_t weights;
   std::uint64_t working;
-  std::uint64_t cache_per_token;
+  std::uint64_t cache_per_token;   ///< in every layer
   bool can_leave_weights = false;  ///< in their files
 };
 
@@ -28,8 +28,8 @@ struct RequestMemory {
 };
 
 struct MemoryPlan {
-  int context;  ///< what was asked for, or the model's own
-  int cache_blocks;
+  int context;         ///< what was asked for, or the model's own
+  int cache_blocks;    ///< for each cache group
   int usable_context;  ///< no more than the cache holds
   std::uint64_t resident_weights;
   std::uint64_t request_memory;
@@ -41,8 +41,8 @@ void check_sizes(const EngineOptions& options);
 /// The share of the available memory that the engine may take.
 std::uint64_t allowed_bytes(const MemoryNeeds& needs, const EngineOptions& options);
 
-/// Of a KV cache for so many tokens.
-std::uint64_t cache_bytes_for(std::uint64_t tokens, const MemoryNeeds& needs,
+/// The KV cache's bytes for one sequence of so many tokens.
+std::uint64_t cache_bytes_for(const model::ModelSpec& spec, int tokens, const MemoryNeeds& needs,
                               const EngineOptions& options);
 
 /// Gives the KV cache what the rest leaves. Refuses what cannot fit, saying what would. `requests`

@@ -1,6 +1,9 @@
 #include "model/footprint.h"
 
+#include <algorithm>
 #include <set>
+
+#include "model/cache_layout.h"
 
 namespace chaski::model {
 namespace {
@@ -22,6 +25,30 @@ std::uint64_t norm_values(const ModelWeights& weights) {
 }
 
 }  // namespace
+
+std::uint64_t kv_bytes_for(const ModelSpec& spec, ops::CacheType cache_type, int tokens) {
+  const ops::CacheLayout cache = cache_layout_of(spec);
+  std::uint64_t slot_bytes = 0;
+  for (const auto& [heads, head_size] : cache.stores)
+    slot_bytes += 2 * heads * cache_bytes(cache_type, head_size);
+  return slot_bytes * cache.groups() * cache.blocks_for(tokens, 1);
+}
+
+double visible_positions(const ModelSpec& spec, double tokens) {
+  double sum = 0;
+  for (const LayerSpec& layer : spec.layers)
+    sum += std::min<double>(tokens, layer.attention.window);
+  return sum / spec.layer_count();
+}
+
+double attended_pairs(const ModelSpec& spec, double tokens) {
+  double sum = 0;
+  for (const LayerSpec& layer : spec.layers) {
+    const double visible = std::min<double>(tokens, layer.attention.window);
+    sum += visible * (tokens - (visible - 1) / 2);
+  }
+  return sum / spec.layer_count();
+}
 
 Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights,
                        ops::CacheType cache_type) {

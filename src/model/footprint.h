@@ -25,6 +25,15 @@ struct Footprint {
   std::uint64_t attention_operations = 0;  ///< for each pair of a token and one that it sees
 };
 
+/// The KV cache's bytes for one sequence of so many tokens.
+std::uint64_t kv_bytes_for(const ModelSpec& spec, ops::CacheType cache_type, int tokens);
+
+// These two are means over the layers.
+/// How many positions the last of so many tokens sees.
+double visible_positions(const ModelSpec& spec, double tokens);
+/// How many pairs of a token and one that it sees a prompt has.
+double attended_pairs(const ModelSpec& spec, double tokens);
+
 Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights,
                        ops::CacheType cache_type);
 

@@ -42,13 +42,6 @@ bool Roofline::lacks_a_figure() const {
   return !peaks_.bytes || !peaks_.matmuls || !peaks_.attention || (spec_.ranks > 1 && !peaks_.link);
 }
 
-double Roofline::seen(double positions) const {
-  double sum = 0;
-  for (const model::LayerSpec& layer : spec_.layers)
-    sum += std::min<double>(positions, layer.attention.window);
-  return sum / spec_.layer_count();
-}
-
 Time Roofline::run(double decoding, double prompts) const {
   const double input = lengths_.input;
   const double rows = decoding + prompts * input;
@@ -70,9 +63,9 @@ Time Roofline::run(double decoding, double prompts) const {
       seconds(rows * cost_.token_operations, peaks_.matmuls,
               sustained * (peaks_.arithmetic == "fp8" ? shares_.fp8 : 1)) +
           seconds((decoding + prompts) * cost_.output_operations, peaks_.head, sustained));
-  const double cached = decoding * seen(input + lengths_.output / 2.0);
+  const double cached = decoding * visible_positions(spec_, input + lengths_.output / 2.0);
   add(cached * cost_.kv_bytes_per_token, attending(cached));
-  add(0, attending(prompts * seen(input) * (input - seen(input) / 2)));
+  add(0, attending(prompts * attended_pairs(spec_, input)));
 
   if (spec_.ranks == 1) return time;
   // Twice a layer, a ring passes each 16-bit row around once to sum it and once to share it.

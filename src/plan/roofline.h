@@ -37,8 +37,6 @@ class Roofline {
 
  private:
   Time run(double decoding, double prompts) const;
-  /// The mean over layers of how many of so many positions each sees.
-  double seen(double positions) const;
 
   model::ModelSpec spec_;
   model::Footprint cost_;

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "base/error.h"
 #include "base/units.h"
+#include "model/cache_layout.h"
 #include "model/sharding/shard.h"
 
 namespace chaski::plan {
@@ -65,29 +67,47 @@ std::vector<int> ranks_to_try(const model::ModelSpec& spec, const Device& device
 }
 
 /// The default of `serve --request-memory`.
-std::uint64_t request_bytes(const engine::MemoryNeeds& needs, const EngineOptions& options) {
+std::uint64_t request_bytes(const model::ModelSpec& spec, const engine::MemoryNeeds& needs,
+                            const EngineOptions& options) {
   using engine::RequestMemory;
   const std::uint64_t allowed = allowed_bytes(needs, options);
   const std::uint64_t model =
-      needs.weights + needs.working + cache_bytes_for(*options.max_model_len, needs, options);
+      needs.weights + needs.working + cache_bytes_for(spec, *options.max_model_len, needs, options);
   return RequestMemory{RequestMemory::kMinDefault, RequestMemory::kMaxDefault}.share_of(
       allowed - std::min(allowed, model));
 }
 
 /// Empty if one sequence of the whole context fits.
-std::string shortfall_of(const engine::MemoryNeeds& needs, const EngineOptions& options) {
+std::string shortfall_of(const model::ModelSpec& spec, const engine::MemoryNeeds& needs,
+                         const EngineOptions& options) {
   const std::uint64_t allowed = allowed_bytes(needs, options);
-  const std::uint64_t cache = cache_bytes_for(*options.max_model_len, needs, options);
+  const std::uint64_t cache = cache_bytes_for(spec, *options.max_model_len, needs, options);
   const std::uint64_t fixed = needs.weights + needs.working;
   if (fixed + cache <= allowed) return "";
   const std::uint64_t blocks =
-      (allowed - std::min(allowed, fixed)) / cache_bytes_for(1, needs, options);
+      (allowed - std::min(allowed, fixed)) / (needs.cache_per_token * options.block_size);
   return fmt::format(
       "a card needs {} of weights + {} to work in + {} of cache for {} tokens, which is {} more "
       "than the {} allowed{}",
       format_bytes(needs.weights), format_bytes(needs.working), format_bytes(cache),
       *options.max_model_len, format_bytes(fixed + cache - allowed), format_bytes(allowed),
-      blocks > 0 ? fmt::format("; --max-model-len {} would fit", blocks * options.block_size) : "");
+      blocks > 0
+          ? fmt::format("; --max-model-len {} would fit",
+                        cache_layout_of(spec).tokens_in(static_cast<int>(blocks),
+                                                        options.block_size, *options.max_model_len))
+          : "");
+}
+
+std::string cache_basis(const ServingPlan& plan, const model::Model& share,
+                        std::uint64_t cache_tokens) {
+  const engine::MemoryNeeds& needs = plan.profile.needs;
+  std::string basis = fmt::format("{} tokens × {} in {}", cache_tokens,
+                                  format_bytes(needs.cache_per_token), name_of(share.cache_type));
+  const int length = plan.lengths.input + plan.lengths.output;
+  const std::uint64_t own =
+      cache_bytes_for(share.spec, length, needs, plan.engine) / needs.cache_per_token;
+  if (std::cmp_greater_equal(own, length)) return basis;
+  return fmt::format("{}; with windows, a sequence of {} takes the room of {}", basis, length, own);
 }
 
 MemoryBreakdown breakdown_of(const ServingPlan& plan, const model::Model& share,
@@ -98,8 +118,9 @@ MemoryBreakdown breakdown_of(const ServingPlan& plan, const model::Model& share,
   // A CPU's memory is taken only when it is first written.
   if (profile.is_cpu) {
     rows = static_cast<int>(std::min<std::int64_t>(rows, std::int64_t{1} * plan.sequences * input));
-    cache_tokens =
-        std::uint64_t{1} * plan.sequences * round_up(input + output, plan.engine.block_size);
+    const int block_size = plan.engine.block_size;
+    cache_tokens = std::uint64_t{1} * plan.sequences * block_size *
+                   cache_layout_of(share.spec).blocks_for(input + output, block_size);
   }
   const model::Footprint cost = footprint_of(share.spec, share.weights, share.cache_type);
   const double parameters = static_cast<double>(cost.parameters);
@@ -107,8 +128,7 @@ MemoryBreakdown breakdown_of(const ServingPlan& plan, const model::Model& share,
             fmt::format("{:.3g} billion parameters × {:.3g} bits", parameters / 1e9,
                         8 * cost.weight_bytes / parameters)},
            {"kv_cache", cache_tokens * profile.needs.cache_per_token,
-            fmt::format("{} tokens × {} in {}", cache_tokens,
-                        format_bytes(profile.needs.cache_per_token), name_of(share.cache_type))},
+            cache_basis(plan, share, cache_tokens)},
            {"working", profile.touched_bytes(rows, plan.sequences),
             fmt::format("for steps of {} tokens", rows)},
            {"runtime", profile.runtime_bytes,
@@ -126,8 +146,8 @@ ServingPlan plan_layout(const model::Model& model, const Device& device,
   if (!profile.is_cpu) share = for_card(std::move(share));
   engine::MemoryNeeds needs = profile.needs;
   // On a CPU, the server's requests are in the same memory as the model.
-  if (profile.is_cpu) needs.working += request_bytes(profile.needs, engine);
-  if (const std::string shortfall = shortfall_of(needs, engine); !shortfall.empty())
+  if (profile.is_cpu) needs.working += request_bytes(share.spec, profile.needs, engine);
+  if (const std::string shortfall = shortfall_of(share.spec, needs, engine); !shortfall.empty())
     throw DoesNotFit(shortfall);
 
   EngineOptions sized = engine;
@@ -135,7 +155,7 @@ ServingPlan plan_layout(const model::Model& model, const Device& device,
   const int blocks = plan_memory(share.spec, needs, sized).cache_blocks;
   const std::uint64_t room = allowed_bytes(needs, engine) - needs.weights - needs.working;
   plan.fitting_sequences = static_cast<int>(std::min<std::uint64_t>(
-      room / cache_bytes_for(lengths.input + lengths.output, profile.needs, engine),
+      room / cache_bytes_for(share.spec, lengths.input + lengths.output, profile.needs, engine),
       std::numeric_limits<int>::max()));
   plan.sequences = std::min({plan.fitting_sequences, profile.sizes.sequences, profile.sizes.rows});
   plan.breakdown = breakdown_of(plan, share, std::uint64_t{1} * blocks * engine.block_size);

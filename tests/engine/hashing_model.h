@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include <gtest/gtest.h>
+
 #include "base/random.h"
 #include "engine/scheduler/scheduler.h"
 #include "grammar/matcher.h"
@@ -18,13 +20,17 @@ inline constexpr int kVocabulary = 3;
 
 inline constexpr int kSlots = 2;
 
-inline std::vector<float> logprobs_after(std::span<const TokenId> tokens, std::uint64_t adapter) {
-  std::uint64_t hash = adapter;
-  for (const TokenId token : tokens) hash = random_bits(hash, token);
+inline std::vector<float> logprobs_of(std::uint64_t hash) {
   std::vector<float> logprobs(kVocabulary);
   for (int token = 0; token < kVocabulary; ++token)
     logprobs[token] = -static_cast<float>(random_fraction(hash, token));
   return logprobs;
+}
+
+inline std::vector<float> logprobs_after(std::span<const TokenId> tokens, std::uint64_t adapter) {
+  std::uint64_t hash = adapter;
+  for (const TokenId token : tokens) hash = random_bits(hash, token);
+  return logprobs_of(hash);
 }
 
 inline backend::OutputResult result_of(const Step& step, const Step::Output& output,
@@ -53,19 +59,28 @@ inline std::shared_ptr<grammar::Matcher> matcher_for(const Request& request) {
       std::make_shared<grammar::TokenIndex>(std::vector<std::string>{"0", "1", "2"}));
 }
 
+inline ops::CacheLayout layout_with(std::vector<int> windows) {
+  ops::CacheLayout layout;
+  layout.windows = std::move(windows);
+  return layout;
+}
+
 inline PreparedRequest prepared(const Request& request) {
   return prepare(request, nullptr, kVocabulary, matcher_for(request));
 }
 
-/// A model whose cache holds the tokens themselves, so any block that is wrong changes its answer.
+/// A model whose cache holds a hash of the tokens so far, so any block that is wrong changes its
+/// answer. Its windows must be at least 2.
 class HashingModel {
  public:
   explicit HashingModel(const SchedulerLimits& limits)
-      : block_size_(limits.block_size), cache_(limits.blocks * limits.block_size, -1) {}
+      : block_size_(limits.block_size),
+        windows_(limits.cache.windows),
+        cache_(limits.blocks * windows_.size() * limits.block_size) {}
 
   AdapterSlots slots() {
     return {kSlots, [this](int slot, const model::Adapter& adapter) {
-              adapters_[slot] = static_cast<TokenId>(adapter.identity);
+              adapters_[slot] = adapter.identity;
             }};
   }
 
@@ -73,39 +88,60 @@ class HashingModel {
     for (const auto& [from, to] : step.copies)
       std::copy_n(&cache_.at(from * block_size_), block_size_, &cache_.at(to * block_size_));
     copies += step.copies.size();
-    for (const Step::Chunk& chunk : step.chunks) {
-      for (int row = 0; row < chunk.rows; ++row) {
-        const TokenId token = step.tokens[chunk.first_row + row];
-        slot(step, chunk, chunk.position + row) =
-            (token >= 0 ? token : last_.at(Step::carried(token)).score.token) +
-            kVocabulary * adapters_[chunk.adapter];
-      }
+    std::vector<std::uint64_t> hashes(step.rows());
+    for (int group = 0; group < step.cache_groups; ++group) {
+      for (const Step::Chunk& chunk : step.chunks) write(step, chunk, group, hashes);
+      for (const Step::Chunk& chunk : step.chunks) check_window(step, chunk, group);
     }
     last_.clear();
-    for (const Step::Output& output : step.outputs) {
-      const Step::Chunk& chunk = *std::prev(
-          std::ranges::upper_bound(step.chunks, output.row, {}, &Step::Chunk::first_row));
-      std::vector<TokenId> seen;
-      for (int i = 0; i <= chunk.position + output.row - chunk.first_row; ++i) {
-        seen.push_back(slot(step, chunk, i));
-      }
-      for (TokenId& token : seen) token -= kVocabulary * adapters_[chunk.adapter];
-      last_.push_back(result_of(step, output, logprobs_after(seen, adapters_[chunk.adapter])));
-    }
+    for (const Step::Output& output : step.outputs)
+      last_.push_back(result_of(step, output, logprobs_of(hashes[output.row])));
     return last_;
   }
 
   std::size_t copies = 0;
 
  private:
-  TokenId& slot(const Step& step, const Step::Chunk& chunk, int position) {
-    const int block = step.blocks.at(chunk.first_block + position / block_size_);
-    return cache_.at(block * block_size_ + position % block_size_);
+  struct Slot {
+    TokenId token;
+    std::uint64_t hash;
+    int group;
+  };
+
+  Slot& slot(const Step& step, const Step::Chunk& chunk, int position, int group) {
+    return cache_.at(step.slot_of(chunk, position, group, block_size_));
+  }
+
+  std::uint64_t hash_before(const Step& step, const Step::Chunk& chunk, int position, int group) {
+    return position == 0 ? adapters_[chunk.adapter] : slot(step, chunk, position - 1, group).hash;
+  }
+
+  void write(const Step& step, const Step::Chunk& chunk, int group,
+             std::vector<std::uint64_t>& hashes) {
+    for (int row = chunk.first_row; row < chunk.first_row + chunk.rows; ++row) {
+      const int position = chunk.position + row - chunk.first_row;
+      const TokenId given = step.tokens[row];
+      const TokenId token = given >= 0 ? given : last_.at(Step::carried(given)).score.token;
+      const std::uint64_t hash = random_bits(hash_before(step, chunk, position, group), token);
+      ASSERT_TRUE(group == 0 || hash == hashes[row]);
+      slot(step, chunk, position, group) = {token, hashes[row] = hash, group};
+    }
+  }
+
+  /// Every position that the chunk sees follows from the one before it.
+  void check_window(const Step& step, const Step::Chunk& chunk, int group) {
+    const int oldest = chunk.position + 1 - windows_[group];
+    for (int at = std::max(0, oldest + 1); at < chunk.position + chunk.rows; ++at) {
+      const Slot& own = slot(step, chunk, at, group);
+      ASSERT_EQ(own.group, group);
+      ASSERT_EQ(own.hash, random_bits(hash_before(step, chunk, at, group), own.token));
+    }
   }
 
   int block_size_;
-  std::vector<TokenId> cache_;  ///< each marked by its adapter
-  std::map<int, TokenId> adapters_;
+  std::vector<int> windows_;
+  std::vector<Slot> cache_;
+  std::map<int, std::uint64_t> adapters_;
   backend::StepResult last_;
 };
 

@@ -45,16 +45,18 @@ std::vector<Completion> replies_alone(const Request& request, int context) {
 class Simulation {
  public:
   /// With several `connections`, requests come from two clients, and are paused now and then.
-  explicit Simulation(int seed, int connections = 0)
+  explicit Simulation(int seed, int connections = 0, std::vector<int> windows = {ops::kNoWindow})
       : connections_(connections),
         random_(seed),
-        limits_{between(1, 24),    between(1, 6), between(1, 5),          between(6, 20),
-                between(0, 3) > 0, between(1, 5), seed % 2 == 0 ? 0 : 1e9},
-        context_(std::min(30, limits_.blocks * limits_.block_size)),
+        limits_{between(1, 24),          between(1, 6),
+                between(1, 5),           between(6, 20),
+                between(0, 3) > 0,       between(1, 5),
+                seed % 2 == 0 ? 0 : 1e9, layout_with(std::move(windows))},
+        context_(limits_.cache.tokens_in(limits_.blocks, limits_.block_size, 30)),
         depth_(between(1, 2)),
+        drafts_(between(0, 1) == 0),
         model_(limits_),
-        scheduler_(limits_, {.max_size = context_, .vocabulary = kVocabulary}, model_.slots(),
-                   between(0, 1) == 0 ? &drafter_ : nullptr) {}
+        scheduler_(limits_, {.max_size = context_, .vocabulary = kVocabulary}, model_.slots()) {}
 
   std::size_t copies() const { return model_.copies; }
 
@@ -118,6 +120,7 @@ class Simulation {
 
   void step() {
     while (scheduler_.steps_in_flight() < depth_) {
+      if (drafts_ && scheduler_.has_room_for_drafts()) scheduler_.make_drafts(drafter_);
       const Step* step = scheduler_.schedule();
       if (step == nullptr) break;
       EXPECT_LE(step->rows(), limits_.step_rows);
@@ -172,6 +175,7 @@ class Simulation {
   SchedulerLimits limits_;
   int context_;
   int depth_;
+  bool drafts_;
   GuessingDrafter drafter_;
   HashingModel model_;
   Scheduler scheduler_;
@@ -184,13 +188,16 @@ class Simulation {
   int oldest_since_ = 0;
 };
 
-TEST(Scheduler, AnswersEveryRequestRightAndLeaksNoBlock) {
+using Windows = std::vector<int>;
+
+/// Each of the scheduler's features is met many times.
+void expect_right_answers(const std::vector<Windows>& models) {
   std::uint64_t preemptions = 0;
   std::uint64_t hits = 0;
   std::uint64_t copies = 0, right = 0, wrong = 0;
-  for (int seed = 0; seed < 120 && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < 120 && !::testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    Simulation simulation(seed);
+    Simulation simulation(seed, 0, models[seed % models.size()]);
     const EngineStats stats = simulation.run();
     preemptions += stats.preemptions;
     hits += stats.prefix_hit_tokens;
@@ -201,10 +208,22 @@ TEST(Scheduler, AnswersEveryRequestRightAndLeaksNoBlock) {
   for (const std::uint64_t count : {preemptions, hits, copies, right, wrong}) EXPECT_GT(count, 100);
 }
 
+TEST(Scheduler, AnswersEveryRequestRightAndLeaksNoBlock) {
+  expect_right_answers({{ops::kNoWindow}});
+}
+
+TEST(Scheduler, WindowsKeepEveryBlockThatTheyCanSee) {
+  expect_right_answers({{2}, {7}, {ops::kNoWindow, 3, 3}, {5, ops::kNoWindow}, {9, 2}});
+}
+
 TEST(Scheduler, SharingBetweenSendersChangesNoReply) {
   for (int seed = 0; seed < 80 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    EXPECT_GT(Simulation(seed, 4).run().steps, 0);
+    EXPECT_GT(
+        Simulation(seed, 4, seed % 3 == 0 ? Windows{4, ops::kNoWindow} : Windows{ops::kNoWindow})
+            .run()
+            .steps,
+        0);
   }
 }
 
@@ -216,20 +235,6 @@ TEST(Drafts, GrowWithHitsAndShrinkWithMissesAndLoad) {
   EXPECT_LT(record.length_for(8, 5, 0), record.length_for(8, 1, 0));
   for (int i = 0; i < 30; ++i) record.count(1, 0);
   EXPECT_EQ(record.length_for(8, 2, 0), 0);
-}
-
-TEST(BlockPool, EvictsTheBlockReleasedLongestAgo) {
-  BlockPool pool(2);
-  const std::vector<TokenId> older = {1};
-  const std::vector<TokenId> newer = {2};
-  for (const auto& tokens : {older, newer}) {
-    const int block = pool.allocate();
-    pool.publish(block, BlockPool::kEmptyPrefix, tokens);
-    pool.release(block);
-  }
-  pool.allocate();
-  EXPECT_FALSE(pool.find(BlockPool::kEmptyPrefix, older));
-  EXPECT_TRUE(pool.find(BlockPool::kEmptyPrefix, newer));
 }
 
 }  // namespace

@@ -66,7 +66,7 @@ Object describe(const model::Model& model) {
           {"bytes_by_format", footprint.bytes_by_format},
           {"kv_cache_dtype", name_of(model.cache_type)},
           {"kv_bytes_per_token", footprint.kv_bytes_per_token},
-          {"kv_bytes_per_context", footprint.kv_bytes_per_token * spec.default_context()}};
+          {"kv_bytes_per_context", kv_bytes_for(spec, model.cache_type, spec.default_context())}};
 }
 
 std::string plain(const Object& value, bool is_bytes) {

@@ -20,7 +20,7 @@ void Scheduler::hand_to_search(const StatePointer& state, backend::OutputResult 
         *children.emplace_back(std::make_shared<SequenceState>(*search.beams[parent]));
     child.sequence = std::move(sequence);
     child.awaits_search = false;
-    for (const int block : child.blocks) pool_.hold(block);
+    child.blocks = cache_.fork(search.beams[parent]->blocks);
   }
   const auto is_own = [&](const StatePointer& other) { return other->request == state->request; };
   auto place = std::ranges::find_if(running_, is_own) - running_.begin();

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "base/units.h"
 
 namespace chaski::engine {
 
@@ -18,14 +17,13 @@ constexpr std::size_t kMaxStepAdjustments = 1 << 20;
 
 }  // namespace
 
-Scheduler::Scheduler(const SchedulerLimits& limits, SequenceRules rules, AdapterSlots adapters,
-                     Drafter* drafter)
+Scheduler::Scheduler(const SchedulerLimits& limits, SequenceRules rules, AdapterSlots adapters)
     : limits_(limits),
       rules_(std::move(rules)),
-      pool_(limits.blocks),
-      adapters_(std::move(adapters)),
-      drafter_(drafter) {
-  ensure(divide_up(rules_.max_size, limits.block_size) <= limits.blocks, "any one sequence fits");
+      cache_(limits.cache, limits.blocks, limits.block_size),
+      adapters_(std::move(adapters)) {
+  ensure(limits.cache.blocks_for(rules_.max_size, limits.block_size) <= limits.blocks,
+         "any one sequence fits");
 }
 
 void Scheduler::add(RequestId id, PreparedRequest request) {
@@ -76,6 +74,7 @@ const Step* Scheduler::schedule() {
   ensure(in_flight_.size() < 2, "a carried token comes from the step just before");
   Batch batch;
   Step& step = batch.step;
+  step.cache_groups = cache_.groups();
   shares_.begin_step();
   for (const StatePointer& state : running_) state->share->add_running(1);
   if (is_full_ && shares_.has_several()) share_slots(step);
@@ -84,7 +83,6 @@ const Step* Scheduler::schedule() {
   std::vector<StatePointer> decodes, prefills;
   for (StatePointer& state : grow_running(step))
     (state->gap() > 1 ? prefills : decodes).push_back(std::move(state));
-  if (wants_drafts()) make_drafts();
   const int kept_for_prefill = prefills.empty() ? 0 : std::max(1, limits_.step_rows / 4);
   add_decodes(std::move(decodes), limits_.step_rows - kept_for_prefill, batch);
   // After a preemption there is no room to spare, and a newcomer would only be the next to go.
@@ -113,14 +111,18 @@ const Step* Scheduler::schedule() {
 std::vector<Scheduler::StatePointer> Scheduler::grow_running(Step& step) {
   std::vector<StatePointer> ready;
   for (const StatePointer& state : running_) {
-    if (can_advance(*state) && !state->is_paused()) ready.push_back(state);
+    if (!can_advance(*state)) continue;
+    cache_.slide(state->blocks, state->scheduled);
+    if (!state->is_paused()) ready.push_back(state);
   }
   // A running sequence always has a block, and a preempted one has none.
   const auto was_preempted = [](const StatePointer& state) { return state->blocks.empty(); };
   for (const StatePointer& state : ready) {
-    while (!was_preempted(state) && missing_blocks(*state) > pool_.available())
+    while (!was_preempted(state) &&
+           !cache_.can_extend(state->blocks, state->scheduled, state->size()))
       preempt(victim([](const SequenceState& /*other*/) { return true; }));
-    if (!was_preempted(state)) take_blocks(*state, state->size(), step);
+    if (!was_preempted(state))
+      cache_.extend(state->blocks, state->scheduled, state->size(), step.copies);
   }
   std::erase_if(ready, was_preempted);
   return ready;
@@ -181,7 +183,7 @@ EngineStats Scheduler::stats() const {
   EngineStats stats = totals_;
   stats.running = static_cast<int>(running_.size());
   stats.waiting = static_cast<int>(waiting_.size());
-  stats.used_blocks = pool_.used();
+  stats.used_blocks = cache_.used_blocks();
   return stats;
 }
 
@@ -211,21 +213,6 @@ bool Scheduler::can_advance(const SequenceState& state) {
          !state.sequence.needs_last_token();
 }
 
-/// Beams share even the block that is being filled, until each writes to it.
-bool Scheduler::must_copy_block(const SequenceState& state) const {
-  return state.scheduled % limits_.block_size != 0 &&
-         pool_.is_shared(state.blocks[state.scheduled / limits_.block_size]);
-}
-
-int Scheduler::missing_blocks(const SequenceState& state) const {
-  return divide_up(state.size(), limits_.block_size) - static_cast<int>(state.blocks.size()) +
-         (must_copy_block(state) ? 1 : 0);
-}
-
-std::span<const TokenId> Scheduler::block_tokens(const SequenceState& state, int index) const {
-  return state.sequence.tokens().subspan(index * limits_.block_size, limits_.block_size);
-}
-
 /// A sequence starts only when all its known tokens have room, so a long prompt is never half done
 /// and then thrown away for lack of it.
 bool Scheduler::admit(const Candidate& candidate, Step& step, int max_gap) {
@@ -234,37 +221,26 @@ bool Scheduler::admit(const Candidate& candidate, Step& step, int max_gap) {
   // The last token is always computed: the cache holds no logits.
   const int reusable =
       limits_.prefix_caching ? std::min(state.size() - 1, state.sequence.first_unscored()) : 0;
-  std::vector<int> hits;
   const PreparedRequest& request = state.sequence.request();
   const std::uint64_t weights = request.adapter ? request.adapter->identity : 0;
-  BlockPool::Prefix prefix =
-      BlockPool::root(request.cache_salt,
-                      random_bits(request.sender.cache_scope, random_bits(cache_resets_, weights)));
-  int needed = missing_blocks(state);
-  for (int index = 0; index < reusable / limits_.block_size; ++index) {
-    const auto cached = pool_.find(prefix, block_tokens(state, index));
-    if (!cached) break;
-    hits.push_back(cached->block);
-    prefix = cached->prefix;
-    if (pool_.is_held(cached->block)) --needed;
-  }
-  if (needed > pool_.available() || state.size() - std::ssize(hits) * limits_.block_size > max_gap)
+  const std::uint64_t scope =
+      random_bits(request.sender.cache_scope, random_bits(cache_resets_, weights));
+  const CacheManager::Match match = cache_.match(PrefixTree::root(request.cache_salt, scope),
+                                                 state.sequence.tokens().first(reusable));
+  if (!cache_.can_start(match, state.size()) || state.size() - cache_.tokens_of(match) > max_gap)
     return false;
   if (request.adapter) state.adapter = adapters_.lease(*request.adapter);
   if (request.adapter && !state.adapter) return false;
 
-  for (const int block : hits) pool_.hold(block);
-  state.prefix = prefix;
-  state.published_blocks = static_cast<int>(hits.size());
-  state.scheduled = state.published_blocks * limits_.block_size;
-  state.blocks = std::move(hits);
+  state.blocks = cache_.start(match, state.sequence.prompt_size());
+  state.scheduled = cache_.tokens_of(match);
   if (!std::exchange(state.was_admitted, true)) {
     totals_.prefix_queried_tokens += limits_.prefix_caching ? state.size() : 0;
     totals_.prefix_hit_tokens += state.scheduled;
     report(state,
            {.cached_tokens = state.scheduled, .queue_seconds = state.since_submitted.seconds()});
   }
-  take_blocks(state, state.size(), step);
+  cache_.extend(state.blocks, state.scheduled, state.size(), step.copies);
   state.since_admitted = since_prefill_ = {};
   state.share->add_running(1);
   if (candidate.overtaken) ++candidate.overtaken->times_overtaken;
@@ -282,64 +258,27 @@ void Scheduler::preempt(const StatePointer& state) {
   ++totals_.preemptions;
 }
 
-void Scheduler::make_drafts() {
-  const auto sequences = static_cast<int>(running_.size());
-  std::vector<SequenceState*> states;
-  std::vector<Drafter::DraftRequest> draft_requests;
-  for (const StatePointer& state : running_) {
-    const Sequence& sequence = state->sequence;
-    state->draft.clear();
-    if (state->unseen > 0 || state->scheduled + 1 != state->size() || sequence.reply_size() == 0 ||
-        sequence.is_beam() || state->is_paused() || shares_.is_throttled(*state->share))
-      continue;
-    const int room = std::min({limits_.draft_tokens, limits_.step_rows / sequences - 1,
-                               sequence.max_size() - state->size() - 1});
-    const int length =
-        state->draft_record.length_for(std::max(room, 0), sequences, drafter_->cost());
-    if (length == 0) continue;
-    states.push_back(state.get());
-    draft_requests.push_back(
-        {sequence.tokens(), sequence.request().sampling(), length, sequence.request().seed});
-  }
-  for (std::size_t index = 0; std::vector<TokenId> & draft : drafter_->guess(draft_requests)) {
-    SequenceState& state = *states[index++];
-    state.draft = std::move(draft);
-    const Stopwatch watch;
-    state.sequence.trim(state.draft);
-    shares_.count_commit_time(*state.share, watch.seconds());
-  }
-}
-
-void Scheduler::take_blocks(SequenceState& state, int size, Step& step) {
-  if (must_copy_block(state)) {
-    int& block = state.blocks[state.scheduled / limits_.block_size];
-    step.copies.push_back({block, pool_.allocate()});
-    pool_.release(std::exchange(block, step.copies.back().to));
-  }
-  while (std::ssize(state.blocks) * limits_.block_size < size)
-    state.blocks.push_back(pool_.allocate());
-}
-
 void Scheduler::add_chunk(const StatePointer& state, int max_rows, Batch& batch) {
   Step& step = batch.step;
-  const int rows = std::min({state->gap(), max_rows, limits_.step_rows - step.rows()});
   if (state->gap() > 1) {
     state->prefill_seconds = state->since_admitted.seconds();
     since_prefill_ = {};
   }
-  // A draft takes only the rows and blocks that are free.
+  // A draft, and a chunk that is long for a window, take only the rows and blocks that are free.
   std::vector<TokenId> draft = std::exchange(state->draft, {});
-  const std::int64_t free_slots =
-      (std::ssize(state->blocks) + pool_.available()) * limits_.block_size - state->size();
-  draft.resize(std::min<std::int64_t>(
-      {std::ssize(draft), free_slots, limits_.step_rows - step.rows() - rows}));
-  const auto drafted = static_cast<int>(draft.size());
-  take_blocks(*state, state->size() + drafted, step);
+  const int known_rows = std::min(state->gap(), max_rows);
+  const int wanted =
+      std::min(known_rows + static_cast<int>(draft.size()), limits_.step_rows - step.rows());
+  const int granted =
+      cache_.extend_into_free(state->blocks, state->scheduled + wanted) - state->scheduled;
+  const int rows = std::min(known_rows, granted), drafted = granted - rows;
+  draft.resize(drafted);
 
   step.chunks.push_back({step.rows(), rows + drafted, state->scheduled,
                          static_cast<int>(step.blocks.size()),
                          state->adapter ? *state->adapter : Step::kNoAdapter});
-  step.blocks.insert(step.blocks.end(), state->blocks.begin(), state->blocks.end());
+  const std::vector<int>& table = state->blocks.blocks;
+  step.blocks.insert(step.blocks.end(), table.begin(), table.end());
   const std::span known = state->sequence.tokens();
   for (int row = 0; row < rows; ++row, ++state->scheduled) {
     step.tokens.push_back(state->scheduled < std::ssize(known) ? known[state->scheduled]
@@ -366,17 +305,13 @@ void Scheduler::add_chunk(const StatePointer& state, int max_rows, Batch& batch)
 
 void Scheduler::publish_blocks(SequenceState& state) {
   if (!limits_.prefix_caching) return;
-  const int settled = std::min(state.scheduled, static_cast<int>(state.sequence.tokens().size()));
-  for (int& index = state.published_blocks; index < settled / limits_.block_size; ++index) {
-    state.prefix = pool_.publish(state.blocks[index], state.prefix, block_tokens(state, index));
-  }
+  const std::span known = state.sequence.tokens();
+  cache_.publish(state.blocks, known.first(std::min<std::size_t>(state.scheduled, known.size())));
 }
 
 void Scheduler::release(SequenceState& state) {
-  // The tail goes first, because it is of no use without the head.
-  for (; !state.blocks.empty(); state.blocks.pop_back()) pool_.release(state.blocks.back());
+  cache_.release(state.blocks);
   state.scheduled = 0;
-  state.published_blocks = 0;
   state.adapter.reset();
   state.draft.clear();
 }

@@ -9,7 +9,7 @@
 
 #include "base/stopwatch.h"
 #include "chaski/engine.h"
-#include "engine/cache/block_pool.h"
+#include "engine/cache/cache_manager.h"
 #include "engine/decoding/beam_search.h"
 #include "engine/decoding/drafter.h"
 #include "engine/decoding/sequence.h"
@@ -22,11 +22,12 @@ struct SchedulerLimits {
   int step_rows;
   int running;
   int block_size;
-  int blocks;
+  int blocks;  ///< for each cache group
   bool prefix_caching;
   int draft_tokens = 0;
   /// When nothing has started for this long, a connection with no slot takes another's.
   double time_slice_seconds = 5;
+  ops::CacheLayout cache;
 };
 
 /// Decides which tokens each step computes. A sequence has a count of tokens known and a count
@@ -36,9 +37,8 @@ struct SchedulerLimits {
 /// A step may be scheduled while the one before it is still running.
 class Scheduler {
  public:
-  /// The longest sequence that `rules` allow must fit the blocks. `drafter` may be null.
-  Scheduler(const SchedulerLimits& limits, SequenceRules rules, AdapterSlots adapters = {},
-            Drafter* drafter = nullptr);
+  /// The longest sequence that `rules` allow must fit the blocks.
+  Scheduler(const SchedulerLimits& limits, SequenceRules rules, AdapterSlots adapters = {});
 
   void add(RequestId id, PreparedRequest request);
   void cancel(RequestId id);
@@ -55,10 +55,10 @@ class Scheduler {
   std::vector<Event> take_events();
 
   int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
-  /// A draft needs the last token, so then no step should be scheduled ahead.
-  bool wants_drafts() const {
-    return drafter_ != nullptr && std::ssize(running_) <= Drafter::kMaxSequences;
-  }
+  /// Whether so few sequences run that a step has rows to spare for drafts.
+  bool has_room_for_drafts() const { return std::ssize(running_) <= Drafter::kMaxSequences; }
+  /// Gives the sequences whose last token is known a draft, for the next `schedule`.
+  void make_drafts(Drafter& drafter);
   bool busy() const;
   EngineStats stats() const;
 
@@ -79,12 +79,10 @@ class Scheduler {
     int scheduled = 0;    ///< tokens that the cache holds once the steps in flight have run
     int unseen = 0;       ///< tokens that those steps sample
     int last_output = 0;  ///< which output samples the last of them
-    std::vector<int> blocks;
-    int published_blocks = 0;
-    BlockPool::Prefix prefix = BlockPool::kEmptyPrefix;  ///< that those blocks hold
+    BlockTable blocks;
 
     AdapterSlots::Lease adapter;  ///< while it has blocks
-    std::vector<TokenId> draft;   ///< for the step that is being scheduled
+    std::vector<TokenId> draft;   ///< for its next chunk
     DraftRecord draft_record;
     bool awaits_search = false;  ///< a beam that has its result, while others do not
 
@@ -119,9 +117,6 @@ class Scheduler {
   };
 
   static bool can_advance(const SequenceState& state);
-  bool must_copy_block(const SequenceState& state) const;
-  int missing_blocks(const SequenceState& state) const;
-  std::span<const TokenId> block_tokens(const SequenceState& state, int index) const;
   bool has_room(const backend::Step& step) const;
   bool has_free_slot() const;
   /// Starts a waiting sequence if there are blocks for it, and at most `max_gap` tokens to compute.
@@ -132,9 +127,7 @@ class Scheduler {
   std::vector<StatePointer> grow_running(backend::Step& step);
   void add_decodes(std::vector<StatePointer> states, int rows, Batch& batch);
   void add_prefills(std::vector<StatePointer> states, Batch& batch);
-  void make_drafts();
   void add_chunk(const StatePointer& state, int max_rows, Batch& batch);
-  void take_blocks(SequenceState& state, int size, backend::Step& step);
   void commit(const ScheduledChunk& chunk, std::span<backend::OutputResult> results);
   void hand_to_search(const StatePointer& state, backend::OutputResult result);
   void end_search(RequestId id, FinishReason reason, const std::string& error);
@@ -153,9 +146,8 @@ class Scheduler {
 
   SchedulerLimits limits_;
   SequenceRules rules_;
-  BlockPool pool_;
+  CacheManager cache_;
   AdapterSlots adapters_;
-  Drafter* drafter_;
   std::map<RequestId, Search> searches_;
   std::deque<StatePointer> waiting_;
   std::vector<StatePointer> running_;  ///< oldest first
