@@ -166,6 +166,7 @@ template std::optional<std::int64_t> Fields::find(std::string_view) const;
 template std::optional<double> Fields::find(std::string_view) const;
 template std::optional<std::string> Fields::find(std::string_view) const;
 template std::optional<std::vector<int>> Fields::find(std::string_view) const;
+template std::optional<std::vector<double>> Fields::find(std::string_view) const;
 template std::optional<std::vector<std::string>> Fields::find(std::string_view) const;
 
 const Json* Fields::value(std::string_view key) const {

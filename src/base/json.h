@@ -21,8 +21,8 @@ Json read_json(const std::filesystem::path& path);
 /// Typed access to a JSON object, with errors that name the source and the key. A null value counts
 /// as absent. It spares its users nlohmann's header, which is slow to compile.
 ///
-/// T is bool, int, std::int64_t, double, std::string, or a vector of int or std::string. Asking for
-/// a vector also accepts a lone element.
+/// T is bool, int, std::int64_t, double, std::string, or a vector of int, double or std::string.
+/// Asking for a vector also accepts a lone element.
 class Fields {
  public:
   /// `object` must outlive this view.

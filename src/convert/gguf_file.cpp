@@ -55,7 +55,8 @@ class Plan {
   Plan(const model::Model& model, const model::GgufForm& form, std::string recipe)
       : spec_(model.spec), names_(gguf_names(spec_, form)), recipe_(std::move(recipe)) {
     const model::ModelWeights& weights = model.weights;
-    add_vector(std::string(model::kRopeDivisorsName), rope_divisors_of(model));
+    for (const auto& [name, divisors] : rope_tensors_of(spec_.main_rope()))
+      add_vector(std::string(name), divisors);
     add(names_.embedding, weights.embedding, {.makes_logits = !weights.head});
     add(names_.embedding_norm, weights.embedding_norm);
     for (int index = 0; index < spec_.layer_count(); ++index)

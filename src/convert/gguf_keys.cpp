@@ -4,8 +4,11 @@
 #include <cmath>
 #include <tuple>
 
+#include <nlohmann/json.hpp>
+
 #include "base/error.h"
 #include "base/log.h"
+#include "model/config/gguf_form.h"
 
 namespace chaski::convert {
 namespace {
@@ -17,40 +20,90 @@ bool needs_divisors(const Rope& rope) {
   return rope.scaling == Rope::Scaling::Llama3 || rope.scaling == Rope::Scaling::Dynamic;
 }
 
-void check_expressible(const ModelSpec& spec, const model::GgufForm& form) {
-  const auto unsaid = [](const ModelSpec& of) {
-    const auto& [attention, mlp, wiring] = of.layers[0];
-    return std::tuple(mlp.activation, mlp.gated, of.layer_norm, of.embedding_norm,
-                      attention.qk_norm, wiring.output_norms, wiring.parallel, attention.alibi);
-  };
-  ModelSpec implied{.layers = std::vector<model::LayerSpec>(spec.layers.size())};
-  form.imply(implied);
-  if (unsaid(implied) != unsaid(spec)) {
-    fail(
-        "GGUF cannot hold this model: its norms, block or ALiBi are not those that llama.cpp "
-        "assumes for {}",
-        form.name);
-  }
-  const Rope& rope = spec.main_rope();
-  const bool is_usual_yarn = rope.truncate && rope.beta_fast == 32 && rope.beta_slow == 1 &&
-                             std::abs(rope.amplitude - 1 - 0.1 * std::log(rope.factor)) < 1e-6;
+/// llama.cpp has no keys for YaRN's other settings, or ignores them.
+void check_rope(const Rope& rope, const model::GgufForm& form) {
+  const bool is_usual_yarn = rope.truncate && rope.beta_fast == 32 && rope.beta_slow == 1;
   if ((needs_divisors(rope) && form.name != "llama") ||
+      (rope.scaling == Rope::Scaling::LongRope && form.name != "phi3") ||
       (rope.scaling == Rope::Scaling::Yarn && !is_usual_yarn)) {
     fail("GGUF cannot hold this model's settings for {}", rope.description());
   }
 }
 
-/// llama.cpp runs these architectures without a window, which is right only up to its size.
-int standard_context_of(const ModelSpec& spec) {
+bool are_close(double one, double other) {
+  return std::abs(one - other) <= 1e-6 * std::abs(one);
+}
+
+bool have_same_rope(const Rope& ours, const Rope& read) {
+  if (!are_close(ours.amplitude, read.amplitude) || ours.dimensions != read.dimensions)
+    return false;
+  // Divisors are written as tensors.
+  return needs_divisors(ours) || !ours.divisors.empty() ||
+         std::ranges::equal(ours.frequencies(), read.frequencies(), are_close);
+}
+
+/// What a layer that is read back from GGUF would have otherwise, or nothing.
+std::string_view difference_of(const model::LayerSpec& ours, const model::LayerSpec& read,
+                               int context) {
+  const model::AttentionSpec &one = ours.attention, &other = read.attention;
+  const auto blocks = [](const model::LayerSpec& layer) {
+    const auto& [attention, mlp, wiring] = layer;
+    return std::tuple(attention.heads, attention.qk_norm, attention.alibi, mlp.width,
+                      mlp.activation, mlp.gated, wiring.output_norms, wiring.parallel);
+  };
+  if (blocks(ours) != blocks(read)) return "norms, block or ALiBi";
+  if (std::min(one.window, context) != std::min(other.window, context)) return "sliding windows";
+  if (!have_same_rope(one.rope, other.rope)) return "settings for RoPE";
+  const bool scales_alike = are_close(one.score_scale(), other.score_scale()) &&
+                            one.softcap == other.softcap &&
+                            one.query_scaling == other.query_scaling &&
+                            ours.wiring.output_scale == read.wiring.output_scale;
+  return scales_alike ? "" : "scales or caps";
+}
+
+/// Reads the keys back, and refuses a model that they do not give.
+void check_expressible(const ModelSpec& spec, const model::GgufForm& form,
+                       const checkpoint::GgufMetadata& metadata) {
+  Json json;
+  for (const auto& entry : metadata)
+    std::visit([&](const auto& value) { json[entry.first] = value; }, entry.second);
+  const ModelSpec read = read_gguf_keys(json, "the GGUF file", form);
+  const auto refuse = [&](std::string_view difference) {
+    fail("GGUF cannot hold this model: its {} are not those that llama.cpp assumes for {}",
+         difference, form.name);
+  };
+  if (spec.layer_norm != read.layer_norm || spec.embedding_norm != read.embedding_norm)
+    refuse("norms");
+  if (spec.embedding_scale != read.embedding_scale || spec.logit_softcap != read.logit_softcap ||
+      !are_close(spec.logit_scale, read.logit_scale))
+    refuse("scales or caps");
+  for (int layer = 0; layer < spec.layer_count(); ++layer) {
+    const std::string_view difference =
+        difference_of(spec.layers[layer], read.layers[layer], spec.longest_context());
+    if (!difference.empty()) refuse(difference);
+  }
+}
+
+/// llama.cpp runs most architectures without their window, which is right only up to its size.
+int standard_context_of(const ModelSpec& spec, const model::GgufForm& form) {
+  if (form.window_period > 0) return spec.default_context();
   return std::min(spec.narrowest_window(), spec.default_context());
 }
 
 void add_window_keys(const ModelSpec& spec, const model::GgufForm& form,
                      checkpoint::GgufMetadata& metadata) {
   const int window = spec.narrowest_window();
-  if (window >= spec.longest_context()) return;
+  if (window == ops::kNoWindow || (form.window_period == 0 && window >= spec.longest_context()))
+    return;
   const std::string key = fmt::format("{}.attention.sliding_window", form.name);
   metadata.emplace_back(key, window);
+  if (form.window_period > 0) {
+    // For these architectures llama.cpp takes a period, and no list.
+    const auto is_full = [](const auto& layer) { return layer.attention.window == ops::kNoWindow; };
+    const auto period = std::ranges::find_if(spec.layers, is_full) - spec.layers.begin() + 1;
+    metadata.emplace_back(key + "_pattern", static_cast<int>(period));
+    return;
+  }
   std::vector<int> slides(spec.layers.size());
   for (int layer = 0; layer < spec.layer_count(); ++layer)
     slides[layer] = spec.layers[layer].attention.window == ops::kNoWindow ? 0 : 1;
@@ -61,17 +114,28 @@ void add_window_keys(const ModelSpec& spec, const model::GgufForm& form,
            form.name, window);
 }
 
+void add_rope_keys(const Rope& rope, const auto& add) {
+  add("rope.dimension_count", rope.dimensions);
+  add("rope.freq_base", static_cast<float>(rope.theta));
+  if (rope.scaling == Rope::Scaling::None || needs_divisors(rope)) return;
+  add("rope.scaling.original_context_length", rope.original_context);
+  if (rope.scaling == Rope::Scaling::LongRope)
+    return add("rope.scaling.attn_factor", static_cast<float>(rope.amplitude));
+  add("rope.scaling.type", std::string(name_of(rope.scaling)));
+  add("rope.scaling.factor", static_cast<float>(rope.factor));
+}
+
 }  // namespace
 
 void add_shape_keys(const ModelSpec& spec, const model::GgufForm& form,
                     checkpoint::GgufMetadata& metadata) {
-  check_expressible(spec, form);
+  check_rope(spec.main_rope(), form);
   const auto add = [&](std::string_view key, checkpoint::GgufValue value) {
     metadata.emplace_back(fmt::format("{}.{}", form.name, key), std::move(value));
   };
   const auto& [attention, mlp, wiring] = spec.layers[0];
   add("vocab_size", spec.vocabulary);
-  add("context_length", standard_context_of(spec));
+  add("context_length", standard_context_of(spec, form));
   add("embedding_length", spec.hidden);
   add("block_count", spec.layer_count());
   add("feed_forward_length", mlp.width);
@@ -83,22 +147,18 @@ void add_shape_keys(const ModelSpec& spec, const model::GgufForm& form,
       spec.norm_epsilon);
   add_window_keys(spec, form, metadata);
   if (form.name == "baichuan") metadata.emplace_back("chaski.norm_head", spec.norm_head);
-  if (attention.alibi != 0) return;
-
-  const Rope& rope = spec.main_rope();
-  add("rope.dimension_count", rope.dimensions);
-  add("rope.freq_base", static_cast<float>(rope.theta));
-  if (rope.scaling == Rope::Scaling::None || needs_divisors(rope)) return;
-  add("rope.scaling.type", std::string(rope.scaling == Rope::Scaling::Yarn ? "yarn" : "linear"));
-  add("rope.scaling.factor", static_cast<float>(rope.factor));
-  add("rope.scaling.original_context_length", rope.original_context);
+  for (const auto& [key, number] : form.own_numbers(spec)) add(key, number);
+  if (attention.alibi == 0) add_rope_keys(spec.main_rope(), add);
+  check_expressible(spec, form, metadata);
 }
 
-std::vector<float> rope_divisors_of(const model::Model& model) {
-  const Rope& rope = model.spec.main_rope();
-  if (!needs_divisors(rope)) return rope.divisors;
-  return Rope{.theta = rope.theta, .dimensions = rope.dimensions, .divisors = rope.frequencies()}
-      .frequencies();
+std::map<std::string_view, std::vector<float>> rope_tensors_of(const Rope& rope) {
+  if (rope.scaling == Rope::Scaling::LongRope)
+    return {{model::kShortDivisorsName, rope.divisors},
+            {model::kLongDivisorsName, rope.long_divisors}};
+  const Rope ratio{
+      .theta = rope.theta, .dimensions = rope.dimensions, .divisors = rope.frequencies()};
+  return {{model::kRopeDivisorsName, needs_divisors(rope) ? ratio.frequencies() : rope.divisors}};
 }
 
 }  // namespace chaski::convert

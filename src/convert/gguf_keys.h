@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "checkpoint/gguf/writer.h"
 #include "model/config/architecture.h"
 #include "model/model.h"
@@ -10,8 +12,8 @@ namespace chaski::convert {
 void add_shape_keys(const model::ModelSpec& spec, const model::GgufForm& form,
                     checkpoint::GgufMetadata& metadata);
 
-/// For the scalings of RoPE that have no key; empty if none is needed.
-std::vector<float> rope_divisors_of(const model::Model& model);
+/// By name, the divisors for the scalings of RoPE that have no key. An empty one is not needed.
+std::map<std::string_view, std::vector<float>> rope_tensors_of(const model::Rope& rope);
 
 void add_vocabulary_keys(const model::Model& model, checkpoint::GgufMetadata& metadata);
 

@@ -1,7 +1,6 @@
 #include "decoder/workload.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "model/cache_layout.h"
 #include "model/model.h"
@@ -34,9 +33,7 @@ std::set<BufferKey> buffers_of(const model::ModelSpec& spec, bool takes_adapters
 }
 
 backend::AttentionParams params_of(const model::AttentionSpec& attention) {
-  const float usual_scale = 1 / std::sqrt(static_cast<float>(attention.heads.size));
-  return {attention.heads, attention.window, attention.scale.value_or(usual_scale),
-          attention.softcap};
+  return {attention.heads, attention.window, attention.score_scale(), attention.softcap};
 }
 
 backend::Workload workload_of(const model::Model& model, bool takes_adapters) {

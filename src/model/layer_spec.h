@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <optional>
 
 #include "model/rope.h"
@@ -20,6 +21,10 @@ struct AttentionSpec {
   Rope rope;        ///< has no dimensions in a layer without RoPE
   float alibi = 0;  ///< multiplies ALiBi's slopes; 0 for none
   ops::QueryScaling query_scaling;
+
+  float score_scale() const {
+    return scale.value_or(1 / std::sqrt(static_cast<float>(heads.size)));
+  }
 };
 
 struct MlpSpec {

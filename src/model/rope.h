@@ -1,18 +1,15 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
-
-namespace chaski {
-class Fields;
-}
 
 namespace chaski::model {
 
 /// Rotary position embedding. Dimension j of a head turns with j + dimensions/2; checkpoints that
 /// pair them otherwise are reordered at load.
 struct Rope {
-  enum class Scaling { None, Linear, Dynamic, Llama3, Yarn };
+  enum class Scaling { None, Linear, Dynamic, Llama3, Yarn, LongRope };
 
   double theta = 10000;
   int dimensions = 0;
@@ -25,18 +22,18 @@ struct Rope {
   bool truncate = true;                                        // Yarn
   double amplitude = 1;                                        ///< multiplies cosine and sine
 
-  std::vector<float> divisors;  ///< of each frequency, or none; GGUF stores Llama 3's scaling so
+  /// One for each frequency, or none: LongRoPE's short factors, or Llama 3's scaling in GGUF.
+  std::vector<float> divisors;
+  std::vector<float> long_divisors;  ///< LongRoPE's, for a context past the original one
 
-  /// Radians per position for each pair of dimensions.
-  std::vector<float> frequencies() const;
+  /// Radians per position for each pair of dimensions. One set serves every position of a model
+  /// that is loaded for `context` tokens, so that cached keys stay valid.
+  std::vector<float> frequencies(int context = 0) const;
 
   std::string description() const;
 };
 
-/// From config.json, in any of the ways that transformers has written it.
-Rope read_rope(const Fields& config, int head_size, int context, double usual_turned_share = 1);
-
-/// From the GGUF keys that start with `prefix`, such as "llama.".
-Rope read_gguf_rope(const Fields& metadata, const std::string& prefix, int head_size, int context);
+/// As transformers spells it.
+std::string_view name_of(Rope::Scaling scaling);
 
 }  // namespace chaski::model

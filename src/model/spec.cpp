@@ -43,9 +43,9 @@ const Rope& ModelSpec::main_rope() const {
   return std::ranges::max_element(layers, {}, reach)->attention.rope;
 }
 
-ops::Positions ModelSpec::positions_of(int layer, int /*context*/) const {
+ops::Positions ModelSpec::positions_of(int layer, int context) const {
   const AttentionSpec& attention = layers[layer].attention;
-  return {attention.rope.frequencies(), static_cast<float>(attention.rope.amplitude),
+  return {attention.rope.frequencies(context), static_cast<float>(attention.rope.amplitude),
           alibi_slopes(attention, rank, ranks), attention.query_scaling};
 }
 
@@ -55,7 +55,8 @@ int ModelSpec::default_context() const {
 
 int ModelSpec::longest_context() const {
   const Rope& rope = main_rope();
-  if (rope.scaling == Rope::Scaling::Llama3) return declared_context;
+  if (rope.scaling == Rope::Scaling::Llama3 || rope.scaling == Rope::Scaling::LongRope)
+    return declared_context;
   const double scaled = std::min<double>(rope.original_context * rope.factor, kMaxSize);
   return std::max(declared_context, static_cast<int>(scaled));
 }

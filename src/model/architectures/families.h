@@ -2,6 +2,7 @@
 
 #include "model/config/architecture.h"
 #include "model/config/config_keys.h"
+#include "model/config/rope_keys.h"
 #include "model/config/windows.h"
 
 // The file of each family, and what they share.
@@ -21,15 +22,19 @@ Architecture falcon();
 ModelSpec read_meta_spec(const checkpoint::Checkpoint& checkpoint);
 TensorNames meta_names();
 
-/// What a family's config class assumes for keys that are left out.
+/// What a family's config class assumes for keys that are left out. Without a value here, a size
+/// is required, or follows from the others.
 struct UsualValues {
-  std::optional<int> head_size;
+  std::optional<int> layers, hidden, width, heads, kv_heads, head_size, vocabulary;
   int context = 2048;
   double norm_epsilon = 1e-6;
-  double turned_share = 1;  ///< a family that turns whole heads has no `partial_rotary_factor`
+  bool tied_embeddings = false;
+  UsualRope rope;
 };
 
-/// Reads the keys of transformers' Llama, which many families have taken over.
+/// The sizes, by the keys of transformers' Llama, which many families have taken over.
+ModelSpec read_llama_sizes(const Fields& config, const UsualValues& usual);
+/// The same with Llama's activation and RoPE.
 ModelSpec read_llama_keys(const Fields& config, const UsualValues& usual = {});
 TensorNames llama_names(const ModelSpec& spec);
 TensorNames bloom_names(const ModelSpec& spec);

@@ -79,7 +79,8 @@ ModelSpec read_chatglm(const Fields& config) {
   spec.layer_norm = !config.get("rmsnorm", true);
   const bool bias = config.get("add_bias_linear", false);
   spec.use_biases(bias || config.get("add_qkv_bias", false), bias, bias);
-  spec.use_rope(read_rope(config, heads.size, spec.declared_context, kTurnedShare));
+  spec.use_rope(
+      read_rope(config, heads.size, spec.declared_context, {.turned_share = kTurnedShare}));
   return spec;
 }
 
@@ -100,7 +101,7 @@ ModelSpec read_glm(const Fields& config) {
   ModelSpec spec = read_llama_keys(config, {.head_size = 128,
                                             .context = 131072,
                                             .norm_epsilon = 1.5625e-7,
-                                            .turned_share = kTurnedShare});
+                                            .rope = {.turned_share = kTurnedShare}});
   spec.use_biases(config.get("attention_bias", true), false, false);
   return spec;
 }

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "base/error.h"
 #include "model/architectures/families.h"
 
@@ -23,28 +21,36 @@ ModelSpec read_mistral(const Fields& config) {
 
 }  // namespace
 
+ModelSpec read_llama_sizes(const Fields& config, const UsualValues& usual) {
+  ModelSpec spec;
+  const int layers = read_layer_count(config, {"num_hidden_layers"}, usual.layers);
+  spec.hidden = read_size(config, "hidden_size", usual.hidden);
+  const int width = read_size(config, "intermediate_size", usual.width);
+  const int queries = read_size(config, "num_attention_heads", usual.heads);
+  const int usual_kv =
+      config.mentions("num_key_value_heads") ? queries : usual.kv_heads.value_or(queries);
+  const ops::Heads heads{
+      queries, read_size(config, "num_key_value_heads", usual_kv),
+      read_size(config, "head_dim", usual.head_size.value_or(spec.hidden / queries))};
+  spec.layers.assign(layers, {{heads}, {width}});
+  spec.vocabulary = read_size(config, "vocab_size", usual.vocabulary);
+  spec.declared_context =
+      read_any_size(config, {"max_position_embeddings", "max_sequence_length", "model_max_length"},
+                    usual.context);
+  spec.norm_epsilon = static_cast<float>(config.get("rms_norm_eps", usual.norm_epsilon));
+  spec.tied_embeddings = config.get("tie_word_embeddings", usual.tied_embeddings);
+  return spec;
+}
+
 ModelSpec read_llama_keys(const Fields& config, const UsualValues& usual) {
   if (const auto activation = config.get<std::string>("hidden_act", "silu");
       activation != "silu" && activation != "swish") {
     fail("{}: \"hidden_act\" is \"{:.40}\", but chaski runs only silu", config.source(),
          activation);
   }
-  ModelSpec spec;
-  spec.layers.resize(read_layer_count(config, {"num_hidden_layers"}));
-  spec.hidden = read_size(config, "hidden_size");
-  const int width = read_size(config, "intermediate_size");
-  const int queries = read_size(config, "num_attention_heads");
-  const ops::Heads heads{
-      queries, read_size(config, "num_key_value_heads", queries),
-      read_size(config, "head_dim", usual.head_size.value_or(spec.hidden / queries))};
-  std::ranges::fill(spec.layers, LayerSpec{{heads}, {width}});
-  spec.vocabulary = read_size(config, "vocab_size");
-  spec.declared_context =
-      read_any_size(config, {"max_position_embeddings", "max_sequence_length", "model_max_length"},
-                    usual.context);
-  spec.norm_epsilon = static_cast<float>(config.get("rms_norm_eps", usual.norm_epsilon));
-  spec.use_rope(read_rope(config, heads.size, spec.declared_context, usual.turned_share));
-  spec.tied_embeddings = config.get("tie_word_embeddings", false);
+  ModelSpec spec = read_llama_sizes(config, usual);
+  spec.use_rope(
+      read_rope(config, spec.layers[0].attention.heads.size, spec.declared_context, usual.rope));
   return spec;
 }
 

@@ -44,7 +44,7 @@ const Architecture& architecture_named(std::string_view name, bool in_gguf,
 }
 
 ModelSpec read_config(const Architecture& architecture, const Fields& config) {
-  refuse_if_set(config, kUnfollowedKeys);
+  refuse_if_set(config, kUnfollowedKeys, architecture.own_keys);
   if (config.mentions("is_causal") && !config.is_set("is_causal")) refuse_key(config, "is_causal");
   ModelSpec spec = architecture.read_config(config);
   // A family that has windows has read the layers' types by now.

@@ -1,14 +1,18 @@
 #pragma once
 
-#include <initializer_list>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
+#include "model/config/config_keys.h"
 #include "model/loading/tensor_names.h"
 #include "model/spec.h"
 
 namespace chaski::model {
+
+/// Numbers under an architecture's name in GGUF, by the rest of their keys.
+using GgufNumbers = std::vector<std::pair<std::string_view, float>>;
 
 /// How llama.cpp stores an architecture.
 struct GgufForm {
@@ -16,8 +20,20 @@ struct GgufForm {
   bool rope_pairs = false;
   bool fused_qkv = false;
   bool fused_gate = false;
-  /// Sets what llama.cpp takes from the name, and no key says.
+  /// Sets what llama.cpp takes from the name, and no key says. RoPE is read after it.
   void (*imply)(ModelSpec& spec) = [](ModelSpec& /*spec*/) {};
+
+  /// Every so many layers, one has no window. With 0, llama.cpp ignores the architecture's window.
+  int window_period = 0;
+  int usual_window = 0;  ///< for a file that names none
+
+  KeyList own_keys;  ///< that the two functions below read and write
+  /// Comes after all common keys. `own` has the keys under the architecture's name, without it.
+  void (*read_own_keys)(const Fields& own, ModelSpec& spec) = [](const Fields& /*own*/,
+                                                                 ModelSpec& /*spec*/) {};
+  GgufNumbers (*own_numbers)(const ModelSpec& spec) = [](const ModelSpec& /*spec*/) {
+    return GgufNumbers();
+  };
 };
 
 /// How one family of checkpoints names its sizes and its tensors.
@@ -31,6 +47,8 @@ struct Architecture {
   /// Sets what only the checkpoint's own code says, from other evidence. Refuses to guess.
   void (*identify_variant)(const checkpoint::Checkpoint& checkpoint, ModelSpec& spec) =
       [](const checkpoint::Checkpoint& /*checkpoint*/, ModelSpec& /*spec*/) {};
+  /// The keys that `read_config` follows and that other families refuse.
+  KeyList own_keys;
 };
 
 /// Refuses a checkpoint of an architecture that chaski does not have.

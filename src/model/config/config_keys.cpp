@@ -31,8 +31,15 @@ int read_layer_count(const Fields& config, std::initializer_list<std::string_vie
   return count;
 }
 
+float read_factor(const Fields& config, std::string_view key, double usual) {
+  const double factor = config.get(key, usual);
+  if (!(factor > 1e-20 && factor < 1e20))
+    fail("{}: \"{}\" should be a positive number, not {}", config.source(), key, factor);
+  return static_cast<float>(factor);
+}
+
 bool KeyList::contains(std::string_view key) const {
-  return key.find(' ') == std::string_view::npos &&
+  return !key.empty() && key.find(' ') == std::string_view::npos &&
          fmt::format(" {} ", names).find(fmt::format(" {} ", key)) != std::string::npos;
 }
 
@@ -43,9 +50,9 @@ void refuse_key(const Fields& config, std::string_view key) {
       config.source(), key);
 }
 
-void refuse_if_set(const Fields& config, KeyList keys) {
+void refuse_if_set(const Fields& config, KeyList keys, KeyList except) {
   for (const std::string& key : config.keys()) {
-    if (keys.contains(key) && config.is_set(key)) refuse_key(config, key);
+    if (keys.contains(key) && !except.contains(key) && config.is_set(key)) refuse_key(config, key);
   }
 }
 

@@ -20,6 +20,9 @@ int read_any_size(const Fields& config, std::initializer_list<std::string_view> 
 int read_layer_count(const Fields& config, std::initializer_list<std::string_view> keys,
                      std::optional<int> usual = {});
 
+/// A multiplier or a cap, which must be positive.
+float read_factor(const Fields& config, std::string_view key, double usual);
+
 /// Names of keys, separated by spaces.
 struct KeyList {
   std::string_view names;
@@ -31,7 +34,7 @@ struct KeyList {
 [[noreturn]] void refuse_key(const Fields& config, std::string_view key);
 
 /// Refuses the first of `keys` whose value is not false, zero or empty.
-void refuse_if_set(const Fields& config, KeyList keys);
+void refuse_if_set(const Fields& config, KeyList keys, KeyList except = {});
 
 /// Refuses a set key that starts with `prefix`, unless the rest of its name is in `known`.
 void refuse_unknown_keys(const Fields& config, KeyList known, std::string_view prefix = "");

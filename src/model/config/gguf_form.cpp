@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "model/config/config_keys.h"
+#include "model/config/rope_keys.h"
 #include "model/loading/tensor_finder.h"
 
 namespace chaski::model {
@@ -26,7 +26,7 @@ constexpr KeyList kKnownKeys{
 
 constexpr double kAlibiBias = 8;
 
-void check_keys(const Fields& metadata, const std::string& prefix) {
+void check_gguf_keys(const Fields& metadata, const std::string& prefix, KeyList own) {
   if (const auto type = metadata.get<std::string>("general.type", "model");
       type == "adapter" || type == "mmproj") {
     fail("{}: \"general.type\" is {}, not a language model; name the model's own file",
@@ -34,7 +34,7 @@ void check_keys(const Fields& metadata, const std::string& prefix) {
   }
   if (metadata.get(prefix + "expert_count", 0) > 1)
     fail("{} is a mixture of experts, which chaski does not run", metadata.source());
-  refuse_unknown_keys(metadata, kKnownKeys, prefix);
+  refuse_unknown_keys(metadata, {fmt::format("{} {}", kKnownKeys.names, own.names)}, prefix);
   if (!metadata.get(prefix + "attention.causal", true))
     refuse_key(metadata, prefix + "attention.causal");
 }
@@ -49,19 +49,18 @@ void check_implied_keys(const Fields& metadata, const std::string& prefix, const
   expect("attention.max_alibi_bias", spec.layers[0].attention.alibi == 0 ? 0 : kAlibiBias);
 }
 
-void read_gguf_windows(const checkpoint::Checkpoint& checkpoint, const std::string& prefix,
+void read_gguf_windows(const Json& json, const Fields& metadata, const GgufForm& form,
                        ModelSpec& spec) {
-  const Fields metadata = checkpoint.fields();
-  const std::string size_key = prefix + "attention.sliding_window";
-  if (!metadata.is_set(size_key)) return;
-  const int layers = spec.layer_count(), window = read_size(metadata, size_key);
+  const std::string size_key = fmt::format("{}.attention.sliding_window", form.name);
+  if (metadata.get(size_key, form.usual_window) == 0) return;
+  const int layers = spec.layer_count(), window = read_size(metadata, size_key, form.usual_window);
 
   // The pattern marks each sliding layer, or is a period whose last layer sees everything.
   const std::string key = size_key + "_pattern";
-  const Json pattern = checkpoint.config->value(key, Json());
+  const Json pattern = json.value(key, Json());
   if (pattern.is_array() && std::ssize(pattern) != layers)
     fail("{}: \"{}\" should have {} entries", metadata.source(), key, layers);
-  const int period = pattern.is_array() ? 0 : metadata.get(key, 0);
+  const int period = pattern.is_array() ? 0 : metadata.get(key, form.window_period);
   for (int layer = 0; layer < layers; ++layer) {
     const bool is_full = pattern.is_array() ? pattern[layer] == false || pattern[layer] == 0
                                             : period > 0 && layer % period == period - 1;
@@ -69,12 +68,44 @@ void read_gguf_windows(const checkpoint::Checkpoint& checkpoint, const std::stri
   }
 }
 
+Json keys_under(const std::string& prefix, const Json& json) {
+  Json own = Json::object();
+  for (const auto& entry : json.items()) {
+    if (entry.key().starts_with(prefix)) own[entry.key().substr(prefix.size())] = entry.value();
+  }
+  return own;
+}
+
+void read_divisors(const checkpoint::Checkpoint& checkpoint, ModelSpec& spec) {
+  const Rope main = spec.main_rope();
+  const auto read = [&](std::string_view name) {
+    std::vector divisors = TensorFinder(checkpoint).vector(std::string(name), main.dimensions / 2);
+    check_divisors(main, divisors, fmt::format("{}: {}", checkpoint.path.string(), name));
+    return divisors;
+  };
+  const auto has = [&](std::string_view name) { return checkpoint.tensors.contains(name); };
+  const bool is_longrope = has(kShortDivisorsName) || has(kLongDivisorsName);
+  if (!is_longrope && !has(kRopeDivisorsName)) return;
+  if (is_longrope && (has(kRopeDivisorsName) || main.scaling != Rope::Scaling::None))
+    fail("{} has LongRoPE's factors beside another scaling", checkpoint.path.string());
+  const std::vector divisors = read(is_longrope ? kShortDivisorsName : kRopeDivisorsName);
+  const std::vector long_divisors = is_longrope ? read(kLongDivisorsName) : std::vector<float>();
+  for (LayerSpec& layer : spec.layers) {
+    Rope& rope = layer.attention.rope;
+    rope.divisors = divisors;
+    rope.long_divisors = long_divisors;
+    if (!is_longrope) continue;
+    rope.scaling = Rope::Scaling::LongRope;
+    rope.factor = 1.0 * spec.declared_context / main.original_context;
+  }
+}
+
 }  // namespace
 
-ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufForm& form) {
-  const Fields metadata = checkpoint.fields();
+ModelSpec read_gguf_keys(const Json& json, const std::string& source, const GgufForm& form) {
+  const Fields metadata(json, source);
   const std::string key = fmt::format("{}.", form.name);
-  check_keys(metadata, key);
+  check_gguf_keys(metadata, key, form.own_keys);
   ModelSpec spec;
   const int layers = read_layer_count(metadata, {key + "block_count"});
   spec.hidden = read_size(metadata, key + "embedding_length");
@@ -90,16 +121,11 @@ ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufFor
   // `convert` cuts the standard key to the window, which llama.cpp does not apply.
   spec.declared_context =
       read_size(metadata, "chaski.context_length", read_size(metadata, key + "context_length"));
-  read_gguf_windows(checkpoint, key, spec);
+  read_gguf_windows(json, metadata, form, spec);
   form.imply(spec);
   check_implied_keys(metadata, key, spec);
   if (spec.layers[0].attention.alibi == 0) {
-    Rope rope = read_gguf_rope(metadata, key, heads.size, spec.declared_context);
-    if (checkpoint.tensors.contains(kRopeDivisorsName)) {
-      rope.divisors =
-          TensorFinder(checkpoint).vector(std::string(kRopeDivisorsName), rope.dimensions / 2);
-    }
-    spec.use_rope(rope);
+    spec.use_rope(read_gguf_rope(metadata, key, heads.size, spec.declared_context));
   } else if (spec.declared_context == spec.hidden) {
     // What llama.cpp's converter writes for a Bloom, whose config has no context.
     spec.declared_context = 2048;
@@ -107,7 +133,13 @@ ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufFor
   spec.norm_epsilon = static_cast<float>(
       metadata.require<double>(key + (spec.layer_norm ? "attention.layer_norm_epsilon"
                                                       : "attention.layer_norm_rms_epsilon")));
+  form.read_own_keys(Fields(keys_under(key, json), fmt::format("{}: {}", source, form.name)), spec);
+  return spec;
+}
 
+ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufForm& form) {
+  ModelSpec spec = read_gguf_keys(*checkpoint.config, checkpoint.config_path, form);
+  read_divisors(checkpoint, spec);
   const auto has = [&](std::string_view tensor) { return checkpoint.tensors.contains(tensor); };
   spec.tied_embeddings = !has("output.weight");
   spec.use_biases(has("blk.0.attn_q.bias") || has("blk.0.attn_qkv.bias"),

@@ -6,8 +6,13 @@
 namespace chaski::model {
 
 inline constexpr std::string_view kRopeDivisorsName = "rope_freqs.weight";
+inline constexpr std::string_view kShortDivisorsName = "rope_factors_short.weight";
+inline constexpr std::string_view kLongDivisorsName = "rope_factors_long.weight";
 
-/// Part of the shape is told only by the list of tensors.
+/// All of the spec that the metadata tells.
+ModelSpec read_gguf_keys(const Json& json, const std::string& source, const GgufForm& form);
+
+/// The same, with what only the tensors tell.
 ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufForm& form);
 
 TensorNames gguf_names(const ModelSpec& spec, const GgufForm& form);

@@ -22,6 +22,15 @@ ops::LinearWeights find_projection(const ModelSpec& spec, const TensorNames& nam
   return stack(segments);
 }
 
+ops::NormWeights find_norm(const ModelSpec& spec, const TensorNames& names,
+                           const std::string& module, int size, TensorFinder& tensors) {
+  ops::NormWeights norm = tensors.norm(module, size, spec.layer_norm);
+  if (names.norms_add_one) {
+    for (float& scale : norm.scale) scale += 1;
+  }
+  return norm;
+}
+
 double length_of(const std::vector<float>& row) {
   return std::max(std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0)), 1e-12);
 }
@@ -57,7 +66,8 @@ LayerWeights find_layer(const ModelSpec& spec, const TensorNames& names, int ind
   const std::string layer = names.layer(index);
   const auto& [attention, mlp, wiring] = spec.layers[index];
   const auto norm_if = [&](bool exists, const std::string& name, int size) {
-    return exists ? std::optional(tensors.norm(layer + name, size, spec.layer_norm)) : std::nullopt;
+    return exists ? std::optional(find_norm(spec, names, layer + name, size, tensors))
+                  : std::nullopt;
   };
 
   LayerWeights weights{.attention_norm = *norm_if(true, names.attention_norm, spec.hidden)};
@@ -81,17 +91,19 @@ ModelWeights find_weights(const ModelSpec& spec, const TensorNames& names, Tenso
   ModelWeights weights{.embedding = {{tensors.table(embedding, spec.vocabulary, spec.hidden)}}};
   if (spec.embedding_norm)
     weights.embedding_norm =
-        tensors.norm(names.root + names.embedding_norm, spec.hidden, spec.layer_norm);
+        find_norm(spec, names, names.root + names.embedding_norm, spec.hidden, tensors);
   for (int index = 0; index < spec.layer_count(); ++index)
     weights.layers.push_back(find_layer(spec, names, index, tensors));
-  weights.final_norm = tensors.norm(names.root + names.final_norm, spec.hidden, spec.layer_norm);
+  weights.final_norm = find_norm(spec, names, names.root + names.final_norm, spec.hidden, tensors);
   if (spec.tied_embeddings) {
     tensors.skip(names.head + ".weight");
   } else {
     weights.head = tensors.linear(names.head, spec.vocabulary, spec.hidden);
     if (spec.norm_head) weights.head = with_unit_rows(*weights.head);
   }
-  tensors.skip(std::string(kRopeDivisorsName));
+  // The spec has read these.
+  for (const std::string_view name : {kRopeDivisorsName, kShortDivisorsName, kLongDivisorsName})
+    tensors.skip(std::string(name));
   return weights;
 }
 

@@ -31,8 +31,9 @@ struct TensorNames {
   std::string down = "mlp.down_proj";
   std::string mlp_output_norm = "post_mlp_layernorm";
 
-  bool qkv_by_group = false;  ///< each key and value head follows the queries that share it
-  bool rope_pairs = false;    ///< neighbouring dimensions turn together
+  bool qkv_by_group = false;   ///< each key and value head follows the queries that share it
+  bool rope_pairs = false;     ///< neighbouring dimensions turn together
+  bool norms_add_one = false;  ///< a norm multiplies by 1 + its stored weight
 
   std::string layer(int index) const { return root + layers + "." + std::to_string(index) + "."; }
 };
