@@ -86,6 +86,26 @@ constexpr auto kFormats = std::to_array<Format>({
   {{- {'user': 'User: ', 'assistant': 'Falcon:'}.get(message.role, '') ~ message.content ~ '\n' }}
 {%- endfor %}
 {{- 'Falcon:' if add_generation_prompt }})"},
+    // Gemma has no system role, so a system message starts the first turn.
+    {"gemma", R"(
+{%- set system = messages[0].content if messages[0].role == 'system' else none %}
+{{- bos_token }}
+{%- for message in messages[0 if system is none else 1:] %}
+  {{- '<start_of_turn>' ~ ('model' if message.role == 'assistant' else 'user') ~ '\n' }}
+  {{- (system ~ '\n\n' if loop.first and system) ~ message.content | trim ~ '<end_of_turn>\n' }}
+{%- endfor %}
+{{- '<start_of_turn>model\n' if add_generation_prompt }})"},
+    {"phi3", R"(
+{%- for message in messages %}
+  {{- '<|' ~ message.role ~ '|>\n' ~ message.content ~ '<|end|>\n' }}
+{%- endfor %}
+{{- '<|assistant|>\n' if add_generation_prompt }})"},
+    {"granite", R"(
+{%- for message in messages %}
+  {{- '<|start_of_role|>' ~ message.role ~ '<|end_of_role|>' }}
+  {{- message.content ~ '<|end_of_text|>\n' }}
+{%- endfor %}
+{{- '<|start_of_role|>assistant<|end_of_role|>' if add_generation_prompt }})"},
     {"plain", R"(
 {%- for message in messages %}
   {{- {'user': 'User: ', 'assistant': 'Assistant: '}.get(message.role, '') }}
@@ -112,8 +132,13 @@ std::vector<std::string_view> built_in_chat_format_names() {
 
 std::string_view likely_chat_format(const tokenizer::Tokenizer& tokenizer,
                                     std::string_view architecture) {
+  // SmolLM3's vocabulary has Llama 3's markers too.
+  if (architecture == "smollm3") return "chatml";
   if (tokenizer.find("<|start_header_id|>")) return "llama3";
   if (tokenizer.find("<|im_start|>")) return "chatml";
+  if (tokenizer.find("<start_of_turn>")) return "gemma";
+  if (tokenizer.find("<|start_of_role|>")) return "granite";
+  if (architecture == "phi3") return "phi3";
   if (tokenizer.find("[gMASK]")) {
     if (tokenizer.find("<sop>")) return "glm4";
     return tokenizer.find("<|user|>") ? "chatglm3" : "chatglm2";
@@ -122,7 +147,7 @@ std::string_view likely_chat_format(const tokenizer::Tokenizer& tokenizer,
     return tokenizer.spelling(195) == "<reserved_106>" ? "baichuan2" : "baichuan";
   if (architecture == "bloom") return "plain";
   if (architecture == "falcon") return "falcon";
-  return architecture == "mistral" ? "mistral" : "llama2";
+  return architecture == "mistral" || architecture == "ministral3" ? "mistral" : "llama2";
 }
 
 }  // namespace chaski::chat

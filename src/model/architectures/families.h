@@ -18,6 +18,12 @@ Architecture glm();
 Architecture glm4();
 Architecture bloom();
 Architecture falcon();
+Architecture gemma2();
+Architecture gemma3();
+Architecture phi3();
+Architecture granite();
+Architecture smollm3();
+Architecture ministral3();
 
 ModelSpec read_meta_spec(const checkpoint::Checkpoint& checkpoint);
 TensorNames meta_names();
@@ -36,6 +42,7 @@ struct UsualValues {
 ModelSpec read_llama_sizes(const Fields& config, const UsualValues& usual);
 /// The same with Llama's activation and RoPE.
 ModelSpec read_llama_keys(const Fields& config, const UsualValues& usual = {});
+void read_llama_biases(const Fields& config, ModelSpec& spec);
 TensorNames llama_names(const ModelSpec& spec);
 TensorNames bloom_names(const ModelSpec& spec);
 

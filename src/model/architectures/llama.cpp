@@ -8,8 +8,7 @@ constexpr GgufForm kGguf{.name = "llama", .rope_pairs = true};
 
 ModelSpec read_llama(const Fields& config) {
   ModelSpec spec = read_llama_keys(config);
-  const bool bias = config.get("attention_bias", false);
-  spec.use_biases(bias, bias, config.get("mlp_bias", false));
+  read_llama_biases(config, spec);
   return spec;
 }
 
@@ -52,6 +51,11 @@ ModelSpec read_llama_keys(const Fields& config, const UsualValues& usual) {
   spec.use_rope(
       read_rope(config, spec.layers[0].attention.heads.size, spec.declared_context, usual.rope));
   return spec;
+}
+
+void read_llama_biases(const Fields& config, ModelSpec& spec) {
+  const bool bias = config.get("attention_bias", false);
+  spec.use_biases(bias, bias, config.get("mlp_bias", false));
 }
 
 TensorNames llama_names(const ModelSpec& /*spec*/) {

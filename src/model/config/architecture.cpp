@@ -25,8 +25,9 @@ constexpr KeyList kUnfollowedKeys{
     "use_bidirectional_attention use_dynamic_ntk use_logn_attn use_qk_norm vision_config"};
 
 const std::vector<Architecture>& architectures() {
-  static const std::vector all = {llama(),   mistral(), qwen2(), qwen3(), baichuan(),
-                                  chatglm(), glm(),     glm4(),  bloom(), falcon()};
+  static const std::vector all = {llama(), mistral(), qwen2(),   qwen3(),     baichuan(), chatglm(),
+                                  glm(),   glm4(),    bloom(),   falcon(),    gemma2(),   gemma3(),
+                                  phi3(),  granite(), smollm3(), ministral3()};
   return all;
 }
 

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include <nlohmann/json.hpp>
+
 #include "base/nearest.h"
 #include "model/architectures/families.h"
 
@@ -65,6 +67,34 @@ constexpr auto kShapes = std::to_array<Shape>({
     {"falcon2-11b", 60, 4096, 16384, 32, 8, 65024, 8192, 500042, BF16},
 });
 
+/// Models whose layers differ, by the keys of their configs that are not their family's defaults.
+constexpr auto kConfigs = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"gemma3-1b", R"({"model_type": "gemma3_text", "hidden_size": 1152, "intermediate_size": 6912,
+      "num_attention_heads": 4, "num_key_value_heads": 1, "sliding_window": 512,
+      "max_position_embeddings": 32768, "vocab_size": 262144})"},
+    {"gemma3-4b", R"({"model_type": "gemma3_text", "hidden_size": 2560, "intermediate_size": 10240,
+      "num_hidden_layers": 34, "sliding_window": 1024,
+      "rope_scaling": {"rope_type": "linear", "factor": 8}})"},
+    {"gemma3-12b", R"({"model_type": "gemma3_text", "hidden_size": 3840, "intermediate_size": 15360,
+      "num_hidden_layers": 48, "num_attention_heads": 16, "num_key_value_heads": 8,
+      "sliding_window": 1024, "rope_scaling": {"rope_type": "linear", "factor": 8}})"},
+    {"gemma3-27b", R"({"model_type": "gemma3_text", "hidden_size": 5376, "intermediate_size": 21504,
+      "num_hidden_layers": 62, "num_attention_heads": 32, "num_key_value_heads": 16,
+      "head_dim": 128, "query_pre_attn_scalar": 168, "sliding_window": 1024,
+      "rope_scaling": {"rope_type": "linear", "factor": 8}})"},
+    {"smollm3-3b", R"({"model_type": "smollm3", "hidden_size": 2048, "intermediate_size": 11008,
+      "num_hidden_layers": 36, "num_attention_heads": 16, "vocab_size": 128256,
+      "max_position_embeddings": 65536, "rope_theta": 5e6})"},
+});
+
+ModelSpec spec_of(std::string_view name, std::string_view config) {
+  ModelSpec spec = read_spec(
+      {.config_path = name, .config = std::make_shared<const Json>(parse_json(config, name))});
+  spec.declared_type = FloatType::BF16;
+  spec.declares_type = true;
+  return spec;
+}
+
 ModelSpec in_family(std::string_view name, ModelSpec spec) {
   if (name.starts_with("baichuan")) spec.architecture = "baichuan";
   if (name.starts_with("qwen")) {
@@ -106,13 +136,17 @@ std::optional<ModelSpec> built_in_shape(std::string_view name) {
   for (const Shape& shape : kShapes) {
     if (plain_name(shape.name) == plain_name(name)) return in_family(shape.name, spec_of(shape));
   }
+  for (const auto& [own, config] : kConfigs) {
+    if (plain_name(own) == plain_name(name)) return spec_of(own, config);
+  }
   return std::nullopt;
 }
 
 std::vector<std::string_view> built_in_shape_names() {
   std::vector<std::string_view> names;
-  names.reserve(kShapes.size());
+  names.reserve(kShapes.size() + kConfigs.size());
   for (const Shape& shape : kShapes) names.push_back(shape.name);
+  for (const auto& [name, config] : kConfigs) names.push_back(name);
   return names;
 }
 

@@ -28,4 +28,9 @@ void read_windows(const Fields& config, std::optional<int> window,
   }
 }
 
+void read_common_window(const Fields& config, ModelSpec& spec) {
+  refuse_if_set(config, {"layer_types"});
+  read_windows(config, read_window_size(config, std::nullopt), every_layer, spec);
+}
+
 }  // namespace chaski::model

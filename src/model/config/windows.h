@@ -17,6 +17,9 @@ std::optional<int> read_window_size(const Fields& config, std::optional<int> usu
 void read_windows(const Fields& config, std::optional<int> window,
                   const std::function<bool(int layer)>& slides, ModelSpec& spec);
 
+/// For a family whose window, if it has one, is in every layer. It refuses `layer_types`.
+void read_common_window(const Fields& config, ModelSpec& spec);
+
 inline bool every_layer(int /*layer*/) {
   return true;
 }

@@ -14,9 +14,9 @@ namespace {
 bool changes_nothing(const std::string& name, const checkpoint::Tensor& tensor) {
   // Only the inputs of FP8 matmuls are rounded with a fixed scale, and tables of positions
   // are computed.
-  for (const char* ending :
-       {".inv_freq", "rope.freqs", ".cos_cached", ".sin_cached", ".position_ids", ".future_mask",
-        ".input_scale", ".input_zero_point", ".q_scale", ".prob_scale", "._extra_state"}) {
+  for (const char* ending : {".inv_freq", "rope.freqs", ".cos_cached", ".sin_cached",
+                             ".position_ids", ".future_mask", ".input_scale", ".activation_scale",
+                             ".input_zero_point", ".q_scale", ".prob_scale", "._extra_state"}) {
     if (name.ends_with(ending)) return true;
   }
   // Heads that score a text, as reward models and rerankers have, do not feed the logits.

@@ -19,10 +19,12 @@ Scheme fp8_scheme(std::optional<Block> block) {
 }
 
 float take_input_scale(StoredModule& module) {
-  if (module.find("input_scale") == nullptr) return 0;
-  const float scale = module.take_floats("input_scale", 1, 1).number(0, 0);
+  const char* part =
+      module.find("activation_scale") != nullptr ? "activation_scale" : "input_scale";
+  if (module.find(part) == nullptr) return 0;
+  const float scale = module.take_floats(part, 1, 1).number(0, 0);
   if (!(scale > 1e-20F && scale < 1e20F))
-    module.refuse(fmt::format("input_scale should be positive, not {}", scale));
+    module.refuse(fmt::format("{} should be positive, not {}", part, scale));
   return scale;
 }
 

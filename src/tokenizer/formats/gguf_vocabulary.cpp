@@ -55,6 +55,14 @@ bool use_byte_level_bpe(const Fields& fields, Tokenizer::Definition& definition)
   return splitting.adds_bos;
 }
 
+/// GGUF has no place for the `rstrip` of Phi-3's added tokens. llama.cpp restores it likewise.
+void strip_after_phi3_markers(Tokenizer::Definition& definition) {
+  for (auto& [id, token] : definition.added) {
+    token.rstrip =
+        token.content != "<unk>" && token.content != "<s>" && token.content != "<|endoftext|>";
+  }
+}
+
 }  // namespace
 
 bool has_gguf_vocabulary(const Fields& metadata) {
@@ -95,7 +103,9 @@ Tokenizer::Definition read_gguf_vocabulary(const Json& metadata, const std::stri
   if (definition.eos && fields.get("tokenizer.ggml.add_eos_token", false)) {
     definition.suffix = {*definition.eos};
   }
-  apply_family_rules(fields.get<std::string>("general.architecture", ""), definition);
+  const auto architecture = fields.get<std::string>("general.architecture", "");
+  if (architecture == "phi3" && sentencepiece) strip_after_phi3_markers(definition);
+  apply_family_rules(architecture, definition);
   apply_gguf_overrides(fields, definition);
   return definition;
 }
