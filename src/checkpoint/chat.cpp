@@ -41,6 +41,9 @@ void read_folder(const fs::path& folder, chat::ChatTemplate& chat) {
         {"additional_chat_templates/tool_use.jinja", &chat.tool_source}}) {
     if (fs::exists(folder / name)) *source = text::read_text_file(folder / name);
   }
+  // Some multimodal models keep their template only with their processor.
+  if (chat.source.empty() && fs::exists(folder / "chat_template.json"))
+    read_config(folder / "chat_template.json", chat);
 }
 
 void read_gguf(const Fields& fields, const tokenizer::Tokenizer& tokenizer,

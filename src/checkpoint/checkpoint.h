@@ -50,6 +50,9 @@ struct Checkpoint {
 
   Fields fields() const { return {*config, config_path.string()}; }
 
+  /// The `text_config` of a multimodal model, or else all of the config.
+  Fields text_fields() const { return fields().child("text_config").value_or(fields()); }
+
   /// Every token that the configs or the metadata say ends a reply.
   std::vector<TokenId> end_tokens() const;
 };

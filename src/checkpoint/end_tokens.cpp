@@ -38,6 +38,7 @@ std::vector<TokenId> Checkpoint::end_tokens() const {
     add_from_gguf(tokens, fields());
   } else {
     add_from_config(tokens, fields());
+    add_from_config(tokens, text_fields());
     add_from_config(tokens, Fields(*generation_config, (path / kGenerationConfigName).string()));
   }
   return tokens;

@@ -83,6 +83,12 @@ bool stays_inside(std::string_view name) {
   });
 }
 
+bool is_of_a_tower(std::string_view name) {
+  constexpr std::string_view kRoot = "model.";
+  if (name.starts_with(kRoot)) name.remove_prefix(kRoot.size());
+  return name.starts_with("vision_tower.") || name.starts_with("multi_modal_projector.");
+}
+
 bool is_index(std::string_view name) {
   return name.ends_with(kIndexEnding);
 }

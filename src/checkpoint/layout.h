@@ -20,7 +20,7 @@ constexpr auto kQuantizerConfigNames = std::to_array<std::string_view>(
     {"quantize_config.json", "quant_config.json", "hf_quant_config.json"});
 constexpr auto kTokenizerFileNames = std::to_array<std::string_view>(
     {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "tokenizer_config.json",
-     "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
+     "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json",
      "additional_chat_templates/tool_use.jinja"});
 
 /// The folder's own entries, sorted.
@@ -30,6 +30,9 @@ bool contains(const FileNames& names, std::string_view name);
 
 /// Whether `name`, joined to a folder, names something inside it.
 bool stays_inside(std::string_view name);
+
+/// Whether a tensor or a module belongs to a multimodal model's vision tower or to its projector.
+bool is_of_a_tower(std::string_view name);
 
 bool is_index(std::string_view name);
 

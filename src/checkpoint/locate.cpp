@@ -93,11 +93,13 @@ void check_companions(const FileNames& cached, const hub::Listing& listing, cons
   const auto is_vocabulary = [](const std::string& file) {
     return std::ranges::count(kVocabularyNames, file) > 0;
   };
+  // transformers downloads a processor's template only with the processor.
+  const auto is_spare = [](const std::string& file) { return file == "chat_template.json"; };
   const bool reads_tokenizer = !wanted.config_only && std::ranges::any_of(cached, is_vocabulary);
   for (const auto& [file, listed] : listing) {
     const bool is_needed = file == kGenerationConfigName
                                ? wanted.need == Need::Weights
-                               : reads_tokenizer && !is_vocabulary(file) &&
+                               : reads_tokenizer && !is_vocabulary(file) && !is_spare(file) &&
                                      std::ranges::count(kTokenizerFileNames, file) > 0;
     if (is_needed && !contains(cached, file)) fail("it lacks {}", file);
   }

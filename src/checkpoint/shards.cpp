@@ -15,7 +15,7 @@ Tensors read_one_file(const std::filesystem::path& path) {
   return is_pytorch(path.string()) ? read_pytorch(path) : read_safetensors(path);
 }
 
-/// From tensor name to shard.
+/// From tensor name to shard. Towers are left out, so their own shards are never fetched or opened.
 using WeightMap = std::map<std::string, std::string>;
 
 WeightMap read_weight_map(const std::filesystem::path& index) {
@@ -23,6 +23,7 @@ WeightMap read_weight_map(const std::filesystem::path& index) {
   const std::optional<Fields> entries = Fields(root, index.string()).child("weight_map");
   WeightMap homes;
   for (const std::string& name : entries ? entries->keys() : FileNames()) {
+    if (is_of_a_tower(name)) continue;
     const std::string& shard = homes[name] = entries->require<std::string>(name);
     if (!stays_inside(shard)) {
       fail("{} names \"{}\", which is not inside its folder; correct the index", index.string(),

@@ -3,8 +3,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "checkpoint/layout.h"
 #include "model/config/architecture.h"
+#include "model/config/wrappers.h"
 #include "model/loading/find_weights.h"
 #include "model/loading/stored_rows.h"
 #include "model/loading/stored_segments.h"
@@ -44,11 +46,20 @@ FolderWriter::FolderWriter(const Conversion& conversion, fs::path folder)
     : conversion_(conversion),
       folder_(std::move(folder)),
       names_(names_in(conversion.checkpoint, conversion.model.spec)),
+      is_wrapped_(model::wrapped_type_of(conversion.checkpoint).has_value()),
       source_(conversion.checkpoint),
       file_(folder_ / "model.safetensors", header_room(conversion.checkpoint)) {
   if (conversion.model.tokenizer && !fs::is_directory(conversion.model.tokenizer_path))
     fail("--tokenizer should be a folder here, whose files are copied");
   find_weights(conversion.model.spec, names_, source_);
+  if (is_wrapped_) log_note("the output is the language model alone, without the vision tower");
+}
+
+std::string FolderWriter::written_name(const std::string& name) const {
+  if (!is_wrapped_) return name;
+  const model::TensorNames own;
+  if (name.starts_with(names_.head)) return own.head + name.substr(names_.head.size());
+  return name.starts_with(names_.root) ? own.root + name.substr(names_.root.size()) : name;
 }
 
 std::map<model::Part, std::vector<std::string>> FolderWriter::modules_of(int layer) const {
@@ -65,11 +76,14 @@ std::map<model::Part, std::vector<std::string>> FolderWriter::modules_of(int lay
 
 void FolderWriter::finish(const Json& quantization_config) {
   for (const auto& [name, tensor] : conversion_.checkpoint.tensors) {
-    if (!replaced_.contains(name) && !name.ends_with(".inv_freq")) copy_tensor(name, tensor);
+    if (!replaced_.contains(name) && !name.ends_with(".inv_freq") &&
+        !checkpoint::is_of_a_tower(name))
+      copy_tensor(name, tensor);
   }
   file_.finish();
 
-  Json config = *conversion_.checkpoint.config;
+  Json config = model::text_config_of(conversion_.checkpoint);
+  if (is_wrapped_) config["tie_word_embeddings"] = conversion_.model.spec.tied_embeddings;
   if (!quantization_config.is_null()) config["quantization_config"] = quantization_config;
   write_file(folder_ / checkpoint::kConfigName, config.dump(2) + "\n");
   copy_if_present(conversion_.checkpoint.path / checkpoint::kGenerationConfigName,
@@ -82,15 +96,14 @@ void FolderWriter::finish(const Json& quantization_config) {
   copy_files(tokenizer / kMoreTemplatesName, ".jinja", folder_ / kMoreTemplatesName);
   for (const std::string_view name : checkpoint::kTokenizerFileNames)
     copy_if_present(tokenizer / name, folder_ / name);
-  for (const char* name : {"chat_template.json", "tekken.json"})
-    copy_if_present(tokenizer / name, folder_ / name);
+  copy_if_present(tokenizer / "tekken.json", folder_ / "tekken.json");
 }
 
 void FolderWriter::copy_tensor(const std::string& name, const checkpoint::Tensor& tensor) {
   const quant::Format* format = quant::find_format(tensor.type);
   if (tensor.shape.size() > 2 || (!tensor.strides.empty() && format == nullptr))
     fail("the tensor {} has a layout that chaski cannot copy", name);
-  file_.start(name, tensor.type, tensor.shape);
+  file_.start(written_name(name), tensor.type, tensor.shape);
   if (tensor.strides.empty()) {
     file_.append(tensor.bytes);
   } else {

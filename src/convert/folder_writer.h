@@ -16,6 +16,7 @@ class FolderWriter {
   FolderWriter(const Conversion& conversion, std::filesystem::path folder);
 
   const model::TensorNames& names() const { return names_; }
+  std::string written_head() const { return written_name(names_.head); }
   model::TensorFinder& source() { return source_; }
 
   /// A layer's modules, by the input that they share. The gate is with Part::Up.
@@ -26,7 +27,7 @@ class FolderWriter {
   void add(const std::string& module, std::string_view part, std::string_view type,
            std::vector<std::int64_t> shape, const std::vector<T>& values) {
     replaced_.insert(module + ".weight");
-    file_.start(module + "." + std::string(part), type, std::move(shape));
+    file_.start(written_name(module) + "." + std::string(part), type, std::move(shape));
     file_.append(std::as_bytes(std::span(values)));
   }
 
@@ -35,11 +36,14 @@ class FolderWriter {
   void finish(const Json& quantization_config);
 
  private:
+  /// Of a multimodal model only the language model is written, under its own names.
+  std::string written_name(const std::string& name) const;
   void copy_tensor(const std::string& name, const checkpoint::Tensor& tensor);
 
   const Conversion& conversion_;
   std::filesystem::path folder_;
   model::TensorNames names_;
+  bool is_wrapped_;
   model::TensorFinder source_;
   checkpoint::SafetensorsWriter file_;
   std::set<std::string> replaced_;

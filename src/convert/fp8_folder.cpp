@@ -63,7 +63,7 @@ void write_fp8_folder(const Conversion& conversion, const std::filesystem::path&
       }
     }
   }
-  writer.finish(config_ignoring(writer.names().head));
+  writer.finish(config_ignoring(writer.written_head()));
 }
 
 }  // namespace chaski::convert

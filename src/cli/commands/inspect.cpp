@@ -46,6 +46,7 @@ Object describe(const model::Model& model) {
   const model::Footprint footprint = footprint_of(spec, model.weights, model.cache_type);
   const int window = spec.narrowest_window();
   const auto& [attention, mlp, wiring] = spec.layers[0];
+  const auto slides = [](const auto& layer) { return layer.attention.window != ops::kNoWindow; };
   return {{"path", model.path.empty() ? Object() : Object(model.path.string())},
           {"architecture", spec.architecture},
           {"parameters", footprint.parameters},
@@ -59,6 +60,7 @@ Object describe(const model::Model& model) {
           {"context", spec.default_context()},
           {"positions", attention.alibi != 0 ? "ALiBi" : spec.main_rope().description()},
           {"sliding_window", window == ops::kNoWindow ? Object() : Object(window)},
+          {"sliding_layers", std::ranges::count_if(spec.layers, slides)},
           {"tied_embeddings", !model.weights.head},
           {"tokenizer_size", model.tokenizer ? Object(model.tokenizer->size()) : Object()},
           {"end_tokens", model.end_tokens},

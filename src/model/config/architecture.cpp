@@ -4,10 +4,12 @@
 #include <cstring>
 
 #include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "model/architectures/families.h"
 #include "model/config/gguf_form.h"
+#include "model/config/wrappers.h"
 
 namespace chaski::model {
 namespace {
@@ -22,7 +24,8 @@ constexpr KeyList kUnfollowedKeys{
     "final_logit_softcapping logit_scale logits_scaling no_rope_layers num_experts "
     "num_local_experts per_layer_config position_encoding_2d pre_seq_len quantization_bit "
     "query_pre_attn_scalar residual_multiplier scale_depth scale_emb transformers_weights "
-    "use_bidirectional_attention use_dynamic_ntk use_logn_attn use_qk_norm vision_config"};
+    "text_config use_bidirectional_attention use_dynamic_ntk use_logn_attn use_qk_norm "
+    "vision_config"};
 
 const std::vector<Architecture>& architectures() {
   static const std::vector all = {llama(), mistral(), qwen2(),   qwen3(),     baichuan(), chatglm(),
@@ -92,7 +95,8 @@ const Architecture& architecture_of(const checkpoint::Checkpoint& checkpoint) {
   const bool is_gguf = checkpoint.convention == Convention::Gguf;
   const auto name =
       checkpoint.fields().require<std::string>(is_gguf ? "general.architecture" : "model_type");
-  return architecture_named(name, is_gguf, checkpoint.config_path);
+  return architecture_named(wrapped_type_of(checkpoint).value_or(name), is_gguf,
+                            checkpoint.config_path);
 }
 
 const Architecture& architecture_of(const ModelSpec& spec) {
@@ -104,7 +108,8 @@ ModelSpec read_spec(const checkpoint::Checkpoint& checkpoint) {
   ModelSpec spec = checkpoint.convention == Convention::Meta ? read_meta_spec(checkpoint)
                    : checkpoint.convention == Convention::Gguf
                        ? read_gguf_spec(checkpoint, architecture.gguf)
-                       : read_config(architecture, checkpoint.fields());
+                       : read_config(architecture, Fields(text_config_of(checkpoint),
+                                                          checkpoint.text_fields().source()));
   spec.architecture = architecture.model_types.front();
   if (checkpoint.convention != Convention::HuggingFace) spec.declares_type = false;
   check(spec, checkpoint.config_path.string());
@@ -126,7 +131,7 @@ TensorNames names_in(const checkpoint::Checkpoint& checkpoint, const ModelSpec& 
     return gguf_names(spec, form);
   }
   TensorNames names = architecture_of(checkpoint).names(spec);
-  if (has(names.embedding)) names.root.clear();
+  names.find_root(checkpoint.tensors);
   return names;
 }
 

@@ -5,6 +5,8 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
+#include "checkpoint/layout.h"
+#include "model/config/wrappers.h"
 #include "model/loading/stored_rows.h"
 #include "model/schemes/stored_module.h"
 
@@ -68,9 +70,11 @@ float TensorFinder::scalar(const std::string& tensor) {
 }
 
 void TensorFinder::check_leftovers() const {
+  const bool has_towers = wrapped_type_of(checkpoint_).has_value();
   const auto check = [&](const checkpoint::Tensors& tensors) {
     for (const auto& [name, tensor] : tensors) {
       if (found_.contains(name) || changes_nothing(name, tensor)) continue;
+      if (has_towers && checkpoint::is_of_a_tower(name)) continue;
       fail(
           "{}: the config gives no use to the tensor {:.200} ({} {}), and ignoring it could change "
           "the results; check that the config and the weights are of one model",

@@ -36,6 +36,22 @@ struct TensorNames {
   bool norms_add_one = false;  ///< a norm multiplies by 1 + its stored weight
 
   std::string layer(int index) const { return root + layers + "." + std::to_string(index) + "."; }
+
+  /// Takes the root that the keys of a sorted map have: the family's, none, or a wrapper's.
+  void find_root(const auto& stored) {
+    const auto has = [&](const std::string& prefix) {
+      const auto next = stored.lower_bound(prefix);
+      return next != stored.end() && next->first.starts_with(prefix);
+    };
+    for (const std::string& candidate :
+         {root, std::string(), "language_model." + root, root + "language_model.",
+          std::string("language_model.")}) {
+      if (!has(candidate + layers + ".")) continue;
+      root = candidate;
+      break;
+    }
+    if (has("language_model." + head + ".")) head.insert(0, "language_model.");
+  }
 };
 
 }  // namespace chaski::model

@@ -23,8 +23,7 @@ class Assembler {
  public:
   Assembler(const ModelSpec& spec, const PeftFolder& folder)
       : spec_(spec), folder_(folder), names_(architecture_of(spec).names(spec)) {
-    const std::string& first = folder.updates.begin()->first;
-    if (!first.starts_with(names_.root) && first.starts_with(names_.layers)) names_.root.clear();
+    names_.find_root(folder.updates);
   }
 
   Adapter assemble() {

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/system/files.h"
+#include "checkpoint/layout.h"
 #include "checkpoint/pytorch/reader.h"
 #include "checkpoint/safetensors/reader.h"
 #include "model/config/config_keys.h"
@@ -162,6 +163,8 @@ PeftFolder PeftFolder::read(const fs::path& path) {
       lists_kinds && !config.has("layers_to_transform") && !config.has("exclude_modules")};
   const checkpoint::Tensors tensors = read_tensors(path);
   for (const auto& [name, tensor] : tensors) {
+    if (name.starts_with(kPrefix) && checkpoint::is_of_a_tower(name.substr(kPrefix.size())))
+      continue;
     if (!name.starts_with(kPrefix) || !(name.ends_with(kA) || name.ends_with(kB)))
       fail(
           "{}: the tensor {:.200} is not supported; an adapter may change only the layers' "
@@ -179,7 +182,7 @@ PeftFolder PeftFolder::read(const fs::path& path) {
     const double divisor = config.get("use_rslora", false) ? std::sqrt(rank) : rank;
     folder.updates[module] = {a, b, static_cast<float>(alphas.of(module) / divisor)};
   }
-  if (folder.updates.empty()) fail("{} holds no tensors", path.string());
+  if (folder.updates.empty()) fail("{} holds no tensors for a language model", path.string());
   folder.files = {tensors.begin()->second.file};
   return folder;
 }
