@@ -1,3 +1,4 @@
+#include "base/error.h"
 #include "model/architectures/families.h"
 
 // Phi-3, Phi-3.5 and Phi-4 are Llamas with fused projections, and most have LongRoPE.
@@ -11,6 +12,9 @@ ModelSpec read_phi3(const Fields& config) {
       {.context = kContext,
        .norm_epsilon = 1e-5,
        .rope = {.turned_share = 1, .original_context = kContext, .has_old_longrope_names = true}});
+  const Rope::Scaling scaling = spec.main_rope().scaling;
+  if (scaling != Rope::Scaling::None && scaling != Rope::Scaling::LongRope)
+    fail("{}: a Phi model's scaling should be longrope", scaling_keys_of(config)->source());
   read_common_window(config, spec);
   return spec;
 }

@@ -103,7 +103,7 @@ double read_either(const Fields& config, const Fields& inner, std::string_view k
 
 Rope checked(const Rope& rope, int head_size, const Fields& fields) {
   if (rope.dimensions < 2 || rope.dimensions > head_size || rope.dimensions % 2 != 0) {
-    fail("{}: RoPE cannot turn {} dimensions of a head of {}", fields.source(), rope.dimensions,
+    fail("{}: RoPE cannot turn {} dimensions of heads of size {}", fields.source(), rope.dimensions,
          head_size);
   }
   for (const double value : {rope.theta - 1, rope.factor, 1.0 * rope.original_context,
@@ -156,7 +156,8 @@ double yarn_amplitude(double factor, double weight) {
 void check_divisors(const Rope& rope, std::span<const float> divisors, std::string_view source) {
   const auto is_factor = [](float value) { return value > 0 && std::isfinite(value); };
   if (std::ssize(divisors) != rope.dimensions / 2 || !std::ranges::all_of(divisors, is_factor))
-    fail("{} should be {} positive numbers", source, rope.dimensions / 2);
+    fail("{} should be {} positive numbers, one for each pair of dimensions that the heads turn",
+         source, rope.dimensions / 2);
 }
 
 Rope read_gguf_rope(const Fields& metadata, const std::string& prefix, int head_size, int context) {

@@ -168,7 +168,7 @@ PeftFolder PeftFolder::read(const fs::path& path) {
     if (!name.starts_with(kPrefix) || !(name.ends_with(kA) || name.ends_with(kB)))
       fail(
           "{}: the tensor {:.200} is not supported; an adapter may change only the layers' "
-          "products",
+          "projections",
           path.string(), name);
     const std::string stem = name.substr(0, name.size() - kA.size());
     const quant::Weights a = matrix_of(tensors, stem + std::string(kA), path),

@@ -81,8 +81,8 @@ StructuredOutput read_structured_output(Body& body) {
 void read_required_tools(Body& body, const Value& tools, StructuredOutput& format) {
   const Json& choice = body.raw("tool_choice");
   if (choice.is_null() || choice == "auto" || choice == "none") return;
-  const Json::json_pointer name("/function/name");
-  const Json wanted = choice.contains(name) ? choice.at(name) : Json();
+  const Json::json_pointer path("/function/name");
+  const Json wanted = choice.contains(path) ? choice.at(path) : Json();
   if (choice != "required" && !wanted.is_string())
     fail_field("tool_choice", "should be none, auto or required, or name a function");
   if (!tools.is_true()) fail_field("tool_choice", "needs tools");
