@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
 
+#include "model/config/architecture.h"
 #include "support/tiny_model.h"
 
 namespace chaski {
@@ -11,7 +13,38 @@ struct Weights {
   std::string recipe;
   FloatType dtype = FloatType::F16;
   std::optional<ops::CacheType> cache_type;
+  std::string family;  ///< a `model_type`, if the model is not tiny_model
+  std::string keys;    ///< that its config adds to the common sizes
 };
+
+model::Model model_of(const Weights& weights) {
+  model::Model model = testing::tiny_model(weights.recipe, weights.dtype);
+  model.cache_type = weights.cache_type.value_or(model.cache_type);
+  if (weights.family.empty()) return model;
+  const std::string config = R"({"hidden_size": 64, "intermediate_size": 96, "head_dim": 8,
+      "num_hidden_layers": 6, "num_attention_heads": 4, "num_key_value_heads": 2,
+      "vocab_size": 300, "max_position_embeddings": 256, "model_type": ")" +
+                             weights.family + "\", " + weights.keys + "}";
+  model.spec = model::read_spec({.config = std::make_shared<const Json>(parse_json(config, ""))});
+  model.weights = model::random_weights(model.spec, weights.recipe);
+  return model;
+}
+
+std::vector<Weights> recent_families() {
+  const auto of = [](const char* family, const char* keys) {
+    return Weights{.recipe = "Q8_0", .family = family, .keys = keys};
+  };
+  return {of("gemma2", R"("sliding_window": 50, "attn_logit_softcapping": 0.5)"),
+          of("gemma3_text", R"("sliding_window": 50, "sliding_window_pattern": 3)"),
+          of("phi3", R"("sliding_window": 70, "original_max_position_embeddings": 64,
+              "rope_scaling": {"type": "longrope", "short_factor": [1, 1, 1, 2],
+                               "long_factor": [1, 2, 3, 4]})"),
+          of("granite", R"("embedding_multiplier": 12, "attention_multiplier": 0.1,
+              "residual_multiplier": 0.22, "logits_scaling": 6)"),
+          of("smollm3", R"("no_rope_layer_interval": 2)"),
+          of("ministral3", R"("rope_parameters": {"rope_type": "yarn", "factor": 8,
+              "original_max_position_embeddings": 32, "llama_4_scaling_beta": 0.1})")};
+}
 
 std::vector<Weights> every_format_and_cache() {
   std::vector<Weights> all = {{"F32", FloatType::F32},
@@ -49,9 +82,7 @@ class SameLogits : public ::testing::TestWithParam<Weights> {
   }
 
   static Engine engine_with(const EngineOptions& options) {
-    model::Model model = testing::tiny_model(GetParam().recipe, GetParam().dtype);
-    model.cache_type = GetParam().cache_type.value_or(model.cache_type);
-    return {std::move(model), options};
+    return {model_of(GetParam()), options};
   }
 
   EngineStats expect_same(Engine& engine) const {
@@ -113,6 +144,8 @@ INSTANTIATE_TEST_SUITE_P(Weights, SameLogits, ::testing::ValuesIn(every_format_a
                                       ? std::string(name_of(*weights.cache_type)) + "_cache"
                                       : weights.recipe;
                          });
+INSTANTIATE_TEST_SUITE_P(Families, SameLogits, ::testing::ValuesIn(recent_families()),
+                         [](const auto& named) { return named.param.family; });
 
 }  // namespace
 }  // namespace chaski

@@ -21,6 +21,23 @@ def test_a_folder_includes_only_lower_floors():
     assert wrong == []
 
 
+def test_a_back_end_knows_no_model():
+    knowing = [
+        path
+        for path in (ROOT / "src/backend").rglob("*.*")
+        if re.search(r'\bModelSpec\b|\bModel\b|\bmodel::|"model/', path.read_text())
+    ]
+    assert knowing == []
+
+
+def test_no_folder_is_a_heap():
+    folders = [
+        path for top in ("src", "tests") for path in (ROOT / top).rglob("*") if path.is_dir()
+    ]
+    counts = {path: sum(entry.is_file() for entry in path.iterdir()) for path in folders}
+    assert {path: n for path, n in counts.items() if n > 25 and path.name != "__pycache__"} == {}
+
+
 def test_the_manuals_links_lead_somewhere():
     def anchors(page):
         headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)

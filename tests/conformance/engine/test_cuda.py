@@ -30,7 +30,9 @@ def llama(tmp_path):
     return ("-m", tmp_path, "--load-format", "dummy")
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES | VARIANTS if "baichuan2" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in FAMILIES | VARIANTS if not name.startswith(("baichuan2", "gemma2"))]
+)
 def test_each_architecture_matches_transformers(tmp_path, name):
     assert distance_on_card(tmp_path, (FAMILIES | VARIANTS)[name](tmp_path)) < 0.02
 
@@ -94,6 +96,18 @@ def test_rounding_flags_give_what_they_give_on_the_cpu(tmp_path, flags):
     on_card = our_logprobs(tmp_path, "--device", "cuda", *flags, tokens=TOKENS)
     exact = our_logprobs(tmp_path, "--device", "cpu", "--dtype", "float32", *flags, tokens=TOKENS)
     assert distance(on_card, exact) < 0.05
+
+
+def test_a_model_that_cuda_cannot_run_is_refused_by_name_before_the_card_is_opened(tmp_path):
+    FAMILIES["gemma2"](tmp_path)
+    command = ("generate", "-m", tmp_path, "--load-format", "dummy", "-p", "a", "-n", 1)
+    # Opening a card this old would be refused with another message.
+    old_card = {"SIMULATED_GPU_CAPABILITY": "70"}
+    cause = "gemma2 does not run on CUDA yet"
+    assert cause in refusal(*command, "--device", "cuda", env=old_card)
+    result = launch(*command, env=old_card)
+    assert result.returncode == 0
+    assert f"running on the CPU: {cause}" in result.stderr
 
 
 def test_auto_takes_the_card_unless_the_cpu_is_meant(llama):

@@ -13,6 +13,7 @@ from gguf_files import Type, write_llama
 from huggingface_hub import scan_cache_dir, snapshot_download, try_to_load_from_cache
 from local_hub import LocalHub, hash_of
 from program import PROGRAM, assert_is_cut_short, launch, refusal, run, run_json
+from recent_families import RECENT
 from reference import assert_matches, tiny_llama
 
 NAME = "owner/model"
@@ -416,3 +417,17 @@ def test_an_adapter_beside_the_weights_is_downloaded_with_them(hub, model, tmp_p
     with_adapter = adapted(model, tmp_path / "lora")
     hub.publish(shutil.copytree(tmp_path / "lora", tmp_path / "published", dirs_exist_ok=True))
     assert_matches(NAME, with_adapter)
+
+
+def test_shards_that_hold_only_a_vision_tower_are_not_downloaded(hub, tmp_path):
+    model = RECENT["gemma3 with a tower"](tmp_path / "whole")
+    model.save_pretrained(tmp_path / "sharded", max_shard_size="2KB")
+    hub.publish(tmp_path / "sharded")
+    assert_matches(NAME, model)
+    assert_matches(NAME, model, "--offline")
+    homes = json.loads((tmp_path / "sharded/model.safetensors.index.json").read_text())[
+        "weight_map"
+    ]
+    needed = {shard for name, shard in homes.items() if "language_model" in name}
+    assert {name for name, _ in hub.downloads if name.endswith(".safetensors")} == needed
+    assert needed < set(homes.values())

@@ -40,17 +40,36 @@ MODELS = {
     "falcon": FAMILIES["falcon 7B"],
     "falcon 40B": FAMILIES["falcon 40B"],
     "falcon in series": VARIANTS["falcon in series"],
+    "gemma2": FAMILIES["gemma2"],
+    "gemma3": lambda folder: FAMILIES["gemma3"](
+        folder, num_hidden_layers=2, layer_types=[SLIDING, FULL]
+    ),
+    "phi3": FAMILIES["phi3"],
+    "phi4-mini": FAMILIES["phi4-mini"],
+    "granite": FAMILIES["granite"],
+    "smollm3": lambda folder: FAMILIES["smollm3"](
+        folder,
+        num_hidden_layers=2,
+        no_rope_layers=[1, 0],
+        use_sliding_window=True,
+        sliding_window=9,
+    ),
+    "ministral3": FAMILIES["ministral3"],
 }
 
 # For the keys that are not plain numbers or switches.
 VALUES = {
     "activation": ["relu", "gelu_new"],
+    "attn_logit_softcapping": [0.5, None, DROPPED],
+    "final_logit_softcapping": [0.5, None, DROPPED],
     "architectures": [["OtherForCausalLM"]],
     "dtype": ["bfloat16"],
     "hidden_act": ["gelu", "swish"],
+    "hidden_activation": ["gelu", "gelu_new", "silu"],
     "id2label": [{"0": "a"}],
     "label2id": [{"a": 0}],
     "layer_types": [[SLIDING, FULL], [FULL, FULL], DROPPED],
+    "no_rope_layers": [[0, 1], DROPPED],
     "num_ln_in_parallel_attn": [1, 2],
     "problem_type": ["regression"],
     "rope_parameters": [
@@ -76,19 +95,23 @@ UNDECLARED = {
     "original_max_position_embeddings": [16],
     "partial_rotary_factor": [0.34],
     "per_layer_config": [{"1": {"rms_norm_eps": 0.1}}],
+    "rope_local_base_freq": [90.0],
     "rope_scaling": [{}, {"type": "linear", "factor": 2.0}],
     "rope_theta": [700.0],
     "sliding_window": [5],
+    "sliding_window_pattern": [1],
     "torch_dtype": ["float16"],
 }
 
 # chaski refuses these even where transformers passes over them, because other engines do not.
 FOLLOWED_ELSEWHERE = {
     "attention_chunk_size",
+    "attn_logit_softcapping",
     "layer_types",
     "partial_rotary_factor",
     "per_layer_config",
     "rope_parameters",
+    "use_bidirectional_attention",
 }
 
 # A change may make another key wrong, and then the refusal names that.
@@ -166,7 +189,7 @@ def test_one_changed_key_matches_transformers_or_is_refused(tmp_path, name):
             wrong.append((key, value, error, theirs is None))
         elif theirs is not None and not is_inert:
             followed.append(key)
-    assert wrong == []
+    assert wrong == [], "\n".join(map(str, wrong))
     assert len(set(followed)) >= 2, followed
 
 

@@ -11,6 +11,7 @@ from families import FAMILIES
 from gguf_files import Type, write_llama
 from packers import PACKABLE, save_gptq
 from program import SIMULATED, refusal, run
+from recent_families import RECENT
 from reference import (
     TOKENS,
     assert_matches,
@@ -55,7 +56,9 @@ def test_options_match_peft_loaded_and_merged(base, tmp_path, options):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in FAMILIES if name.startswith(("qwen3", "glm4", "bloom", "falcon"))]
+    "name",
+    [name for name in FAMILIES if name.startswith(("qwen3", "glm4", "bloom", "falcon"))]
+    + [*RECENT],
 )
 def test_architectures_with_fused_products_also_on_ranks(tmp_path, name):
     model = adapted(

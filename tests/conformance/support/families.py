@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 import transformers
+from recent_families import RECENT, RECENT_VARIANTS
 from reference import AWKWARD, edit_json, randomise
 from safetensors.torch import save_file
 from transformers.models.bloom.modeling_bloom import build_alibi_tensor
@@ -161,7 +162,7 @@ FAMILIES = {
     "falcon2": partial(
         new_falcon, num_ln_in_parallel_attn=1, tie_word_embeddings=False, ffn_hidden_size=107
     ),
-}
+} | RECENT
 
 # What only a folder can hold.
 VARIANTS = {
@@ -180,4 +181,4 @@ VARIANTS = {
     "falcon in series": partial(
         like_bloom, "falcon", parallel_attn=False, multi_query=False, bias=True
     ),
-}
+} | RECENT_VARIANTS

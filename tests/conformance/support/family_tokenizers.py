@@ -2,12 +2,13 @@
 
 import base64
 import json
+from functools import partial
 
 import tiktoken
 from families import FAMILIES
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from trained_tokenizers import LLAMA3_PATTERN, VOCABULARY, like_llama3, save_sentencepiece, trained
-from transformers import Qwen2Tokenizer
+from transformers import AutoTokenizer, Qwen2Tokenizer
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 SYSTEM, FIRST, ANSWER, SECOND = "Be brief.", "Which people met a philosopher?", "驿站", "Why 12345?"
@@ -143,6 +144,54 @@ def falcon(folder):
     return encode, encode(f"{SYSTEM}\nUser: {FIRST}\nFalcon:{ANSWER}\nUser: {SECOND}\nFalcon:")
 
 
+def gemma(folder):
+    markers = ["<start_of_turn>", "<end_of_turn>"]
+    names = {"bos_piece": "<bos>", "eos_piece": "<eos>"}
+    pieces = save_sentencepiece(folder, control_symbols=markers, add_dummy_prefix=False, **names)
+    tokens = {"bos_token": "<bos>", "eos_token": "<eos>", "additional_special_tokens": markers}
+    save_config(folder, tokenizer_class="GemmaTokenizer", add_bos_token=True, **tokens)
+    start, end = map(pieces.piece_to_id, markers)
+    chat = [pieces.bos_id()]
+    for text in (f"user\n{SYSTEM}\n\n{FIRST}", f"model\n{ANSWER}", f"user\n{SECOND}"):
+        chat += [start, *pieces.encode(text), end, *pieces.encode("\n")]
+    return pieces.encode, [*chat, start, *pieces.encode("model\n")]
+
+
+def gemma_as_json(folder):
+    _, chat = gemma(folder)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    (folder / "tokenizer.model").unlink()
+    return partial(tokenizer.encode, add_special_tokens=False, split_special_tokens=True), chat
+
+
+def phi3(folder):
+    encode = save_sentencepiece(folder).encode
+    markers = ["<|endoftext|>", "<|assistant|>", "<|system|>", "<|end|>", "<|user|>"]
+    ids = save_config(folder, markers, tokenizer_class="LlamaTokenizer", add_bos_token=False)
+    config = json.loads((folder / "tokenizer_config.json").read_text())
+    for token in config["added_tokens_decoder"].values():
+        token["rstrip"] = token["content"] != "<|endoftext|>"
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    turns = ([ids[f"<|{m['role']}|>"], *encode(m["content"]), ids["<|end|>"]] for m in MESSAGES)
+    return encode, [*sum(turns, []), ids["<|assistant|>"]]
+
+
+def granite(folder):
+    steps = [
+        pre_tokenizers.Digits(individual_digits=True),
+        pre_tokenizers.ByteLevel(add_prefix_space=False),
+    ]
+    encode = save_byte_level(folder, steps)
+    markers = ["<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>"]
+    start, middle, end = save_config(folder, markers, eos_token=markers[2]).values()
+    turns = (
+        [start, *encode(m["role"]), middle, *encode(m["content"]), end, *encode("\n")]
+        for m in MESSAGES
+    )
+    return encode, [*sum(turns, []), start, *encode("assistant"), middle]
+
+
 # The name of an architecture in FAMILIES, and what saves a tokenizer for it.
 TOKENIZERS = {
     "llama3": ("llama", meta_llama3),
@@ -160,6 +209,13 @@ TOKENIZERS = {
     "falcon": ("falcon 7B", falcon),
     "falcon 40B": ("falcon 40B", falcon),
     "falcon2": ("falcon2", falcon),
+    "gemma2": ("gemma2", gemma),
+    "gemma3": ("gemma3 with a tower", gemma_as_json),
+    "phi3.5": ("phi3.5", phi3),
+    "phi4-mini": ("phi4-mini", qwen),
+    "granite": ("granite", granite),
+    "smollm3": ("smollm3", qwen),
+    "ministral3": ("ministral3", mistral),
 }
 
 

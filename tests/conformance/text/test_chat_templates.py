@@ -2,6 +2,7 @@ import itertools
 import json
 import os
 import pty
+import re
 from pathlib import Path
 
 import pytest
@@ -89,15 +90,24 @@ def assert_renders_alike(trusting, scripted_model):
     return check
 
 
-def test_published_templates(assert_renders_alike, reference_data):
-    paths = sorted(reference_data.glob("data/chat-templates/*.jinja"))
+@pytest.mark.parametrize(
+    ("source", "pattern"),
+    [
+        ("reference_data", "data/chat-templates/*.jinja"),
+        ("llama_cpp_source", "models/templates/*gemma-2*"),
+        ("llama_cpp_source", "models/templates/*granite*"),
+        ("llama_cpp_source", "models/templates/*Ministral-3*"),
+    ],
+)
+def test_published_templates(assert_renders_alike, request, source, pattern):
+    paths = sorted(request.getfixturevalue(source).glob(pattern))
     assert paths
     for path in paths:
         cases = itertools.product(
             CONVERSATIONS,
             ([], [SYSTEM]),
             # A template with no place for tools gets the built-in prompt instead.
-            (None, TOOLS) if "tools" in path.read_text() else (None,),
+            (None, TOOLS) if re.search(r"\btools\b", path.read_text()) else (None,),
             (True, False),
             ({}, {"enable_thinking": False}),
         )
