@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 file(STRINGS include/chaski/version.h version REGEX kVersion)
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(chaski VERSION ${version} LANGUAGES CXX
-        DESCRIPTION "An inference engine and server for Llama-family models")
+        DESCRIPTION "An inference engine and server for open language models")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

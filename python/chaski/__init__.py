@@ -1,4 +1,4 @@
-"""An inference engine for Llama-family models, with vLLM's Python API."""
+"""An inference engine for open language models, with vLLM's Python API."""
 
 from pathlib import Path
 

@@ -140,7 +140,7 @@ void Flags::toggle(const std::string& names, bool& target, const std::string& he
 }
 
 int run_command(std::span<const NamedCommand> commands, int argc, char** argv) {
-  CLI::App program("An inference engine for Llama-family models.", "chaski");
+  CLI::App program("An inference engine for open language models.", "chaski");
   program.set_version_flag("--version", fmt::format("chaski {}", kVersion));
   program.option_defaults()->take_last();
   program.require_subcommand(0, 1);

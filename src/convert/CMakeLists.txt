@@ -1,4 +1,4 @@
 chaski_library(convert USES decoder)
-# Only -O3 vectorises the loops between the products.
+# Only -O3 vectorises the loops between the matmuls.
 set_source_files_properties(float_matrix.cpp gptq.cpp merged_folder.cpp
   PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-O3;-fno-trapping-math>")
