@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/units.h"
+#include "quant/fp4.h"
 #include "quant/gguf_blocks.h"
 
 namespace chaski::quant {
@@ -61,6 +62,17 @@ constexpr std::array kFormats = {
     Format{"IQ4_XS", 256, 136,
            TileFormat{.code_bits = 4, .zero = 128, .two_level = true, .table = kIq4Levels},
            decode_iq4_xs},
+    Format{
+        "IQ1_S", 256, 50,
+        TileFormat{.code_bits = 2, .zero = 1, .has_offset = true, .two_level = true, .wide = true},
+        decode_iq1_s},
+    Format{"IQ1_M", 256, 56, signed_magnitudes(3, 16, {1, 7, 9}), decode_iq1_m},
+    Format{"TQ1_0", 256, 54, TileFormat{.code_bits = 2, .group = 256, .zero = 1}, decode_tq1_0},
+    Format{"TQ2_0", 256, 66, TileFormat{.code_bits = 2, .group = 256, .zero = 1}, decode_tq2_0},
+    Format{"Q1_0", 128, 18, TileFormat{.code_bits = 2, .group = 128, .zero = 1}, decode_q1_0},
+    Format{"Q2_0", 64, 18, TileFormat{.code_bits = 2, .group = 64, .zero = 1}, decode_q2_0},
+    Format{"MXFP4", 32, 17, mxfp4_format(), decode_mxfp4, encode_mxfp4},
+    Format{"NVFP4", 64, 36, nvfp4_format(), decode_nvfp4},
 };
 
 }  // namespace

@@ -140,4 +140,49 @@ void decode_iq4_xs(const std::uint8_t* block, int /*index*/, Tile& tile) {
   }
 }
 
+// 52 bytes of five base-3 digits each (the last four bytes have four), scale
+void decode_tq1_0(const std::uint8_t* block, int /*index*/, Tile& tile) {
+  tile.scales.coarse[0] = half_at(block + 52);
+  std::uint8_t* code = tile.codes.data();
+  for (const auto& [bytes, digits] : {std::pair(32, 5), {16, 5}, {4, 4}}) {
+    // A byte is a fraction of 256, so tripling it brings the next digit to the top.
+    for (int digit = 0, power = 1; digit < digits; ++digit, power *= 3) {
+      for (int i = 0; i < bytes; ++i) *code++ = (block[i] * power & 255) * 3 >> 8;
+    }
+    block += bytes;
+  }
+}
+
+// 256 codes, scale
+void decode_tq2_0(const std::uint8_t* block, int /*index*/, Tile& tile) {
+  read_two_bit_codes(block, tile.codes.data());
+  tile.scales.coarse[0] = half_at(block + 64);
+}
+
+// scale, 128 signs
+void decode_q1_0(const std::uint8_t* block, int index, Tile& tile) {
+  tile.scales.coarse[index] = half_at(block);
+  for (int i = 0; i < 128; ++i) tile.codes[128 * index + i] = 2 * (block[2 + i / 8] >> i % 8 & 1);
+}
+
+// scale, 64 codes in their order
+void decode_q2_0(const std::uint8_t* block, int index, Tile& tile) {
+  tile.scales.coarse[index] = half_at(block);
+  for (int i = 0; i < 64; ++i) tile.codes[64 * index + i] = block[2 + i / 4] >> i % 4 * 2 & 3;
+}
+
+// exponent, 32 nibbles
+void decode_mxfp4(const std::uint8_t* block, int index, Tile& tile) {
+  tile.scales.fine[index] = static_cast<std::int8_t>(block[0]);
+  split_nibbles<16>(block + 1, &tile.codes[32 * index]);
+}
+
+// 4 unsigned Float8 scales, of which NaN means 0; 16 nibbles for each
+void decode_nvfp4(const std::uint8_t* block, int index, Tile& tile) {
+  for (int i = 0; i < 4; ++i) {
+    tile.scales.fine[4 * index + i] = static_cast<std::int8_t>((block[i] & 127) % 127);
+    split_nibbles<8>(block + 4 + 8 * i, &tile.codes[64 * index + 16 * i]);
+  }
+}
+
 }  // namespace chaski::quant

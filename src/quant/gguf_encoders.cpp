@@ -2,6 +2,7 @@
 #include <cmath>
 #include <span>
 
+#include "quant/fp4.h"
 #include "quant/gguf_blocks.h"
 #include "quant/narrowing.h"
 #include "quant/rounding.h"
@@ -113,6 +114,23 @@ void encode_q6_k(const float* weights, std::uint8_t* block) {
           own[i] >> 4 | own[32 + i] >> 4 << 2 | own[64 + i] >> 4 << 4 | own[96 + i] >> 4 << 6;
     }
   }
+}
+
+// The largest weight gets one of the two largest magnitudes, so MXFP4's own values come back
+// exactly.
+void encode_mxfp4(const float* weights, std::uint8_t* block) {
+  float peak = 0;
+  for (int i = 0; i < 32; ++i) peak = std::max(peak, std::abs(weights[i]));
+  const int exponent = peak == 0 ? 1 : std::max(1, std::ilogb(peak) + 125);
+  Codes codes{};
+  for (int i = 0; i < 32; ++i) {
+    const float wanted = std::ldexp(std::abs(weights[i]), 128 - exponent);
+    const auto distance = [wanted](float magnitude) { return std::abs(magnitude - wanted); };
+    const auto nearest = std::ranges::min_element(kFp4Magnitudes, {}, distance);
+    codes[i] = (nearest - kFp4Magnitudes.begin()) | (weights[i] < 0 ? 8 : 0);
+  }
+  block[0] = exponent;
+  join_nibbles(codes.data(), 16, block + 1);
 }
 
 }  // namespace chaski::quant

@@ -87,4 +87,35 @@ void decode_iq3_s(const std::uint8_t* block, int /*index*/, Tile& tile) {
   }
 }
 
+// scale, 32 entries' low bytes; for each 32 weights, a word of their high bits, a scale and the
+// sign of the eighth that is added to each weight
+void decode_iq1_s(const std::uint8_t* block, int /*index*/, Tile& tile) {
+  tile.scales.coarse[0] = half_at(block);
+  tile.offsets.coarse[0] = half_at(block) / 8;
+  for (int eight = 0; eight < 32; ++eight) {
+    const auto word = load_unaligned<std::uint16_t>(block + 34 + eight / 4 * 2);
+    const std::int8_t scale = tile.scales.fine[eight / 4] = doubled(word >> 12 & 7);
+    tile.offsets.fine[eight / 4] = static_cast<std::int8_t>(word >> 15 != 0 ? scale : -scale);
+    write_eight<2>(kIq1Codebook[block[2 + eight] | (word >> eight % 4 * 3 & 7) << 8], 0,
+                   &tile.codes[8 * eight]);
+  }
+}
+
+// 32 entries' low bytes, a nibble for each with its high bits and the sign of its added eighth, and
+// four words of four scales and a nibble of the block's scale
+void decode_iq1_m(const std::uint8_t* block, int /*index*/, Tile& tile) {
+  // In eighths, -1, 0 and 1 become -7, 1 and 9, or else -9, -1 and 7.
+  constexpr std::uint8_t kCodes[2][3] = {{5, 0, 2}, {6, 4, 1}};
+  const auto words = load_unaligned<std::array<std::uint16_t, 4>>(block + 48);
+  unsigned scale = 0;
+  for (int i = 0; i < 4; ++i) scale |= words[i] >> 12 << 4 * i;
+  tile.scales.coarse[0] = to_float(Half{static_cast<std::uint16_t>(scale)}) / 8;
+  for (int i = 0; i < 16; ++i) tile.scales.fine[i] = doubled(words[i / 4] >> i % 4 * 3 & 7);
+  for (int eight = 0; eight < 32; ++eight) {
+    const int nibble = block[32 + eight / 2] >> eight % 2 * 4 & 15;
+    const unsigned entry = kIq1Codebook[block[eight] | (nibble & 7) << 8];
+    for (int i = 0; i < 8; ++i) tile.codes[8 * eight + i] = kCodes[nibble >> 3][entry >> 2 * i & 3];
+  }
+}
+
 }  // namespace chaski::quant

@@ -54,6 +54,7 @@ constexpr std::array<FactorArray, 4> factor_arrays(const TileFormat& format) {
   const FactorArray coarse{format.coarse_bytes(), !format.two_level};
   const FactorArray fine{1, true};
   const FactorArray none{0, false};
+  if (format.has_byte_scales()) return {none, fine, none, none};
   const bool has_own_offsets = format.has_offset && !format.zero_points;
   return {coarse, format.two_level ? fine : none, has_own_offsets ? coarse : none,
           format.zero_points || (has_own_offsets && format.two_level) ? fine : none};

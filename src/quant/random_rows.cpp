@@ -16,6 +16,14 @@ WeightRows::Shape shape_of(int rows, int columns, const Format& format) {
   return shape;
 }
 
+/// The byte for about `scale`, or the one below it.
+std::int8_t byte_scale_near(float scale, const TileFormat& format, std::uint64_t bits) {
+  const int byte = format.byte_scale == TileFormat::ByteScale::Fp8
+                       ? from_float<Float8>(scale / format.unit).bits
+                       : std::ilogb(scale / format.unit) + 128;
+  return static_cast<std::int8_t>(byte - static_cast<int>(bits % 2));
+}
+
 class RandomRows final : public WeightRows {
  public:
   RandomRows(int rows, int columns, const Format& format, std::uint64_t key)
@@ -45,6 +53,7 @@ class RandomRows final : public WeightRows {
           (kTypicalFineScale - 8 + static_cast<int>(bits % 17)) * (bits >> 63 ? -1 : 1);
       const float coarse = step / kTypicalFineScale * (format.two_level ? 1 : fine);
       tile.scales.fine[group] = tile.offsets.fine[group] = static_cast<std::int8_t>(fine);
+      if (format.has_byte_scales()) tile.scales.fine[group] = byte_scale_near(step, format, bits);
       if (format.zero_points) tile.offsets.fine[group] = static_cast<std::int8_t>(bits % 3 - 1);
       tile.scales.coarse[group] = to_float(from_float<Half>(coarse));
       tile.offsets.coarse[group] = to_float(from_float<Half>(coarse * (lowest_ + highest_) / 2));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -33,6 +34,12 @@ struct TileFormat {
   bool zero_points = false;  ///< a group's offset is a small integer times its own scale
   bool wide = false;         ///< coarse factors need float32; otherwise float16 holds them exactly
   bool fp8 = false;          ///< a code is a Float8, whose value is its level
+  /// With either of these, a group's scale is one byte of that type, times `unit`.
+  enum class ByteScale { None, PowerOfTwo, Fp8 };
+  ByteScale byte_scale = ByteScale::None;
+  float unit = 1;
+
+  constexpr bool has_byte_scales() const { return byte_scale != ByteScale::None; }
 
   constexpr int level(int code) const { return table ? (*table)[code] : code; }
   constexpr int groups() const { return kTileWidth / group; }
@@ -40,6 +47,7 @@ struct TileFormat {
   // Bytes that a tile's factors take when packed.
   constexpr int coarse_bytes() const { return wide ? 4 : 2; }
   constexpr int scale_bytes() const {
+    if (has_byte_scales()) return groups();
     return two_level ? coarse_bytes() + groups() : coarse_bytes() * groups();
   }
   constexpr int offset_bytes() const {
@@ -51,10 +59,16 @@ struct TileFormat {
 
 /// The scales of a tile, or its offsets.
 struct Factors {
-  std::array<float, kMaxGroups> coarse;      ///< flat: one a group; two-level: only the first
-  std::array<std::int8_t, kMaxGroups> fine;  ///< two-level, and zero points: one a group
+  std::array<float, kMaxGroups> coarse;  ///< flat: one a group; two-level: only the first
+  std::array<std::int8_t, kMaxGroups>
+      fine;  ///< two-level, zero points and byte scales: one a group
 
   float of_group(const TileFormat& format, int group) const {
+    const auto byte = static_cast<std::uint8_t>(fine[group]);
+    if (format.byte_scale == TileFormat::ByteScale::PowerOfTwo)
+      return format.unit * std::bit_cast<float>(std::uint32_t{byte} << 23);
+    if (format.byte_scale == TileFormat::ByteScale::Fp8)
+      return format.unit * to_float(Float8{byte});
     return format.two_level ? coarse[0] * static_cast<float>(fine[group]) : coarse[group];
   }
 };

@@ -10,8 +10,9 @@ namespace {
 
 quant::Format format_at(std::string_view recipe, const MatrixPlace& place,
                         FloatType declared_type) {
-  if (const quant::Format* format = gguf_format_at(recipe, place)) return *format;
   const std::string name = to_lower(recipe);
+  if (name.ends_with("fp4") && !place.part) return quant::format_of(declared_type);
+  if (const quant::Format* format = gguf_format_at(recipe, place)) return *format;
   std::optional<quant::Format> format =
       load_time_format(name == "gptq" || name == "awq" ? "w4a16" : name, place.columns);
   if (!format)

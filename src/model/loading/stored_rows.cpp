@@ -11,7 +11,9 @@ class StoredRows final : public quant::WeightRows {
       : WeightRows({static_cast<int>(tensor.shape.size() == 1 ? 1 : tensor.shape[0]),
                     static_cast<int>(tensor.shape.back()), format.encoding,
                     std::string(format.name)}),
-        format_(format),
+        block_weights_(format.block_weights),
+        block_bytes_(format.block_bytes),
+        decode_block_(format.decode_block),
         tensor_(std::move(tensor)),
         row_stride_(format.block_bytes * (tensor_.strides.empty() ? columns() / format.block_weights
                                                                   : tensor_.strides.front())),
@@ -19,15 +21,15 @@ class StoredRows final : public quant::WeightRows {
   }
 
   void read_tile(int row, int index, quant::Tile& tile) const override {
-    const int per_tile = quant::kTileWidth / format_.block_weights;
+    const int per_tile = quant::kTileWidth / block_weights_;
     const int first = index * per_tile;
-    const int count = std::min(per_tile, columns() / format_.block_weights - first);
+    const int count = std::min(per_tile, columns() / block_weights_ - first);
     for (int i = 0; i < count; ++i)
-      format_.decode_block(reinterpret_cast<const std::uint8_t*>(block(row, first + i)), i, tile);
+      decode_block_(reinterpret_cast<const std::uint8_t*>(block(row, first + i)), i, tile);
   }
 
   void read_floats(int row, int first, int count, std::byte* values) const override {
-    const int size = format_.block_bytes;
+    const int size = block_bytes_;
     if (block_stride_ == size) {
       std::memcpy(values, block(row, first), std::size_t{1} * count * size);
     } else {
@@ -37,8 +39,7 @@ class StoredRows final : public quant::WeightRows {
 
   void release(int first, int count) const override {
     tensor_.file->release(
-        {block(first, 0),
-         block(first + count - 1, columns() / format_.block_weights - 1) + format_.block_bytes});
+        {block(first, 0), block(first + count - 1, columns() / block_weights_ - 1) + block_bytes_});
   }
 
  private:
@@ -46,7 +47,8 @@ class StoredRows final : public quant::WeightRows {
     return &tensor_.bytes[row * row_stride_ + index * block_stride_];
   }
 
-  const quant::Format& format_;
+  int block_weights_, block_bytes_;
+  decltype(quant::Format::decode_block) decode_block_;
   checkpoint::Tensor tensor_;
   std::int64_t row_stride_, block_stride_;  ///< in bytes
 };

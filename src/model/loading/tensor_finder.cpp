@@ -9,6 +9,7 @@
 #include "model/config/wrappers.h"
 #include "model/loading/stored_rows.h"
 #include "model/schemes/stored_module.h"
+#include "quant/fp4.h"
 
 namespace chaski::model {
 namespace {
@@ -16,9 +17,10 @@ namespace {
 bool changes_nothing(const std::string& name, const checkpoint::Tensor& tensor) {
   // Only the inputs of FP8 matmuls are rounded with a fixed scale, and tables of positions
   // are computed.
-  for (const char* ending : {".inv_freq", "rope.freqs", ".cos_cached", ".sin_cached",
-                             ".position_ids", ".future_mask", ".input_scale", ".activation_scale",
-                             ".input_zero_point", ".q_scale", ".prob_scale", "._extra_state"}) {
+  for (const char* ending :
+       {".inv_freq", "rope.freqs", ".cos_cached", ".sin_cached", ".position_ids", ".future_mask",
+        ".input_scale", ".activation_scale", ".input_global_scale", ".input_zero_point", ".q_scale",
+        ".prob_scale", "._extra_state"}) {
     if (name.ends_with(ending)) return true;
   }
   // Heads that score a text, as reward models and rerankers have, do not feed the logits.
@@ -41,6 +43,13 @@ ops::LinearWeights TensorFinder::linear(const std::string& module, int rows, int
     matrix = scheme_->read(stored);
   }
   if (!matrix) matrix = rows_of(module + ".weight", {rows, columns});
+  // In GGUF, NVFP4's scale for the whole matrix is a tensor of its own.
+  if (stored.find("scale") != nullptr && stored.find("weight") != nullptr &&
+      stored.find("weight")->type == "NVFP4") {
+    quant::Format format = *quant::find_format("NVFP4");
+    format.encoding = quant::nvfp4_format(stored.take_scale("scale"));
+    matrix = stored_rows(*stored.find("weight"), format);
+  }
   return {{matrix}, has_bias ? vector(module + ".bias", rows) : std::vector<float>()};
 }
 

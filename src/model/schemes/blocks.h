@@ -2,7 +2,7 @@
 
 #include "model/schemes/stored_module.h"
 
-// What FP8 and compressed-tensors share: matrices kept by rows, with a scale for each block.
+// What FP8, FP4 and compressed-tensors share: matrices kept by rows, with a scale for each block.
 namespace chaski::model {
 
 struct Block {
@@ -19,5 +19,11 @@ Table take_block_scales(StoredModule& module, std::string_view part, Block block
 
 quant::Weights read_fp8_module(StoredModule& module, std::string_view scale_part, Block block,
                                bool rounds_inputs);
+
+quant::Weights read_mxfp4_module(StoredModule& module, std::string_view codes_part,
+                                 std::string_view scales_part);
+
+quant::Weights read_nvfp4_module(StoredModule& module, std::string_view codes_part,
+                                 float matrix_scale);
 
 }  // namespace chaski::model

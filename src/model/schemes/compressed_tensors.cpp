@@ -20,7 +20,7 @@ struct Group {
 void check_format(const Fields& settings) {
   read_choice(settings, "format",
               {"pack-quantized", "float-quantized", "int-quantized", "naive-quantized",
-               "mixed-precision", "dense"});
+               "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mixed-precision", "dense"});
 }
 
 Group read_group(const Fields& entry) {
@@ -32,16 +32,22 @@ Group read_group(const Fields& entry) {
   Group group{.targets = entry.require<std::vector<std::string>>("targets"),
               .is_float = read_choice(weights, "type", {"int", "float"}) == "float",
               .is_symmetric = weights.get("symmetric", true)};
-  group.bits = group.is_float ? read_bits(weights, "num_bits", {8})
+  group.bits = group.is_float ? read_bits(weights, "num_bits", {8, 4})
                               : read_bits(weights, "num_bits", {8, 2, 3, 4, 5, 6});
   if (group.is_float && !group.is_symmetric)
-    fail("{}: FP8 should be \"symmetric\"", weights.source());
-  const std::string strategy = read_choice(
-      weights, "strategy",
-      {weights.has("group_size") ? "group" : "tensor", "tensor", "channel", "group", "block"});
+    fail("{}: floats should be \"symmetric\"", weights.source());
+  const std::string strategy = read_choice(weights, "strategy",
+                                           {weights.has("group_size") ? "group" : "tensor",
+                                            "tensor", "channel", "group", "tensor_group", "block"});
   if (strategy == "channel") group.block = {1, kWhole};
-  if (strategy == "group") group.block = {1, read_group_size(weights, "group_size", -1)};
+  if (strategy.ends_with("group")) group.block = {1, read_group_size(weights, "group_size", -1)};
   if (strategy == "block") group.block = read_block(weights, "block_structure").value_or(Block());
+  const bool is_fp4 = group.is_float && group.bits == 4;
+  const bool has_matrix_scale = strategy == "tensor_group";
+  if (is_fp4 ? group.block.columns != (has_matrix_scale ? 16 : 32) : has_matrix_scale) {
+    fail("{}: \"strategy\" and \"group_size\" fit neither NVFP4 nor MXFP4; {}", weights.source(),
+         kLoadTimeAdvice);
+  }
   if (const auto inputs = entry.child("input_activations"))
     group.has_fp8_inputs = inputs->get<std::string>("type", "int") == "float";
   return group;
@@ -69,6 +75,18 @@ const Group& group_of(const StoredModule& module, const std::vector<Group>& grou
   }
   if (best == nullptr) module.refuse("no entry of config_groups targets it");
   return *best;
+}
+
+std::string recipe_name_of(const Group& group) {
+  if (!group.is_float) return fmt::format("w{}a16", group.bits);
+  return group.bits == 8 ? "fp8" : group.block.columns == 16 ? "nvfp4" : "mxfp4";
+}
+
+quant::Weights read_floats(StoredModule& module, const Group& group) {
+  if (group.bits == 8)
+    return read_fp8_module(module, "weight_scale", group.block, group.has_fp8_inputs);
+  if (group.block.columns == 32) return read_mxfp4_module(module, "weight_packed", "weight_scale");
+  return read_nvfp4_module(module, "weight_packed", 1 / module.take_scale("weight_global_scale"));
 }
 
 quant::Weights read_integers(StoredModule& module, const Group& group) {
@@ -118,16 +136,11 @@ Scheme read_compressed_tensors(const Fields& settings) {
         groups.push_back(read_group(*entry));
     }
   }
-  Scheme scheme{
-      {"compressed-tensors", groups.empty()       ? "none"
-                             : groups[0].is_float ? "fp8"
-                                                  : fmt::format("w{}a16", groups[0].bits)},
-      [groups](StoredModule& module) {
-        const Group& group = group_of(module, groups);
-        return group.is_float
-                   ? read_fp8_module(module, "weight_scale", group.block, group.has_fp8_inputs)
-                   : read_integers(module, group);
-      }};
+  Scheme scheme{{"compressed-tensors", groups.empty() ? "none" : recipe_name_of(groups[0])},
+                [groups](StoredModule& module) {
+                  const Group& group = group_of(module, groups);
+                  return group.is_float ? read_floats(module, group) : read_integers(module, group);
+                }};
   if (const auto cache = settings.child("kv_cache_scheme");
       cache && read_choice(*cache, "type", {"int", "float"}) == "int") {
     scheme.cache_type = ops::CacheType::Int8;

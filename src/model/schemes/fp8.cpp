@@ -21,11 +21,7 @@ Scheme fp8_scheme(std::optional<Block> block) {
 float take_input_scale(StoredModule& module) {
   const char* part =
       module.find("activation_scale") != nullptr ? "activation_scale" : "input_scale";
-  if (module.find(part) == nullptr) return 0;
-  const float scale = module.take_floats(part, 1, 1).number(0, 0);
-  if (!(scale > 1e-20F && scale < 1e20F))
-    module.refuse(fmt::format("{} should be positive, not {}", part, scale));
-  return scale;
+  return module.find(part) == nullptr ? 0 : module.take_scale(part);
 }
 
 }  // namespace
@@ -79,11 +75,19 @@ Scheme read_fp8(const Fields& settings) {
 
 Scheme read_model_optimizer(const Fields& settings) {
   const Fields inner = settings.child("quantization").value_or(settings);
-  check_keys(inner, {"config_groups exclude_modules ignore kv_cache_quant_algo kv_cache_scheme "
-                     "producer quant_algo quant_method"});
-  read_choice(inner, "quant_algo", {"fp8", "fp8_per_channel_per_token"});
+  check_keys(inner, {"config_groups exclude_modules group_size ignore kv_cache_quant_algo "
+                     "kv_cache_scheme producer quant_algo quant_method quantized_layers"});
+  const std::string algorithm =
+      read_choice(inner, "quant_algo",
+                  {"fp8", "fp8_per_channel_per_token", "nvfp4", "w4a16_nvfp4", "mixed_precision"});
   read_choice(inner, "kv_cache_quant_algo", {"fp8"});
-  return fp8_scheme(std::nullopt);
+  Scheme fp8 = fp8_scheme(std::nullopt);
+  if (algorithm.starts_with("fp8")) return fp8;
+  // In a mixed checkpoint, each module's tensors tell its format.
+  return {{"modelopt", "modelopt_fp4", "nvfp4"}, [fp8](StoredModule& module) {
+            if (module.find("weight_scale_2") == nullptr) return fp8.read(module);
+            return read_nvfp4_module(module, "weight", module.take_scale("weight_scale_2"));
+          }};
 }
 
 }  // namespace chaski::model

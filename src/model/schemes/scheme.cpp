@@ -65,11 +65,12 @@ std::optional<Scheme> read_scheme(const checkpoint::Checkpoint& checkpoint) {
   if (method == "awq") return read_awq(*settings);
   if (method == "auto-round" || method == "intel/auto-round") return read_auto_round(*settings);
   if (method == "fp8" || method == "fbgemm_fp8") return read_fp8(*settings);
+  if (method == "mxfp4") return read_mxfp4(*settings);
   if (method == "modelopt") return read_model_optimizer(*settings);
   if (method == "compressed-tensors" || method == "compressed_tensors")
     return read_compressed_tensors(*settings);
   fail(
-      "{}: {} is not one that chaski knows{}; it reads GPTQ, AWQ, AutoRound, FP8 and "
+      "{}: {} is not one that chaski knows{}; it reads GPTQ, AWQ, AutoRound, FP8, MXFP4, NVFP4 and "
       "compressed-tensors; {}",
       settings->source(),
       method.empty()

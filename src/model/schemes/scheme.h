@@ -39,6 +39,7 @@ Scheme read_auto_round(const Fields& settings);
 Scheme read_gptq(const Fields& settings);
 Scheme read_awq(const Fields& settings);
 Scheme read_fp8(const Fields& settings);
+Scheme read_mxfp4(const Fields& settings);
 Scheme read_model_optimizer(const Fields& settings);
 Scheme read_compressed_tensors(const Fields& settings);
 

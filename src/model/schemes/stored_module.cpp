@@ -71,6 +71,13 @@ Table StoredModule::take_floats(std::string_view part, int part_rows, int part_c
               part_columns);
 }
 
+float StoredModule::take_scale(std::string_view part) {
+  const float scale = take_floats(part, 1, 1).number(0, 0);
+  if (!(scale > 1e-20F && scale < 1e20F))
+    refuse(fmt::format("{} should be positive, not {}", part, scale));
+  return scale;
+}
+
 std::vector<int> StoredModule::take_groups(std::string_view part, int size) {
   std::vector<int> groups(columns);
   for (int column = 0; column < columns; ++column) groups[column] = column / size;

@@ -79,6 +79,9 @@ class StoredModule {
   Table take(std::string_view part, std::string_view type, int part_rows, int part_columns);
   Table take_floats(std::string_view part, int part_rows, int part_columns);
 
+  /// A part that is one positive number.
+  float take_scale(std::string_view part);
+
   /// Each column's group: by `part` if the module has it, or else in runs of `size`.
   std::vector<int> take_groups(std::string_view part, int size);
 

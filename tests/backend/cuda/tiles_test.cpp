@@ -76,7 +76,7 @@ void look_up(Device& device, const quant::Weights& table) {
 }
 
 TEST_P(TileMatmuls, AgreeInEveryFormatAtEachNumberOfTokens) {
-  for (int index = 0; const quant::Format& format : all_formats()) {
+  for (int index = 0; const quant::Format& format : card_formats()) {
     SCOPED_TRACE(index++);
     const ops::LinearWeights linear = with_bias({weight_only(kTileOutputs, kColumns, format, 1)});
     expect_alike(workload_with(), 6,
@@ -85,7 +85,7 @@ TEST_P(TileMatmuls, AgreeInEveryFormatAtEachNumberOfTokens) {
 }
 
 TEST_P(TileMatmuls, EmbedFromEveryFormat) {
-  for (int index = 0; const quant::Format& format : all_formats()) {
+  for (int index = 0; const quant::Format& format : card_formats()) {
     SCOPED_TRACE(index++);
     expect_alike(workload_with(), 3,
                  [&](Device& device) { look_up(device, weight_only(19, 544, format, 2)); });

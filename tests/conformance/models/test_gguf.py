@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from gguf_files import CONFIG, TYPES, Type, write_llama
 from program import refusal
@@ -46,5 +47,8 @@ def test_a_file_without_its_end_is_refused(tmp_path):
 
 
 def test_an_unknown_type_is_refused_by_name(tmp_path):
-    write_llama(tmp_path / "model.gguf", [Type.TQ1_0])
-    assert "TQ1_0" in refusal("inspect", "-m", tmp_path / "model.gguf")
+    def add_integers(writer):
+        writer.add_tensor("rope_freqs.weight", np.ones(32, np.int32))
+
+    write_llama(tmp_path / "model.gguf", [Type.F32], more=add_integers)
+    assert "the type I32" in refusal("inspect", "-m", tmp_path / "model.gguf")

@@ -27,17 +27,35 @@ FACTORS = {
     Type.IQ3_S: {0: 1},
     Type.IQ4_NL: {0: 1},
     Type.IQ4_XS: {0: 1},
+    Type.IQ1_S: {0: 1},
+    Type.TQ1_0: {52: 1},
+    Type.TQ2_0: {64: 1},
 }
-TYPES = [Type.F32, Type.F16, Type.BF16, *FACTORS]
+TYPES = [Type.F32, Type.F16, Type.BF16, *FACTORS, Type.IQ1_M, Type.MXFP4, Type.NVFP4]
+
+
+def set_other_scales(kind, blocks, deviation, rng):
+    """For the types that keep no float16 in one piece."""
+    if kind == Type.MXFP4:
+        blocks[:, 0] = round(128 + np.log2(deviation / 6)) + rng.integers(-1, 2, len(blocks))
+    elif kind == Type.NVFP4:
+        blocks[:, :4] = rng.integers(0, 8, (len(blocks), 4))
+    else:
+        scales = (rng.uniform(0.5, 1.5, (len(blocks), 1)) * deviation / 7).astype(np.float16)
+        nibbles = scales.view(np.uint16) >> np.arange(0, 16, 4) & 15
+        blocks[:, 49::2] = blocks[:, 49::2] & 15 | nibbles << 4
 
 
 def random_matrix(kind, rows, columns, rng):
     """Blocks in which any bit pattern can occur."""
     deviation = 0.4 * columns**-0.5
-    if kind not in FACTORS:
+    if kind in (Type.F32, Type.F16, Type.BF16):
         return gguf.quantize(rng.normal(0, deviation, (rows, columns)).astype(np.float32), kind)
     weights, size = gguf.GGML_QUANT_SIZES[kind]
     blocks = rng.integers(0, 256, (rows * columns // weights, size), dtype=np.uint8)
+    if kind not in FACTORS:
+        set_other_scales(kind, blocks, deviation, rng)
+        return blocks.reshape(rows, -1)
     scales = rng.uniform(0.5, 1.5, (len(blocks), 1))
     for _ in range(2):
         for at, ratio in FACTORS[kind].items():

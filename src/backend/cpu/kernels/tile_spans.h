@@ -62,6 +62,7 @@ struct alignas(kCacheLine) SpanFactors {
 
   void read(const quant::TileFormat& format, const std::byte* span) {
     const std::byte* offsets = span + kBandRows * format.scale_bytes();
+    if (format.has_byte_scales()) return expand_bytes(format, span, scales);
     expand(format, span, 1, scales);
     if (format.zero_points) {
       for (int group = 0; group < format.groups(); ++group, offsets += kBandRows) {
@@ -91,6 +92,18 @@ struct alignas(kCacheLine) SpanFactors {
   }
 
  private:
+  CHASKI_INLINE static void expand_bytes(const quant::TileFormat& format, const std::byte* bytes,
+                                         Table& out) {
+    const bool is_fp8 = format.byte_scale == quant::TileFormat::ByteScale::Fp8;
+    const float unit = format.unit;
+    for (int group = 0; group < format.groups(); ++group, bytes += kBandRows) {
+      CHASKI_UNROLL for (int row = 0; row < kBandRows; row += kLanes) {
+        const Bits top = as<Bits>(load_int8s(bytes + row)) << 24;
+        store(&out[group][row], unit * (is_fp8 ? from_fp8(top) : as<Floats>(top >> 1)));
+      }
+    }
+  }
+
   CHASKI_INLINE static void expand(const quant::TileFormat& format, const std::byte* packed,
                                    float sign, Table& out) {
     const int groups = format.groups();

@@ -39,6 +39,13 @@ void check_supported(const Workload& workload) {
            layer.heads.size);
     }
   }
+  for (const ops::LinearWeights& matrix : workload.matrices) {
+    for (const quant::Weights& segment : matrix.segments) {
+      const auto* tile = std::get_if<quant::TileFormat>(&segment->encoding());
+      if (tile != nullptr && tile->has_byte_scales())
+        fail("{} weights do not run on CUDA yet", segment->shape().format);
+    }
+  }
   if (workload.dtype == FloatType::F32)
     fail("float32 does not run on CUDA; use --dtype bfloat16 or float16");
   if (workload.cache_type != ops::cache_type_of(workload.dtype) &&
