@@ -29,9 +29,9 @@ FloatRows random_inputs(int tokens, int columns) {
 class Matmul {
  public:
   Matmul(const Kernels& kernels, const ops::LinearWeights& linear, FloatType dtype, int threads = 1,
-         PackedMatrix::Place place = PackedMatrix::Place::Memory)
+         bool is_in_file = false)
       : pool_(threads),
-        weights_(linear, pool_, progress_, place),
+        weights_(is_in_file ? PackedMatrix(linear) : PackedMatrix(linear, pool_, progress_)),
         matmuls_(kernels, pool_, dtype, 300, weights_.columns()),
         rows_(weights_.bands().back().first_row + weights_.bands().back().rows) {}
 
@@ -117,7 +117,7 @@ TEST_P(Matmuls, GiveTheSameBitsFromTheFile) {
         {quant::random_rows(kRows, kColumns, format, 2),
          quant::random_rows(3, kColumns, quant::format_of(FloatType::F32), 3)}};
     Matmul packed(kernels(), linear, FloatType::F16);
-    Matmul left(kernels(), linear, FloatType::F16, 2, PackedMatrix::Place::File);
+    Matmul left(kernels(), linear, FloatType::F16, 2, true);
     for (const int count : {1, 27})
       ASSERT_EQ(left.of(inputs, 0, count), packed.of(inputs, 0, count));
     std::vector<float> row(kColumns);

@@ -70,14 +70,13 @@ class CpuDevice final : public Device {
 
   std::unique_ptr<Matrix> upload(const ops::LinearWeights& weights, MatrixUse use,
                                  Progress& progress) override {
-    using enum PackedMatrix::Place;
     const std::uint64_t bytes = PackedMatrix::bytes_for(weights);
     if (room_for_weights_) {
       if (bytes > *room_for_weights_ || use == MatrixUse::Lookup)
-        return std::make_unique<PackedMatrix>(weights, pool_, progress, File);
+        return std::make_unique<PackedMatrix>(weights);
       *room_for_weights_ -= bytes;
     }
-    return std::make_unique<PackedMatrix>(weights, pool_, progress, Memory);
+    return std::make_unique<PackedMatrix>(weights, pool_, progress);
   }
 
   std::unique_ptr<Norm> upload(const ops::NormWeights& weights, float epsilon) override {

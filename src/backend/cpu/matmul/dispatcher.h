@@ -4,15 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "backend/cpu/float_rows.h"
-#include "backend/cpu/kernels.h"
-#include "backend/cpu/matmul/packed_matrix.h"
+#include "backend/cpu/matmul/band_runner.h"
 
 namespace chaski::backend::cpu {
-
-/// How `kernels` want the inputs of weights in `encoding`. Only F32 for a `dtype` keeps them exact.
-InputFormat input_format_for(const quant::Encoding& encoding, const Kernels& kernels,
-                             FloatType dtype);
 
 /// Shares matmuls among threads. No thread splits a sum, so their number changes no result.
 class MatmulDispatcher {
@@ -38,14 +32,9 @@ class MatmulDispatcher {
   void multiply_activated(const Input& input, const PackedMatrix* gate, const PackedMatrix& up,
                           ops::Activation activation, FloatRows& out);
 
- private:
-  struct Prepared {
-    InputFormat format;
-    const std::vector<int>* order;
-    std::byte* spans;
-    std::size_t span_stride;
-  };
+  BandRunner& runner() { return runner_; }
 
+ private:
   struct Use {
     const quant::WeightRows::Shape* segment;
     int input;  ///< in `prepared_`
@@ -69,13 +58,11 @@ class MatmulDispatcher {
 
   const Kernels& kernels_;
   ThreadPool& pool_;
-  FloatType dtype_;
+  BandRunner runner_;
   std::size_t input_bytes_;
   std::vector<Pages> input_pages_;
-  std::vector<Prepared> prepared_;  ///< the current input, once for each format that is needed
+  std::vector<PreparedInput> prepared_;  ///< the current input, once for each format that is needed
   std::vector<Use> uses_;
-  Pages thread_pages_;
-  FloatRows reordered_;  ///< a row for each thread
 };
 
 }  // namespace chaski::backend::cpu

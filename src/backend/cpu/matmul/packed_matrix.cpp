@@ -1,6 +1,7 @@
 #include "backend/cpu/matmul/packed_matrix.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -122,31 +123,47 @@ void Band::pack_span(int span, std::byte* out) const {
   pack_columns(*this, first, std::min(kSpanColumns, segment->stored_columns() - first), out);
 }
 
-PackedMatrix::PackedMatrix(const ops::LinearWeights& linear, ThreadPool& pool, Progress& progress,
-                           Place place)
-    : sources_(linear.segments), bias_(linear.bias) {
+PackedMatrix::PackedMatrix(const ops::LinearWeights& linear)
+    : sources_(linear.segments), bias_(linear.bias), bytes_(bytes_for(linear)) {
   for (const quant::Weights& segment : sources_) {
     quant::WeightRows::Shape& shape = segments_.emplace_back(segment->shape());
     if (shape.order && segments_[0].order && *shape.order == *segments_[0].order)
       shape.order = segments_[0].order;
   }
-  if (place == Place::Memory) pages_ = Pages(bytes_for(linear), Pages::Size::Huge);
-
-  std::size_t offset = 0;
   int rows_before = 0;
   for (std::size_t index = 0; index < sources_.size(); ++index) {
     const quant::WeightRows& source = *sources_[index];
-    const std::size_t size = band_bytes(source.encoding(), source.shape().stored_columns());
-    const std::size_t first_band = bands_.size();
-    for (int row = 0; row < source.rows(); row += kBandRows, offset += size) {
-      bands_.push_back({&segments_[index],
-                        place == Place::Memory ? pages_.data() + offset : nullptr,
-                        rows_before + row, std::min(kBandRows, source.rows() - row), &source, row});
+    for (int row = 0; row < source.rows(); row += kBandRows) {
+      bands_.push_back({&segments_[index], nullptr, rows_before + row,
+                        std::min(kBandRows, source.rows() - row), &source, row});
     }
-    if (place == Place::Memory)
-      pack_segment(std::span(bands_).subspan(first_band), size, pool, progress);
     rows_before += source.rows();
   }
+}
+
+PackedMatrix::PackedMatrix(const ops::LinearWeights& linear, ThreadPool& pool, Progress& progress)
+    : PackedMatrix(linear) {
+  pages_ = Pages(bytes_, Pages::Size::Huge);
+  pack(pages_.data(), pool, progress);
+}
+
+void PackedMatrix::pack(std::byte* memory, ThreadPool& pool, Progress& progress) {
+  std::span<Band> rest = bands_;
+  for (const quant::WeightRows::Shape& segment : segments_) {
+    const std::size_t size = band_bytes(segment.encoding, segment.stored_columns());
+    const std::span own = rest.first(divide_up(segment.rows, kBandRows));
+    for (Band& band : own) band.bytes = std::exchange(memory, memory + size);
+    pack_segment(own, size, pool, progress);
+    rest = rest.subspan(own.size());
+  }
+}
+
+void PackedMatrix::leave_in_file() {
+  for (Band& band : bands_) band.bytes = nullptr;
+}
+
+void PackedMatrix::release_source() const {
+  for (const quant::Weights& source : sources_) source->release(0, source->rows());
 }
 
 std::size_t PackedMatrix::bytes_for(const ops::LinearWeights& linear) {

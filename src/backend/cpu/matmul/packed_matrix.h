@@ -26,13 +26,22 @@ class PackedMatrix final : public Matrix {
     void pack_span(int span, std::byte* out) const;
   };
 
-  /// A matrix in its file takes no memory of ours, and each span is packed whenever it is used.
-  enum class Place { Memory, File };
+  /// Left in its file, where it takes no memory of ours, and each span is packed whenever it is
+  /// used.
+  explicit PackedMatrix(const ops::LinearWeights& linear);
 
-  /// In memory, it releases the source's pages as it goes.
-  PackedMatrix(const ops::LinearWeights& linear, ThreadPool& pool, Progress& progress,
-               Place place = Place::Memory);
+  /// In memory of its own. It releases the source's pages as it goes.
+  PackedMatrix(const ops::LinearWeights& linear, ThreadPool& pool, Progress& progress);
 
+  /// Moves it to `bytes()` of the caller's memory, which must last until `leave_in_file`.
+  void pack(std::byte* memory, ThreadPool& pool, Progress& progress);
+
+  void leave_in_file();
+
+  /// Drops the pages of its file from this process.
+  void release_source() const;
+
+  std::size_t bytes() const { return bytes_; }
   static std::size_t bytes_for(const ops::LinearWeights& linear);
 
   int columns() const { return segments_[0].columns; }
@@ -48,6 +57,7 @@ class PackedMatrix final : public Matrix {
   std::vector<quant::WeightRows::Shape> segments_;
   std::vector<Band> bands_;
   std::vector<float> bias_;
+  std::size_t bytes_;
   Pages pages_;
 };
 

@@ -1,0 +1,162 @@
+#include "backend/cpu/matmul/band_runner.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+namespace chaski::backend::cpu {
+namespace {
+
+constexpr int kStreamingDistance = 16384;
+
+constexpr std::size_t kSumBytes =
+    sizeof(float) * BandRunner::kMaxBands * BandRunner::kMaxTokens * kBandRows;
+constexpr std::size_t kLargestSpanBytes = sizeof(float) * kBandRows * kSpanColumns;
+constexpr std::size_t kThreadBytes = kSumBytes + kMatmulScratchBytes + kLargestSpanBytes;
+
+/// A job's place in its band.
+struct Cursor {
+  SpanMatmul next;
+  std::size_t weight_stride, input_stride;
+  int columns;
+  const PackedMatrix::Band* band;
+  const std::byte* then;  ///< the band that is read after it, or null for the next in memory
+
+  /// The weights that are read so many spans after `span`, as one stream.
+  const std::byte* ahead(int span, int spans) const {
+    const int beyond = span + spans - divide_up(columns, kSpanColumns);
+    if (then != nullptr && beyond >= 0) return then + beyond * weight_stride;
+    return next.weights + spans * weight_stride;
+  }
+};
+
+/// Levels around their middle make the smallest sums. Offsets can make up for the difference.
+int summed_zero(const quant::TileFormat& format) {
+  return format.has_offset && format.code_bits > 4 ? 1 << (format.code_bits - 1) : format.zero;
+}
+
+bool sums_fit_16_bits(const quant::TileFormat& format) {
+  if (format.code_bits == 8 || format.zero == 128) return false;
+  int farthest = 0;
+  for (int code = 0; code < 1 << format.code_bits; ++code) {
+    farthest = std::max(farthest, std::abs(format.level(code) - summed_zero(format)));
+  }
+  return farthest * 127 * summed_columns(format) / 2 <= std::numeric_limits<std::int16_t>::max();
+}
+
+void gather(const float* row, const std::vector<int>& order, float* out) {
+  for (const int column : order) *out++ = column == quant::kPadding ? 0 : row[column];
+  std::fill_n(out, -order.size() % kBlockColumns, 0.0F);
+}
+
+/// A few tokens read a span as fast as it comes. More are done with it long before the next.
+std::span<const std::byte> wanted_soon(const Cursor& cursor, int span, const std::byte* following) {
+  const SpanMatmul& matmul = cursor.next;
+  const std::size_t bytes = cursor.weight_stride;
+  if (matmul.tokens > kMaxDirectTokens) return {following, bytes};
+  if (matmul.tile != nullptr && cursor.then != nullptr) return {cursor.ahead(span, 2), bytes};
+  if (matmul.tile != nullptr) return {matmul.weights + kStreamingDistance, bytes};
+  // One token reads floats so evenly that the processor's own prefetcher does better alone. More
+  // may take several passes over a span.
+  return {following, matmul.tokens == 1 ? 0 : bytes};
+}
+
+void start_sums(const std::vector<float>& bias, const PackedMatrix::Band& band, int tokens,
+                float* sums) {
+  std::fill_n(sums, tokens * kBandRows, 0.0F);
+  for (int token = 0; !bias.empty() && token < tokens; ++token) {
+    std::copy_n(&bias[band.first_row], band.rows, sums + token * kBandRows);
+  }
+}
+
+}  // namespace
+
+InputFormat input_format_for(const quant::Encoding& encoding, const Kernels& kernels,
+                             FloatType dtype) {
+  if (dtype == FloatType::F32) return {};
+  if (const auto* tile = std::get_if<quant::TileFormat>(&encoding)) {
+    if (tile->fp8) return {};
+    return {InputFormat::Type::Int8, summed_columns(*tile), summed_zero(*tile),
+            sums_fit_16_bits(*tile)};
+  }
+  const bool native = kernels.multiplies_bfloat16 && encoding == quant::Encoding(FloatType::BF16);
+  return {native ? InputFormat::Type::BFloat16 : InputFormat::Type::Float32};
+}
+
+BandRunner::BandRunner(const Kernels& kernels, int threads, FloatType dtype, int max_columns)
+    : kernels_(kernels),
+      dtype_(dtype),
+      thread_pages_(bytes_for(threads), Pages::Size::Huge),
+      reordered_(threads, quant::max_stored_columns(max_columns)) {}
+
+std::size_t BandRunner::bytes_for(int threads) {
+  return threads * kThreadBytes;
+}
+
+PreparedInput BandRunner::input_for(const quant::WeightRows::Shape& segment, std::byte* spans,
+                                    int tokens) const {
+  const InputFormat format = input_format_for(segment.encoding, kernels_, dtype_);
+  return {format, segment.order.get(), spans, std::size_t{1} * tokens * span_bytes(format.type)};
+}
+
+void BandRunner::prepare(const float* row, int columns, const PreparedInput& input, int token,
+                         int thread) {
+  if (input.order != nullptr) {
+    gather(row, *input.order, reordered_.row(thread));
+    row = reordered_.row(thread);
+    columns = std::ssize(*input.order);
+  }
+  kernels_.prepare_input(input.format, row, columns, input.token(token), input.span_stride);
+}
+
+float* BandRunner::run(std::span<const Job> jobs, int first_token, int tokens, int thread,
+                       const std::byte* next) const {
+  std::byte* own = thread_pages_.data() + thread * kThreadBytes;
+  std::byte* packed_span = own + kSumBytes + kMatmulScratchBytes;
+  const int count = std::ssize(jobs);
+  std::array<Cursor, kMaxBands> cursors;
+  int spans = 0;
+  for (int index = 0; index < count; ++index) {
+    const PackedMatrix::Band& band = jobs[index].weights();
+    const PreparedInput& input = *jobs[index].input;
+    const quant::Encoding& encoding = band.segment->encoding;
+    const auto* type = std::get_if<FloatType>(&encoding);
+    float* sums = reinterpret_cast<float*>(own) + index * tokens * kBandRows;
+    start_sums(jobs[index].matrix->bias(), band, tokens, sums);
+    cursors[index] = {
+        {.tile = std::get_if<quant::TileFormat>(&encoding),
+         .float_type = type != nullptr ? *type : FloatType::F32,
+         .weights = band.bytes != nullptr ? band.bytes : packed_span,
+         .input_format = input.format,
+         .inputs = input.token(first_token),
+         .tokens = tokens,
+         .sums = sums,
+         .scratch = own + kSumBytes},
+        band.bytes != nullptr ? band_bytes(encoding, kSpanColumns) : 0,
+        input.span_stride,
+        round_up(band.segment->stored_columns(), kBlockColumns),
+        &band,
+        next != nullptr && index + 1 < count ? jobs[index + 1].weights().bytes : next};
+    spans = std::max(spans, divide_up(cursors[index].columns, kSpanColumns));
+  }
+
+  const bool streams = tokens <= kMaxStreamingTokens;
+  for (int turn = 0; turn < spans * count; ++turn) {
+    const int span = streams ? turn % spans : turn / count;
+    Cursor& cursor = cursors[streams ? turn / spans : turn % count];
+    SpanMatmul matmul = cursor.next;
+    matmul.columns = std::min(kSpanColumns, cursor.columns - span * kSpanColumns);
+    if (matmul.columns <= 0) continue;
+    // Without streams, the bands take turns at each span.
+    const bool goes_on = streams || count == 1 || (turn + 1 == spans * count && next != nullptr);
+    matmul.ahead = wanted_soon(
+        cursor, span, goes_on ? cursor.ahead(span, 1) : cursors[(turn + 1) % count].next.weights);
+    cursor.next.weights += cursor.weight_stride;
+    cursor.next.inputs += cursor.input_stride;
+    if (cursor.band->bytes == nullptr) cursor.band->pack_span(span, packed_span);
+    kernels_.multiply(matmul);
+  }
+  return reinterpret_cast<float*>(own);
+}
+
+}  // namespace chaski::backend::cpu
