@@ -74,7 +74,8 @@ class Device {
 
   /// Whether it can read weights from their files as it goes, which is slow.
   virtual bool can_leave_weights() const { return false; }
-  /// If so: `upload` leaves in their files the matrices that do not fit in `bytes`.
+  /// If so: `upload` leaves in their files the matrices that do not fit in `bytes`. The most used
+  /// experts share what the other matrices leave of that.
   virtual void limit_weights(std::uint64_t /*bytes*/) {}
 
   /// Comes before all below. The cache gets `cache_blocks` for each group of layers.
@@ -84,6 +85,15 @@ class Device {
                                          Progress& progress) = 0;
   virtual std::unique_ptr<Norm> upload(const ops::NormWeights& weights, float epsilon) = 0;
   virtual std::unique_ptr<PositionTables> upload(const ops::Positions& positions) = 0;
+  // For a device that runs experts.
+  virtual std::unique_ptr<Router> upload_router(const ops::RouterWeights& weights,
+                                                const ops::Routing& routing);
+  virtual std::unique_ptr<Experts> upload_experts(std::span<const ops::ExpertWeights> weights,
+                                                  Progress& progress);
+
+  /// How many experts the steps so far have read. One counts once in a step, whatever its tokens.
+  virtual std::uint64_t experts_read() const { return 0; }
+
   /// Takes the place of the slot's adapter, once the steps before have run.
   virtual void upload_adapter(int slot, std::span<const ops::LowRank> matmuls) = 0;
 

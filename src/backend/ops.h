@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "chaski/token.h"
 #include "ops/cache_layout.h"
 #include "ops/kinds.h"
@@ -16,6 +18,14 @@ struct Norm {
 struct PositionTables {
   virtual ~PositionTables() = default;
 };
+struct Router {
+  virtual ~Router() = default;
+};
+/// All the routed experts of one layer.
+struct Experts {
+  virtual ~Experts() = default;
+};
+
 /// Room for a row of floats for each row of a step.
 struct Buffer {
   virtual ~Buffer() = default;
@@ -35,12 +45,21 @@ struct AttentionParams {
   int window;         ///< how many positions a token sees, its own included
   float scale;        ///< multiplies the scores
   float softcap = 0;  ///< scores become softcap × tanh(score / softcap), unless it is 0
+  /// Empty, or for each query head a logit that joins the softmax and has no value.
+  std::vector<float> sinks;
 };
+
+/// The width of a buffer for a router's results. The device alone knows what is where in it.
+constexpr int route_columns(const ops::Routing& routing) {
+  constexpr int kPadding = 64;
+  return routing.experts + 2 * routing.chosen + kPadding;
+}
 
 /// One layer's part of the KV cache.
 struct CacheView {
   ops::CachePlace place;
   ops::CacheScales scales;
+  bool is_borrowed = false;  ///< an earlier layer has cached the step's keys and values
 };
 
 /// The tokens that a rank's rows of the embedding and of the head stand for.
@@ -91,6 +110,25 @@ class Ops {
 
   /// Moves the row of each of the step's outputs to the output's own place.
   virtual void keep_output_rows(View rows) = 0;
+
+  // A device that lacks the operations below refuses the workloads that need them.
+
+  /// Normalises each of `count` runs of the norm's size, from the column `first` on.
+  virtual void norm_runs(const Norm& norm, int first, int count, View rows);
+
+  /// out = as many columns of `in` as it has, from `first` on
+  virtual void copy_columns(View in, int first, View out);
+
+  /// Chooses and weighs each row's experts. A row whose logits are not finite gets weights of NaN.
+  virtual void route(View in, const Router& router, View routes);
+
+  /// rows *= the sigmoid of the router's shared gate
+  virtual void gate_shared_expert(const Router& router, View routes, View rows);
+
+  /// out = Σ weight × expert(in) over a row's experts, from the lowest index up. If it `adds`, the
+  /// sum starts from `out`.
+  virtual void mix_experts(View in, const Router& router, View routes, Experts& experts,
+                           const ops::Gating& gating, bool adds, View out);
 };
 
 }  // namespace chaski::backend

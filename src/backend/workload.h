@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,17 +19,24 @@ struct BufferSpec {
   Precision precision = Precision::Operand;
 };
 
+/// The largest of any layer's experts.
+struct ExpertSizes {
+  int experts = 0, chosen = 0;
+  int inputs = 0, width = 0;      ///< with the padding that act-order and ranks may add
+  bool has_only_integers = true;  ///< no weights are floats or FP8
+};
+
 /// All that will be asked of one device, from which it sizes its memory or refuses.
 struct Workload {
   std::string name;  ///< of the architecture, for messages
   FloatType dtype;   ///< F32 forbids rounding activations
   std::vector<BufferSpec> buffers;
 
-  std::vector<ops::LinearWeights> matrices;
-  quant::Encoding typical_encoding;  ///< of the matrices that take most of the time
-  int widest_input;                  ///< of a matmul, with the padding that act-order may add
-  int widest_sum;                    ///< of a gate, or of a matmul that is added to the residual
-  int adapted_matmuls;               ///< how many an adapter lists
+  std::vector<ops::LinearWeights> matrices;  ///< apart from routers and experts
+  quant::Encoding typical_encoding;          ///< of the matrices that take most of the time
+  int widest_input;     ///< of a matmul, with the padding that act-order may add
+  int widest_sum;       ///< of a gate, or of a matmul that is added to the residual
+  int adapted_matmuls;  ///< how many an adapter lists
 
   std::vector<AttentionParams> attention;  ///< by layer
   int position_tables = 1;
@@ -37,6 +46,10 @@ struct Workload {
   int vocabulary;
   int ranks = 1;
   int own_tokens = vocabulary;  ///< the logits that this rank makes
+
+  std::optional<ExpertSizes> experts;
+  /// What else it needs of the operations that a device may lack, such as "layer inputs".
+  std::set<std::string> extras;
 };
 
 }  // namespace chaski::backend

@@ -10,9 +10,34 @@
 namespace chaski::ops {
 
 inline constexpr int kMaxHeadSize = 1024;
+inline constexpr int kMaxExperts = 4096;  ///< in a layer
 inline constexpr int kNoWindow = std::numeric_limits<int>::max() / 2;
 
 enum class Activation { Silu, Gelu, TanhGelu };
+
+/// How a router's logits choose a token's experts and weigh them.
+struct Routing {
+  enum class Scores { Softmax, Sigmoid };
+
+  int experts = 0, chosen = 0;
+  Scores scores = Scores::Softmax;
+  bool normalizes = true;  ///< the chosen scores are divided by their sum
+  float scale = 1;         ///< and then multiplied by this
+  /// Experts form equal runs, and are chosen from the runs whose two best scores add up highest.
+  int groups = 1, chosen_groups = 1;
+
+  bool operator==(const Routing&) const = default;
+};
+
+/// activation(gate) × up. With a `limit` it is gpt-oss's (u + 1) × g × sigmoid(slope × g) instead,
+/// where g is the gate, at most the limit, and u is `up`, within ± the limit.
+struct Gating {
+  Activation activation = Activation::Silu;
+  float limit = 0;
+  float slope = 1;
+
+  bool operator==(const Gating&) const = default;
+};
 
 struct Heads {
   int queries, kv;

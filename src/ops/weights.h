@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "quant/weight_rows.h"
@@ -16,6 +17,19 @@ struct LinearWeights {
 struct NormWeights {
   std::vector<float> scale;
   std::vector<float> bias;  ///< empty for RMSNorm
+};
+
+/// One expert of a layer, a gated MLP.
+struct ExpertWeights {
+  LinearWeights gate, up, down;
+};
+
+struct RouterWeights {
+  LinearWeights logits;                      ///< a row for each expert
+  std::optional<LinearWeights> shared_gate;  ///< one row, for the shared expert
+  // Each is empty, or has a value for each expert.
+  std::vector<float> choice_bias;  ///< added to the scores for the choice alone
+  std::vector<float> scales;       ///< multiplies the weights
 };
 
 /// An adapter's change to one matmul, whose output gains (in × aᵀ) × b. The ranks of Q, K and V

@@ -14,6 +14,8 @@ namespace {
 
 // Matmuls are at full speed well before this, and a longer step would hold up decoding.
 constexpr BatchLimits kDefaultBatch{.rows = 512, .sequences = 256};
+// An expert gets only its share of a step's rows, so a model with many takes longer steps.
+constexpr int kRowsForAnExpert = 128, kMaxRowsForExperts = 2048;
 
 class CpuDevice final : public Device {
  public:
@@ -25,7 +27,12 @@ class CpuDevice final : public Device {
                        pool_.size() == 1 ? "" : "s");
   }
 
-  BatchLimits default_batch() const override { return kDefaultBatch; }
+  BatchLimits default_batch() const override {
+    if (!workload_.experts) return kDefaultBatch;
+    const int rows = kRowsForAnExpert * workload_.experts->experts / workload_.experts->chosen;
+    return {std::clamp(round_up(rows, kDefaultBatch.rows), kDefaultBatch.rows, kMaxRowsForExperts),
+            kDefaultBatch.sequences};
+  }
   bool is_asynchronous() const override { return false; }
 
   DeviceLimits measure_limits() override {
@@ -87,6 +94,22 @@ class CpuDevice final : public Device {
     return std::make_unique<RopeTables>(positions, max_rows_);
   }
 
+  std::unique_ptr<Router> upload_router(const ops::RouterWeights& weights,
+                                        const ops::Routing& routing) override {
+    return std::make_unique<CpuRouter>(weights, routing);
+  }
+
+  std::unique_ptr<Experts> upload_experts(std::span<const ops::ExpertWeights> weights,
+                                          Progress& progress) override {
+    if (!room_for_weights_) return std::make_unique<PackedExperts>(weights, pool_, progress);
+    if (!expert_cache_) expert_cache_.emplace(*room_for_weights_, pool_);
+    return std::make_unique<PackedExperts>(weights, *expert_cache_);
+  }
+
+  std::uint64_t experts_read() const override {
+    return operations_ ? operations_->experts_read() : 0;
+  }
+
   void upload_adapter(int slot, std::span<const ops::LowRank> matmuls) override {
     operations_->load_adapter(slot, matmuls);
   }
@@ -119,6 +142,8 @@ class CpuDevice final : public Device {
                           CpuSampler::bytes_for(pool_.size(), workload_.vocabulary, logit_rows);
     for (const BufferSpec& buffer : workload_.buffers)
       bytes += FloatRows::bytes_for(rows, buffer.columns);
+    if (workload_.experts)
+      bytes += GroupedMatmul::bytes_for(*workload_.experts, workload_.dtype, rows);
     if (workload_.ranks == 1) return bytes;
     return bytes + RankExchange::bytes_for(workload_.ranks, workload_.own_tokens, logit_rows);
   }
@@ -133,6 +158,7 @@ class CpuDevice final : public Device {
   ThreadPool pool_;
 
   std::optional<std::uint64_t> room_for_weights_;
+  std::optional<ExpertCache> expert_cache_;
   int max_rows_ = 0;
   std::optional<StepState> state_;
   std::optional<CpuOps> operations_;

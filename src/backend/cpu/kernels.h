@@ -61,6 +61,7 @@ struct AttentionTask {
   float softcap;        ///< 0 for none
   int sliding_window;   ///< how many tokens each one sees, itself included
   const float* slopes;  ///< ALiBi's, one for each head, or null
+  const float* sinks;   ///< likewise
 
   ops::CacheType cache_type;
   const std::byte* keys;
@@ -72,6 +73,17 @@ struct AttentionTask {
   int block_size;
 
   float* scratch;  ///< attention_scratch_floats()
+};
+
+/// For each token t, out[rows[t]][column] += weights[t] × sums[t][column], in one band.
+struct WeightedSums {
+  const float* sums;  ///< [token][kBandRows]
+  int tokens;
+  const int* rows;
+  const float* weights;
+  float* out;
+  std::size_t out_stride;
+  int columns;  ///< what follows them stays as it is
 };
 
 /// `out` may be `in`. What follows its `count` values stays as it is.
@@ -111,6 +123,11 @@ struct Kernels {
   /// out = activation(in) × factors, which may be null
   void (*activate)(ops::Activation activation, const float* in, const float* factors, int count,
                    float* out);
+  /// gates = the gating of `gates` and `ups`
+  void (*gate)(const ops::Gating& gating, float* gates, const float* ups, int count);
+
+  void (*add_weighted)(const WeightedSums& task);
+
   /// Multiplies by `scale`, and then applies a soft cap unless `cap` is 0.
   void (*scale_and_cap)(float* values, int count, float scale, float cap);
   /// NaN if any value is.

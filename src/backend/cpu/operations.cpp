@@ -29,6 +29,10 @@ PaddedNorm::PaddedNorm(const ops::NormWeights& weights, float epsilon)
 CpuOps::CpuOps(StepState& state, const Workload& workload, const StepLimits& limits,
                int cache_blocks)
     : state_(state), attention_(state.kernels, state.pool, workload, limits, cache_blocks) {
+  if (workload.experts) {
+    experts_.emplace(state.kernels, state.pool, state.matmuls.runner(), *workload.experts,
+                     workload.dtype, limits.rows);
+  }
   if (limits.adapters == 0) return;
   adapters_.emplace(state.kernels, state.pool, workload.dtype, limits,
                     std::ranges::max(workload.buffers, {}, &BufferSpec::columns).columns);
@@ -126,6 +130,40 @@ void CpuOps::keep_output_rows(View rows) {
     if (output.row != row) std::copy_n(moved.row(output.row), moved.columns(), moved.row(row));
     ++row;
   }
+}
+
+void CpuOps::norm_runs(const Norm& norm, int first, int count, View rows) {
+  const int size = static_cast<const PaddedNorm&>(norm).size;
+  for_each_row(rows, [&](int row) {
+    for (int run = 0; run < count; ++run) {
+      float* values = rows_of(rows).row(row) + first + run * size;
+      normalize(values, norm, values);
+    }
+  });
+}
+
+void CpuOps::copy_columns(View in, int first, View out) {
+  for_each_row(out, [&](int row) {
+    std::copy_n(rows_of(in).row(row) + first, rows_of(out).columns(), rows_of(out).row(row));
+  });
+}
+
+void CpuOps::route(View in, const Router& router, View routes) {
+  static_cast<const CpuRouter&>(router).route(state_.kernels, state_.pool, rows_of(in), in.rows,
+                                              rows_of(routes));
+}
+
+void CpuOps::gate_shared_expert(const Router& router, View routes, View rows) {
+  for_each_row(rows, [&](int row) {
+    const float gate = static_cast<const CpuRouter&>(router).shared_gate(rows_of(routes).row(row));
+    for (float& value : std::span(rows_of(rows).row(row), rows_of(rows).columns())) value *= gate;
+  });
+}
+
+void CpuOps::mix_experts(View in, const Router& router, View routes, Experts& experts,
+                         const ops::Gating& gating, bool adds, View out) {
+  experts_->run({rows_of(in), in.rows, static_cast<const CpuRouter&>(router), rows_of(routes),
+                 static_cast<PackedExperts&>(experts), gating, adds, rows_of(out)});
 }
 
 void CpuOps::normalize(const float* in, const Norm& norm, float* out, bool adds) const {

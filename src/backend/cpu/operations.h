@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cpu/attention/attention.h"
+#include "backend/cpu/experts/grouped_matmul.h"
 #include "backend/cpu/matmul/adapters.h"
 #include "backend/cpu/step_state.h"
 
@@ -24,6 +25,7 @@ class CpuOps final : public Ops {
     adapters_->load(slot, matmuls);
   }
   void begin(const Step& step);
+  std::uint64_t experts_read() const { return experts_ ? experts_->experts_read() : 0; }
 
   void embed(const Matrix& table, TokenRange tokens, View out) override;
   void norm(View in, const Norm& norm, View out) override;
@@ -41,6 +43,12 @@ class CpuOps final : public Ops {
   void attend(const AttentionParams& params, const PositionTables& positions,
               const CacheView& cache, View qkv, View out) override;
   void keep_output_rows(View rows) override;
+  void norm_runs(const Norm& norm, int first, int count, View rows) override;
+  void copy_columns(View in, int first, View out) override;
+  void route(View in, const Router& router, View routes) override;
+  void gate_shared_expert(const Router& router, View routes, View rows) override;
+  void mix_experts(View in, const Router& router, View routes, Experts& experts,
+                   const ops::Gating& gating, bool adds, View out) override;
 
  private:
   void for_each_row(View rows, const auto& visit) {
@@ -51,6 +59,7 @@ class CpuOps final : public Ops {
   StepState& state_;
   PagedAttention attention_;
   std::optional<Adapters> adapters_;
+  std::optional<GroupedMatmul> experts_;
 };
 
 }  // namespace chaski::backend::cpu

@@ -88,22 +88,24 @@ void PagedAttention::attend(const AttentionParams& params, const RopeTables& rop
     const QueryTile& tile = tiles_[index % tiles];
     const int row = tile.chunk->first_row + tile.first;
     const int column = head * heads.group() * heads.size;
-    AttentionTask task{.queries = qkv.row(row) + column,
-                       .query_stride = qkv.stride(),
-                       .outputs = out.row(row) + column,
-                       .output_stride = out.stride(),
-                       .tokens = tile.tokens,
-                       .heads = heads.group(),
-                       .head_size = heads.size,
-                       .first_position = tile.chunk->position + tile.first,
-                       .scale = params.scale,
-                       .softcap = params.softcap,
-                       .sliding_window = params.window,
-                       .slopes = slopes.empty() ? nullptr : &slopes[head * heads.group()],
-                       .blocks = &step_->blocks[tile.chunk->first_block + cache.place.group],
-                       .block_stride = step_->cache_groups,
-                       .block_size = block_size_,
-                       .scratch = scratch_.row(thread)};
+    AttentionTask task{
+        .queries = qkv.row(row) + column,
+        .query_stride = qkv.stride(),
+        .outputs = out.row(row) + column,
+        .output_stride = out.stride(),
+        .tokens = tile.tokens,
+        .heads = heads.group(),
+        .head_size = heads.size,
+        .first_position = tile.chunk->position + tile.first,
+        .scale = params.scale,
+        .softcap = params.softcap,
+        .sliding_window = params.window,
+        .slopes = slopes.empty() ? nullptr : &slopes[head * heads.group()],
+        .sinks = params.sinks.empty() ? nullptr : &params.sinks[head * heads.group()],
+        .blocks = &step_->blocks[tile.chunk->first_block + cache.place.group],
+        .block_stride = step_->cache_groups,
+        .block_size = block_size_,
+        .scratch = scratch_.row(thread)};
     stores_[cache.place.store].locate(head, task);
     kernels_.attend(task);
   });
@@ -125,6 +127,7 @@ void PagedAttention::make_rotations(const RopeTables& rope) {
 void PagedAttention::rotate_and_cache(ops::Heads heads, const RopeTables& rope,
                                       const CacheView& cache, FloatRows& qkv) {
   const int pairs = rope.pairs();
+  if (cache.is_borrowed) heads.kv = 0;
   pool_.for_each(step_->rows(), [&](int row, int /*thread*/) {
     const auto [chunk, position] = rows_[row];
     const float* rotations = rope.rotations.row(row);

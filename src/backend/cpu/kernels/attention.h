@@ -98,8 +98,9 @@ class Attention {
         store(queries_ + row * width_ + i, load_floats(query + i) * task_.scale);
         store(outputs_ + row * width_ + i, Floats{});
       }
-      peaks_[row] = -kInfinity;
-      totals_[row] = 0;
+      // A sink is a first score whose value is zero.
+      peaks_[row] = task_.sinks != nullptr ? task_.sinks[row % task_.heads] : -kInfinity;
+      totals_[row] = task_.sinks != nullptr ? 1 : 0;
     }
   }
 

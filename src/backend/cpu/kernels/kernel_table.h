@@ -51,6 +51,8 @@ constexpr Kernels kernel_table(const char* name) noexcept {
           .attend = attend,
           .normalize = normalize,
           .activate = activate,
+          .gate = gate,
+          .add_weighted = add_weighted,
           .scale_and_cap = scale_and_cap,
           .largest = largest,
           .exponentials = exponentials,

@@ -60,6 +60,30 @@ inline void activate(ops::Activation activation, const float* in, const float* f
   }
 }
 
+inline void gate(const ops::Gating& gating, float* gates, const float* ups, int count) {
+  if (gating.limit == 0) return activate(gating.activation, gates, ups, count, gates);
+  const Floats limit = splat(gating.limit);
+  const float slope = gating.slope;
+  for (int i = 0; i < count; i += kLanes) {
+    const Floats g = smaller(load_floats(gates + i), limit);
+    const Floats u = larger(smaller(load_floats(ups + i), limit), -limit);
+    store(gates + i, (u + 1) * g / (1 + exponential(-slope * g)));
+  }
+}
+
+inline void add_weighted(const WeightedSums& task) {
+  const auto [sums, tokens, rows, weights, out, out_stride, columns] = task;
+  for (int token = 0; token < tokens; ++token) {
+    float* row = out + rows[token] * out_stride;
+    const Floats weight = splat(weights[token]);
+    CHASKI_UNROLL for (int i = 0; i < kBandRows; i += kLanes) {
+      const Floats before = load_floats(row + i);
+      const Floats after = multiply_add(load_floats(sums + token * kBandRows + i), weight, before);
+      store(row + i, lane_numbers() < columns - i ? after : before);
+    }
+  }
+}
+
 inline void scale_and_cap(float* values, int count, float scale, float cap) {
   for (int i = 0; i < count; i += kLanes) {
     const Floats scaled = load_floats(values + i) * scale;

@@ -103,7 +103,7 @@ void pack_columns(const Band& band, int first, int count, std::byte* out) {
 }
 
 void pack_segment(std::span<const Band> bands, std::size_t band_size, ThreadPool& pool,
-                  Progress& progress) {
+                  Progress* progress) {
   const std::size_t most = std::max<std::size_t>(kBytesPerRelease / band_size, pool.size());
   for (std::size_t first = 0; first < bands.size(); first += most) {
     const std::span batch = bands.subspan(first, std::min(most, bands.size() - first));
@@ -112,7 +112,7 @@ void pack_segment(std::span<const Band> bands, std::size_t band_size, ThreadPool
     });
     const int rows = batch.back().first_row + batch.back().rows - batch[0].first_row;
     batch[0].source->release(batch[0].first_source_row, rows);
-    progress.add(rows * band_size / kBandRows);
+    if (progress != nullptr) progress->add(rows * band_size / kBandRows);
   }
 }
 
@@ -144,10 +144,10 @@ PackedMatrix::PackedMatrix(const ops::LinearWeights& linear)
 PackedMatrix::PackedMatrix(const ops::LinearWeights& linear, ThreadPool& pool, Progress& progress)
     : PackedMatrix(linear) {
   pages_ = Pages(bytes_, Pages::Size::Huge);
-  pack(pages_.data(), pool, progress);
+  pack(pages_.data(), pool, &progress);
 }
 
-void PackedMatrix::pack(std::byte* memory, ThreadPool& pool, Progress& progress) {
+void PackedMatrix::pack(std::byte* memory, ThreadPool& pool, Progress* progress) {
   std::span<Band> rest = bands_;
   for (const quant::WeightRows::Shape& segment : segments_) {
     const std::size_t size = band_bytes(segment.encoding, segment.stored_columns());

@@ -34,7 +34,8 @@ class PackedMatrix final : public Matrix {
   PackedMatrix(const ops::LinearWeights& linear, ThreadPool& pool, Progress& progress);
 
   /// Moves it to `bytes()` of the caller's memory, which must last until `leave_in_file`.
-  void pack(std::byte* memory, ThreadPool& pool, Progress& progress);
+  /// `progress` may be null.
+  void pack(std::byte* memory, ThreadPool& pool, Progress* progress);
 
   void leave_in_file();
 

@@ -29,6 +29,9 @@ std::uint64_t bytes_beyond_footprint(const ops::LinearWeights& linear, FloatType
 }  // namespace
 
 void check_supported(const Workload& workload) {
+  if (workload.experts) fail("{} does not run on CUDA yet, because it has experts", workload.name);
+  if (!workload.extras.empty())
+    fail("{} does not run on CUDA yet, because it has {}", workload.name, *workload.extras.begin());
   for (const AttentionParams& layer : workload.attention) {
     if (layer.softcap != 0)
       fail("{} does not run on CUDA yet, because it caps attention scores", workload.name);

@@ -1,0 +1,47 @@
+#include "backend/device.h"
+#include "base/error.h"
+
+// What a device does when it is asked for something that it should have refused.
+namespace chaski::backend {
+namespace {
+
+void report_missing_part() {
+  ensure(false, "a device refuses the workloads that it cannot run");
+}
+
+}  // namespace
+
+void Ops::norm_runs(const Norm& /*norm*/, int /*first*/, int /*count*/, View /*rows*/) {
+  report_missing_part();
+}
+
+void Ops::copy_columns(View /*in*/, int /*first*/, View /*out*/) {
+  report_missing_part();
+}
+
+void Ops::route(View /*in*/, const Router& /*router*/, View /*routes*/) {
+  report_missing_part();
+}
+
+void Ops::gate_shared_expert(const Router& /*router*/, View /*routes*/, View /*rows*/) {
+  report_missing_part();
+}
+
+void Ops::mix_experts(View /*in*/, const Router& /*router*/, View /*routes*/, Experts& /*experts*/,
+                      const ops::Gating& /*gating*/, bool /*adds*/, View /*out*/) {
+  report_missing_part();
+}
+
+std::unique_ptr<Router> Device::upload_router(const ops::RouterWeights& /*weights*/,
+                                              const ops::Routing& /*routing*/) {
+  report_missing_part();
+  return nullptr;
+}
+
+std::unique_ptr<Experts> Device::upload_experts(std::span<const ops::ExpertWeights> /*weights*/,
+                                                Progress& /*progress*/) {
+  report_missing_part();
+  return nullptr;
+}
+
+}  // namespace chaski::backend
