@@ -47,9 +47,10 @@ std::string_view difference_of(const model::LayerSpec& ours, const model::LayerS
                                int context) {
   const model::AttentionSpec &one = ours.attention, &other = read.attention;
   const auto blocks = [](const model::LayerSpec& layer) {
-    const auto& [attention, mlp, wiring] = layer;
+    const auto& [attention, mlp, wiring, experts] = layer;
     return std::tuple(attention.heads, attention.qk_norm, attention.alibi, mlp.width,
-                      mlp.activation, mlp.gated, wiring.output_norms, wiring.parallel);
+                      mlp.activation, mlp.gated, wiring.output_norms, wiring.parallel,
+                      attention.borrows_kv);
   };
   if (blocks(ours) != blocks(read)) return "norms, block or ALiBi";
   if (std::min(one.window, context) != std::min(other.window, context)) return "sliding windows";
@@ -133,7 +134,7 @@ void add_shape_keys(const ModelSpec& spec, const model::GgufForm& form,
   const auto add = [&](std::string_view key, checkpoint::GgufValue value) {
     metadata.emplace_back(fmt::format("{}.{}", form.name, key), std::move(value));
   };
-  const auto& [attention, mlp, wiring] = spec.layers[0];
+  const auto& [attention, mlp, wiring, experts] = spec.layers[0];
   add("vocab_size", spec.vocabulary);
   add("context_length", standard_context_of(spec, form));
   add("embedding_length", spec.hidden);

@@ -24,6 +24,7 @@ class Decoder {
   Embedding embedding_;
   std::vector<Layer> layers_;
   Head head_;
+  std::optional<LayerInputs> layer_inputs_;
 };
 
 }  // namespace chaski::decoder

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <optional>
+#include <variant>
+
 #include "decoder/blocks/attention.h"
-#include "decoder/blocks/mlp.h"
+#include "decoder/blocks/experts.h"
+#include "decoder/blocks/layer_inputs.h"
 #include "decoder/blocks/residual.h"
 
 namespace chaski::decoder {
@@ -21,8 +25,10 @@ class Layer {
   bool is_parallel_;
   Norm attention_norm_, mlp_norm_;
   AttentionBlock attention_;
-  MlpBlock mlp_;
+  std::variant<MlpBlock, ExpertsBlock> mlp_;
   Residual after_attention_, after_mlp_;
+  std::optional<LayerInputBlock> layer_input_;
+  float scale_;
 };
 
 }  // namespace chaski::decoder

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "backend/workload.h"
-#include "model/spec.h"
+#include "model/weights.h"
 
 namespace chaski::model {
 struct Model;
@@ -15,13 +15,17 @@ namespace chaski::decoder {
 
 /// What passes between operations.
 enum class Use {
-  Hidden,    ///< the residual stream
-  Normed,    ///< a block's input
-  Qkv,       ///< queries, keys and values
-  Attended,  ///< attention's result, before its output projection
-  Gates,     ///< the gate's outputs, in steps with adapters
-  Expanded,  ///< the MLP's activations
-  Branch,    ///< a block's output, when it cannot be added to the residual as it is made
+  Hidden,          ///< the residual stream
+  Normed,          ///< a block's input
+  Qkv,             ///< queries, keys and values
+  Attended,        ///< attention's result, before its output projection
+  Gates,           ///< the gate's outputs, in steps with adapters
+  Expanded,        ///< the MLP's activations
+  Branch,          ///< a block's output, when it cannot be added to the residual as it is made
+  Routes,          ///< a router's results
+  Mixed,           ///< the experts' output, when it has a norm of its own
+  LayerInputs,     ///< of all layers, side by side
+  LayerInputRows,  ///< what the table adds to those
 };
 
 /// Layers share a buffer only at one width, because a row's padding must stay zero.
@@ -38,7 +42,8 @@ struct BufferKey {
 
 std::set<BufferKey> buffers_of(const model::ModelSpec& spec, bool takes_adapters);
 
-backend::AttentionParams params_of(const model::AttentionSpec& attention);
+backend::AttentionParams params_of(const model::AttentionSpec& attention,
+                                   const model::LayerWeights& weights);
 
 backend::Workload workload_of(const model::Model& model, bool takes_adapters);
 

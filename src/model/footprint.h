@@ -12,9 +12,13 @@ namespace chaski::model {
 /// What a model costs in bytes and in arithmetic, on any device.
 struct Footprint {
   std::uint64_t parameters = 0;
+  std::uint64_t active_parameters = 0;  ///< without the experts that a token does not use
   std::uint64_t weight_bytes = 0;
+  // Of the routed experts of all layers.
+  std::uint64_t experts = 0;
+  std::uint64_t expert_bytes = 0;
   std::map<std::string, std::uint64_t> bytes_by_format;  ///< of the matrices
-  /// What one step reads: all but an embedding that is only looked up.
+  /// What every step reads: all but routed experts, and tables that are only looked up.
   std::uint64_t streamed_bytes = 0;
   std::uint64_t kv_bytes_per_token = 0;
 
@@ -23,7 +27,19 @@ struct Footprint {
   /// More for each token that is scored: the head, and what follows the last attention.
   std::uint64_t output_operations = 0;
   std::uint64_t attention_operations = 0;  ///< for each pair of a token and one that it sees
+
+  /// The bytes of so many routed experts.
+  double bytes_of_experts(double count) const {
+    return experts == 0 ? 0
+                        : count * static_cast<double>(expert_bytes) / static_cast<double>(experts);
+  }
 };
+
+/// How many experts, in all layers, a step of so many rows reads if every expert is as likely.
+double touched_experts(const ModelSpec& spec, double rows);
+
+/// The bytes of weights that such a step reads.
+double step_bytes(const ModelSpec& spec, const Footprint& footprint, double rows);
 
 /// The KV cache's bytes for one sequence of so many tokens.
 std::uint64_t kv_bytes_for(const ModelSpec& spec, ops::CacheType cache_type, int tokens);

@@ -22,16 +22,37 @@ struct AttentionSpec {
   float alibi = 0;  ///< multiplies ALiBi's slopes; 0 for none
   ops::QueryScaling query_scaling;
 
+  bool sinks = false;             ///< each head has a learned logit that joins its softmax
+  bool value_norm = false;        ///< on each head of the values, with no weights
+  bool values_from_keys = false;  ///< V is K's projection, before K's norm and RoPE
+  /// It has only queries, and reads the cache of the last layer of its window that has a cache.
+  bool borrows_kv = false;
+
   float score_scale() const {
     return scale.value_or(1 / std::sqrt(static_cast<float>(heads.size)));
   }
 };
 
 struct MlpSpec {
-  int width;
+  int width;  ///< 0 in a layer that has experts and no shared one
   ops::Activation activation = ops::Activation::Silu;
   bool gated = true;  ///< activation(gate) × up, and otherwise activation(up)
   bool bias = false;
+};
+
+/// Routed experts. The MLP of their layer, if it has one, is the shared expert.
+struct ExpertsSpec {
+  ops::Routing routing;
+  int width = 0;
+  ops::Gating gating;
+  bool bias = false;         ///< in the router and in each expert's projections
+  bool choice_bias = false;  ///< see ops::RouterWeights
+  bool shared_gate = false;  ///< the router also gates the shared expert
+  /// As in Gemma 4: the router, the experts' input and output, and the MLP's output each have a
+  /// norm, and each expert has a scale.
+  bool own_norms = false;
+
+  bool operator==(const ExpertsSpec&) const = default;
 };
 
 /// How a layer's two blocks meet the residual stream. Each reads a norm of it, and adds to it.
@@ -41,6 +62,8 @@ struct Wiring {
   bool parallel = false;      ///< both blocks start from the layer's input
   bool shared_norm = false;   ///< and from one norm of it
 
+  bool layer_scale = false;  ///< at its end, the layer multiplies the stream by a learned number
+
   bool has_two_input_norms() const { return parallel && !shared_norm; }
 };
 
@@ -48,6 +71,7 @@ struct LayerSpec {
   AttentionSpec attention;
   MlpSpec mlp;
   Wiring wiring;
+  std::optional<ExpertsSpec> experts;
 };
 
 }  // namespace chaski::model

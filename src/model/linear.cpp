@@ -19,7 +19,10 @@ ops::LinearWeights pick(const ops::LinearWeights& linear, const std::vector<int>
 }
 
 ops::LinearWeights slice(const ops::LinearWeights& linear, int first, int count) {
-  return pick(linear, quant::Range{first, count}.members());
+  ops::LinearWeights part{{quant::sliced_rows(linear.segments.at(0), {first, count})}};
+  if (!linear.bias.empty())
+    part.bias.assign(linear.bias.begin() + first, linear.bias.begin() + first + count);
+  return part;
 }
 
 }  // namespace chaski::model

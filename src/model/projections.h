@@ -7,9 +7,9 @@
 // The one table of a model's matmuls, for loading, adapters, ranks, conversion and planning.
 namespace chaski::model {
 
-/// A projection's place in its layer.
-enum class Part { Qkv, AttentionOutput, Gate, Up, Down };
-inline constexpr int kParts = 5;
+/// A dense projection's place in its layer. Routers and routed experts are apart from these.
+enum class Part { Qkv, AttentionOutput, Gate, Up, Down, LayerInputGate, LayerInputOutput };
+inline constexpr int kParts = 7;
 
 /// Numbers the projections of a model, with gaps for parts that a layer lacks.
 constexpr int index_of(int layer, Part part) {

@@ -49,7 +49,8 @@ std::vector<float> Rope::frequencies(int context) const {
     if (scaling == Scaling::Llama3) slowed = llama3_share(*this, frequency);
     if (scaling == Scaling::Yarn) slowed = yarn_share(*this, index);
     const double divisor = chosen.empty() ? 1 : chosen[index];
-    result.push_back(static_cast<float>(frequency * (slowed / factor + 1 - slowed) / divisor));
+    const double turning = frequency * (slowed / factor + 1 - slowed) / divisor;
+    result.push_back(divisor >= kStillDivisor ? 0 : static_cast<float>(turning));
   }
   return result;
 }

@@ -22,7 +22,10 @@ struct Rope {
   bool truncate = true;                                        // Yarn
   double amplitude = 1;                                        ///< multiplies cosine and sine
 
-  /// One for each frequency, or none: LongRoPE's short factors, or Llama 3's scaling in GGUF.
+  /// The divisor of a pair that does not turn.
+  static constexpr float kStillDivisor = 1e30F;
+  /// One for each frequency, or none: LongRoPE's short factors, Gemma 4's proportional RoPE, or
+  /// Llama 3's scaling in GGUF.
   std::vector<float> divisors;
   std::vector<float> long_divisors;  ///< LongRoPE's, for a context past the original one
 

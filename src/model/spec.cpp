@@ -22,12 +22,53 @@ std::vector<float> alibi_slopes(const AttentionSpec& attention, int rank, int ra
   return slopes;
 }
 
+void check_experts(const ops::Routing& routing, int layers, std::string_view source) {
+  constexpr int kMaxExpertsInAll = 1 << 17;
+  if (routing.experts > ops::kMaxExperts || routing.experts * layers > kMaxExpertsInAll)
+    fail("{}: {} experts in each of {} layers are more than chaski supports", source,
+         routing.experts, layers);
+  if (routing.chosen > routing.experts)
+    fail("{}: a token cannot use {} of {} experts", source, routing.chosen, routing.experts);
+  const int group_size = routing.experts / routing.groups;
+  if (routing.experts % routing.groups != 0 || routing.chosen_groups > routing.groups ||
+      routing.chosen > routing.chosen_groups * group_size ||
+      (routing.groups > 1 && group_size < 2)) {
+    fail("{}: a token cannot choose {} experts from {} of {} equal groups of {} experts in all",
+         source, routing.chosen, routing.chosen_groups, routing.groups, routing.experts);
+  }
+}
+
+void check_borrowed_kv(const ModelSpec& spec, std::string_view source) {
+  for (int layer = 0; layer < spec.layer_count(); ++layer) {
+    const int lender = spec.kv_source_of(layer);
+    if (lender < 0 || spec.layers[lender].attention.heads != spec.layers[layer].attention.heads)
+      fail("{}: layer {} shares its KV cache, but no earlier layer of its kind has one", source,
+           layer);
+  }
+}
+
 }  // namespace
 
 int ModelSpec::own_tokens() const {
   // Every back end then has the ranks' logits side by side, with no padding between them.
   constexpr int kTokenUnit = 64;
   return ranks == 1 ? vocabulary : round_up(divide_up(vocabulary, ranks), kTokenUnit);
+}
+
+const ExpertsSpec* ModelSpec::experts() const {
+  for (int layer = layer_count() - 1; layer >= 0; --layer) {
+    if (const std::optional<ExpertsSpec>& own = layers[layer].experts) return &*own;
+  }
+  return nullptr;
+}
+
+int ModelSpec::kv_source_of(int layer) const {
+  const auto serves = [&](const AttentionSpec& other) {
+    return !other.borrows_kv && other.window == layers[layer].attention.window;
+  };
+  int source = layer;
+  while (source >= 0 && !serves(layers[source].attention)) --source;
+  return source;
 }
 
 int ModelSpec::narrowest_window() const {
@@ -90,6 +131,11 @@ void check(const ModelSpec& spec, std::string_view source) {
            heads.kv);
     }
   }
+  if (const ExpertsSpec* experts = spec.experts())
+    check_experts(experts->routing, spec.layer_count(), source);
+  check_borrowed_kv(spec, source);
+  if (std::int64_t{spec.layer_input_width} * spec.layer_count() > kMaxSize)
+    fail("{}: layer inputs of {} are more than chaski supports", source, spec.layer_input_width);
   if (!(spec.norm_epsilon >= 0 && spec.norm_epsilon < 1)) {
     fail("{}: the norm's epsilon should be between 0 and 1, not {}", source, spec.norm_epsilon);
   }

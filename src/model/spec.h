@@ -22,6 +22,9 @@ struct ModelSpec {
   bool layer_norm = false;  ///< norms subtract the mean and have a bias; otherwise RMSNorm
   float embedding_scale = 1;
   bool embedding_norm = false;
+  /// The width of the input that each layer gets from the token itself, as in Gemma 4; 0 for none.
+  int layer_input_width = 0;
+  int draft_layers = 0;  ///< that the checkpoint has after the others, and that are not run
   bool tied_embeddings = false;
   bool norm_head = false;  ///< the head's rows are scaled to length 1 as they load
   float logit_scale = 1;
@@ -39,6 +42,12 @@ struct ModelSpec {
   /// The rows of the embedding and of the head on each rank. The last ranks' end in padding.
   int own_tokens() const;
   int first_own_token() const { return rank * own_tokens(); }
+
+  /// Those of the last layer that has any, or null.
+  const ExpertsSpec* experts() const;
+
+  /// The layer whose keys and values this one attends to.
+  int kv_source_of(int layer) const;
 
   int narrowest_window() const;
   /// The RoPE of the layers that see farthest, whose scaling sets the context.

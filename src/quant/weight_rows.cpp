@@ -102,6 +102,14 @@ Weights computed_rows(int rows, int columns, FloatType type, Compute compute,
       std::move(sources));
 }
 
+Weights one_row(std::vector<float> values) {
+  const auto columns = static_cast<int>(values.size());
+  return computed_rows(1, columns, FloatType::F32,
+                       [values = std::move(values)](int /*row*/, int first, std::span<float> out) {
+                         std::copy_n(&values[first], out.size(), out.begin());
+                       });
+}
+
 Weights converted(const Weights& source, FloatType type) {
   const auto read = [source](int row, int first, std::span<float> weights) {
     read_exact(*source, row, first, weights);

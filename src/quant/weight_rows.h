@@ -82,6 +82,9 @@ using Compute = std::function<void(int row, int first, std::span<float> weights)
 Weights computed_rows(int rows, int columns, FloatType type, Compute compute,
                       std::vector<Weights> sources = {});
 
+/// A matrix of one row of float32.
+Weights one_row(std::vector<float> values);
+
 /// The float matrix `source`, rounded to `type`.
 Weights converted(const Weights& source, FloatType type);
 

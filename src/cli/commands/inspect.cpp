@@ -45,7 +45,7 @@ Object describe(const model::Model& model) {
   const model::ModelSpec& spec = model.spec;
   const model::Footprint footprint = footprint_of(spec, model.weights, model.cache_type);
   const int window = spec.narrowest_window();
-  const auto& [attention, mlp, wiring] = spec.layers[0];
+  const auto& [attention, mlp, wiring, experts] = spec.layers[0];
   const auto slides = [](const auto& layer) { return layer.attention.window != ops::kNoWindow; };
   return {{"path", model.path.empty() ? Object() : Object(model.path.string())},
           {"architecture", spec.architecture},

@@ -8,12 +8,13 @@ namespace chaski::decoder {
 class AttentionBlock {
  public:
   AttentionBlock(const LayerSource& layer, const model::AttentionSpec& spec)
-      : params_(params_of(spec)),
+      : params_(params_of(spec, layer.weights)),
         positions_(layer.workspace.positions_of(layer.index)),
-        cache_{layer.workspace.cache_place_of(layer.index), layer.cache_scales},
+        cache_{layer.workspace.cache_place_of(layer.index), layer.cache_scales, spec.borrows_kv},
         qkv_buffer_(layer.workspace.buffer(Use::Qkv, spec.heads.qkv_width())),
         query_norm_(layer.workspace.upload(layer.weights.query_norm)),
         key_norm_(layer.workspace.upload(layer.weights.key_norm)),
+        value_norm_(layer.workspace.upload(value_norm_of(spec))),
         qkv_(layer, model::Part::Qkv, layer.workspace.normed()),
         output_(layer, model::Part::AttentionOutput,
                 layer.workspace.buffer(Use::Attended, spec.heads.query_width())) {}
@@ -25,7 +26,7 @@ class AttentionBlock {
     const View qkv = pass.view(qkv_buffer_);      // [row][(heads + 2 × KV heads) × head size]
     const View attended = output_.input(pass);    // [row][heads × head size]
     qkv_.forward(pass, x, qkv);
-    if (query_norm_) pass.ops.norm_heads(params_.heads, *query_norm_, *key_norm_, qkv);
+    normalize_heads(pass, qkv);
     pass.ops.attend(params_, positions_, cache_, qkv, attended);
   }
 
@@ -33,11 +34,24 @@ class AttentionBlock {
   const Linear& output() const { return output_; }
 
  private:
+  static std::optional<ops::NormWeights> value_norm_of(const model::AttentionSpec& spec) {
+    if (!spec.value_norm || spec.borrows_kv) return std::nullopt;
+    return ops::NormWeights{std::vector<float>(spec.heads.size, 1)};
+  }
+
+  void normalize_heads(const Pass& pass, View qkv) const {
+    const ops::Heads& heads = params_.heads;
+    if (key_norm_) pass.ops.norm_heads(heads, *query_norm_, *key_norm_, qkv);
+    if (query_norm_ && !key_norm_) pass.ops.norm_runs(*query_norm_, 0, heads.queries, qkv);
+    if (value_norm_)
+      pass.ops.norm_runs(*value_norm_, heads.query_width() + heads.kv_width(), heads.kv, qkv);
+  }
+
   backend::AttentionParams params_;
   const backend::PositionTables& positions_;
   backend::CacheView cache_;
   backend::Buffer& qkv_buffer_;
-  Norm query_norm_, key_norm_;
+  Norm query_norm_, key_norm_, value_norm_;
   Linear qkv_, output_;
 };
 

@@ -21,7 +21,12 @@ class Residual {
     const View branch = pass.view(*branch_);  // [row][hidden]
     output.forward(pass, output.input(pass), branch);
     if (has_ranks_) pass.ops.sum_over_ranks(branch);
-    norm_ ? pass.ops.add_norm(branch, *norm_, hidden) : pass.ops.add(branch, scale_, hidden);
+    add(pass, branch, hidden);
+  }
+
+  /// The same for an output that is whole already.
+  void add(const Pass& pass, View output, View hidden) const {
+    norm_ ? pass.ops.add_norm(output, *norm_, hidden) : pass.ops.add(output, scale_, hidden);
   }
 
  private:

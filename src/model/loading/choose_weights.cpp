@@ -44,35 +44,40 @@ bool names_what_is_stored(const std::string& claimed, const checkpoint::Checkpoi
          claimed.starts_with(to_lower(model.weights.typical().shape().format));
 }
 
+void quantize(const ModelOptions& options, ops::LinearWeights& linear) {
+  for (quant::Weights& segment : linear.segments) {
+    if (!segment->is_float())
+      fail("{} holds {} weights, not {}; leave out --quantization", options.model,
+           segment->shape().format, options.quantization);
+    const auto format = load_time_format(options.quantization, segment->columns());
+    if (!format) {
+      fail(
+          "{} holds {} weights, not {}; --quantization can round them to w8a16, w4a16 or fp8 "
+          "as they load, and chaski convert writes GPTQ and GGUF",
+          options.model, segment->shape().format, options.quantization);
+    }
+    segment = quant::rounded_rows(segment, std::get<quant::TileFormat>(format->encoding),
+                                  std::string(format->name));
+  }
+}
+
 void quantize_layers(const ModelOptions& options, Model& model) {
   for (LayerWeights& layer : model.weights.layers) {
-    for (auto& [part, linear] : layer.projections) {
-      for (quant::Weights& segment : linear.segments) {
-        if (!segment->is_float())
-          fail("{} holds {} weights, not {}; leave out --quantization", options.model,
-               segment->shape().format, options.quantization);
-        const auto format = load_time_format(options.quantization, segment->columns());
-        if (!format) {
-          fail(
-              "{} holds {} weights, not {}; --quantization can round them to w8a16, w4a16 or fp8 "
-              "as they load, and chaski convert writes GPTQ and GGUF",
-              options.model, segment->shape().format, options.quantization);
-        }
-        segment = quant::rounded_rows(segment, std::get<quant::TileFormat>(format->encoding),
-                                      std::string(format->name));
-      }
-    }
+    for (auto& [part, linear] : layer.projections) quantize(options, linear);
+    for_each_expert_linear(layer, [&](ops::LinearWeights& linear) { quantize(options, linear); });
   }
 }
 
 /// 16-bit weights stay as they are: the other 16-bit type would only lose digits or range.
 void narrow_float32(Model& model) {
-  for_each_linear(model.weights, [&](ops::LinearWeights& linear) {
+  const auto narrow = [&](ops::LinearWeights& linear) {
     for (quant::Weights& segment : linear.segments) {
       if (segment->encoding() == quant::Encoding(FloatType::F32))
         segment = quant::converted(segment, model.dtype);
     }
-  });
+  };
+  for_each_dense_linear(model.weights, narrow);
+  for (LayerWeights& layer : model.weights.layers) for_each_expert_linear(layer, narrow);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "model/config/gguf_form.h"
 #include "model/linear.h"
+#include "model/loading/find_experts.h"
 #include "model/loading/stored_segments.h"
 
 namespace chaski::model {
@@ -59,12 +60,26 @@ ops::LinearWeights with_unit_rows(const ops::LinearWeights& linear) {
       {quant::computed_rows(source->rows(), source->columns(), FloatType::F32, compute, {source})}};
 }
 
+LayerInputWeights find_layer_inputs(const ModelSpec& spec, const TensorNames& names,
+                                    TensorFinder& tensors) {
+  const int width = spec.layer_count() * spec.layer_input_width;
+  // The table may have rows for more tokens than the model has.
+  const std::string table = names.root + names.layer_input_table;
+  const std::vector shape = tensors.shape_of(table + ".weight");
+  const auto rows =
+      std::clamp<std::int64_t>(shape.empty() ? 0 : shape[0], spec.vocabulary, kMaxSize);
+  return {slice({{tensors.table(table, static_cast<int>(rows), width)}}, 0, spec.vocabulary),
+          tensors.linear(names.root + names.layer_input_projection, width, spec.hidden),
+          find_norm(spec, names, names.root + names.layer_input_projection_norm,
+                    spec.layer_input_width, tensors)};
+}
+
 }  // namespace
 
 LayerWeights find_layer(const ModelSpec& spec, const TensorNames& names, int index,
                         TensorFinder& tensors) {
   const std::string layer = names.layer(index);
-  const auto& [attention, mlp, wiring] = spec.layers[index];
+  const auto& [attention, mlp, wiring, experts] = spec.layers[index];
   const auto norm_if = [&](bool exists, const std::string& name, int size) {
     return exists ? std::optional(find_norm(spec, names, layer + name, size, tensors))
                   : std::nullopt;
@@ -74,11 +89,22 @@ LayerWeights find_layer(const ModelSpec& spec, const TensorNames& names, int ind
   for (const Projection& projection : projections_of(spec, index))
     weights.projections[projection.part] = find_projection(spec, names, projection, tensors);
   weights.query_norm = norm_if(attention.qk_norm, names.query_norm, attention.heads.size);
-  weights.key_norm = norm_if(attention.qk_norm, names.key_norm, attention.heads.size);
+  weights.key_norm =
+      norm_if(attention.qk_norm && !attention.borrows_kv, names.key_norm, attention.heads.size);
   weights.attention_output_norm =
       norm_if(wiring.output_norms, names.attention_output_norm, spec.hidden);
   weights.mlp_norm = norm_if(!wiring.shared_norm, names.mlp_norm, spec.hidden);
   weights.mlp_output_norm = norm_if(wiring.output_norms, names.mlp_output_norm, spec.hidden);
+  weights.layer_input_norm =
+      norm_if(spec.layer_input_width > 0, names.layer_input_norm, spec.hidden);
+  if (attention.sinks)
+    weights.sinks = tensors.vector(layer + names.sinks_tensor, attention.heads.queries);
+  if (wiring.layer_scale) weights.scale = tensors.vector(layer + names.layer_scale_tensor, 1)[0];
+  find_experts(spec, names, index, tensors, weights);
+  // Some checkpoints keep the unused weights of a layer that borrows its keys and values.
+  for (const std::string& module : {names.key, names.value, names.key_norm}) {
+    if (attention.borrows_kv) tensors.skip_all_under(layer + module + ".");
+  }
   return weights;
 }
 
@@ -94,6 +120,9 @@ ModelWeights find_weights(const ModelSpec& spec, const TensorNames& names, Tenso
         find_norm(spec, names, names.root + names.embedding_norm, spec.hidden, tensors);
   for (int index = 0; index < spec.layer_count(); ++index)
     weights.layers.push_back(find_layer(spec, names, index, tensors));
+  for (int index = 0; index < spec.draft_layers; ++index)
+    tensors.skip_all_under(names.layer(spec.layer_count() + index));
+  if (spec.layer_input_width > 0) weights.layer_inputs = find_layer_inputs(spec, names, tensors);
   weights.final_norm = find_norm(spec, names, names.root + names.final_norm, spec.hidden, tensors);
   if (spec.tied_embeddings) {
     tensors.skip(names.head + ".weight");

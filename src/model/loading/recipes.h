@@ -17,6 +17,7 @@ struct MatrixPlace {
   int columns;
   int layer = 0;
   int layers = 1;
+  bool is_expert = false;  ///< a routed one
 };
 
 /// For a GGUF type or Q4_K_M; null for any other name. A type whose blocks do not divide a row

@@ -35,18 +35,21 @@ std::vector<int> pairs_to_halves(const std::vector<int>& rows, int head_size, in
 }
 
 std::vector<StoredSegment> stored_qkv(const ModelSpec& spec, const TensorNames& names, int layer) {
-  const ops::Heads heads = spec.layers[layer].attention.heads;
+  const AttentionSpec& attention = spec.layers[layer].attention;
+  const ops::Heads heads = attention.heads;
+  const std::string& value = attention.values_from_keys ? names.key : names.value;
   const std::string prefix = names.layer(layer);
   std::vector segments = names.qkv.empty()
                              ? std::vector{whole(prefix + names.query, heads.query_width()),
                                            whole(prefix + names.key, heads.kv_width()),
-                                           whole(prefix + names.value, heads.kv_width())}
+                                           whole(prefix + value, heads.kv_width())}
                              : fused_qkv(prefix + names.qkv, heads, names.qkv_by_group);
   // llama.cpp's converter reorders a layer without RoPE as it does the others.
-  const int own = spec.layers[layer].attention.rope.dimensions;
+  const int own = attention.rope.dimensions;
   const int turned = own > 0 ? own : spec.main_rope().dimensions;
   for (int index = 0; names.rope_pairs && index < 2; ++index)
     segments[index].rows = pairs_to_halves(segments[index].rows, heads.size, turned);
+  if (attention.borrows_kv) segments.resize(1);
   return segments;
 }
 
@@ -64,6 +67,12 @@ std::vector<StoredSegment> stored_segments(const ModelSpec& spec, const TensorNa
   const std::string prefix = names.layer(projection.layer);
   const int rows = projection.outputs();
   if (part == AttentionOutput) return {whole(prefix + names.attention_output, rows)};
+  if (part == LayerInputGate) return {whole(prefix + names.layer_input_gate, rows)};
+  if (part == LayerInputOutput) return {whole(prefix + names.layer_input_output, rows)};
+  if (spec.layers[projection.layer].experts) {
+    const std::string& first = part == Gate ? names.shared_gate_projection : names.shared_up;
+    return {whole(prefix + (part == Down ? names.shared_down : first), rows)};
+  }
   if (part == Down) return {whole(prefix + names.down, rows)};
   if (names.gate_up.empty()) return {whole(prefix + (part == Gate ? names.gate : names.up), rows)};
   return {

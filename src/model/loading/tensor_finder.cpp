@@ -34,6 +34,22 @@ bool changes_nothing(const std::string& name, const checkpoint::Tensor& tensor) 
 
 }  // namespace
 
+bool TensorFinder::has_any_under(const std::string& prefix) const {
+  const auto next = checkpoint_.tensors.lower_bound(prefix);
+  return next != checkpoint_.tensors.end() && next->first.starts_with(prefix);
+}
+
+std::vector<std::int64_t> TensorFinder::shape_of(std::string_view tensor) const {
+  const auto entry = checkpoint_.tensors.find(tensor);
+  return entry == checkpoint_.tensors.end() ? std::vector<std::int64_t>() : entry->second.shape;
+}
+
+void TensorFinder::skip_all_under(const std::string& prefix) {
+  for (auto entry = checkpoint_.tensors.lower_bound(prefix);
+       entry != checkpoint_.tensors.end() && entry->first.starts_with(prefix); ++entry)
+    skip(entry->first);
+}
+
 ops::LinearWeights TensorFinder::linear(const std::string& module, int rows, int columns,
                                         bool has_bias) {
   quant::Weights& matrix = matrices_[module];
@@ -51,6 +67,15 @@ ops::LinearWeights TensorFinder::linear(const std::string& module, int rows, int
     matrix = stored_rows(*stored.find("weight"), format);
   }
   return {{matrix}, has_bias ? vector(module + ".bias", rows) : std::vector<float>()};
+}
+
+ops::LinearWeights TensorFinder::linear_in_stack(const std::string& module, const StackPlace& place,
+                                                 int rows, int columns, bool has_bias) {
+  const StackSlice slice = slice_of_stack(checkpoint_, module, place);
+  TensorFinder finder(slice.checkpoint, scheme_);
+  ops::LinearWeights weights = finder.linear(module, rows, columns, has_bias);
+  for (const std::string& name : finder.found_) found_.insert(slice.stored_names.at(name));
+  return weights;
 }
 
 quant::Weights TensorFinder::table(const std::string& module, int rows, int columns) {

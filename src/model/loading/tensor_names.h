@@ -1,8 +1,27 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace chaski::model {
+
+/// One way in which a family stores a layer's router and routed experts. In a name, "{}" stands for
+/// the expert's index. Without it, the module's tensors stack all experts.
+struct ExpertLayout {
+  std::string router;
+  std::string gate, up, down;
+  std::string gate_up;         ///< empty unless it takes the place of those two
+  bool alternates = false;     ///< its rows are the gate's and up's by turns, and not in halves
+  bool is_transposed = false;  ///< a weight tensor is [input][output]
+};
+
+/// The layouts of transformers, under the module `block`: packed, and then one module each.
+inline std::vector<ExpertLayout> usual_expert_layouts(const std::string& block,
+                                                      const std::string& router) {
+  const std::string experts = block + "experts.";
+  return {{.router = router, .down = experts + "down_proj", .gate_up = experts + "gate_up_proj"},
+          {router, experts + "{}.gate_proj", experts + "{}.up_proj", experts + "{}.down_proj"}};
+}
 
 /// What a checkpoint calls its modules, and how it orders their rows. The defaults are Llama's in
 /// transformers.
@@ -10,6 +29,9 @@ struct TensorNames {
   std::string root = "model.";  ///< before all but the head; a base model leaves it out
   std::string embedding = "embed_tokens";
   std::string embedding_norm;
+  std::string layer_input_table = "embed_tokens_per_layer";
+  std::string layer_input_projection = "per_layer_model_projection";
+  std::string layer_input_projection_norm = "per_layer_projection_norm";
   std::string layers = "layers";
   std::string final_norm = "norm";
   std::string head = "lm_head";
@@ -30,6 +52,28 @@ struct TensorNames {
   std::string gate_up;
   std::string down = "mlp.down_proj";
   std::string mlp_output_norm = "post_mlp_layernorm";
+
+  // Within a layer, too. Those that name a tensor have no ".weight" added.
+  std::string sinks_tensor = "self_attn.sinks";
+  std::string layer_scale_tensor = "layer_scalar";
+  std::string layer_input_gate = "per_layer_input_gate";
+  std::string layer_input_output = "per_layer_projection";
+  std::string layer_input_norm = "post_per_layer_input_norm";
+
+  /// The first that a layer has serves, or else the last.
+  std::vector<ExpertLayout> expert_layouts = usual_expert_layouts("mlp.", "mlp.gate");
+  // The MLP of a layer with experts.
+  std::string shared_gate_projection = "mlp.shared_expert.gate_proj";
+  std::string shared_up = "mlp.shared_expert.up_proj";
+  std::string shared_down = "mlp.shared_expert.down_proj";
+  std::string shared_expert_gate = "mlp.shared_expert_gate";
+  std::string choice_bias_tensor = "mlp.gate.e_score_correction_bias";
+  // See ExpertsSpec::own_norms.
+  std::string router_norm_tensor = "router.scale";
+  std::string expert_scales_tensor = "router.per_expert_scale";
+  std::string experts_norm = "pre_feedforward_layernorm_2";
+  std::string experts_output_norm = "post_feedforward_layernorm_2";
+  std::string shared_output_norm = "post_feedforward_layernorm_1";
 
   bool qkv_by_group = false;   ///< each key and value head follows the queries that share it
   bool rope_pairs = false;     ///< neighbouring dimensions turn together

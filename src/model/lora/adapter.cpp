@@ -37,7 +37,7 @@ class Assembler {
     }
     for (const auto& [module, update] : folder_.updates) {
       if (used_.contains(module)) continue;
-      if (module == names_.head)
+      if (module == names_.head || is_beyond_projections(module))
         fail("{}: adapting {} is not supported", folder_.path.string(), module);
       refuse(fmt::format("the model has no projection {:.200}", module));
     }
@@ -45,6 +45,17 @@ class Assembler {
   }
 
  private:
+  /// Whether the module is a router, a routed expert or what makes the layer inputs.
+  bool is_beyond_projections(const std::string& module) const {
+    const auto is_router = [&](const ExpertLayout& layout) {
+      return module.ends_with(layout.router);
+    };
+    if (spec_.layer_input_width > 0 && module.ends_with(names_.layer_input_projection)) return true;
+    return spec_.experts() != nullptr && (module.find(".experts") != std::string::npos ||
+                                          module.ends_with(names_.shared_expert_gate) ||
+                                          std::ranges::any_of(names_.expert_layouts, is_router));
+  }
+
   [[noreturn]] void refuse(std::string_view problem) const {
     fail("the adapter {} is for another model{}: {}", folder_.path.string(),
          folder_.base.empty() ? "" : fmt::format(" ({:.100})", folder_.base), problem);

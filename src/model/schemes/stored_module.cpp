@@ -48,7 +48,7 @@ bool StoredModule::is_quantized() const {
   if (checkpoint_.convention == checkpoint::Convention::Gguf) return false;
   if (const checkpoint::Tensor* weight = find("weight"))
     return !float_type_of(*weight) && weight->type != "F64";
-  const auto next = checkpoint_.tensors.lower_bound(name + ".c");  // past the bias
+  const auto next = checkpoint_.tensors.upper_bound(name + ".bias");
   return next != checkpoint_.tensors.end() && next->first.starts_with(name + ".");
 }
 

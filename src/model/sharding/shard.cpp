@@ -21,7 +21,8 @@ bool divides(const ModelSpec& spec, int ranks) {
   return std::ranges::all_of(spec.layers, [ranks](const LayerSpec& layer) {
     const ops::Heads& heads = layer.attention.heads;
     return heads.queries % ranks == 0 && (heads.kv % ranks == 0 || ranks % heads.kv == 0) &&
-           ranks <= layer.mlp.width;
+           (layer.mlp.width == 0 || ranks <= layer.mlp.width) &&
+           (!layer.experts || ranks <= layer.experts->width);
   });
 }
 
@@ -68,30 +69,57 @@ std::array<Range, 3> share_of_qkv(ops::Heads whole, int rank, int ranks) {
 }
 
 /// With act-order, a rank takes whole groups, and the rows that make their inputs in that order.
-std::vector<int> share_of_mlp(Range share, const LayerWeights& layer) {
-  const quant::ColumnOrder& stored = layer.at(Down).segments.at(0)->shape().order;
+std::vector<int> share_of_mlp(Range share, const ops::LinearWeights& down) {
+  const quant::ColumnOrder& stored = down.segments.at(0)->shape().order;
   if (!stored) return share.members();
   std::vector<int> order = *stored;
   std::erase(order, quant::kPadding);
   return {order.begin() + share.first, order.begin() + share.end()};
 }
 
-void shard_attention(ops::Heads whole, int rank, int ranks, LayerWeights& layer) {
+void shard_attention(const AttentionSpec& attention, int rank, int ranks, LayerWeights& layer) {
+  const ops::Heads whole = attention.heads;
   const auto [queries, keys, values] = share_of_qkv(whole, rank, ranks);
   ops::LinearWeights& qkv = layer.at(Qkv);
-  qkv = stack({outputs_of(qkv, queries), outputs_of(qkv, keys), outputs_of(qkv, values)});
+  qkv = attention.borrows_kv
+            ? outputs_of(qkv, queries)
+            : stack({outputs_of(qkv, queries), outputs_of(qkv, keys), outputs_of(qkv, values)});
   quant::Weights& output = layer.at(AttentionOutput).segments.at(0);
   output = quant::sliced_columns(output, queries);
+  if (rank > 0) layer.at(AttentionOutput).bias.clear();
+  if (layer.sinks.empty()) return;
+  const auto first = layer.sinks.begin() + queries.first / whole.size;
+  layer.sinks = {first, first + queries.count / whole.size};
 }
 
-void shard_mlp(Range share, LayerWeights& layer) {
-  quant::Weights& down = layer.at(Down).segments.at(0);
-  const bool has_order = down->shape().order != nullptr;
-  const std::vector<int> own = share_of_mlp(share, layer);
-  down = has_order ? down->with_columns(own) : quant::sliced_columns(down, share);
-  for (auto& [part, matrix] : layer.projections) {
-    if (part == Gate || part == Up)
-      matrix = has_order ? pick(matrix, own) : outputs_of(matrix, share);
+/// `gate` is null for an MLP that has none.
+void shard_mlp(Range share, int rank, ops::LinearWeights* gate, ops::LinearWeights& up,
+               ops::LinearWeights& down) {
+  quant::Weights& columns = down.segments.at(0);
+  const bool has_order = columns->shape().order != nullptr;
+  const std::vector<int> own = share_of_mlp(share, down);
+  columns = has_order ? columns->with_columns(own) : quant::sliced_columns(columns, share);
+  for (ops::LinearWeights* matrix : {gate, &up}) {
+    if (matrix != nullptr) *matrix = has_order ? pick(*matrix, own) : outputs_of(*matrix, share);
+  }
+  // A sum over the ranks has each bias once.
+  if (rank > 0) down.bias.clear();
+}
+
+void shard_layer(int rank, int ranks, LayerSpec& spec, LayerWeights& layer) {
+  auto& [attention, mlp, wiring, experts] = spec;
+  shard_attention(attention, rank, ranks, layer);
+  attention.heads.queries /= ranks;
+  attention.heads.kv = std::max(1, attention.heads.kv / ranks);
+  if (mlp.width > 0) {
+    const Range width = share_of_width(mlp.width, rank, ranks);
+    shard_mlp(width, rank, mlp.gated ? &layer.at(Gate) : nullptr, layer.at(Up), layer.at(Down));
+    mlp.width = width.count;
+  }
+  if (experts) {
+    const Range width = share_of_width(experts->width, rank, ranks);
+    for (auto& [gate, up, down] : layer.experts) shard_mlp(width, rank, &gate, up, down);
+    experts->width = width.count;
   }
 }
 
@@ -118,19 +146,9 @@ Model shard_of(Model whole, int rank, int ranks) {
   spec.ranks = ranks;
   shard_vocabulary(spec, whole.weights.embedding);
   if (whole.weights.head) shard_vocabulary(spec, *whole.weights.head);
-  for (int index = 0; LayerWeights & layer : whole.weights.layers) {
-    auto& [attention, mlp, wiring] = spec.layers[index++];
-    const Range width = share_of_width(mlp.width, rank, ranks);
-    shard_attention(attention.heads, rank, ranks, layer);
-    shard_mlp(width, layer);
-    attention.heads.queries /= ranks;
-    attention.heads.kv = std::max(1, attention.heads.kv / ranks);
-    mlp.width = width.count;
-    if (rank == 0) continue;
-    // A sum over the ranks has each bias once.
-    layer.at(AttentionOutput).bias.clear();
-    layer.at(Down).bias.clear();
-  }
+  if (whole.weights.layer_inputs) shard_vocabulary(spec, whole.weights.layer_inputs->table);
+  for (int layer = 0; layer < spec.layer_count(); ++layer)
+    shard_layer(rank, ranks, spec.layers[layer], whole.weights.layers[layer]);
   return whole;
 }
 
@@ -140,13 +158,15 @@ Adapter shard_of(Adapter adapter, const Model& whole, int rank, int ranks) {
     const std::array heads = share_of_qkv(spec.attention.heads, rank, ranks);
     std::vector<int> qkv;
     for (const Range part : heads) std::ranges::copy(part.members(), std::back_inserter(qkv));
-    const std::vector<int> mlp =
-        share_of_mlp(share_of_width(spec.mlp.width, rank, ranks), whole.weights.layers[layer]);
+    if (spec.attention.borrows_kv) qkv.resize(heads[0].count);
     const auto at = [&](Part part) -> ops::LowRank& {
       return adapter.matmuls[index_of(layer, part)];
     };
     at(Qkv) = at(Qkv).with_outputs(qkv);
     at(AttentionOutput) = at(AttentionOutput).with_inputs(heads[0].members());
+    if (spec.mlp.width == 0) continue;
+    const std::vector<int> mlp = share_of_mlp(share_of_width(spec.mlp.width, rank, ranks),
+                                              whole.weights.layers[layer].at(Down));
     at(Gate) = at(Gate).with_outputs(mlp);
     at(Up) = at(Up).with_outputs(mlp);
     at(Down) = at(Down).with_inputs(mlp);

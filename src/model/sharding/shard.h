@@ -3,8 +3,9 @@
 #include "model/lora/adapter.h"
 #include "model/model.h"
 
-// Tensor parallelism. A rank has some heads, some of the MLP's width and some of the vocabulary.
-// Its attention output, its MLP's output and its embedding are each one term of a sum.
+// Tensor parallelism. A rank has some heads, some of the width of the MLP and of each expert, and
+// some of the vocabulary. Its attention output, its MLP's output and its embedding are each one
+// term of a sum.
 namespace chaski::model {
 
 /// The counts of ranks that divide the model, from 1 up.
