@@ -147,7 +147,9 @@ std::string_view likely_chat_format(const tokenizer::Tokenizer& tokenizer,
     return tokenizer.spelling(195) == "<reserved_106>" ? "baichuan2" : "baichuan";
   if (architecture == "bloom") return "plain";
   if (architecture == "falcon") return "falcon";
-  return architecture == "mistral" || architecture == "ministral3" ? "mistral" : "llama2";
+  const bool is_mistral =
+      architecture == "mistral" || architecture == "ministral3" || architecture == "mixtral";
+  return is_mistral ? "mistral" : "llama2";
 }
 
 }  // namespace chaski::chat

@@ -1,6 +1,7 @@
 #include "checkpoint/layout.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include <fmt/ranges.h>
@@ -86,7 +87,11 @@ bool stays_inside(std::string_view name) {
 bool is_of_a_tower(std::string_view name) {
   constexpr std::string_view kRoot = "model.";
   if (name.starts_with(kRoot)) name.remove_prefix(kRoot.size());
-  return name.starts_with("vision_tower.") || name.starts_with("multi_modal_projector.");
+  constexpr auto kTowers =
+      std::to_array<std::string_view>({"vision_tower.", "multi_modal_projector.", "audio_tower.",
+                                       "embed_vision.", "embed_audio.", "vision_embedder."});
+  return std::ranges::any_of(kTowers,
+                             [&](std::string_view tower) { return name.starts_with(tower); });
 }
 
 bool is_index(std::string_view name) {

@@ -2,6 +2,7 @@
 
 #include "model/config/architecture.h"
 #include "model/config/config_keys.h"
+#include "model/config/expert_keys.h"
 #include "model/config/rope_keys.h"
 #include "model/config/windows.h"
 
@@ -24,6 +25,13 @@ Architecture phi3();
 Architecture granite();
 Architecture smollm3();
 Architecture ministral3();
+Architecture mixtral();
+Architecture qwen2_moe();
+Architecture qwen3_moe();
+Architecture granite_moe();
+Architecture gpt_oss();
+Architecture glm4_moe();
+Architecture gemma4();
 
 ModelSpec read_meta_spec(const checkpoint::Checkpoint& checkpoint);
 TensorNames meta_names();

@@ -143,7 +143,7 @@ void read_gemma3_gguf(const Fields& own, ModelSpec& spec) {
 
 GgufNumbers gemma3_numbers(const ModelSpec& spec) {
   return {{"final_logit_softcapping", spec.logit_softcap},
-          {"rope.freq_base_swa", spec.layers[0].attention.rope.theta}};
+          {"rope.freq_base_swa", static_cast<float>(spec.layers[0].attention.rope.theta)}};
 }
 
 }  // namespace

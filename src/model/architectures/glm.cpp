@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/error.h"
 #include "model/architectures/families.h"
 #include "model/architectures/own_code.h"
@@ -120,6 +122,55 @@ ModelSpec read_glm4(const Fields& config) {
   return spec;
 }
 
+constexpr ExpertsSpec kGlmExperts{.routing = {128, 8, ops::Routing::Scores::Sigmoid},
+                                  .choice_bias = true};
+
+ModelSpec read_glm4_moe(const Fields& config) {
+  ModelSpec spec = read_llama_keys(config, {.width = 10944,
+                                            .kv_heads = 8,
+                                            .context = 131072,
+                                            .norm_epsilon = 1e-5,
+                                            .rope = {.turned_share = kTurnedShare}});
+  spec.use_biases(config.get("attention_bias", false), false, false);
+  for (LayerSpec& layer : spec.layers) layer.attention.qk_norm = config.get("use_qk_norm", false);
+  spec.draft_layers =
+      std::clamp(config.get("num_nextn_predict_layers", config.get("num_mtp_layers", 1)), 0,
+                 spec.layer_count());
+
+  ExpertsSpec experts = kGlmExperts;
+  experts.routing.normalizes = config.get("norm_topk_prob", true);
+  experts.routing.scale = read_factor(config, "routed_scaling_factor", 1);
+  experts.routing.groups = read_size(config, "n_group", 1);
+  experts.routing.chosen_groups = read_size(config, "topk_group", 1);
+  experts.routing = read_routing(
+      config, experts.routing,
+      {"first_k_dense_replace moe_intermediate_size n_shared_experts routed_scaling_factor"});
+  experts.width = read_size(config, "moe_intermediate_size", 1408);
+  const int shared = config.get("n_shared_experts", 1);
+  if (shared < 0 || shared > kMaxSize / experts.width) refuse_key(config, "n_shared_experts");
+  for (int layer = std::max(0, config.get("first_k_dense_replace", 1)); layer < spec.layer_count();
+       ++layer) {
+    spec.layers[layer].experts = experts;
+    spec.layers[layer].mlp.width = shared * experts.width;
+  }
+  return spec;
+}
+
+TensorNames glm4_moe_names(const ModelSpec& /*spec*/) {
+  return {.shared_gate_projection = "mlp.shared_experts.gate_proj",
+          .shared_up = "mlp.shared_experts.up_proj",
+          .shared_down = "mlp.shared_experts.down_proj"};
+}
+
+GgufNumbers glm4_moe_numbers(const ModelSpec& spec) {
+  const ExpertsSpec* experts = spec.experts();
+  if (experts == nullptr) return {};
+  const auto is_dense = [](const LayerSpec& layer) { return !layer.experts; };
+  return {
+      {"leading_dense_block_count", static_cast<int>(std::ranges::count_if(spec.layers, is_dense))},
+      {"expert_shared_count", spec.layers.back().mlp.width / experts->width}};
+}
+
 }  // namespace
 
 Architecture chatglm() {
@@ -136,6 +187,21 @@ Architecture glm4() {
           glm_names,
           {.name = "glm4", .rope_pairs = true, .fused_gate = true, .imply = imply_glm4},
           end_markers()};
+}
+
+Architecture glm4_moe() {
+  return {
+      .model_types = {"glm4_moe"},
+      .read_config = read_glm4_moe,
+      .names = glm4_moe_names,
+      .gguf = {.name = "glm4moe",
+               .experts = kGlmExperts,
+               .has_optional_qk_norm = true,
+               .mlp_norm = "post_attention_norm",
+               .own_keys = {"expert_shared_count leading_dense_block_count nextn_predict_layers"},
+               .own_numbers = glm4_moe_numbers},
+      .end_markers = end_markers(),
+      .own_keys = {"n_routed_experts num_local_experts use_qk_norm"}};
 }
 
 }  // namespace chaski::model

@@ -24,6 +24,21 @@ ModelSpec read_granite(const Fields& config) {
   return spec;
 }
 
+ModelSpec read_granite_moe(const Fields& config) {
+  ModelSpec spec = read_granite(config);
+  replace_mlps({read_routing(config, {8, 2})}, spec);
+  return spec;
+}
+
+TensorNames granite_moe_names(const ModelSpec& /*spec*/) {
+  const std::string block = "block_sparse_moe.";
+  TensorNames names{.expert_layouts = usual_expert_layouts(block, block + "router")};
+  names.expert_layouts.push_back({.router = block + "router.layer",
+                                  .down = block + "output_linear",
+                                  .gate_up = block + "input_linear"});
+  return names;
+}
+
 void read_granite_gguf(const Fields& own, ModelSpec& spec) {
   // llama.cpp takes 0 to mean no multiplier.
   const auto read = [&](std::string_view key, float usual) {
@@ -56,6 +71,19 @@ Architecture granite() {
                .read_own_keys = read_granite_gguf,
                .own_numbers = granite_numbers},
       .own_keys = {"attention_multiplier embedding_multiplier logits_scaling residual_multiplier"}};
+}
+
+Architecture granite_moe() {
+  Architecture sparse = granite();
+  sparse.model_types = {"granitemoe"};
+  sparse.read_config = read_granite_moe;
+  sparse.names = granite_moe_names;
+  sparse.gguf.name = "granitemoe";
+  sparse.gguf.experts.emplace();
+  sparse.own_keys = {
+      "attention_multiplier embedding_multiplier logits_scaling num_local_experts "
+      "residual_multiplier"};
+  return sparse;
 }
 
 }  // namespace chaski::model

@@ -18,6 +18,22 @@ ModelSpec read_mistral(const Fields& config) {
   return spec;
 }
 
+ModelSpec read_mixtral(const Fields& config) {
+  ModelSpec spec = read_llama_keys(
+      config, {.kv_heads = 8, .context = 131072, .norm_epsilon = 1e-5, .rope = {.theta = 1e6}});
+  read_common_window(config, spec);
+  replace_mlps({read_routing(config, {8, 2})}, spec);
+  return spec;
+}
+
+TensorNames mixtral_names(const ModelSpec& /*spec*/) {
+  TensorNames names;
+  const std::string experts = "block_sparse_moe.experts.{}.";
+  names.expert_layouts.push_back(
+      {"block_sparse_moe.gate", experts + "w1", experts + "w3", experts + "w2"});
+  return names;
+}
+
 }  // namespace
 
 ModelSpec read_llama_sizes(const Fields& config, const UsualValues& usual) {
@@ -68,6 +84,14 @@ Architecture llama() {
 
 Architecture mistral() {
   return {{"mistral", "ministral"}, read_mistral, llama_names, kGguf};
+}
+
+Architecture mixtral() {
+  return {.model_types = {"mixtral"},
+          .read_config = read_mixtral,
+          .names = mixtral_names,
+          .gguf = {.name = "llama", .rope_pairs = true, .experts = ExpertsSpec()},
+          .own_keys = {"num_experts num_local_experts"}};
 }
 
 }  // namespace chaski::model

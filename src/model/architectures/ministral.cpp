@@ -52,7 +52,7 @@ GgufNumbers ministral3_numbers(const ModelSpec& spec) {
   const double divisor = yarn_amplitude(rope.factor) / rope.amplitude;
   if (rope.scaling == Rope::Scaling::Yarn && divisor > 1 && rope.factor > 1)
     numbers.emplace_back("rope.scaling.yarn_log_multiplier",
-                         10 * (divisor - 1) / std::log(rope.factor));
+                         static_cast<float>(10 * (divisor - 1) / std::log(rope.factor)));
   return numbers;
 }
 

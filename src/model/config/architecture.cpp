@@ -21,16 +21,19 @@ using checkpoint::Convention;
 constexpr KeyList kUnfollowedKeys{
     "apply_residual_connection_post_layernorm attention_chunk_size attention_multiplier "
     "attn_logit_softcapping clip_qkv configuration_files embedding_multiplier "
-    "final_logit_softcapping logit_scale logits_scaling no_rope_layers num_experts "
+    "final_logit_softcapping logit_scale logits_scaling n_routed_experts no_rope_layers "
+    "num_experts "
     "num_local_experts per_layer_config position_encoding_2d pre_seq_len quantization_bit "
     "query_pre_attn_scalar residual_multiplier scale_depth scale_emb transformers_weights "
     "text_config use_bidirectional_attention use_dynamic_ntk use_logn_attn use_qk_norm "
     "vision_config"};
 
 const std::vector<Architecture>& architectures() {
-  static const std::vector all = {llama(), mistral(), qwen2(),   qwen3(),     baichuan(), chatglm(),
-                                  glm(),   glm4(),    bloom(),   falcon(),    gemma2(),   gemma3(),
-                                  phi3(),  granite(), smollm3(), ministral3()};
+  static const std::vector all = {llama(),      mistral(),  qwen2(),     qwen3(),     baichuan(),
+                                  chatglm(),    glm(),      glm4(),      bloom(),     falcon(),
+                                  gemma2(),     gemma3(),   phi3(),      granite(),   smollm3(),
+                                  ministral3(), mixtral(),  qwen2_moe(), qwen3_moe(), granite_moe(),
+                                  gpt_oss(),    glm4_moe(), gemma4()};
   return all;
 }
 
@@ -95,6 +98,9 @@ const Architecture& architecture_of(const checkpoint::Checkpoint& checkpoint) {
   const bool is_gguf = checkpoint.convention == Convention::Gguf;
   const auto name =
       checkpoint.fields().require<std::string>(is_gguf ? "general.architecture" : "model_type");
+  // llama.cpp counts Mixtral as a Llama.
+  if (is_gguf && name == "llama" && checkpoint.fields().get("llama.expert_count", 0) > 1)
+    return architecture_named("mixtral", false, checkpoint.config_path);
   return architecture_named(wrapped_type_of(checkpoint).value_or(name), is_gguf,
                             checkpoint.config_path);
 }

@@ -2,6 +2,7 @@
 
 #include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
@@ -12,7 +13,7 @@
 namespace chaski::model {
 
 /// Numbers under an architecture's name in GGUF, by the rest of their keys.
-using GgufNumbers = std::vector<std::pair<std::string_view, float>>;
+using GgufNumbers = std::vector<std::pair<std::string_view, std::variant<float, int>>>;
 
 /// How llama.cpp stores an architecture.
 struct GgufForm {
@@ -26,6 +27,12 @@ struct GgufForm {
   /// Every so many layers, one has no window. With 0, llama.cpp ignores the architecture's window.
   int window_period = 0;
   int usual_window = 0;  ///< for a file that names none
+
+  bool lists_windows = false;  ///< it takes a flag for each layer, and no period
+  /// What llama.cpp assumes of the architecture's experts, apart from their sizes.
+  std::optional<ExpertsSpec> experts;
+  bool has_optional_qk_norm = false;  ///< which only the tensors tell
+  std::string_view mlp_norm = "ffn_norm";
 
   KeyList own_keys;  ///< that the two functions below read and write
   /// Comes after all common keys. `own` has the keys under the architecture's name, without it.

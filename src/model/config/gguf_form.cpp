@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "model/config/expert_keys.h"
 #include "model/config/rope_keys.h"
 #include "model/loading/tensor_finder.h"
 
@@ -26,15 +27,16 @@ constexpr KeyList kKnownKeys{
 
 constexpr double kAlibiBias = 8;
 
-void check_gguf_keys(const Fields& metadata, const std::string& prefix, KeyList own) {
+void check_gguf_keys(const Fields& metadata, const std::string& prefix, const GgufForm& form) {
   if (const auto type = metadata.get<std::string>("general.type", "model");
       type == "adapter" || type == "mmproj") {
     fail("{}: \"general.type\" is {}, not a language model; name the model's own file",
          metadata.source(), type);
   }
-  if (metadata.get(prefix + "expert_count", 0) > 1)
-    fail("{} is a mixture of experts, which chaski does not run", metadata.source());
-  refuse_unknown_keys(metadata, {fmt::format("{} {}", kKnownKeys.names, own.names)}, prefix);
+  refuse_unknown_keys(metadata,
+                      {fmt::format("{} {} {}", kKnownKeys.names, form.own_keys.names,
+                                   form.experts ? kGgufExpertKeys.names : "")},
+                      prefix);
   if (!metadata.get(prefix + "attention.causal", true))
     refuse_key(metadata, prefix + "attention.causal");
 }
@@ -68,6 +70,35 @@ void read_gguf_windows(const Json& json, const Fields& metadata, const GgufForm&
   }
 }
 
+/// A size that is the same in all layers, or else a list.
+std::vector<int> read_layer_sizes(const Fields& metadata, const std::string& key, int layers,
+                                  std::optional<int> usual = {}) {
+  std::vector sizes = metadata.get<std::vector<int>>(key, {});
+  if (sizes.size() <= 1)
+    sizes.assign(layers, sizes.empty() ? read_size(metadata, key, usual) : sizes[0]);
+  if (std::ssize(sizes) != layers)
+    fail("{}: \"{}\" should have {} entries", metadata.source(), key, layers);
+  for (const int size : sizes) {
+    if (size < 1 || size > kMaxSize)
+      fail("{}: \"{}\" should be between 1 and {}, not {}", metadata.source(), key, kMaxSize, size);
+  }
+  return sizes;
+}
+
+void read_gguf_layers(const Fields& metadata, const std::string& key, ModelSpec& spec) {
+  const int blocks = read_layer_count(metadata, {key + "block_count"});
+  spec.draft_layers = metadata.get(key + "nextn_predict_layers", 0);
+  if (spec.draft_layers < 0 || spec.draft_layers >= blocks)
+    refuse_key(metadata, key + "nextn_predict_layers");
+  const int queries = read_size(metadata, key + "attention.head_count");
+  const int size = read_size(metadata, key + "attention.key_length", spec.hidden / queries);
+  const std::vector widths = read_layer_sizes(metadata, key + "feed_forward_length", blocks);
+  const std::vector kv =
+      read_layer_sizes(metadata, key + "attention.head_count_kv", blocks, queries);
+  for (int layer = 0; layer < blocks - spec.draft_layers; ++layer)
+    spec.layers.push_back({{{queries, kv[layer], size}}, {widths[layer]}});
+}
+
 Json keys_under(const std::string& prefix, const Json& json) {
   Json own = Json::object();
   for (const auto& entry : json.items()) {
@@ -91,6 +122,8 @@ void read_divisors(const checkpoint::Checkpoint& checkpoint, ModelSpec& spec) {
   const std::vector divisors = read(is_longrope ? kShortDivisorsName : kRopeDivisorsName);
   const std::vector long_divisors = is_longrope ? read(kLongDivisorsName) : std::vector<float>();
   for (LayerSpec& layer : spec.layers) {
+    // Gemma 4's window layers have a RoPE of their own.
+    if (layer.attention.value_norm && layer.attention.window != ops::kNoWindow) continue;
     Rope& rope = layer.attention.rope;
     rope.divisors = divisors;
     rope.long_divisors = long_divisors;
@@ -105,15 +138,11 @@ void read_divisors(const checkpoint::Checkpoint& checkpoint, ModelSpec& spec) {
 ModelSpec read_gguf_keys(const Json& json, const std::string& source, const GgufForm& form) {
   const Fields metadata(json, source);
   const std::string key = fmt::format("{}.", form.name);
-  check_gguf_keys(metadata, key, form.own_keys);
+  check_gguf_keys(metadata, key, form);
   ModelSpec spec;
-  const int layers = read_layer_count(metadata, {key + "block_count"});
   spec.hidden = read_size(metadata, key + "embedding_length");
-  const int width = read_size(metadata, key + "feed_forward_length");
-  const int queries = read_size(metadata, key + "attention.head_count");
-  const ops::Heads heads{queries, read_size(metadata, key + "attention.head_count_kv", queries),
-                         read_size(metadata, key + "attention.key_length", spec.hidden / queries)};
-  spec.layers.assign(layers, {{heads}, {width}});
+  read_gguf_layers(metadata, key, spec);
+  read_gguf_experts(metadata, key, form, spec);
   spec.vocabulary =
       metadata.has(key + "vocab_size")
           ? read_size(metadata, key + "vocab_size")
@@ -125,7 +154,8 @@ ModelSpec read_gguf_keys(const Json& json, const std::string& source, const Gguf
   form.imply(spec);
   check_implied_keys(metadata, key, spec);
   if (spec.layers[0].attention.alibi == 0) {
-    spec.use_rope(read_gguf_rope(metadata, key, heads.size, spec.declared_context));
+    spec.use_rope(
+        read_gguf_rope(metadata, key, spec.layers[0].attention.heads.size, spec.declared_context));
   } else if (spec.declared_context == spec.hidden) {
     // What llama.cpp's converter writes for a Bloom, whose config has no context.
     spec.declared_context = 2048;
@@ -144,16 +174,25 @@ ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufFor
   spec.tied_embeddings = !has("output.weight");
   spec.use_biases(has("blk.0.attn_q.bias") || has("blk.0.attn_qkv.bias"),
                   has("blk.0.attn_output.bias"), has("blk.0.ffn_up.bias"));
-  for (LayerSpec& layer : spec.layers)
-    layer.wiring.shared_norm = layer.wiring.parallel && !has("blk.0.attn_norm_2.weight");
+  for (int index = 0; auto& [attention, mlp, wiring, experts] : spec.layers) {
+    wiring.shared_norm = wiring.parallel && !has("blk.0.attn_norm_2.weight");
+    const std::string layer = fmt::format("blk.{}.", index++);
+    attention.values_from_keys =
+        attention.value_norm && !attention.borrows_kv && !has(layer + "attn_v.weight");
+    if (form.has_optional_qk_norm) attention.qk_norm = has(layer + "attn_q_norm.weight");
+  }
   return spec;
 }
 
 TensorNames gguf_names(const ModelSpec& spec, const GgufForm& form) {
   const bool has_two_input_norms = spec.layers[0].wiring.has_two_input_norms();
+  const std::string shared = form.experts && form.experts->own_norms ? "" : "_shexp";
   return {.root = "",
           .embedding = "token_embd",
           .embedding_norm = "token_embd_norm",
+          .layer_input_table = "per_layer_token_embd",
+          .layer_input_projection = "per_layer_model_proj",
+          .layer_input_projection_norm = "per_layer_proj_norm",
           .layers = "blk",
           .final_norm = "output_norm",
           .head = "output",
@@ -166,12 +205,32 @@ TensorNames gguf_names(const ModelSpec& spec, const GgufForm& form) {
           .key_norm = "attn_k_norm",
           .attention_output = "attn_output",
           .attention_output_norm = "post_attention_norm",
-          .mlp_norm = has_two_input_norms ? "attn_norm" : "ffn_norm",
+          .mlp_norm = std::string(has_two_input_norms ? "attn_norm" : form.mlp_norm),
           .gate = "ffn_gate",
           .up = "ffn_up",
           .gate_up = form.fused_gate ? "ffn_up" : "",
           .down = "ffn_down",
           .mlp_output_norm = "post_ffw_norm",
+          .sinks_tensor = "attn_sinks.weight",
+          .layer_scale_tensor = "layer_output_scale.weight",
+          .layer_input_gate = "inp_gate",
+          .layer_input_output = "proj",
+          .layer_input_norm = "post_norm",
+          .expert_layouts = {{"ffn_gate_inp", "ffn_gate.{}", "ffn_up.{}", "ffn_down.{}"},
+                             {.router = "ffn_gate_inp",
+                              .down = "ffn_down_exps",
+                              .gate_up = "ffn_gate_up_exps"},
+                             {"ffn_gate_inp", "ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"}},
+          .shared_gate_projection = "ffn_gate" + shared,
+          .shared_up = "ffn_up" + shared,
+          .shared_down = "ffn_down" + shared,
+          .shared_expert_gate = "ffn_gate_inp_shexp",
+          .choice_bias_tensor = "exp_probs_b.bias",
+          .router_norm_tensor = "ffn_gate_inp.scale",
+          .expert_scales_tensor = "ffn_down_exps.scale",
+          .experts_norm = "pre_ffw_norm_2",
+          .experts_output_norm = "post_ffw_norm_2",
+          .shared_output_norm = "post_ffw_norm_1",
           .rope_pairs = form.rope_pairs};
 }
 

@@ -17,6 +17,8 @@ struct Wrapping {
 // A wrapper's first row serves if its `text_config` names no type.
 constexpr auto kWrappings = std::to_array<Wrapping>({
     {"gemma3", "gemma3_text", "Gemma3ForCausalLM"},
+    {"gemma4", "gemma4_text", "Gemma4ForCausalLM"},
+    {"gemma4_unified", "gemma4_unified_text", "Gemma4UnifiedForCausalLM"},
     {"mistral3", "mistral", "MistralForCausalLM"},
     {"mistral3", "ministral3", "Ministral3ForCausalLM"},
 });

@@ -6,7 +6,7 @@
 #include "tokenizer/formats/readers.h"
 #include "tokenizer/formats/splittings.h"
 
-// llama.cpp's other keys change no id of these two tokenizer models: the ids of the unknown, mask,
+// llama.cpp's other keys change no id of these tokenizer models: the ids of the unknown, mask,
 // separator and class tokens, `add_sep_token`, `token_type_count`, `remove_extra_whitespaces`,
 // `precompiled_charsmap` and `normalizer.*`.
 namespace chaski::tokenizer {
@@ -44,13 +44,18 @@ void read_tokens(const Json& metadata, const Fields& fields, Tokenizer::Definiti
   }
 }
 
+void use_listed_merges(const Fields& fields, Tokenizer::Definition& definition) {
+  const auto merges = fields.require<std::vector<std::string>>("tokenizer.ggml.merges");
+  definition.bpe = {.merges = MergeTable(merges.size())};
+  for (const std::string& merge : merges) definition.bpe.merges->add(merge, definition.vocabulary);
+}
+
 /// Returns whether BOS is added when the file does not say.
 bool use_byte_level_bpe(const Fields& fields, Tokenizer::Definition& definition) {
   const NamedSplitting& splitting = splitting_of(fields, definition.vocabulary);
   definition.pre_tokenizer = splitting.pre_tokenizer();
-  const auto merges = fields.require<std::vector<std::string>>("tokenizer.ggml.merges");
-  definition.bpe = {.merges = MergeTable(merges.size()), .ignore_merges = splitting.ignore_merges};
-  for (const std::string& merge : merges) definition.bpe.merges->add(merge, definition.vocabulary);
+  use_listed_merges(fields, definition);
+  definition.bpe.ignore_merges = splitting.ignore_merges;
   definition.decoder.byte_level = true;
   return splitting.adds_bos;
 }
@@ -79,6 +84,10 @@ Tokenizer::Definition read_gguf_vocabulary(const Json& metadata, const std::stri
   bool adds_bos = true;
   if (sentencepiece) {
     use_space_markers(fields.get("tokenizer.ggml.add_space_prefix", true), true, definition);
+    definition.bpe.byte_fallback = true;
+  } else if (model == "gemma4") {
+    use_listed_merges(fields, definition);
+    use_space_markers(false, true, definition);
     definition.bpe.byte_fallback = true;
   } else if (model == "gpt2") {
     adds_bos = use_byte_level_bpe(fields, definition);
