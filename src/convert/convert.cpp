@@ -68,7 +68,16 @@ std::string write(const ConvertOptions& options, ModelOptions source, const std:
       (!typical.is_float() || checkpoint.convention != checkpoint::Convention::HuggingFace))
     fail("{} starts from a Hugging Face folder of floats, which {} is not", name_of(recipe),
          source.model);
-  if (!typical.is_float())
+  const model::ModelSpec& spec = model.spec;
+  const bool has_more_than_projections = spec.experts() != nullptr || spec.layer_input_width > 0 ||
+                                         spec.layers.back().attention.borrows_kv;
+  if (makes_a_folder(recipe) && !recipe.empty() && has_more_than_projections) {
+    fail(
+        "{} cannot write experts, layer inputs or shared KV layers; write GGUF, or give "
+        "--quantization when you load the model",
+        name_of(recipe));
+  }
+  if (!typical.is_float() && typical.shape().format != "MXFP4")
     log_warning("{} is {} already, so the two roundings add up", source.model,
                 typical.shape().format);
 

@@ -101,7 +101,7 @@ void FolderWriter::finish(const Json& quantization_config) {
 
 void FolderWriter::copy_tensor(const std::string& name, const checkpoint::Tensor& tensor) {
   const quant::Format* format = quant::find_format(tensor.type);
-  if (tensor.shape.size() > 2 || (!tensor.strides.empty() && format == nullptr))
+  if (!tensor.strides.empty() && (tensor.shape.size() > 2 || format == nullptr))
     fail("the tensor {} has a layout that chaski cannot copy", name);
   file_.start(written_name(name), tensor.type, tensor.shape);
   if (tensor.strides.empty()) {

@@ -26,9 +26,13 @@ struct PlannedTensor {
   std::vector<quant::Weights> segments;
 
   std::uint64_t row_bytes() const {
-    return info.shape.back() / format->block_weights * format->block_bytes;
+    return segments[0]->columns() / format->block_weights * format->block_bytes;
   }
-  std::uint64_t bytes() const { return row_bytes() * (info.shape.size() == 1 ? 1 : info.shape[0]); }
+  std::uint64_t bytes() const {
+    std::uint64_t rows = 0;
+    for (const quant::Weights& segment : segments) rows += segment->rows();
+    return rows * row_bytes();
+  }
 };
 
 ops::LinearWeights segment_of(const ops::LinearWeights& linear, int place) {
@@ -59,6 +63,11 @@ class Plan {
       add_vector(std::string(name), divisors);
     add(names_.embedding, weights.embedding, {.makes_logits = !weights.head});
     add(names_.embedding_norm, weights.embedding_norm);
+    if (const std::optional<model::LayerInputWeights>& inputs = weights.layer_inputs) {
+      add(names_.layer_input_table, inputs->table, {});
+      add(names_.layer_input_projection, inputs->projection, {});
+      add(names_.layer_input_projection_norm, inputs->norm);
+    }
     for (int index = 0; index < spec_.layer_count(); ++index)
       add_layer(index, weights.layers[index]);
     add(names_.final_norm, weights.final_norm);
@@ -76,6 +85,11 @@ class Plan {
     add(layer + names_.attention_output_norm, weights.attention_output_norm);
     add(layer + names_.mlp_norm, weights.mlp_norm);
     add(layer + names_.mlp_output_norm, weights.mlp_output_norm);
+    add(layer + names_.layer_input_norm, weights.layer_input_norm);
+    add_vector(layer + names_.sinks_tensor, weights.sinks);
+    if (spec_.layers[index].wiring.layer_scale)
+      add_vector(layer + names_.layer_scale_tensor, {weights.scale});
+    if (!weights.experts.empty()) add_experts(index, weights);
 
     // In GGUF, the segments of a fused module follow each other.
     std::vector<ops::LinearWeights> module;
@@ -83,6 +97,7 @@ class Plan {
       const std::vector segments = stored_segments(spec_, names_, projection);
       for (int place = 0; place < std::ssize(segments); ++place) {
         const model::StoredSegment& stored = segments[place];
+        if (place == 2 && spec_.layers[index].attention.values_from_keys) continue;
         module.push_back(in_stored_order(segment_of(weights.at(projection.part), place), stored));
         if (std::ranges::max(stored.rows) + 1 < stored.module_rows) continue;
         add(stored.module, model::stack(std::exchange(module, {})),
@@ -91,17 +106,68 @@ class Plan {
     }
   }
 
+  void add_experts(int index, const model::LayerWeights& weights) {
+    const std::string layer = names_.layer(index);
+    const model::ExpertLayout& layout = names_.expert_layouts.back();
+    const ops::RouterWeights& router = weights.router;
+    // llama.cpp leaves routers in float32.
+    add_in(quant::format_of(FloatType::F32), layer + layout.router, router.logits);
+    if (router.shared_gate)
+      add_in(quant::format_of(FloatType::F32), layer + names_.shared_expert_gate,
+             *router.shared_gate);
+    add_vector(layer + names_.choice_bias_tensor, router.choice_bias);
+    add_vector(layer + names_.expert_scales_tensor, router.scales);
+    if (const std::optional<model::ExpertNorms>& norms = weights.expert_norms) {
+      add_vector(layer + names_.router_norm_tensor, norms->router.scale);
+      add(layer + names_.experts_norm, norms->input);
+      add(layer + names_.experts_output_norm, norms->output);
+      add(layer + names_.shared_output_norm, norms->shared_output);
+    }
+    using Expert = ops::ExpertWeights;
+    add_stack(layer + layout.gate, weights.experts, &Expert::gate, {model::Part::Gate}, index);
+    add_stack(layer + layout.up, weights.experts, &Expert::up, {model::Part::Up}, index);
+    add_stack(layer + layout.down, weights.experts, &Expert::down, {model::Part::Down}, index);
+  }
+
+  /// One matrix of every expert, as a tensor of three axes.
+  void add_stack(const std::string& module, const std::vector<ops::ExpertWeights>& experts,
+                 ops::LinearWeights ops::ExpertWeights::* matrix, model::MatrixPlace place,
+                 int layer) {
+    std::vector<ops::LinearWeights> matrices(experts.size());
+    std::ranges::transform(experts, matrices.begin(), matrix);
+    const std::size_t first = tensors.size();
+    place.layer = layer;
+    add(module, model::stack(matrices), place);
+    for (PlannedTensor& tensor : std::span(tensors).subspan(first)) {
+      std::vector<std::int64_t>& shape = tensor.info.shape;
+      shape[0] /= std::ssize(experts);
+      shape.insert(shape.begin(), std::ssize(experts));
+    }
+  }
+
   void add(const std::string& module, const ops::LinearWeights& linear, model::MatrixPlace place) {
-    int rows = 0;
-    for (const quant::Weights& segment : linear.segments) rows += segment->rows();
-    const int columns = place.columns = linear.segments[0]->columns();
+    place.columns = linear.segments[0]->columns();
     place.layers = spec_.layer_count();
     // llama.cpp gives Q4_0's head more bits too.
     const bool is_q4_0_head = place.makes_logits && recipe_ == "Q4_0";
     const quant::Format* format = gguf_format_at(is_q4_0_head ? "Q6_K" : recipe_, place);
-    tensors.push_back({{module + ".weight", std::string(format->name), {rows, columns}},
-                       format,
-                       linear.segments});
+    // Rounding MXFP4 again would only lose digits, and take more bytes.
+    const auto is_mxfp4 = [](const quant::Weights& segment) {
+      return segment->shape().format == "MXFP4";
+    };
+    if (format->block_weights > 1 && std::ranges::all_of(linear.segments, is_mxfp4))
+      format = quant::find_format("MXFP4");
+    add_in(*format, module, linear);
+  }
+
+  void add_in(const quant::Format& format, const std::string& module,
+              const ops::LinearWeights& linear) {
+    std::int64_t rows = 0;
+    for (const quant::Weights& segment : linear.segments) rows += segment->rows();
+    tensors.push_back(
+        {{module + ".weight", std::string(format.name), {rows, linear.segments[0]->columns()}},
+         &format,
+         linear.segments});
     add_vector(module + ".bias", linear.bias);
   }
 
@@ -113,12 +179,9 @@ class Plan {
 
   void add_vector(const std::string& name, const std::vector<float>& values) {
     if (values.empty()) return;
-    const auto copy = [values](int /*row*/, int first, std::span<float> out) {
-      std::copy_n(&values[first], out.size(), out.begin());
-    };
     tensors.push_back({{name, "F32", {std::ssize(values)}},
                        &quant::format_of(FloatType::F32),
-                       {quant::computed_rows(1, std::ssize(values), FloatType::F32, copy)}});
+                       {quant::one_row(values)}});
   }
 
   const model::ModelSpec& spec_;

@@ -22,7 +22,8 @@ bool needs_divisors(const Rope& rope) {
 
 /// llama.cpp has no keys for YaRN's other settings, or ignores them.
 void check_rope(const Rope& rope, const model::GgufForm& form) {
-  const bool is_usual_yarn = rope.truncate && rope.beta_fast == 32 && rope.beta_slow == 1;
+  const bool is_usual_yarn =
+      rope.truncate != (form.name == "gpt-oss") && rope.beta_fast == 32 && rope.beta_slow == 1;
   if ((needs_divisors(rope) && form.name != "llama") ||
       (rope.scaling == Rope::Scaling::LongRope && form.name != "phi3") ||
       (rope.scaling == Rope::Scaling::Yarn && !is_usual_yarn)) {
@@ -52,6 +53,7 @@ std::string_view difference_of(const model::LayerSpec& ours, const model::LayerS
                       mlp.activation, mlp.gated, wiring.output_norms, wiring.parallel,
                       attention.borrows_kv);
   };
+  if (ours.experts != read.experts) return "experts and routers";
   if (blocks(ours) != blocks(read)) return "norms, block or ALiBi";
   if (std::min(one.window, context) != std::min(other.window, context)) return "sliding windows";
   if (!have_same_rope(one.rope, other.rope)) return "settings for RoPE";
@@ -68,7 +70,9 @@ void check_expressible(const ModelSpec& spec, const model::GgufForm& form,
   Json json;
   for (const auto& entry : metadata)
     std::visit([&](const auto& value) { json[entry.first] = value; }, entry.second);
-  const ModelSpec read = read_gguf_keys(json, "the GGUF file", form);
+  ModelSpec read = read_gguf_keys(json, "the GGUF file", form);
+  for (int layer = 0; form.has_optional_qk_norm && layer < spec.layer_count(); ++layer)
+    read.layers[layer].attention.qk_norm = spec.layers[layer].attention.qk_norm;
   const auto refuse = [&](std::string_view difference) {
     fail("GGUF cannot hold this model: its {} are not those that llama.cpp assumes for {}",
          difference, form.name);
@@ -98,7 +102,7 @@ void add_window_keys(const ModelSpec& spec, const model::GgufForm& form,
     return;
   const std::string key = fmt::format("{}.attention.sliding_window", form.name);
   metadata.emplace_back(key, window);
-  if (form.window_period > 0) {
+  if (form.window_period > 0 && !form.lists_windows) {
     // For these architectures llama.cpp takes a period, and no list.
     const auto is_full = [](const auto& layer) { return layer.attention.window == ops::kNoWindow; };
     const auto period = std::ranges::find_if(spec.layers, is_full) - spec.layers.begin() + 1;
@@ -109,7 +113,7 @@ void add_window_keys(const ModelSpec& spec, const model::GgufForm& form,
   for (int layer = 0; layer < spec.layer_count(); ++layer)
     slides[layer] = spec.layers[layer].attention.window == ops::kNoWindow ? 0 : 1;
   if (std::ranges::count(slides, 0) > 0) metadata.emplace_back(key + "_pattern", slides);
-  if (window >= spec.default_context()) return;
+  if (window >= spec.default_context() || form.lists_windows) return;
   metadata.emplace_back("chaski.context_length", spec.default_context());
   log_note("llama.cpp has no sliding window for {}, so it will see a context of {} tokens",
            form.name, window);
@@ -126,6 +130,38 @@ void add_rope_keys(const Rope& rope, const auto& add) {
   add("rope.scaling.factor", static_cast<float>(rope.factor));
 }
 
+/// One size if all layers have the same, or else a list.
+checkpoint::GgufValue size_of_layers(const ModelSpec& spec, const auto& size_of) {
+  std::vector<int> sizes(spec.layers.size());
+  std::ranges::transform(spec.layers, sizes.begin(), size_of);
+  if (std::ranges::count(sizes, sizes[0]) == std::ssize(sizes)) return sizes[0];
+  return sizes;
+}
+
+/// Beside routed experts, only Gemma 4 keeps the width of an MLP under the usual key.
+checkpoint::GgufValue mlp_widths_of(const ModelSpec& spec) {
+  const model::ExpertsSpec* experts = spec.experts();
+  if (experts == nullptr || experts->own_norms)
+    return size_of_layers(spec, [](const auto& layer) { return layer.mlp.width; });
+  return spec.layers[0].mlp.width > 0 ? spec.layers[0].mlp.width : experts->width;
+}
+
+void add_expert_keys(const ModelSpec& spec, const auto& add) {
+  const model::ExpertsSpec* experts = spec.experts();
+  if (experts == nullptr) return;
+  const ops::Routing& routing = experts->routing;
+  add("expert_count", routing.experts);
+  add("expert_used_count", routing.chosen);
+  add("expert_feed_forward_length", experts->width);
+  if (experts->shared_gate) add("expert_shared_feed_forward_length", spec.layers.back().mlp.width);
+  if (routing.scores != ops::Routing::Scores::Sigmoid) return;
+  add("expert_gating_func", 2);
+  add("expert_weights_norm", routing.normalizes);
+  add("expert_weights_scale", routing.scale);
+  add("expert_group_count", routing.groups);
+  add("expert_group_used_count", routing.chosen_groups);
+}
+
 }  // namespace
 
 void add_shape_keys(const ModelSpec& spec, const model::GgufForm& form,
@@ -134,21 +170,24 @@ void add_shape_keys(const ModelSpec& spec, const model::GgufForm& form,
   const auto add = [&](std::string_view key, checkpoint::GgufValue value) {
     metadata.emplace_back(fmt::format("{}.{}", form.name, key), std::move(value));
   };
-  const auto& [attention, mlp, wiring, experts] = spec.layers[0];
+  const model::AttentionSpec& attention = spec.layers.back().attention;
   add("vocab_size", spec.vocabulary);
   add("context_length", standard_context_of(spec, form));
   add("embedding_length", spec.hidden);
   add("block_count", spec.layer_count());
-  add("feed_forward_length", mlp.width);
+  add("feed_forward_length", mlp_widths_of(spec));
+  add_expert_keys(spec, add);
   add("attention.head_count", attention.heads.queries);
-  add("attention.head_count_kv", attention.heads.kv);
+  add("attention.head_count_kv",
+      size_of_layers(spec, [](const auto& layer) { return layer.attention.heads.kv; }));
   add("attention.key_length", attention.heads.size);
   add("attention.value_length", attention.heads.size);
   add(spec.layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon",
       spec.norm_epsilon);
   add_window_keys(spec, form, metadata);
   if (form.name == "baichuan") metadata.emplace_back("chaski.norm_head", spec.norm_head);
-  for (const auto& [key, number] : form.own_numbers(spec)) add(key, number);
+  for (const auto& entry : form.own_numbers(spec))
+    std::visit([&](auto number) { add(entry.first, number); }, entry.second);
   if (attention.alibi == 0) add_rope_keys(spec.main_rope(), add);
   check_expressible(spec, form, metadata);
 }
