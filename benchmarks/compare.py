@@ -4,6 +4,7 @@
 Rates on a shared machine drift, so each ratio is taken within one round and the median is shown.
 It is over the peer with the best median: each round's best would be the luckiest of several.
 A peer is a llama-bench or, with --sequences, a llama-batched-bench, and any flags of its own.
+The last column is how many of a layer's experts chaski read in a step.
 """
 
 import argparse
@@ -48,12 +49,16 @@ def time_chaski(program: str, flags: str, work: Work) -> dict[str, float]:
         work.reply + 1 if work.reply else 2,
     )
     command = (program, "bench", "--json", "-m", work.model, "-t", work.threads, *lengths)
-    run = json.loads(output_of(*command, "--num-prompts", work.sequences or 1, *shlex.split(flags)))
+    # One repeated word would touch few experts.
+    prompts = ("--random-prompt", "--num-prompts", work.sequences or 1)
+    run = json.loads(output_of(*command, *prompts, *shlex.split(flags)))
     return {
         "prefill": run["prefill_tokens_per_s"],
         "prefill share": run["prefill_arithmetic_share"],
         "decode": run["decode_tokens_per_s"],
         "decode share": max(run["decode_bandwidth_share"], run["decode_arithmetic_share"]),
+        "prefill experts": run.get("prefill_experts_per_layer", 0),
+        "decode experts": run.get("decode_experts_per_layer", 0),
     }
 
 
@@ -85,9 +90,11 @@ def rows_for(
     for phase in work.phases():
         own, *others = ([run[phase] for run in runs] for runs in (ours, *zip(*theirs, strict=True)))
         ratio = median(a / b for a, b in zip(own, max(others, key=median), strict=True))
+        experts = median(run[phase + " experts"] for run in ours)
         rows.append(
             [work.model.stem, phase, *(f"{median(rates):.1f}" for rates in (own, *others))]
             + [f"{ratio:.2f}", f"{median(run[phase + ' share'] for run in ours):.0%}"]
+            + [f"{experts:.1f}" if experts else ""]
         )
     return rows
 
@@ -108,7 +115,7 @@ def main() -> None:
         parser.error("--peer takes NAME=LLAMA_BENCH, such as llama.cpp=build/bin/llama-bench")
     peers = dict(peer.split("=", 1) for peer in args.peer)
 
-    heading = ["Model", "Phase", "chaski", *peers, "Ratio", "Share of the limit"]
+    heading = ["Model", "Phase", "chaski", *peers, "Ratio", "Share of the limit", "Experts"]
     table = [heading, ["---"] * len(heading)]
     for model in args.models:
         for work in Work(model, args.prompt, args.reply, args.threads, args.sequences).parts():

@@ -46,6 +46,7 @@ struct EngineStats {
   std::uint64_t drafts = 0;
   std::uint64_t draft_tokens = 0;
   std::uint64_t accepted_draft_tokens = 0;
+  std::uint64_t experts_read = 0;  ///< in all layers; one counts once in a step
 };
 
 /// A loaded model and its queue of requests. It works only inside `step`. One thread at a time may

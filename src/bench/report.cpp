@@ -83,13 +83,17 @@ Object acc_block(const Measurement& measured) {
   return block;
 }
 
-std::string phase_line(std::string_view name, const Phase& phase,
+std::string phase_line(std::string_view name, const Phase& phase, int sparse_layers,
                        const backend::DeviceLimits& limits) {
   if (phase.tokens == 0) return "";
+  const std::string experts = sparse_layers == 0
+                                  ? ""
+                                  : fmt::format("; a step reads {:.1f} experts of a layer",
+                                                phase.experts / phase.steps / sparse_layers);
   return fmt::format(
-      "{:9}{:.2f} tokens/s, at {:.0f}% of the bandwidth and {:.0f}% of the arithmetic\n", name,
+      "{:9}{:.2f} tokens/s, at {:.0f}% of the bandwidth and {:.0f}% of the arithmetic{}\n", name,
       phase.tokens / phase.seconds, 100 * phase.bytes / phase.seconds / limits.bytes_per_second,
-      100 * phase.operations / phase.seconds / limits.operations_per_second);
+      100 * phase.operations / phase.seconds / limits.operations_per_second, experts);
 }
 
 }  // namespace
@@ -114,8 +118,8 @@ std::string text_report(const BenchOptions& options, const Measurement& measured
                         limits.operations_per_second / 1e9, limits.arithmetic);
   report += fmt::format("Loading: {:.2f} s; peak memory {}\n", measured.load_seconds,
                         format_bytes(measured.peak_memory));
-  return report + phase_line("Prefill:", run.prefill, limits) +
-         phase_line("Decode:", run.decode, limits);
+  return report + phase_line("Prefill:", run.prefill, run.sparse_layers, limits) +
+         phase_line("Decode:", run.decode, run.sparse_layers, limits);
 }
 
 std::string closing_line(const Measurement& measured) {
@@ -166,6 +170,9 @@ std::string json_report(const BenchOptions& options, const Measurement& measured
         ratio(phase.bytes, phase.seconds * limits.bytes_per_second);
     report[fmt::format("{}_arithmetic_share", name)] =
         ratio(phase.operations, phase.seconds * limits.operations_per_second);
+    if (run.sparse_layers > 0)
+      report[fmt::format("{}_experts_per_layer", name)] =
+          ratio(phase.experts, phase.steps * run.sparse_layers);
   }
   report.update(acc_block(measured));
   if (options.runs_demo()) {

@@ -1,5 +1,6 @@
 #include "bench/timed_run.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -73,7 +74,10 @@ void time_round(Engine& engine, const std::vector<Request>& requests, Progress& 
         decoded.tokens + (rejected(after) - rejected(before)) >= after.last_step_tokens;
     Phase& phase = only_decoded ? run.decode : run.prefill;
     phase.seconds += now - start;
-    phase.bytes += cost.streamed_bytes;
+    const auto experts = static_cast<double>(after.experts_read - before.experts_read);
+    phase.steps += 1;
+    phase.experts += experts;
+    phase.bytes += cost.streamed_bytes + cost.bytes_of_experts(experts);
     decoded.add_to(phase, cost);
     if (only_decoded) phase.tokens += decoded.tokens;
   }
@@ -88,7 +92,9 @@ TimedRun time_requests(Engine& engine, const std::vector<Request>& requests, int
     tokens += std::uint64_t{1} * request.sampling.n * request.sampling.max_tokens.value_or(0);
   }
   Progress progress("generating", tokens * rounds, Progress::Unit::Items);
-  TimedRun run{.rounds = rounds};
+  const auto has_experts = [](const model::LayerSpec& layer) { return layer.experts.has_value(); };
+  const auto sparse_layers = std::ranges::count_if(engine.model().spec.layers, has_experts);
+  TimedRun run{.rounds = rounds, .sparse_layers = static_cast<int>(sparse_layers)};
   for (int round = 0; round < rounds; ++round) time_round(engine, requests, progress, run);
   return run;
 }

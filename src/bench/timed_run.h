@@ -24,10 +24,13 @@ struct Phase {
   double tokens = 0;
   double bytes = 0;
   double operations = 0;
+  double steps = 0;
+  double experts = 0;  ///< that the steps read, in all layers
 };
 
 struct TimedRun {
   int rounds = 0;
+  int sparse_layers = 0;  ///< that have experts
   double seconds = 0;
   std::vector<TimedReply> replies;  ///< by round, request and choice
   Phase prefill;                    ///< steps with any prompt token; it counts only those tokens

@@ -87,12 +87,13 @@ void report(const engine::DeviceCapacity& capacity, const engine::MemoryPlan& pl
     log_warning("the KV cache limits the context to {} tokens of {}", plan.usable_context,
                 plan.context);
   }
-  if (plan.resident_weights < needs.weights) {
-    log_warning(
-        "only {} of the weights fit in the {} available; the rest is read from the file for each "
-        "token, which is slow",
-        format_bytes(plan.resident_weights), format_bytes(needs.available));
-  }
+  if (plan.resident_weights >= needs.weights) return;
+  const bool leaves_only_experts = plan.resident_weights >= needs.weights - needs.expert_weights;
+  log_warning("only {} of the weights fit in the {} available; {}, which is slow",
+              format_bytes(plan.resident_weights), format_bytes(needs.available),
+              leaves_only_experts
+                  ? "the less used experts are read from the file as tokens need them"
+                  : "the rest is read from the file for each token");
 }
 
 /// Sizes the KV cache, and loads the weights.
@@ -307,7 +308,9 @@ std::string Engine::fault() const {
 }
 
 EngineStats Engine::stats() const {
-  return parts_->scheduler.stats();
+  EngineStats stats = parts_->scheduler.stats();
+  stats.experts_read = parts_->runner->experts_read();
+  return stats;
 }
 
 std::vector<std::vector<Completion>> Engine::generate(std::vector<Request> requests,

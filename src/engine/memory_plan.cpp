@@ -95,8 +95,10 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
   if (needs.can_leave_weights && !weights_fit && fewest * block_bytes <= spare) {
     const std::uint64_t ample = blocks_for(kScarceCacheTokens);
     room = std::max(fewest, std::min(ample, spare / 4 / block_bytes));
-    // The other half is for the pages of the files.
-    resident = (spare - room * block_bytes) / 2;
+    // The rest is for the pages of the files. Those of an expert are dropped as soon as it has run.
+    const std::uint64_t left = spare - room * block_bytes;
+    const bool leaves_only_experts = needs.weights - needs.expert_weights <= left / 8 * 7;
+    resident = leaves_only_experts ? left / 8 * 7 : left / 2;
   }
   // Devices number the slots of all groups with an int.
   room = std::min<std::uint64_t>(room, kMaxInt / options.block_size / cache.groups());

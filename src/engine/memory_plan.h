@@ -12,8 +12,9 @@ struct MemoryNeeds {
   std::uint64_t available;
   std::uint64_t weights;
   std::uint64_t working;
-  std::uint64_t cache_per_token;   ///< in every layer
-  bool can_leave_weights = false;  ///< in their files
+  std::uint64_t cache_per_token;     ///< in every layer
+  bool can_leave_weights = false;    ///< in their files
+  std::uint64_t expert_weights = 0;  ///< the routed experts' share of `weights`
 };
 
 /// The host memory that a server's requests may take, in bytes.

@@ -41,6 +41,18 @@ Object describe_machine() {
   return facts;
 }
 
+/// Null for a dense model.
+Object describe_experts(const model::ModelSpec& spec) {
+  const model::ExpertsSpec* experts = spec.experts();
+  if (experts == nullptr) return {};
+  const auto is_sparse = [](const model::LayerSpec& layer) { return layer.experts.has_value(); };
+  return {{"layers", std::ranges::count_if(spec.layers, is_sparse)},
+          {"count", experts->routing.experts},
+          {"per_token", experts->routing.chosen},
+          {"size", experts->width},
+          {"shared_size", std::ranges::find_if(spec.layers, is_sparse)->mlp.width}};
+}
+
 Object describe(const model::Model& model) {
   const model::ModelSpec& spec = model.spec;
   const model::Footprint footprint = footprint_of(spec, model.weights, model.cache_type);
@@ -50,9 +62,11 @@ Object describe(const model::Model& model) {
   return {{"path", model.path.empty() ? Object() : Object(model.path.string())},
           {"architecture", spec.architecture},
           {"parameters", footprint.parameters},
+          {"active_parameters", footprint.active_parameters},
           {"layers", spec.layer_count()},
           {"hidden_size", spec.hidden},
-          {"feed_forward_size", mlp.width},
+          {"feed_forward_size", mlp.width > 0 || !experts ? mlp.width : experts->width},
+          {"experts", describe_experts(spec)},
           {"heads", attention.heads.queries},
           {"kv_heads", attention.heads.kv},
           {"head_size", attention.heads.size},

@@ -101,8 +101,8 @@ Speculation open_drafter(const model::Model& target, const EngineOptions& option
     const std::uint64_t cache_bytes = cost_of(draft).kv_bytes_per_token *
                                       engine.info().cache_blocks * own.block_size /
                                       own.tensor_parallel_size;
-    const double cost = static_cast<double>(cost_of(draft).streamed_bytes) /
-                        static_cast<double>(cost_of(target).streamed_bytes);
+    const double cost =
+        step_bytes(draft.spec, cost_of(draft), 1) / step_bytes(target.spec, cost_of(target), 1);
     return {std::make_unique<DraftModel>(std::move(engine), cost), cache_bytes};
   } catch (const Error& error) {
     fail("the draft model, which may take {:.0f}% of the memory allowed: {}", 100 * kMemoryShare,

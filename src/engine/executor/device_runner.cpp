@@ -59,6 +59,8 @@ class DeviceRunner final : public Runner {
     return result;
   }
 
+  std::uint64_t experts_read() const override { return device_->experts_read(); }
+
   backend::DeviceLimits measure_limits() override { return device_->measure_limits(); }
   std::uint64_t peak_memory() override { return chaski::peak_memory(); }
 
@@ -99,16 +101,18 @@ DeviceCapacity capacity_of(const model::Model& model, const EngineOptions& optio
                            const backend::Device& device) {
   const backend::BatchLimits sizes = sizes_for(options, device.default_batch());
   const model::Model held = device.is_asynchronous() ? model::for_card(model) : model;
+  const model::Footprint cost = footprint_of(held.spec, held.weights, held.cache_type);
   return {device.description(),
           device.is_asynchronous(),
           sizes,
           {.available = device.available_memory(),
-           .weights = footprint_of(held.spec, held.weights, held.cache_type).weight_bytes,
+           .weights = cost.weight_bytes,
            .working = device.working_bytes({sizes.rows, options.block_size}) +
                       adapter_bytes(held, options, sizes.rows),
            .cache_per_token = device.cache_bytes_per_token(),
            .can_leave_weights = device.can_leave_weights() && options.mmap && !options.mlock &&
-                                options.load_format != "dummy"}};
+                                options.load_format != "dummy",
+           .expert_weights = cost.expert_bytes}};
 }
 
 std::unique_ptr<Runner> open_device_runner(model::Model model, const EngineOptions& options,

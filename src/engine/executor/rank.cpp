@@ -89,7 +89,8 @@ class Rank {
         return {};
       case Command::TakeResult: {
         const backend::StepResult result = share.runner->take_result();
-        return share.group->rank() == 0 ? pack(Reply::Done, result) : parallel::Bytes();
+        return share.group->rank() == 0 ? pack(Reply::Done, result, share.runner->experts_read())
+                                        : parallel::Bytes();
       }
       case Command::MeasureLimits:
         return pack(Reply::Done, share.runner->measure_limits());

@@ -25,6 +25,7 @@ DeviceCapacity common_to(const std::vector<DeviceCapacity>& capacities) {
                     std::min(common.sizes.sequences, capacity.sizes.sequences)};
     needs.available = std::min(needs.available, capacity.needs.available);
     needs.weights = std::max(needs.weights, capacity.needs.weights);
+    needs.expert_weights = std::max(needs.expert_weights, capacity.needs.expert_weights);
     needs.working = std::max(needs.working, capacity.needs.working);
   }
   if (capacities.size() > 1)
@@ -101,8 +102,13 @@ class RankRunner final : public Runner {
 
   backend::StepResult take_result() override {
     if (capacity_.is_gpu) send(Command::TakeResult);
-    return receive().next<backend::StepResult>();
+    Unpacker reply = receive();
+    auto result = reply.next<backend::StepResult>();
+    experts_read_ = reply.next<std::uint64_t>();
+    return result;
   }
+
+  std::uint64_t experts_read() const override { return experts_read_; }
 
   std::string loss() const override { return pool_.loss(); }
 
@@ -146,6 +152,7 @@ class RankRunner final : public Runner {
   }
 
   RankPool& pool_;
+  std::uint64_t experts_read_ = 0;
   const int tag_;
   const int ranks_;
   const int first_rank_;

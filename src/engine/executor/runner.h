@@ -47,6 +47,9 @@ class Runner {
   virtual void start(const backend::Step& step) = 0;
   /// Waits for the oldest step whose result has not been taken.
   virtual backend::StepResult take_result() = 0;
+  /// See Device::experts_read. It counts the steps whose results have been taken.
+  virtual std::uint64_t experts_read() const = 0;
+
   /// Empty unless a rank is gone. Any thread may ask.
   virtual std::string loss() const { return ""; }
 
