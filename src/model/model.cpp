@@ -137,7 +137,7 @@ Model open_model(const ModelOptions& options) {
 
   if (const std::optional<ModelSpec> shape = shape_for(options)) {
     model.spec = *shape;
-    use_random_weights(options, "", model);
+    use_random_weights(options, shape->architecture == "gpt_oss" ? "mxfp4" : "", model);
   } else {
     const Checkpoint checkpoint = open_checkpoint(options);
     model.path = checkpoint.path;

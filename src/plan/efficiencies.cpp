@@ -39,7 +39,7 @@ Efficiencies Efficiencies::of_gpus() {
           .int8 = 1,
           .attention = 0.67,
           .serving = 0.7,
-          .link = 0.45,
+          .link = 0.5,
           .online = 0.9,
           .overlap = 1,
           .layer_us = 35,

@@ -37,7 +37,8 @@ DeviceProfile on_card(const Device& device, const model::Model& share,
                     budget.cache_bytes_per_token()},
           .runtime_bytes = kDriverBytes,
           .touched_bytes = [working](int /*rows*/, int /*outputs*/) { return working; },
-          .peaks = [peaks = std::move(peaks)] { return peaks; }};
+          .peaks = [peaks = std::move(peaks)] { return peaks; },
+          .obstacle = backend::cuda::obstacle_for(budget.workload())};
 }
 
 DeviceProfile on_this_machine(const model::Model& share, const EngineOptions& options) {

@@ -26,6 +26,7 @@ struct DeviceProfile {
   std::function<std::uint64_t(int rows, int outputs)> touched_bytes;
   /// For this machine, it takes a moment.
   std::function<Peaks()> peaks;
+  std::string obstacle;  ///< why chaski does not run the model on a card, or empty
 };
 
 DeviceProfile profile_on(const Device& device, const model::Model& share,

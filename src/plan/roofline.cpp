@@ -59,7 +59,7 @@ Time Roofline::run(double decoding, double prompts) const {
                    shares_.gemm * shares_.attention);
   };
 
-  add(steps * cost_.streamed_bytes,
+  add(steps * step_bytes(spec_, cost_, rows / steps),
       seconds(rows * cost_.token_operations, peaks_.matmuls,
               sustained * (peaks_.arithmetic == "fp8" ? shares_.fp8 : 1)) +
           seconds((decoding + prompts) * cost_.output_operations, peaks_.head, sustained));

@@ -124,9 +124,13 @@ MemoryBreakdown breakdown_of(const ServingPlan& plan, const model::Model& share,
   }
   const model::Footprint cost = footprint_of(share.spec, share.weights, share.cache_type);
   const double parameters = static_cast<double>(cost.parameters);
+  const std::string active = cost.experts == 0
+                                 ? ""
+                                 : fmt::format(", of which a token uses {:.3g} billion",
+                                               static_cast<double>(cost.active_parameters) / 1e9);
   return {{{"weights", profile.needs.weights,
-            fmt::format("{:.3g} billion parameters × {:.3g} bits", parameters / 1e9,
-                        8 * cost.weight_bytes / parameters)},
+            fmt::format("{:.3g} billion parameters × {:.3g} bits{}", parameters / 1e9,
+                        8 * cost.weight_bytes / parameters, active)},
            {"kv_cache", cache_tokens * profile.needs.cache_per_token,
             cache_basis(plan, share, cache_tokens)},
            {"working", profile.touched_bytes(rows, plan.sequences),

@@ -157,6 +157,8 @@ std::string text_of(const ServingPlan& plan, const Device& device) {
                : fmt::format("  {:24}{:>11}\n", "bound by", plan.bound());
   if (!device.has_cuda)
     lines += "  chaski does not run on this device: the plan is for an engine like it.\n";
+  if (device.has_cuda && !plan.profile.obstacle.empty())
+    lines += fmt::format("  {}: the plan is for an engine like chaski.\n", plan.profile.obstacle);
   return lines + "\n" + command_for(plan) + "\n";
 }
 

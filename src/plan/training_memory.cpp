@@ -26,10 +26,10 @@ struct Module {
   std::uint64_t inputs, outputs;
 };
 
-/// Of the first layer, which stands for all.
+/// The dense ones of the last layer, which stands for all.
 std::vector<Module> modules_of(const model::ModelSpec& spec) {
   std::vector<Module> modules;
-  for (const model::Projection& projection : projections_of(spec, 0)) {
+  for (const model::Projection& projection : projections_of(spec, spec.layer_count() - 1)) {
     for (const auto& [path, module_rows, rows] : stored_segments(spec, {}, projection)) {
       modules.push_back({path.substr(path.rfind('.') + 1), projection.input(),
                          static_cast<std::uint64_t>(projection.inputs), rows.size()});
@@ -72,6 +72,8 @@ TrainingMemory::TrainingMemory(const model::Model& model, TrainingJob job)
       trained_(parameters_) {
   std::uint64_t layer = 0;
   for (const Module& module : modules_of(spec_)) layer += module.inputs * module.outputs;
+  if (const model::ExpertsSpec* experts = spec_.experts())
+    layer += std::uint64_t{3} * experts->routing.experts * experts->width * spec_.hidden;
   largest_module_ = std::max(layer, std::uint64_t{1} * spec_.vocabulary * spec_.hidden);
   if (!job_.is_lora) return;
 
@@ -93,12 +95,15 @@ std::uint64_t TrainingMemory::saved_by_norm() const {
 }
 
 std::uint64_t TrainingMemory::saved_by_layer() const {
-  const model::LayerSpec& layer = spec_.layers[0];
+  const model::LayerSpec& layer = spec_.layers.back();
   const ops::Heads& heads = layer.attention.heads;
   // Fused attention saves its queries, keys, values and output, but no scores.
   const std::uint64_t attention = 2 * (heads.query_width() + heads.kv_width());
+  const std::uint64_t chosen = layer.experts ? layer.experts->routing.chosen : 0;
+  const std::uint64_t width = layer.mlp.width + (layer.experts ? chosen * layer.experts->width : 0);
+  // Each of a token's experts also saves its own copy of its input and of its output.
   const std::uint64_t mlp =
-      std::uint64_t{1} * layer.mlp.width * ((layer.mlp.gated ? 3 : 1) + (job_.is_lora ? 0 : 1));
+      width * ((layer.mlp.gated ? 3 : 1) + (job_.is_lora ? 0 : 1)) + 2 * chosen * spec_.hidden;
   const std::uint64_t head_norms =
       layer.attention.qk_norm ? saved_by_norm() * attention / 2 / spec_.hidden : 0;
   const int norms = (layer.wiring.shared_norm ? 1 : 2) + (layer.wiring.output_norms ? 2 : 0);

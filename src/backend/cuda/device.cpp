@@ -22,7 +22,9 @@ class CudaDevice final : public Device {
         group_(group),
         threads_(options.threads.value_or(usable_cores())),
         uses_graphs_(!options.enforce_eager),
-        budget_(gpu_->card(), std::move(workload)) {}
+        budget_(gpu_->card(), std::move(workload)) {
+    check_supported(budget_.workload());
+  }
 
   std::string description() const override {
     return fmt::format("{}, {}{}", gpu_->card().name, name_of(workload().dtype),

@@ -26,29 +26,7 @@ std::uint64_t bytes_beyond_footprint(const ops::LinearWeights& linear, FloatType
   return taken - std::min(taken, counted);
 }
 
-}  // namespace
-
-void check_supported(const Workload& workload) {
-  if (workload.experts) fail("{} does not run on CUDA yet, because it has experts", workload.name);
-  if (!workload.extras.empty())
-    fail("{} does not run on CUDA yet, because it has {}", workload.name, *workload.extras.begin());
-  for (const AttentionParams& layer : workload.attention) {
-    if (layer.softcap != 0)
-      fail("{} does not run on CUDA yet, because it caps attention scores", workload.name);
-    if (layer.heads != workload.attention[0].heads)
-      fail("{} does not run on CUDA yet, because its layers' heads differ", workload.name);
-    if (layer.heads.size > Attend::kLargestHead || layer.heads.size % 2 != 0) {
-      fail("on CUDA a head's size must be even and at most {}, not {}", Attend::kLargestHead,
-           layer.heads.size);
-    }
-  }
-  for (const ops::LinearWeights& matrix : workload.matrices) {
-    for (const quant::Weights& segment : matrix.segments) {
-      const auto* tile = std::get_if<quant::TileFormat>(&segment->encoding());
-      if (tile != nullptr && tile->has_byte_scales())
-        fail("{} weights do not run on CUDA yet", segment->shape().format);
-    }
-  }
+void check_types(const Workload& workload) {
   if (workload.dtype == FloatType::F32)
     fail("float32 does not run on CUDA; use --dtype bfloat16 or float16");
   if (workload.cache_type != ops::cache_type_of(workload.dtype) &&
@@ -58,11 +36,42 @@ void check_supported(const Workload& workload) {
   }
 }
 
+}  // namespace
+
+std::string obstacle_for(const Workload& workload) {
+  const auto because = [&](std::string_view cause) {
+    return fmt::format("{} does not run on CUDA yet, because {}", workload.name, cause);
+  };
+  if (workload.experts) return because("it has experts");
+  if (!workload.extras.empty()) return because("it has " + *workload.extras.begin());
+  for (const AttentionParams& layer : workload.attention) {
+    if (layer.softcap != 0) return because("it caps attention scores");
+    if (layer.heads != workload.attention[0].heads) return because("its layers' heads differ");
+    if (layer.heads.size > Attend::kLargestHead || layer.heads.size % 2 != 0) {
+      return fmt::format("on CUDA a head's size must be even and at most {}, not {}",
+                         Attend::kLargestHead, layer.heads.size);
+    }
+  }
+  for (const ops::LinearWeights& matrix : workload.matrices) {
+    for (const quant::Weights& segment : matrix.segments) {
+      const auto* tile = std::get_if<quant::TileFormat>(&segment->encoding());
+      if (tile != nullptr && tile->has_byte_scales())
+        return because(fmt::format("it has {} weights", segment->shape().format));
+    }
+  }
+  return "";
+}
+
+void check_supported(const Workload& workload) {
+  if (const std::string obstacle = obstacle_for(workload); !obstacle.empty()) fail("{}", obstacle);
+  check_types(workload);
+}
+
 Budget::Budget(Card card, Workload workload)
     : card_(std::move(card)),
       workload_(std::move(workload)),
       needs_{.sum_columns = workload_.widest_sum} {
-  check_supported(workload_);
+  check_types(workload_);
   for (const ops::LinearWeights& matrix : workload_.matrices) {
     needs_.add(card_, matrix, workload_.dtype);
     padding_bytes_ += bytes_beyond_footprint(matrix, workload_.dtype);
@@ -81,6 +90,10 @@ std::uint64_t Budget::working_bytes(int rows) const {
                         2 * DeviceRows::bytes_for(logit_rows, workload_.vocabulary, FloatType::F32);
   for (const BufferSpec& buffer : workload_.buffers)
     bytes += DeviceRows::bytes_for(rows, buffer.columns, type_of(buffer));
+  if (const std::optional<ExpertSizes>& experts = workload_.experts) {
+    bytes += DeviceRows::bytes_for(rows * experts->chosen, experts->inputs + experts->width,
+                                   workload_.dtype);
+  }
   if (workload_.ranks == 1) return bytes;
   return bytes + kNcclBytes +
          DeviceRows::bytes_for(logit_rows * (workload_.ranks + 1), workload_.own_tokens,

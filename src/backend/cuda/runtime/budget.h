@@ -7,12 +7,15 @@ namespace chaski::backend::cuda {
 /// Refuses a workload that this back end cannot run. It needs no card.
 void check_supported(const Workload& workload);
 
+/// Why the model itself does not run on CUDA, whatever its types. Empty if it does.
+std::string obstacle_for(const Workload& workload);
+
 /// What a workload needs of a card beside its weights. The card need not be there.
 class Budget {
  public:
   static constexpr int kLogitRows = 512;
 
-  /// Refuses as `check_supported` does.
+  /// Refuses only types that no card runs, so that the planner can size any model.
   Budget(Card card, Workload workload);
 
   const Workload& workload() const { return workload_; }
