@@ -3,6 +3,7 @@
 #include <memory>
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -24,8 +25,16 @@ Pages::Pages(std::size_t bytes, Size size) {
   if (start_ == MAP_FAILED) {
     fail("cannot reserve {} of memory: {}", format_bytes(bytes), last_system_error());
   }
-  mapping_ = {static_cast<std::byte*>(start_), mapped};
-  if (huge) std::align(kHugePage, bytes, start_, mapped);
+  if (huge) {
+    // What alignment leaves on both sides is given back, since `ulimit -d` would count it.
+    auto* first = static_cast<std::byte*>(start_);
+    const std::byte* end = first + mapped;
+    std::align(kHugePage, bytes, start_, mapped);
+    std::byte* used_end = data() + round_up<std::size_t>(bytes, sysconf(_SC_PAGESIZE));
+    if (first < data()) munmap(first, data() - first);
+    if (used_end < end) munmap(used_end, end - used_end);
+  }
+  mapping_ = {data(), bytes};
   madvise(start_, bytes, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
