@@ -110,6 +110,21 @@ def test_a_model_that_cuda_cannot_run_is_refused_by_name_before_the_card_is_open
     assert f"running on the CPU: {cause}" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (("-m", "granite3.1-1b-a400m"), "it has experts"),
+        (("-m", "gemma4-e2b"), "it has layer inputs"),
+        (("-m", "qwen2.5-0.5b", "--quantization", "nvfp4"), "it has NVFP4 weights"),
+    ],
+    ids=str,
+)
+def test_experts_and_other_parts_that_cuda_lacks_are_refused_by_name(flags, cause):
+    assert cause in refusal(
+        "generate", *flags, "--load-format", "dummy", "-p", "a", "--device", "cuda"
+    )
+
+
 def test_auto_takes_the_card_unless_the_cpu_is_meant(llama):
     assert "Simulated GPU" in launch("generate", *llama, "-p", "a", "-n", 1).stderr
     for flags in (("--device", "cpu"), ("--isa", "portable")):

@@ -7,9 +7,11 @@ import subprocess
 import gguf
 import numpy as np
 import pytest
-from family_tokenizers import TOKENIZERS, save_family
+from family_tokenizers import TOKENIZERS, gemma_as_json, qwen, save_family
 from program import run, run_json
 from reference import SAMPLES, our_logprobs
+from sparse_families import SPARSE
+from trained_tokenizers import VOCABULARY
 
 pytestmark = pytest.mark.usefixtures("llama_cpp_programs")
 # llama.cpp drops a last line end.
@@ -55,6 +57,20 @@ def test_it_runs_our_file_of_each_architecture(tmp_path, text, name):
     flags = ("-m", tmp_path / "m.gguf", "-f", text)
     assert json.loads(run("tokenize", *flags, "--no-special")) == their_ids(*flags, "--no-bos")
     # From its ids, because it leaves out the two that start a GLM's text.
+    ours = our_logprobs(tmp_path / "m.gguf", "--dtype", "float32", tokens=their_ids(*flags)[:256])
+    theirs = their_perplexity(*flags, "-c", 256, "--chunks", 1)
+    assert np.exp(-ours[128:].mean()) == pytest.approx(theirs, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", [name for name in SPARSE if "tower" not in name])
+def test_it_runs_our_file_of_each_family_with_experts(tmp_path, text, name):
+    # llama.cpp always truncates YaRN's ramp, which gpt-oss does not.
+    plain_rope = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4}}
+    sizes = plain_rope if name == "gpt_oss" else {}
+    SPARSE[name](tmp_path / "folder", vocab_size=VOCABULARY + 260, **sizes)
+    (gemma_as_json if "gemma" in name else qwen)(tmp_path / "folder")
+    run("convert", "-m", tmp_path / "folder", "--quantization", "F32", "-o", tmp_path / "m.gguf")
+    flags = ("-m", tmp_path / "m.gguf", "-f", text)
     ours = our_logprobs(tmp_path / "m.gguf", "--dtype", "float32", tokens=their_ids(*flags)[:256])
     theirs = their_perplexity(*flags, "-c", 256, "--chunks", 1)
     assert np.exp(-ours[128:].mean()) == pytest.approx(theirs, rel=1e-3)
