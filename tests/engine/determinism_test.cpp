@@ -46,6 +46,24 @@ std::vector<Weights> recent_families() {
               "original_max_position_embeddings": 32, "llama_4_scaling_beta": 0.1})")};
 }
 
+std::vector<Weights> sparse_families() {
+  const auto of = [](const char* family, const std::string& keys) {
+    return Weights{.recipe = "Q8_0", .family = family, .keys = keys};
+  };
+  const std::string experts = R"("num_local_experts": 8, "num_experts_per_tok": 3)";
+  const std::string narrow = R"(, "moe_intermediate_size": 32)";
+  return {of("mixtral", experts),
+          of("granitemoe", experts + R"(, "residual_multiplier": 0.22)"),
+          of("qwen2_moe", experts + narrow + R"(, "shared_expert_intermediate_size": 64)"),
+          of("gpt_oss", experts + R"(, "sliding_window": 50)"),
+          of("glm4_moe", experts + narrow + R"(, "n_group": 4, "topk_group": 2)"),
+          of("gemma4_text", R"("num_experts": 8, "top_k_experts": 3, "enable_moe_block": true,
+             "sliding_window": 50, "global_head_dim": 16, "hidden_size_per_layer_input": 32,
+             "num_kv_shared_layers": 2, "layer_types": ["sliding_attention", "full_attention",
+             "sliding_attention", "sliding_attention", "sliding_attention", "full_attention"])" +
+                                narrow)};
+}
+
 std::vector<Weights> every_format_and_cache() {
   std::vector<Weights> all = {{"F32", FloatType::F32},
                               {"BF16", FloatType::BF16},
@@ -144,6 +162,9 @@ INSTANTIATE_TEST_SUITE_P(Weights, SameLogits, ::testing::ValuesIn(every_format_a
                                       ? std::string(name_of(*weights.cache_type)) + "_cache"
                                       : weights.recipe;
                          });
+INSTANTIATE_TEST_SUITE_P(Experts, SameLogits, ::testing::ValuesIn(sparse_families()),
+                         [](const auto& named) { return named.param.family; });
+
 INSTANTIATE_TEST_SUITE_P(Families, SameLogits, ::testing::ValuesIn(recent_families()),
                          [](const auto& named) { return named.param.family; });
 

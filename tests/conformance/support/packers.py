@@ -171,7 +171,7 @@ def load_compressed(folder):
     )
 
 
-def save_compressed(model, folder, groups, ignore=()):
+def save_compressed(model, folder, groups, ignore=(), set_scales=None):
     """`groups` has the settings of the weights for each target."""
     schemes = {
         f"group_{index}": {"targets": [target], "weights": weights}
@@ -182,6 +182,9 @@ def save_compressed(model, folder, groups, ignore=()):
     torch.manual_seed(1)
     for linear in linears_of(model).values():
         if not hasattr(linear, "weight_scale"):
+            continue
+        if set_scales:
+            set_scales(linear)
             continue
         weights = linear.quantization_scheme.weights
         largest = 448 if weights.type == "float" else 2 ** (weights.num_bits - 1)
