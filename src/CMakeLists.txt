@@ -19,3 +19,8 @@ add_subdirectory(eval)
 add_subdirectory(plan)
 add_subdirectory(server)
 add_subdirectory(cli)
+
+# These spend their time waiting for the engine or for files, and compile faster at this level.
+foreach(target chaski chaski_bench chaski_checkpoint chaski_plan chaski_report)
+  target_compile_options(${target} PRIVATE -O1)
+endforeach()
