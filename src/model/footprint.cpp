@@ -74,13 +74,15 @@ std::uint64_t count_experts(const ExpertsSpec& spec, const LayerWeights& layer,
 
 }  // namespace
 
+double touched_experts(const ops::Routing& routing, double rows) {
+  const double experts = routing.experts;
+  return experts * (1 - std::pow(1 - routing.chosen / experts, rows));
+}
+
 double touched_experts(const ModelSpec& spec, double rows) {
   double touched = 0;
-  for (const LayerSpec& layer : spec.layers) {
-    if (!layer.experts) continue;
-    const double experts = layer.experts->routing.experts;
-    touched += experts * (1 - std::pow(1 - layer.experts->routing.chosen / experts, rows));
-  }
+  for (const LayerSpec& layer : spec.layers)
+    touched += layer.experts ? touched_experts(layer.experts->routing, rows) : 0;
   return touched;
 }
 

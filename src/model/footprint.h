@@ -35,7 +35,9 @@ struct Footprint {
   }
 };
 
-/// How many experts, in all layers, a step of so many rows reads if every expert is as likely.
+/// How many of a layer's experts a step of so many rows reads, if every expert is as likely.
+double touched_experts(const ops::Routing& routing, double rows);
+/// The same over all layers.
 double touched_experts(const ModelSpec& spec, double rows);
 
 /// The bytes of weights that such a step reads.

@@ -175,6 +175,8 @@ ServingPlan plan_layout(const model::Model& model, const Device& device,
   plan.is_upper_bound = roofline.lacks_a_figure();
   plan.first_token = roofline.first_token(0);
   plan.lone_step = roofline.decoding(1);
+  if (const model::ExpertsSpec* experts = share.spec.experts())
+    plan.touched_experts = model::touched_experts(experts->routing, plan.sequences);
   plan.saturated_step = roofline.steady(plan.sequences);
   if (!options.limits.any() && !options.request_rate) return plan;
 

@@ -25,6 +25,8 @@ struct ServingPlan {
   int sequences;          ///< that run at once in it
   bool is_upper_bound;    ///< a figure of the device is unknown
   Time first_token, lone_step, saturated_step;
+  /// How many of a layer's experts a step of `sequences` tokens reads. 0 for a dense model.
+  double touched_experts = 0;
   std::optional<Load> load;             ///< of one replica, under the limits
   std::vector<std::string> rejections;  ///< why not each smaller layout
 

@@ -101,6 +101,7 @@ std::string json_of(const ServingPlan& plan, const Device& device) {
   facts.update({{"peak_memory_bytes", plan.breakdown.total()},
                 {"sequences_that_fit", plan.fitting_sequences},
                 {"running_sequences", plan.sequences}});
+  if (plan.touched_experts > 0) facts["experts_per_layer"] = plan.touched_experts;
   for (const Figure& figure : figures_of(plan)) {
     facts[figure.key] = plan.is_upper_bound ? Object() : Object(figure.value);
     if (plan.is_upper_bound)
@@ -130,6 +131,10 @@ std::string steps_of(const ServingPlan& plan) {
         {fmt::format("a token for each of {}", plan.sequences), plan.saturated_step}}) {
     lines += fmt::format("  {:24}{:11.1f}{:11.1f}{:9.1f}{:9.1f}\n", name, 1e3 * time.bandwidth,
                          1e3 * time.arithmetic, 1e3 * time.link, 1e3 * time.latency);
+  }
+  if (plan.touched_experts > 0) {
+    lines += fmt::format("  a step of {} reads {:.1f} experts of each layer\n",
+                         counted(plan.sequences, "token"), plan.touched_experts);
   }
   lines += "  efficiencies:";
   for (const auto& [name, value] : plan.efficiencies.by_name())
