@@ -20,6 +20,7 @@ from reference import (
     reference_logprobs,
     tiny_llama,
 )
+from sparse_families import SPARSE
 
 SHORT = TOKENS[:40]
 DROPPED = object()
@@ -55,6 +56,15 @@ MODELS = {
         sliding_window=9,
     ),
     "ministral3": FAMILIES["ministral3"],
+    "granitemoe": SPARSE["granitemoe"],
+    "qwen2_moe": lambda folder: SPARSE["qwen2_moe"](folder, **WINDOW),
+    "qwen3_moe": SPARSE["qwen3_moe"],
+    "mixtral": SPARSE["mixtral"],
+    "gpt_oss": SPARSE["gpt_oss"],
+    "glm4_moe": lambda folder: SPARSE["glm4_moe in groups"](folder, num_hidden_layers=2),
+    "gemma4": lambda folder: SPARSE["gemma4 sparse"](
+        folder, num_hidden_layers=2, layer_types=[SLIDING, FULL]
+    ),
 }
 
 # For the keys that are not plain numbers or switches.
@@ -69,6 +79,7 @@ VALUES = {
     "id2label": [{"0": "a"}],
     "label2id": [{"a": 0}],
     "layer_types": [[SLIDING, FULL], [FULL, FULL], DROPPED],
+    "mlp_only_layers": [[1], [7]],
     "no_rope_layers": [[0, 1], DROPPED],
     "num_ln_in_parallel_attn": [1, 2],
     "problem_type": ["regression"],
@@ -108,6 +119,7 @@ FOLLOWED_ELSEWHERE = {
     "attention_chunk_size",
     "attn_logit_softcapping",
     "layer_types",
+    "num_experts",
     "partial_rotary_factor",
     "per_layer_config",
     "rope_parameters",
@@ -115,12 +127,14 @@ FOLLOWED_ELSEWHERE = {
 }
 
 # A change may make another key wrong, and then the refusal names that.
-DEPENDENT = ("heads", "layer_types", "partial_rotary_factor")
+DEPENDENT = ("experts", "heads", "layer_types", "partial_rotary_factor")
 
 
 def other_values(field, value, rng):
     if field.name in VALUES:
         return VALUES[field.name]
+    if "Literal" in str(field.type) and field.name == "use_bidirectional_attention":
+        return ["all", "vision"]
     if "bool" in str(field.type):
         return [not value]
     if isinstance(value, float):
@@ -132,10 +146,16 @@ def other_values(field, value, rng):
     return [value // rng.choice(divisors[:2])]
 
 
+def value_of(config, key):
+    """Reading an attribute that differs by layer would raise an error."""
+    values = config.to_dict()
+    return values[key] if key in values else getattr(config, key)
+
+
 def changes_of(config, rng):
     fields = dataclasses.fields(config)
     for field in fields:
-        for value in other_values(field, getattr(config, field.name), rng):
+        for value in other_values(field, value_of(config, field.name), rng):
             yield field.name, value
     for key in sorted(UNDECLARED.keys() - {field.name for field in fields}):
         yield from ((key, value) for value in UNDECLARED[key])
@@ -145,7 +165,7 @@ def transformers_logprobs(folder):
     """None if transformers cannot run the folder, or would make up weights for it."""
     try:
         model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True
+            folder, dtype=torch.float32, output_loading_info=True, experts_implementation="eager"
         )
         model.config.return_dict = True
         return None if loading["missing_keys"] else reference_logprobs(model, SHORT)

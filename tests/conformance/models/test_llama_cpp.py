@@ -8,8 +8,9 @@ import gguf
 import numpy as np
 import pytest
 from family_tokenizers import TOKENIZERS, gemma_as_json, qwen, save_family
+from gguf_files import Type, write_llama
 from program import run, run_json
-from reference import SAMPLES, our_logprobs
+from reference import SAMPLES, distance, our_logprobs
 from sparse_families import SPARSE
 from trained_tokenizers import VOCABULARY
 
@@ -72,7 +73,8 @@ def test_it_runs_our_file_of_each_family_with_experts(tmp_path, text, name):
     run("convert", "-m", tmp_path / "folder", "--quantization", "F32", "-o", tmp_path / "m.gguf")
     flags = ("-m", tmp_path / "m.gguf", "-f", text)
     ours = our_logprobs(tmp_path / "m.gguf", "--dtype", "float32", tokens=their_ids(*flags)[:256])
-    theirs = their_perplexity(*flags, "-c", 256, "--chunks", 1)
+    # Its flash attention rounds to float16, which can tip a router's choice.
+    theirs = their_perplexity(*flags, "-c", 256, "--chunks", 1, "-fa", "off")
     assert np.exp(-ours[128:].mean()) == pytest.approx(theirs, rel=1e-3)
 
 
@@ -113,6 +115,19 @@ def test_we_run_what_its_quantiser_writes(their_q4_k_m, text):
     flags = ("-m", their_q4_k_m, "-f", text, "-c", 256, "--chunks", 2)
     (ours,) = run_json("eval", "perplexity", *flags, "--second-half")
     assert ours["perplexity"] == pytest.approx(their_perplexity(*flags), rel=0.02)
+
+
+def test_we_read_its_one_bit_blocks_as_it_does(tmp_path):
+    write_llama(
+        tmp_path / "floats.gguf", [Type.F32], more=lambda file: file.add_tokenizer_model("none")
+    )
+    llama("quantize", "--pure", tmp_path / "floats.gguf", tmp_path / "bits.gguf", "Q1_0")
+    llama("quantize", "--allow-requantize", tmp_path / "bits.gguf", tmp_path / "back.gguf", "F32")
+    assert "Q1_0" in run_json("inspect", "-m", tmp_path / "bits.gguf")[0]["bytes_by_format"]
+    bits, back = (
+        our_logprobs(tmp_path / f"{n}.gguf", "--dtype", "float32") for n in ("bits", "back")
+    )
+    assert distance(bits, back) < 1e-5
 
 
 def test_our_q4_k_m_has_its_types_and_its_error(converted, their_q4_k_m):
