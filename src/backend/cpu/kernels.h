@@ -18,6 +18,7 @@ struct SpanMatmul {
   const std::byte* weights;
   int columns;                       ///< whole blocks
   std::span<const std::byte> ahead;  ///< weights to fetch meanwhile
+  bool fetches_near = false;         ///< into the nearest cache, and not the second
 
   InputFormat input_format;
   const std::byte* inputs;  ///< [token], each a whole span wide
@@ -112,9 +113,9 @@ struct Kernels {
   const char* name;
   bool multiplies_bfloat16;
 
-  /// Stores one token's row for `multiply`.
-  void (*prepare_input)(const InputFormat& format, const float* row, int columns, std::byte* spans,
-                        std::size_t span_stride);
+  /// Stores some columns of one token for `multiply`. `first` starts a block.
+  void (*prepare_input)(const InputFormat& format, const float* values, int first, int columns,
+                        std::byte* spans, std::size_t span_stride);
   void (*multiply)(const SpanMatmul& matmul);
   void (*multiply_plain)(const PlainMatmul& matmul);
   void (*attend)(const AttentionTask& task);

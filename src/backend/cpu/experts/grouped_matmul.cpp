@@ -59,7 +59,7 @@ void GroupedMatmul::run(const Call& call) {
   prepare_inputs(call);
   plan_expansion();
   expand(call);
-  prepare_activations();
+  prepare_reordered_activations();
   contract(call);
   call.experts.end_step(used_);
 }
@@ -72,6 +72,11 @@ void GroupedMatmul::sort_pairs(const Call& call) {
   std::vector<int> next_pair(call.router.routing().experts);
   for (int row = 0; row < call.rows; ++row) {
     for (int place = 0; place < chosen; ++place) ++next_pair[expert_of(row, place)];
+  }
+
+  // A step's weights push all else out of the caches. Fetched together, these misses overlap.
+  for (int index = 0; index < std::ssize(next_pair); ++index) {
+    if (next_pair[index] > 0) call.experts.at(index).prefetch_layout();
   }
 
   used_.clear();
@@ -173,17 +178,32 @@ void GroupedMatmul::expand(const Call& call) {
     for (int i = 0; i < task.bands; ++i, sums += 2 * count) {
       const PackedMatrix::Band& band = jobs[2 * i].weights();
       kernels_.gate(call.gating, sums, sums + count, count);
-      for (int pair = 0; pair < task.pairs; ++pair) {
-        float* out = activations_.row(group.first_pair + task.first + pair) + band.first_row;
-        std::fill(std::copy_n(sums + pair * kBandRows, band.rows, out), out + kBandRows, 0.0F);
-      }
+      keep_activations(group, task, band, sums);
     }
   });
 }
 
-void GroupedMatmul::prepare_activations() {
+void GroupedMatmul::keep_activations(const Group& group, const ExpandTask& task,
+                                     const PackedMatrix::Band& band, float* activations) {
+  const PreparedInput& down = group.down;
+  for (int pair = task.first; pair < task.first + task.pairs; ++pair, activations += kBandRows) {
+    if (band.rows < kBandRows) std::fill(activations + band.rows, activations + kBandRows, 0.0F);
+    if (down.order != nullptr) {
+      std::copy_n(activations, band.rows,
+                  activations_.row(group.first_pair + pair) + band.first_row);
+    } else {
+      kernels_.prepare_input(down.format, activations, band.first_row, band.rows, down.token(pair),
+                             down.span_stride);
+    }
+  }
+}
+
+void GroupedMatmul::prepare_reordered_activations() {
+  const auto is_reordered = [](const Group& group) { return group.down.order != nullptr; };
+  if (std::ranges::none_of(groups_, is_reordered)) return;
   pool_.for_each(std::ssize(rows_), [&](int pair, int thread) {
     const Group& group = groups_[group_of_pair_[pair]];
+    if (!is_reordered(group)) return;
     runner_.prepare(activations_.row(pair), group.expert->down.columns(), group.down,
                     pair - group.first_pair, thread);
   });

@@ -54,7 +54,11 @@ class GroupedMatmul {
   void prepare_inputs(const Call& call);
   void plan_expansion();
   void expand(const Call& call);
-  void prepare_activations();
+  /// Stores a band's activations as the down projection's inputs. If that reorders its columns,
+  /// they wait as floats until all bands are there.
+  void keep_activations(const Group& group, const ExpandTask& task, const PackedMatrix::Band& band,
+                        float* activations);
+  void prepare_reordered_activations();
   void contract(const Call& call);
 
   /// Adds every expert's share to some bands of some rows.

@@ -14,6 +14,11 @@ bool is_used_clearly_more(const PackedExpert& one, const PackedExpert& other) {
   return one.use > 1.25 * other.use + 2;
 }
 
+void prefetch_bytes(std::span<const std::byte> bytes) {
+  constexpr std::size_t kLineBytes = 64;
+  for (std::size_t at = 0; at < bytes.size(); at += kLineBytes) __builtin_prefetch(&bytes[at]);
+}
+
 }  // namespace
 
 void PackedExpert::pack(std::byte* memory, ThreadPool& pool, Progress* progress) {
@@ -29,6 +34,13 @@ void PackedExpert::leave_in_file() {
 
 void PackedExpert::release_source() const {
   for (const PackedMatrix* matrix : {&gate, &up, &down}) matrix->release_source();
+}
+
+void PackedExpert::prefetch_layout() const {
+  for (const PackedMatrix* matrix : {&gate, &up, &down}) {
+    prefetch_bytes(std::as_bytes(std::span(matrix->segments())));
+    prefetch_bytes(std::as_bytes(std::span(matrix->bands())));
+  }
 }
 
 void ExpertCache::offer(PackedExpert& expert) {

@@ -20,6 +20,7 @@ struct PackedExpert {
   void pack(std::byte* memory, ThreadPool& pool, Progress* progress);
   void leave_in_file();
   void release_source() const;
+  void prefetch_layout() const;
 
   PackedMatrix gate, up, down;
   double use = 0;  ///< how often steps have needed it lately

@@ -9,7 +9,7 @@
 namespace chaski::backend::cpu {
 namespace {
 
-constexpr int kStripLogits = 2 * PlainMatmul::kOutputUnit;
+constexpr int kStripLogits = PlainMatmul::kOutputUnit;
 constexpr int kRoutedTogether = 24;
 constexpr float kRuledOut = -std::numeric_limits<float>::infinity();
 

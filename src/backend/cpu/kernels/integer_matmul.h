@@ -229,7 +229,7 @@ void multiply_integers(const SpanMatmul& matmul) {
   const int vectors =
       vectors_for(tokens < Dot::kTokens ? tokens : Dot::kTokens, Dot::kSums, kMaxIntegerVectors);
   const int turns = tiles_for(tokens, Dot::kTokens) * kBandVectors / vectors;
-  Prefetcher prefetcher(matmul.ahead, turns * matmul.blocks());
+  Prefetcher prefetcher(matmul.ahead, turns * matmul.blocks(), matmul.fetches_near);
   SpanFactors factors;
   factors.read(*matmul.tile, matmul.weights);
   if (const int more = matmul.input_format.zero - matmul.tile->zero; more != 0)

@@ -10,20 +10,21 @@ namespace chaski::backend::cpu {
 namespace {
 
 template <typename Narrow, typename Wide>
-void prepare_input(const InputFormat& format, const float* row, int columns, std::byte* spans,
-                   std::size_t span_stride) {
-  for (int column = 0; column < columns; column += kBlockColumns) {
+void prepare_input(const InputFormat& format, const float* values, int first, int columns,
+                   std::byte* spans, std::size_t span_stride) {
+  for (int column = first; column < first + columns;
+       column += kBlockColumns, values += kBlockColumns) {
     std::byte* span = spans + column / kSpanColumns * span_stride;
     const int at = column % kSpanColumns;
     auto& rounded = *reinterpret_cast<Int8Span*>(span);
     if (format.type == InputFormat::Type::Float32) {
-      std::memcpy(span + sizeof(float) * at, row + column, sizeof(float) * kBlockColumns);
+      std::memcpy(span + sizeof(float) * at, values, sizeof(float) * kBlockColumns);
     } else if (format.type == InputFormat::Type::BFloat16) {
-      round_floats(row + column, kBlockColumns, FloatType::BF16, span + sizeof(BFloat16) * at);
+      round_floats(values, kBlockColumns, FloatType::BF16, span + sizeof(BFloat16) * at);
     } else if (format.narrow) {
-      round_block<Narrow>(format, row + column, at / kBlockColumns, rounded);
+      round_block<Narrow>(format, values, at / kBlockColumns, rounded);
     } else {
-      round_block<Wide>(format, row + column, at / kBlockColumns, rounded);
+      round_block<Wide>(format, values, at / kBlockColumns, rounded);
     }
   }
 }

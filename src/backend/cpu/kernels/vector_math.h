@@ -149,22 +149,24 @@ CHASKI_INLINE void store_floats(BFloat16* target, Floats values) {
 class Prefetcher {
  public:
   Prefetcher() = default;
-  Prefetcher(std::span<const std::byte> bytes, int turns)
+  Prefetcher(std::span<const std::byte> bytes, int turns, bool is_near = false)
       : next_(bytes.data()),
         end_(next_ + bytes.size()),
-        bytes_a_turn_((bytes.size() - 1) / turns + 1) {}
+        bytes_a_turn_((bytes.size() - 1) / turns + 1),
+        is_near_(is_near) {}
 
   CHASKI_INLINE void take_turn() {
     if (next_ >= end_) return;
-    for (const std::byte* stop = next_ + bytes_a_turn_; next_ < stop; next_ += kCacheLine) {
-      __builtin_prefetch(next_, 0, 2);
-    }
+    const std::byte* stop = next_ + bytes_a_turn_;
+    for (; is_near_ && next_ < stop; next_ += kCacheLine) __builtin_prefetch(next_, 0, 3);
+    for (; next_ < stop; next_ += kCacheLine) __builtin_prefetch(next_, 0, 2);
   }
 
  private:
   const std::byte* next_ = nullptr;
   const std::byte* end_ = nullptr;
   std::size_t bytes_a_turn_ = 0;
+  bool is_near_ = false;
 };
 
 /// Fetches the `part`-th of `Parts` parts of `Bytes` bytes into the nearest cache.

@@ -7,7 +7,21 @@
 namespace chaski::backend::cpu {
 namespace {
 
-constexpr int kStreamingDistance = 16384;
+/// How far ahead a few tokens fetch their weights.
+struct Lookahead {
+  int bytes;  ///< within a matrix
+  int spans;  ///< where the stream jumps between matrices
+  bool is_near;
+};
+
+/// AMD's cores stream best into the nearest cache. Intel's keep more lines in flight for the
+/// second.
+Lookahead best_lookahead() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_is("amd")) return {8192, 1, true};
+#endif
+  return {16384, 2, false};
+}
 
 constexpr std::size_t kSumBytes =
     sizeof(float) * BandRunner::kMaxBands * BandRunner::kMaxTokens * kBandRows;
@@ -37,10 +51,12 @@ int summed_zero(const quant::TileFormat& format) {
 
 bool sums_fit_16_bits(const quant::TileFormat& format) {
   if (format.code_bits == 8 || format.zero == 128) return false;
-  int farthest = 0;
-  for (int code = 0; code < 1 << format.code_bits; ++code) {
-    farthest = std::max(farthest, std::abs(format.level(code) - summed_zero(format)));
-  }
+  const int codes = 1 << format.code_bits, zero = summed_zero(format);
+  const auto [lowest, highest] =
+      format.table ? std::pair<int, int>(std::ranges::min(std::span(*format.table).first(codes)),
+                                         std::ranges::max(std::span(*format.table).first(codes)))
+                   : std::pair(0, codes - 1);
+  const int farthest = std::max(zero - lowest, highest - zero);
   return farthest * 127 * summed_columns(format) / 2 <= std::numeric_limits<std::int16_t>::max();
 }
 
@@ -54,8 +70,10 @@ std::span<const std::byte> wanted_soon(const Cursor& cursor, int span, const std
   const SpanMatmul& matmul = cursor.next;
   const std::size_t bytes = cursor.weight_stride;
   if (matmul.tokens > kMaxDirectTokens) return {following, bytes};
-  if (matmul.tile != nullptr && cursor.then != nullptr) return {cursor.ahead(span, 2), bytes};
-  if (matmul.tile != nullptr) return {matmul.weights + kStreamingDistance, bytes};
+  const Lookahead lookahead = best_lookahead();
+  if (matmul.tile != nullptr && cursor.then != nullptr)
+    return {cursor.ahead(span, lookahead.spans), bytes};
+  if (matmul.tile != nullptr) return {matmul.weights + lookahead.bytes, bytes};
   // One token reads floats so evenly that the processor's own prefetcher does better alone. More
   // may take several passes over a span.
   return {following, matmul.tokens == 1 ? 0 : bytes};
@@ -106,7 +124,7 @@ void BandRunner::prepare(const float* row, int columns, const PreparedInput& inp
     row = reordered_.row(thread);
     columns = std::ssize(*input.order);
   }
-  kernels_.prepare_input(input.format, row, columns, input.token(token), input.span_stride);
+  kernels_.prepare_input(input.format, row, 0, columns, input.token(token), input.span_stride);
 }
 
 float* BandRunner::run(std::span<const Job> jobs, int first_token, int tokens, int thread,
@@ -127,6 +145,7 @@ float* BandRunner::run(std::span<const Job> jobs, int first_token, int tokens, i
         {.tile = std::get_if<quant::TileFormat>(&encoding),
          .float_type = type != nullptr ? *type : FloatType::F32,
          .weights = band.bytes != nullptr ? band.bytes : packed_span,
+         .fetches_near = tokens <= kMaxDirectTokens && best_lookahead().is_near,
          .input_format = input.format,
          .inputs = input.token(first_token),
          .tokens = tokens,
