@@ -25,6 +25,7 @@ std::vector<Variant> variants() {
           {attention_with({3, 3, 10})},
           {attention_with({7, 1, 100})},
           {attention_with({6, 2, 20}, 37), {.slopes = testing::slopes_for(6)}},
+          {{.heads = {4, 2, 16}, .window = 20, .scale = 0.3, .sinks = {-1, 0, 2, 9}}},
           {{.heads = {4, 1, 32}, .window = 70, .scale = 0.3, .softcap = 1.5},
            {.query_scaling = {0.1, 40}}}};
 }
@@ -65,14 +66,14 @@ std::vector<float> attend(const Kernels& kernels, const Variant& variant, CacheT
 }
 
 std::vector<double> plain_attention(const Variant& variant, int position, int head) {
-  const auto& [heads, window, scale, softcap] = variant.params;
+  const auto& [heads, window, scale, softcap, sinks] = variant.params;
   const ops::Positions& positions = variant.positions;
   const int key = heads.query_width() + head / heads.group() * heads.size;
   std::vector<double> output(heads.size);
   const double slope = positions.slopes.empty() ? 0 : positions.slopes[head];
   const int periods = position / positions.query_scaling.period;
   const double factor = scale * (1 + positions.query_scaling.beta * std::log(1 + periods));
-  double total = 0;
+  double total = sinks.empty() ? 0 : std::exp(sinks[head]);
   for (int seen = std::max(0, position - window + 1); seen <= position; ++seen) {
     double score = 0;
     for (int i = 0; i < heads.size; ++i) {
