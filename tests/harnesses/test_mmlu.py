@@ -83,7 +83,9 @@ def test_a_run_that_was_cut_short_goes_on(command, tmp_path):
     assert "7 of the 15 questions were answered before" in result.stderr
     assert ([json.loads(result.stdout)], path.read_text()) == (whole, saved)
     assert 'protocol "ppl", not "gen"' in refusal(*command, "--protocol", "gen")
-    assert "no file of answers" in refusal(*command, "-o", tmp_path / "dev/anatomy_dev.csv")
+    assert "an input of --data" in refusal(*command, "-o", tmp_path / "dev/anatomy_dev.csv")
+    (tmp_path / "notes.txt").write_text("Not answers\n")
+    assert "no file of answers" in refusal(*command, "-o", tmp_path / "notes.txt")
     assert path.read_text() == saved
 
 

@@ -1,4 +1,4 @@
-"""Tiny checkpoints of the families whose layers differ from each other, or that have multipliers."""
+"""Tiny checkpoints of the families whose layers differ, or that have multipliers."""
 
 import copy
 import json
