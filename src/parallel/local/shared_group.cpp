@@ -25,11 +25,14 @@ constexpr double kSpinSeconds = 2e-3;
 
 /// What one rank publishes to its group. Rounds take turns with the two buffers: a rank can start
 /// round n + 2 only after all have published n + 1, and so have finished reading n.
-struct alignas(kMaxPageBytes) Slot {
+struct Slot {
   std::atomic<std::uint32_t> round;     ///< the last one whose buffer is full
   std::atomic<std::uint32_t> sleepers;  ///< that wait for `round` to change
   alignas(128) std::byte buffers[2][kBufferBytes];
+  std::byte padding[kMaxPageBytes - 128];
 };
+// A group maps its slots alone, so they start at a page's boundary in the file.
+static_assert(sizeof(Slot) % kMaxPageBytes == 0);
 
 /// Each size of group has a slot for every rank. This is where the slots of that size begin.
 std::size_t first_slot_for(int world_size, int count) {
