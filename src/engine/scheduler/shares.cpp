@@ -5,8 +5,6 @@
 namespace chaski::engine {
 namespace {
 
-// A schema's usual mask takes a hundredth of this.
-constexpr double kCostlySeconds = 0.002;
 // The most that costly rules add to a step, apart from the mask that goes past it.
 constexpr double kCreditSeconds = 0.02;
 
@@ -52,12 +50,12 @@ std::pair<std::uint64_t, std::pair<int, int>> Shares::order_of(const Share& shar
 
 void Shares::count_mask_time(Share& share, double seconds) {
   share.last_turn_ = ++turns_;
-  share.is_costly_ = seconds > kCostlySeconds;
+  share.is_costly_ = seconds > costly_seconds_;
   if (share.is_costly_) debt_seconds_ += seconds;
 }
 
 void Shares::count_commit_time(Share& share, double seconds) {
-  if (seconds <= kCostlySeconds) return;
+  if (seconds <= costly_seconds_) return;
   share.is_costly_ = true;
   // This time also counts as the model's, so it is owed twice.
   debt_seconds_ += 2 * seconds;
