@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
-#include "server/mailbox.h"
 #include "server/refusal.h"
+#include "server/replicas/mailbox.h"
 #include "server/served_model.h"
 
 namespace chaski::server {

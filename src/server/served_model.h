@@ -13,7 +13,7 @@
 #include "server/memory_budget.h"
 #include "server/named_adapters.h"
 #include "server/options.h"
-#include "server/replicas.h"
+#include "server/replicas/replicas.h"
 
 namespace chaski::server {
 

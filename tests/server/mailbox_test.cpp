@@ -1,4 +1,4 @@
-#include "server/mailbox.h"
+#include "server/replicas/mailbox.h"
 
 #include <gtest/gtest.h>
 

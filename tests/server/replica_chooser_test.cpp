@@ -1,4 +1,4 @@
-#include "server/replica_chooser.h"
+#include "server/replicas/replica_chooser.h"
 
 #include <gtest/gtest.h>
 

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/json.h"
-#include "server/engine_thread.h"
+#include "server/replicas/engine_thread.h"
 
 // HTTP as the routes see it, without sockets.
 namespace chaski::server {

@@ -1,4 +1,4 @@
-#include "server/replicas.h"
+#include "server/replicas/replicas.h"
 
 #include <algorithm>
 #include <future>

@@ -12,8 +12,8 @@
 
 #include "chaski/engine.h"
 #include "engine/prepared_request.h"
-#include "server/mailbox.h"
 #include "server/metrics.h"
+#include "server/replicas/mailbox.h"
 
 namespace chaski::server {
 

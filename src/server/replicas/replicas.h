@@ -4,8 +4,8 @@
 
 #include "engine/memory_plan.h"
 #include "model/model.h"
-#include "server/engine_thread.h"
-#include "server/replica_chooser.h"
+#include "server/replicas/engine_thread.h"
+#include "server/replicas/replica_chooser.h"
 
 namespace chaski::server {
 

@@ -1,4 +1,4 @@
-#include "server/engine_thread.h"
+#include "server/replicas/engine_thread.h"
 
 #include <algorithm>
 #include <utility>
