@@ -73,7 +73,7 @@ def test_gemma_3_4b_takes_a_quarter_of_full_attentions_cache_and_the_plan_agrees
     shape = ("-m", "gemma3-4b", "--load-format", "dummy")
     full = context * run_json("inspect", *shape)[0]["kv_bytes_per_token"]
     lengths = ("--input-len", context - 1, "--output-len", 1, "--max-num-seqs", 1)
-    (plan,) = run_json("plan", "serve", "-m", "gemma3-4b", "--device", "h100", *lengths)
+    (plan,) = run_json("plan", "serve", "-m", "gemma3-4b", "--device", "h100-sxm", *lengths)
     planned = plan["bytes_per_card"]["kv_cache"]
     assert planned <= full / 4
 

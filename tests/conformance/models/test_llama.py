@@ -104,7 +104,8 @@ def test_either_configs_end_token_ends_a_reply(saved, real_model, end):
     ("change", "named"),
     [
         ({"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, "mamba"),
-        (rope(rope_type="longrope", factor=2), "longrope"),
+        (rope(rope_type="longrope", factor=2), "short_factor"),
+        (rope(rope_type="ntk_yarn", factor=2), "ntk_yarn"),
         ({"hidden_act": "relu"}, "relu"),
         ({"hidden_act": "\x1b[2J"}, '" [2J"'),
         ({"hidden_size": 96}, "shape"),
