@@ -64,6 +64,15 @@ std::string_view difference_of(const model::LayerSpec& ours, const model::LayerS
   return scales_alike ? "" : "scales or caps";
 }
 
+/// There a full layer reads the last cache, and a window layer the one before it.
+bool borrows_as_in_llama_cpp(const ModelSpec& spec, int layer) {
+  const model::AttentionSpec& attention = spec.layers[layer].attention;
+  const auto has_cache = [](const model::LayerSpec& own) { return !own.attention.borrows_kv; };
+  const auto last = std::ranges::count_if(spec.layers, has_cache) - 1;
+  return !attention.borrows_kv ||
+         spec.kv_source_of(layer) == (attention.window == ops::kNoWindow ? last : last - 1);
+}
+
 /// Reads the keys back, and refuses a model that they do not give.
 void check_expressible(const ModelSpec& spec, const model::GgufForm& form,
                        const checkpoint::GgufMetadata& metadata) {
@@ -86,6 +95,7 @@ void check_expressible(const ModelSpec& spec, const model::GgufForm& form,
     const std::string_view difference =
         difference_of(spec.layers[layer], read.layers[layer], spec.longest_context());
     if (!difference.empty()) refuse(difference);
+    if (!borrows_as_in_llama_cpp(spec, layer)) refuse("shared KV caches");
   }
 }
 

@@ -48,7 +48,7 @@ GEMMA4 = {
 GEMMA4_DENSE = GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
 GEMMA4_SMALL = GEMMA4 | {
     "num_hidden_layers": 6,
-    "layer_types": [SLIDING, FULL, SLIDING, SLIDING, SLIDING, FULL],
+    "layer_types": [SLIDING, FULL] * 3,
     "num_kv_shared_layers": 2,
     "use_double_wide_mlp": True,
     "hidden_size_per_layer_input": 24,
@@ -158,6 +158,9 @@ SPARSE_VARIANTS = {
         SPARSE["qwen2_moe"], norm_topk_prob=True, use_sliding_window=True, sliding_window=WINDOW
     ),
     "qwen3_moe that does not": partial(SPARSE["qwen3_moe"], norm_topk_prob=False),
+    "gemma4 that shares earlier caches": partial(
+        SPARSE["gemma4 small"], layer_types=[SLIDING, FULL, SLIDING, SLIDING, SLIDING, FULL]
+    ),
     "gpt_oss with another clamp": partial(SPARSE["gpt_oss"], swiglu_limit=2.0, swiglu_alpha=1.2),
 }
 
