@@ -120,7 +120,7 @@ class NumberTerms {
       const Term more = decimals_between(from, to, most - 1);
       return g_.sequence({g_.range(first, last), from.empty() ? g_.optional(more) : more});
     };
-    const int first = low.empty() ? '0' : low[0];
+    const int first = low.empty() ? '0' : static_cast<unsigned char>(low[0]);
     const int last = !high ? '9' + 1 : high->empty() ? '0' : (*high)[0];
     if (first == last) return starting(first, first, tail(low), tail(*high));
     return g_.choice({starting(first, first, tail(low), std::nullopt),
