@@ -198,9 +198,10 @@ void multiply_tile(const SpanLevels levels, const IntegerTile& tile, Prefetcher&
 }
 
 template <typename SpanLevels>
-ByteLevels unpack(const SpanLevels levels, int blocks, std::byte* bytes) {
+ByteLevels unpack(const SpanLevels levels, int blocks, std::byte* bytes, Prefetcher& prefetcher) {
   if constexpr (std::is_same_v<SpanLevels, ByteLevels>) return levels;
   for (int block = 0; block < blocks; ++block) {
+    prefetcher.take_turn();
     for (int row = 0; row < kBandRows; row += kLanes) {
       CHASKI_UNROLL for (int quad = 0; quad < kQuadsPerBlock; ++quad) {
         store(bytes + (block * kQuadsPerBlock + quad) * kWordBytes + 4 * row,
@@ -228,7 +229,9 @@ void multiply_integers(const SpanMatmul& matmul) {
   const int tokens = matmul.tokens;
   const int vectors =
       vectors_for(tokens < Dot::kTokens ? tokens : Dot::kTokens, Dot::kSums, kMaxIntegerVectors);
-  const int turns = tiles_for(tokens, Dot::kTokens) * kBandVectors / vectors;
+  // Memory would stand idle while a span is unpacked, so that takes its turns too.
+  const bool unpacks = tokens > kMaxDirectTokens && matmul.tile->code_bits < 8;
+  const int turns = tiles_for(tokens, Dot::kTokens) * kBandVectors / vectors + (unpacks ? 1 : 0);
   Prefetcher prefetcher(matmul.ahead, turns * matmul.blocks(), matmul.fetches_near);
   SpanFactors factors;
   factors.read(*matmul.tile, matmul.weights);
@@ -242,8 +245,9 @@ void multiply_integers(const SpanMatmul& matmul) {
     });
   }
   ByteLevels bytes{};
-  with_levels(*matmul.tile, matmul.weights,
-              [&](auto levels) { bytes = unpack(levels, matmul.blocks(), matmul.scratch); });
+  with_levels(*matmul.tile, matmul.weights, [&](auto levels) {
+    bytes = unpack(levels, matmul.blocks(), matmul.scratch, prefetcher);
+  });
   for_each_tile<Dot::kTokens>(tokens, [&](int first, auto count) {
     multiply_tokens<Dot, count>(matmul, bytes, factors, first, prefetcher);
   });

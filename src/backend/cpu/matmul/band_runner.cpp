@@ -81,10 +81,14 @@ std::span<const std::byte> wanted_soon(const Cursor& cursor, int span, const std
 
 void start_sums(const std::vector<float>& bias, const PackedMatrix::Band& band, int tokens,
                 float* sums) {
-  std::fill_n(sums, tokens * kBandRows, 0.0F);
+  if (bias.empty() || band.rows < kBandRows) std::fill_n(sums, tokens * kBandRows, 0.0F);
   for (int token = 0; !bias.empty() && token < tokens; ++token) {
     std::copy_n(&bias[band.first_row], band.rows, sums + token * kBandRows);
   }
+  // The next band's bias is wanted soon, and no stream of weights brings it.
+  for (int row = 0; !bias.empty() && row < kBandRows; row += 16)
+    __builtin_prefetch(
+        &bias[std::min<std::size_t>(band.first_row + kBandRows + row, bias.size() - 1)]);
 }
 
 }  // namespace
