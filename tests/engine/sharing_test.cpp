@@ -1,3 +1,6 @@
+#include <chrono>
+#include <thread>
+
 #include <gmock/gmock.h>
 
 #include "engine/hashing_model.h"
@@ -94,6 +97,18 @@ TEST_F(Sharing, ASlotChangesHandsOnlyOnceItsTimeSliceIsOver) {
     run(3);
     EXPECT_EQ(tokens_[newcomer], seconds == 0 ? 1 : 0);
   }
+}
+
+TEST_F(Sharing, AResumedSequenceWritesATokenBeforeItsSliceEnds) {
+  start({8, 1, 4, 4000, false, 0, 0});
+  for (const std::uint64_t connection : {1, 2})
+    add({1, connection}, {.prompt = std::vector<TokenId>(12, 1), .sampling = {.max_tokens = 30}});
+  for (int step = 0; step < 500 && finished_.size() < 2; ++step) {
+    run(1);
+    // A slow model: a slice would be over after any chunk of a prompt.
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  EXPECT_EQ(finished_.size(), 2);
 }
 
 TEST_F(Sharing, AShortPromptPassesALongOne) {

@@ -242,6 +242,7 @@ bool Scheduler::admit(const Candidate& candidate, Step& step, int max_gap) {
   }
   cache_.extend(state.blocks, state.scheduled, state.size(), step.copies);
   state.since_admitted = since_prefill_ = {};
+  state.reply_when_admitted = state.sequence.reply_size();
   state.share->add_running(1);
   if (candidate.overtaken) ++candidate.overtaken->times_overtaken;
   running_.push_back(candidate.state);

@@ -78,6 +78,7 @@ class Scheduler {
     int times_overtaken = 0;     ///< by later requests, while it was the oldest that waited
     Stopwatch since_admitted;
     double prefill_seconds = 0;
+    int reply_when_admitted = 0;  ///< its size
 
     int scheduled = 0;    ///< tokens that the cache holds once the steps in flight have run
     int unseen = 0;       ///< tokens that those steps sample

@@ -75,9 +75,10 @@ void Scheduler::share_slots(backend::Step& step) {
   const auto is_unfair = [&](const SequenceState& state) {
     return state.is_paused() || state.share->exceeds(own);
   };
+  // A slice lasts until a token is written, or two sequences could interrupt each other for ever.
   const auto is_slice_over = [&](const StatePointer& state) {
     return own.running().second == 0 && !state->sequence.is_beam() &&
-           state->sequence.reply_size() > 0 &&
+           state->sequence.reply_size() > state->reply_when_admitted &&
            since_prefill_.seconds() >=
                std::max(limits_.time_slice_seconds, kSlicesPerPrefill * state->prefill_seconds);
   };
