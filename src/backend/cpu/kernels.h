@@ -19,6 +19,8 @@ struct SpanMatmul {
   int columns;                       ///< whole blocks
   std::span<const std::byte> ahead;  ///< weights to fetch meanwhile
   bool fetches_near = false;         ///< into the nearest cache, and not the second
+  /// The core shifts and shuffles on pipes that its dot products leave free.
+  bool has_spare_pipes = false;
 
   InputFormat input_format;
   const std::byte* inputs;  ///< [token], each a whole span wide
@@ -30,7 +32,7 @@ struct SpanMatmul {
   int blocks() const { return columns / kBlockColumns; }
 };
 
-/// Up to this many tokens unpack the weights in registers. More share one unpacking.
+/// Up to this many tokens at a time can unpack the weights in registers.
 inline constexpr int kMaxDirectTokens = 3;
 inline constexpr int kMatmulScratchBytes = kBandRows * kSpanColumns * sizeof(float);
 

@@ -9,6 +9,7 @@ namespace {
 struct VnniDot {
   static constexpr int kTokens = 3;
   static constexpr int kSums = 12;
+  static constexpr bool kIsOneInstruction = true;
 
   using Weights = Ints;
 

@@ -224,23 +224,38 @@ void multiply_tokens(const SpanMatmul& matmul, const SpanLevels levels, const Sp
   }
 }
 
+/// Whether each run of tokens unpacks the weights in registers. Otherwise all share one unpacked
+/// span, which costs fewer operations but more loads and stores.
+template <typename Dot>
+bool unpacks_in_registers(const SpanMatmul& matmul) {
+  constexpr int kMaxTokensOfAnyFormat = 24;
+  if (matmul.tokens <= kMaxDirectTokens) return true;
+  if constexpr (requires { Dot::kIsOneInstruction; }) {
+    static_assert(Dot::kTokens == kMaxDirectTokens);
+    return matmul.has_spare_pipes &&
+           (matmul.tile->code_bits == 4 || matmul.tokens <= kMaxTokensOfAnyFormat);
+  }
+  return false;
+}
+
 template <typename Dot>
 void multiply_integers(const SpanMatmul& matmul) {
   const int tokens = matmul.tokens;
   const int vectors =
       vectors_for(tokens < Dot::kTokens ? tokens : Dot::kTokens, Dot::kSums, kMaxIntegerVectors);
+  const bool is_direct = unpacks_in_registers<Dot>(matmul);
   // Memory would stand idle while a span is unpacked, so that takes its turns too.
-  const bool unpacks = tokens > kMaxDirectTokens && matmul.tile->code_bits < 8;
+  const bool unpacks = !is_direct && matmul.tile->code_bits < 8;
   const int turns = tiles_for(tokens, Dot::kTokens) * kBandVectors / vectors + (unpacks ? 1 : 0);
   Prefetcher prefetcher(matmul.ahead, turns * matmul.blocks(), matmul.fetches_near);
   SpanFactors factors;
   factors.read(*matmul.tile, matmul.weights);
   if (const int more = matmul.input_format.zero - matmul.tile->zero; more != 0)
     factors.add_to_offsets(more, kSpanColumns / matmul.input_format.group);
-  if (tokens <= kMaxDirectTokens) {
+  if (is_direct) {
     return with_levels(*matmul.tile, matmul.weights, [&](auto levels) {
-      with_constant<kMaxDirectTokens>(tokens, [&](auto count) {
-        multiply_tokens<Dot, count>(matmul, levels, factors, 0, prefetcher);
+      for_each_tile<kMaxDirectTokens>(tokens, [&](int first, auto count) {
+        multiply_tokens<Dot, count>(matmul, levels, factors, first, prefetcher);
       });
     });
   }

@@ -14,13 +14,18 @@ struct Lookahead {
   bool is_near;
 };
 
+bool is_amd() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 /// AMD's cores stream best into the nearest cache. Intel's keep more lines in flight for the
 /// second.
 Lookahead best_lookahead() {
-#if defined(__x86_64__)
-  if (__builtin_cpu_is("amd")) return {8192, 1, true};
-#endif
-  return {16384, 2, false};
+  return is_amd() ? Lookahead{8192, 1, true} : Lookahead{16384, 2, false};
 }
 
 constexpr std::size_t kSumBytes =
@@ -149,7 +154,9 @@ float* BandRunner::run(std::span<const Job> jobs, int first_token, int tokens, i
         {.tile = std::get_if<quant::TileFormat>(&encoding),
          .float_type = type != nullptr ? *type : FloatType::F32,
          .weights = band.bytes != nullptr ? band.bytes : packed_span,
-         .fetches_near = tokens <= kMaxDirectTokens && best_lookahead().is_near,
+         .fetches_near = tokens <= (type != nullptr ? kMaxDirectTokens : kMaxStreamingTokens) &&
+                         best_lookahead().is_near,
+         .has_spare_pipes = is_amd(),
          .input_format = input.format,
          .inputs = input.token(first_token),
          .tokens = tokens,
