@@ -28,13 +28,18 @@ void check_experts(const ops::Routing& routing, int layers, std::string_view sou
     fail("{}: {} experts in each of {} layers are more than chaski supports", source,
          routing.experts, layers);
   if (routing.chosen > routing.experts)
-    fail("{}: a token cannot use {} of {} experts", source, routing.chosen, routing.experts);
+    fail(
+        "{}: a token cannot use {} of {} experts; check num_experts_per_tok or top_k_experts "
+        "against num_experts, num_local_experts or n_routed_experts",
+        source, routing.chosen, routing.experts);
   const int group_size = routing.experts / routing.groups;
   if (routing.experts % routing.groups != 0 || routing.chosen_groups > routing.groups ||
       routing.chosen > routing.chosen_groups * group_size ||
       (routing.groups > 1 && group_size < 2)) {
-    fail("{}: a token cannot choose {} experts from {} of {} equal groups of {} experts in all",
-         source, routing.chosen, routing.chosen_groups, routing.groups, routing.experts);
+    fail(
+        "{}: a token cannot choose {} experts (num_experts_per_tok) from {} (topk_group) of {} "
+        "(n_group) equal groups of {} experts (n_routed_experts) in all",
+        source, routing.chosen, routing.chosen_groups, routing.groups, routing.experts);
   }
 }
 

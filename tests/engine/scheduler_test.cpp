@@ -41,9 +41,6 @@ std::vector<Completion> replies_alone(const Request& request, int context) {
   return replies;
 }
 
-// The simulation counts waits in steps, so the clock must not make a connection sit any out.
-constexpr double kNeverCostly = 1e9;
-
 /// Random limits, with random requests that keep coming and are sometimes cancelled.
 class Simulation {
  public:
@@ -51,15 +48,10 @@ class Simulation {
   explicit Simulation(int seed, int connections = 0, std::vector<int> windows = {ops::kNoWindow})
       : connections_(connections),
         random_(seed),
-        limits_{between(1, 24),
-                between(1, 6),
-                between(1, 5),
-                between(6, 20),
-                between(0, 3) > 0,
-                between(1, 5),
-                seed % 2 == 0 ? 0 : 1e9,
-                layout_with(std::move(windows)),
-                kNeverCostly},
+        limits_{between(1, 24),          between(1, 6),
+                between(1, 5),           between(6, 20),
+                between(0, 3) > 0,       between(1, 5),
+                seed % 2 == 0 ? 0 : 1e9, layout_with(std::move(windows))},
         context_(limits_.cache.tokens_in(limits_.blocks, limits_.block_size, 30)),
         depth_(between(1, 2)),
         drafts_(between(0, 1) == 0),

@@ -165,7 +165,7 @@ TEST_F(Sharing, APrefixIsCachedForItsOwnScopeAlone) {
 }
 
 TEST(Shares, CostlyRulesSitOutUntilTheModelHasHadAsMuchTime) {
-  Shares shares(SchedulerLimits().costly_seconds);
+  Shares shares;
   const std::shared_ptr<Share> cheap = shares.of({1, 1}), costly = shares.of({1, 2});
   shares.begin_step();
   cheap->add_running(1);

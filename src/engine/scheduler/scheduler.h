@@ -28,9 +28,6 @@ struct SchedulerLimits {
   /// When nothing has started for this long, a connection with no slot takes another's.
   double time_slice_seconds = 5;
   ops::CacheLayout cache;
-  /// Rules that take longer for one token are costly; see Shares. A usual mask takes a hundredth of
-  /// it.
-  double costly_seconds = 0.002;
 };
 
 /// Decides which tokens each step computes. A sequence has a count of tokens known and a count
@@ -157,7 +154,7 @@ class Scheduler {
   std::vector<StatePointer> running_;  ///< oldest first
   std::deque<Batch> in_flight_;
   std::vector<Event> events_;
-  Shares shares_{limits_.costly_seconds};
+  Shares shares_;
   bool has_priorities_ = false;  ///< a sequence has been put before an older one
   bool is_full_ = false;         ///< the last step had no slot, row or block for a waiting sequence
   Stopwatch since_prefill_;

@@ -5,6 +5,8 @@
 namespace chaski::engine {
 namespace {
 
+// Rules that take longer for one token are costly. A usual mask takes a hundredth of it.
+constexpr double kCostlySeconds = 0.002;
 // The most that costly rules add to a step, apart from the mask that goes past it.
 constexpr double kCreditSeconds = 0.02;
 
@@ -50,12 +52,12 @@ std::pair<std::uint64_t, std::pair<int, int>> Shares::order_of(const Share& shar
 
 void Shares::count_mask_time(Share& share, double seconds) {
   share.last_turn_ = ++turns_;
-  share.is_costly_ = seconds > costly_seconds_;
+  share.is_costly_ = seconds > kCostlySeconds;
   if (share.is_costly_) debt_seconds_ += seconds;
 }
 
 void Shares::count_commit_time(Share& share, double seconds) {
-  if (seconds <= costly_seconds_) return;
+  if (seconds <= kCostlySeconds) return;
   share.is_costly_ = true;
   // This time also counts as the model's, so it is owed twice.
   debt_seconds_ += 2 * seconds;

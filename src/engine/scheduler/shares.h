@@ -37,8 +37,6 @@ class Share {
 /// much time as the model does.
 class Shares {
  public:
-  explicit Shares(double costly_seconds) : costly_seconds_(costly_seconds) {}
-
   /// A share lasts as long as something points to it.
   std::shared_ptr<Share> of(const Sender& sender);
   bool has_several() const { return connections_.size() > 1; }
@@ -56,7 +54,6 @@ class Shares {
   void count_commit_time(Share& share, double seconds);
 
  private:
-  double costly_seconds_;
   std::map<std::uint64_t, std::weak_ptr<int>> clients_;
   std::map<std::uint64_t, std::weak_ptr<Share>> connections_;
   std::uint64_t turns_ = 0;

@@ -48,7 +48,7 @@ def test_serving_needs_no_more_cards_than_published(reference_data):
 
 
 def test_mlperf_throughput_is_within_30_percent_apart_from_the_known_misses(reference_data):
-    misses = set()
+    misses = {}
     for row in rows_of(reference_data, "mlperf-v4.1-llama2-70b.csv"):
         if row["device"] in ("b200", "h100-nvl"):
             continue
@@ -66,10 +66,11 @@ def test_mlperf_throughput_is_within_30_percent_apart_from_the_known_misses(refe
         )
         for ours, theirs in (("output", "offline"), ("server", "server")):
             published = float(row[f"{theirs}_tokens_per_s"])
-            if plan[f"{ours}_tokens_per_s"] != pytest.approx(published, rel=0.3):
-                misses.add(row["device"])
+            error = abs(plan[f"{ours}_tokens_per_s"] / published - 1)
+            if error > 0.3:
+                misses[row["device"]] = max(error, misses.get(row["device"], 0))
     # docs/planner.md reports it.
-    assert misses == {"h100-pcie"}
+    assert misses == {"h100-pcie": pytest.approx(0.31, abs=0.005)}
 
 
 def test_a_model_with_experts_holds_them_all_and_reads_those_that_a_step_touches():

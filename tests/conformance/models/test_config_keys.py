@@ -119,7 +119,6 @@ FOLLOWED_ELSEWHERE = {
     "attention_chunk_size",
     "attn_logit_softcapping",
     "layer_types",
-    "num_experts",
     "partial_rotary_factor",
     "per_layer_config",
     "rope_parameters",
@@ -127,7 +126,7 @@ FOLLOWED_ELSEWHERE = {
 }
 
 # A change may make another key wrong, and then the refusal names that.
-DEPENDENT = ("experts", "heads", "layer_types", "partial_rotary_factor")
+DEPENDENT = ("heads", "layer_types", "partial_rotary_factor")
 
 
 def other_values(field, value, rng):
@@ -203,7 +202,11 @@ def test_one_changed_key_matches_transformers_or_is_refused(tmp_path, name):
         is_inert = theirs is not None and distance(theirs, unchanged) < 1e-5
         if isinstance(ours, str):
             is_named = any(word in ours for word in (key, *DEPENDENT))
-            if not is_named or (is_inert and key not in FOLLOWED_ELSEWHERE):
+            # A count of experts that contradicts the family's own is refused.
+            is_contradiction = "disagrees" in ours and "num_local_experts" in original
+            if not is_named or (
+                is_inert and key not in FOLLOWED_ELSEWHERE and not is_contradiction
+            ):
                 wrong.append((key, value, ours))
         elif (error := distance(ours, unchanged if theirs is None else theirs)) > 1e-3:
             wrong.append((key, value, error, theirs is None))
