@@ -92,9 +92,7 @@ TimedRun time_requests(Engine& engine, const std::vector<Request>& requests, int
     tokens += std::uint64_t{1} * request.sampling.n * request.sampling.max_tokens.value_or(0);
   }
   Progress progress("generating", tokens * rounds, Progress::Unit::Items);
-  const auto has_experts = [](const model::LayerSpec& layer) { return layer.experts.has_value(); };
-  const auto sparse_layers = std::ranges::count_if(engine.model().spec.layers, has_experts);
-  TimedRun run{.rounds = rounds, .sparse_layers = static_cast<int>(sparse_layers)};
+  TimedRun run{.rounds = rounds, .sparse_layers = engine.model().spec.sparse_layers()};
   for (int round = 0; round < rounds; ++round) time_round(engine, requests, progress, run);
   return run;
 }

@@ -67,6 +67,11 @@ const ExpertsSpec* ModelSpec::experts() const {
   return nullptr;
 }
 
+int ModelSpec::sparse_layers() const {
+  const auto is_sparse = [](const LayerSpec& layer) { return layer.experts.has_value(); };
+  return static_cast<int>(std::ranges::count_if(layers, is_sparse));
+}
+
 int ModelSpec::kv_source_of(int layer) const {
   const auto serves = [&](const AttentionSpec& other) {
     return !other.borrows_kv && other.window == layers[layer].attention.window;

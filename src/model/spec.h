@@ -45,6 +45,8 @@ struct ModelSpec {
 
   /// Those of the last layer that has any, or null.
   const ExpertsSpec* experts() const;
+  /// How many layers have experts.
+  int sparse_layers() const;
 
   /// The layer whose keys and values this one attends to.
   int kv_source_of(int layer) const;

@@ -46,7 +46,7 @@ Object describe_experts(const model::ModelSpec& spec) {
   const model::ExpertsSpec* experts = spec.experts();
   if (experts == nullptr) return {};
   const auto is_sparse = [](const model::LayerSpec& layer) { return layer.experts.has_value(); };
-  return {{"layers", std::ranges::count_if(spec.layers, is_sparse)},
+  return {{"layers", spec.sparse_layers()},
           {"count", experts->routing.experts},
           {"per_token", experts->routing.chosen},
           {"size", experts->width},

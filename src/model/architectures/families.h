@@ -54,4 +54,15 @@ void read_llama_biases(const Fields& config, ModelSpec& spec);
 TensorNames llama_names(const ModelSpec& spec);
 TensorNames bloom_names(const ModelSpec& spec);
 
+/// What a Gemma's config class assumes. Every `period`-th layer has no window.
+struct UsualGemma {
+  int layers, vocabulary, context, window, period;
+};
+
+/// The sizes, biases and windows, by the keys that all Gemmas share.
+ModelSpec read_gemma_keys(const Fields& config, const UsualGemma& usual);
+void imply_gemma(ModelSpec& spec);
+/// A soft cap. Null in the config means none, which is 0.
+float read_cap(const Fields& config, std::string_view key, double usual = 0);
+
 }  // namespace chaski::model

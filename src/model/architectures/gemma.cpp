@@ -13,14 +13,6 @@ constexpr double kGemma2ScoreCap = 50, kGemma2LogitCap = 30;
 constexpr double kGemma3Theta = 1e6, kGemma3WindowTheta = 1e4;
 constexpr int kLayersOfGemma2With27B = 46, kLayersOfGemma3With27B = 62;
 
-void imply_gemma(ModelSpec& spec) {
-  spec.embedding_scale = std::sqrt(static_cast<float>(spec.hidden));
-  for (LayerSpec& layer : spec.layers) {
-    layer.mlp.activation = ops::Activation::TanhGelu;
-    layer.wiring.output_norms = true;
-  }
-}
-
 void imply_gemma3(ModelSpec& spec) {
   imply_gemma(spec);
   for (LayerSpec& layer : spec.layers) layer.attention.qk_norm = true;
@@ -41,35 +33,8 @@ void set_ropes(Rope full, const Rope& sliding, ModelSpec& spec) {
     layer.attention.rope = layer.attention.window == ops::kNoWindow ? full : sliding;
 }
 
-/// Null means no cap.
-float read_cap(const Fields& config, std::string_view key, double usual = 0) {
-  const bool is_off = !config.has(key) && (config.mentions(key) || usual == 0);
-  return is_off ? 0 : read_factor(config, key, usual);
-}
-
-ModelSpec read_gemma(const Fields& config, int vocabulary, int context, int period) {
-  const auto activation = config.get<std::string>("hidden_activation", "gelu_pytorch_tanh");
-  if (activation != "gelu_pytorch_tanh" && activation != "gelu_new")
-    refuse_key(config, "hidden_activation");
-  // The published wrappers leave out the keys that have these values.
-  ModelSpec spec = read_llama_sizes(config, {.layers = 26,
-                                             .hidden = 2304,
-                                             .width = 9216,
-                                             .heads = 8,
-                                             .kv_heads = 4,
-                                             .head_size = 256,
-                                             .vocabulary = vocabulary,
-                                             .context = context,
-                                             .tied_embeddings = true});
-  const bool bias = config.get("attention_bias", false);
-  spec.use_biases(bias, bias, false);
-  const auto slides = [period](int layer) { return (layer + 1) % period != 0; };
-  read_windows(config, read_window_size(config, kGemmaWindow), slides, spec);
-  return spec;
-}
-
 ModelSpec read_gemma2(const Fields& config) {
-  ModelSpec spec = read_gemma(config, 256000, 8192, kGemma2Period);
+  ModelSpec spec = read_gemma_keys(config, {26, 256000, 8192, kGemmaWindow, kGemma2Period});
   imply_gemma(spec);
   set_scores(read_factor(config, "query_pre_attn_scalar", 256),
              read_cap(config, "attn_logit_softcapping", kGemma2ScoreCap), spec);
@@ -97,8 +62,9 @@ void read_gemma3_ropes(const Fields& config, ModelSpec& spec) {
 }
 
 ModelSpec read_gemma3(const Fields& config) {
-  ModelSpec spec = read_gemma(config, 262208, 131072,
-                              read_size(config, "sliding_window_pattern", kGemma3Period));
+  ModelSpec spec =
+      read_gemma_keys(config, {26, 262208, 131072, kGemmaWindow,
+                               read_size(config, "sliding_window_pattern", kGemma3Period)});
   imply_gemma3(spec);
   set_scores(read_factor(config, "query_pre_attn_scalar", 256), 0, spec);
   spec.logit_softcap = read_cap(config, "final_logit_softcapping");
@@ -147,6 +113,40 @@ GgufNumbers gemma3_numbers(const ModelSpec& spec) {
 }
 
 }  // namespace
+
+void imply_gemma(ModelSpec& spec) {
+  spec.embedding_scale = std::sqrt(static_cast<float>(spec.hidden));
+  for (LayerSpec& layer : spec.layers) {
+    layer.mlp.activation = ops::Activation::TanhGelu;
+    layer.wiring.output_norms = true;
+  }
+}
+
+float read_cap(const Fields& config, std::string_view key, double usual) {
+  const bool is_off = !config.has(key) && (config.mentions(key) || usual == 0);
+  return is_off ? 0 : read_factor(config, key, usual);
+}
+
+ModelSpec read_gemma_keys(const Fields& config, const UsualGemma& usual) {
+  const auto activation = config.get<std::string>("hidden_activation", "gelu_pytorch_tanh");
+  if (activation != "gelu_pytorch_tanh" && activation != "gelu_new")
+    refuse_key(config, "hidden_activation");
+  // The published wrappers leave out the keys that have these values.
+  ModelSpec spec = read_llama_sizes(config, {.layers = usual.layers,
+                                             .hidden = 2304,
+                                             .width = 9216,
+                                             .heads = 8,
+                                             .kv_heads = 4,
+                                             .head_size = 256,
+                                             .vocabulary = usual.vocabulary,
+                                             .context = usual.context,
+                                             .tied_embeddings = true});
+  const bool bias = config.get("attention_bias", false);
+  spec.use_biases(bias, bias, false);
+  const auto slides = [period = usual.period](int layer) { return (layer + 1) % period != 0; };
+  read_windows(config, read_window_size(config, usual.window), slides, spec);
+  return spec;
+}
 
 Architecture gemma2() {
   return {.model_types = {"gemma2"},

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <charconv>
-#include <cmath>
 #include <span>
 
 #include "base/error.h"
@@ -20,12 +19,11 @@ bool sees_everything(const LayerSpec& layer) {
 }
 
 void imply_gemma4(ModelSpec& spec) {
-  spec.embedding_scale = std::sqrt(static_cast<float>(spec.hidden));
-  for (auto& [attention, mlp, wiring, experts] : spec.layers) {
-    attention.scale = 1;
-    attention.qk_norm = attention.value_norm = true;
-    mlp.activation = ops::Activation::TanhGelu;
-    wiring.output_norms = wiring.layer_scale = true;
+  imply_gemma(spec);
+  for (LayerSpec& layer : spec.layers) {
+    layer.attention.scale = 1;
+    layer.attention.qk_norm = layer.attention.value_norm = true;
+    layer.wiring.layer_scale = true;
   }
 }
 
@@ -109,26 +107,15 @@ void read_gemma4_mlps(const Fields& config, ModelSpec& spec) {
 
 ModelSpec read_gemma4(const Fields& config) {
   const bool is_unified = config.get<std::string>("model_type", "") == "gemma4_unified_text";
-  const auto activation = config.get<std::string>("hidden_activation", "gelu_new");
-  if (activation != "gelu_pytorch_tanh" && activation != "gelu_new")
-    refuse_key(config, "hidden_activation");
   // Only the tokens of images would see each other.
   if (config.get<std::string>("use_bidirectional_attention", "vision") != "vision")
     refuse_key(config, "use_bidirectional_attention");
   refuse_if_set(config, {"rope_scaling"});
-  ModelSpec spec = read_llama_sizes(config, {.layers = 30,
-                                             .hidden = 2304,
-                                             .width = 9216,
-                                             .heads = 8,
-                                             .kv_heads = 4,
-                                             .head_size = 256,
-                                             .vocabulary = 262144,
-                                             .context = is_unified ? 262144 : 131072,
-                                             .tied_embeddings = true});
-  const bool bias = config.get("attention_bias", false);
-  spec.use_biases(bias, bias, false);
-  const auto slides = [](int layer) { return (layer + 1) % kGemma4Period != 0; };
-  read_windows(config, read_window_size(config, is_unified ? 1024 : 512), slides, spec);
+  ModelSpec spec = read_gemma_keys(config, {.layers = 30,
+                                            .vocabulary = 262144,
+                                            .context = is_unified ? 262144 : 131072,
+                                            .window = is_unified ? 1024 : 512,
+                                            .period = kGemma4Period});
   spec.layers.back().attention.window = ops::kNoWindow;
   imply_gemma4(spec);
   read_borrowing_layers(config, "num_kv_shared_layers", spec);
@@ -136,8 +123,7 @@ ModelSpec read_gemma4(const Fields& config) {
   for (LayerSpec& layer : spec.layers)
     layer.attention.rope = read_gemma4_rope(config, layer, spec.declared_context);
   read_gemma4_mlps(config, spec);
-  if (config.has("final_logit_softcapping"))
-    spec.logit_softcap = read_factor(config, "final_logit_softcapping", 0);
+  spec.logit_softcap = read_cap(config, "final_logit_softcapping");
   if (is_unified) refuse_if_set(config, {"enable_moe_block hidden_size_per_layer_input"});
   if (!is_unified && (config.is_set("hidden_size_per_layer_input") ||
                       !config.mentions("hidden_size_per_layer_input")))
@@ -201,6 +187,8 @@ Architecture gemma4() {
                .imply = imply_gemma4,
                .window_period = kGemma4Period,
                .lists_windows = true,
+               .scales_only_full_layers = true,
+               .may_omit_values = true,
                .experts = kGemma4Experts,
                .own_keys = {"attention.key_length_swa attention.shared_kv_layers "
                             "attention.value_length_swa embedding_length_per_layer_input "

@@ -165,10 +165,8 @@ TensorNames glm4_moe_names(const ModelSpec& /*spec*/) {
 GgufNumbers glm4_moe_numbers(const ModelSpec& spec) {
   const ExpertsSpec* experts = spec.experts();
   if (experts == nullptr) return {};
-  const auto is_dense = [](const LayerSpec& layer) { return !layer.experts; };
-  return {
-      {"leading_dense_block_count", static_cast<int>(std::ranges::count_if(spec.layers, is_dense))},
-      {"expert_shared_count", spec.layers.back().mlp.width / experts->width}};
+  return {{"leading_dense_block_count", spec.layer_count() - spec.sparse_layers()},
+          {"expert_shared_count", spec.layers.back().mlp.width / experts->width}};
 }
 
 }  // namespace

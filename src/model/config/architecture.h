@@ -28,7 +28,9 @@ struct GgufForm {
   int window_period = 0;
   int usual_window = 0;  ///< for a file that names none
 
-  bool lists_windows = false;  ///< it takes a flag for each layer, and no period
+  bool lists_windows = false;            ///< it takes a flag for each layer, and no period
+  bool scales_only_full_layers = false;  ///< RoPE's divisors are not for layers with a window
+  bool may_omit_values = false;  ///< a layer without V's projection takes its values from K's
   /// What llama.cpp assumes of the architecture's experts, apart from their sizes.
   std::optional<ExpertsSpec> experts;
   bool has_optional_qk_norm = false;  ///< which only the tensors tell

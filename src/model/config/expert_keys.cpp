@@ -99,13 +99,14 @@ void read_gguf_experts(const Fields& metadata, const std::string& key, const Ggu
     routing.chosen_groups = read_if_set("expert_group_used_count", 1);
   }
   expect_value(metadata, key + "expert_weights_norm", routing.normalizes);
-  for (const auto& [name, value] : {std::pair("expert_gating_func", is_sigmoid ? 2.0 : 1.0),
-                                    {"expert_weights_scale", routing.scale},
-                                    {"expert_group_count", routing.groups}}) {
-    if (metadata.is_set(key + name) && !is_sigmoid) expect_value(metadata, key + name, value);
+  const auto expect_if_set = [&](const char* name, double value) {
+    if (metadata.is_set(key + name)) expect_value(metadata, key + name, value);
+  };
+  expect_if_set("expert_gating_func", is_sigmoid ? 2 : 1);
+  if (!is_sigmoid) {
+    expect_if_set("expert_weights_scale", 1);
+    expect_if_set("expert_group_count", 1);
   }
-  if (is_sigmoid && read_if_set("expert_gating_func", 2) != 2)
-    refuse_key(metadata, key + "expert_gating_func");
 
   // The first files of Qwen's experts have only the shared expert's width.
   const int dense_width = spec.layers[0].mlp.width;

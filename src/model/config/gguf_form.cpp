@@ -107,7 +107,8 @@ Json keys_under(const std::string& prefix, const Json& json) {
   return own;
 }
 
-void read_divisors(const checkpoint::Checkpoint& checkpoint, ModelSpec& spec) {
+void read_divisors(const checkpoint::Checkpoint& checkpoint, const GgufForm& form,
+                   ModelSpec& spec) {
   const Rope main = spec.main_rope();
   const auto read = [&](std::string_view name) {
     std::vector divisors = TensorFinder(checkpoint).vector(std::string(name), main.dimensions / 2);
@@ -122,8 +123,7 @@ void read_divisors(const checkpoint::Checkpoint& checkpoint, ModelSpec& spec) {
   const std::vector divisors = read(is_longrope ? kShortDivisorsName : kRopeDivisorsName);
   const std::vector long_divisors = is_longrope ? read(kLongDivisorsName) : std::vector<float>();
   for (LayerSpec& layer : spec.layers) {
-    // Gemma 4's window layers have a RoPE of their own.
-    if (layer.attention.value_norm && layer.attention.window != ops::kNoWindow) continue;
+    if (form.scales_only_full_layers && layer.attention.window != ops::kNoWindow) continue;
     Rope& rope = layer.attention.rope;
     rope.divisors = divisors;
     rope.long_divisors = long_divisors;
@@ -169,7 +169,7 @@ ModelSpec read_gguf_keys(const Json& json, const std::string& source, const Gguf
 
 ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufForm& form) {
   ModelSpec spec = read_gguf_keys(*checkpoint.config, checkpoint.config_path, form);
-  read_divisors(checkpoint, spec);
+  read_divisors(checkpoint, form, spec);
   const auto has = [&](std::string_view tensor) { return checkpoint.tensors.contains(tensor); };
   spec.tied_embeddings = !has("output.weight");
   spec.use_biases(has("blk.0.attn_q.bias") || has("blk.0.attn_qkv.bias"),
@@ -178,7 +178,7 @@ ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufFor
     wiring.shared_norm = wiring.parallel && !has("blk.0.attn_norm_2.weight");
     const std::string layer = fmt::format("blk.{}.", index++);
     attention.values_from_keys =
-        attention.value_norm && !attention.borrows_kv && !has(layer + "attn_v.weight");
+        form.may_omit_values && !attention.borrows_kv && !has(layer + "attn_v.weight");
     if (form.has_optional_qk_norm) attention.qk_norm = has(layer + "attn_q_norm.weight");
   }
   return spec;

@@ -27,19 +27,17 @@ GRANITE = {
     "tie_word_embeddings": True,
 }
 SMOLLM3 = {"num_hidden_layers": 5, "rope_parameters": {"rope_type": "default", "rope_theta": 5e3}}
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 1e4,
+    "factor": 8.0,
+    "original_max_position_embeddings": 32,
+    "beta_fast": 32.0,
+    "beta_slow": 1.0,
+}
 MINISTRAL3 = {
     "head_dim": 20,
-    "rope_parameters": {
-        "rope_type": "yarn",
-        "rope_theta": 1e4,
-        "factor": 8.0,
-        "original_max_position_embeddings": 32,
-        "beta_fast": 32.0,
-        "beta_slow": 1.0,
-        "mscale": 1.0,
-        "mscale_all_dim": 1.0,
-        "llama_4_scaling_beta": 0.3,
-    },
+    "rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.3},
 }
 LONGROPE_CONTEXT = 32
 TOWER = {

@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 import transformers
-from recent_families import GRANITE, WINDOW, config_of
+from recent_families import GRANITE, WINDOW, YARN, config_of
 from reference import randomise
 
 SLIDING, FULL = "sliding_attention", "full_attention"
@@ -16,15 +16,7 @@ QWEN3 = QWEN | {"head_dim": 20, "norm_topk_prob": True}
 GPT_OSS = EXPERTS | {
     "head_dim": 20,
     "sliding_window": WINDOW,
-    "rope_parameters": {
-        "rope_type": "yarn",
-        "rope_theta": 1e4,
-        "factor": 8.0,
-        "original_max_position_embeddings": 32,
-        "beta_fast": 32.0,
-        "beta_slow": 1.0,
-        "truncate": False,
-    },
+    "rope_parameters": YARN | {"truncate": False},
 }
 GLM = {
     "num_hidden_layers": 3,

@@ -11,10 +11,6 @@ namespace {
 
 using Jobs = std::array<BandRunner::Job, BandRunner::kMaxBands>;
 
-constexpr int kTasksForAThread = 8;
-// With fewer of an expert's tokens in a task, unpacking its weights would weigh.
-constexpr int kMinPairsInATask = 64;
-
 std::size_t prepared_bytes(int columns, const ExpertSizes& sizes, FloatType dtype) {
   using enum InputFormat::Type;
   return std::size_t{1} * divide_up(columns, kSpanColumns) *
@@ -213,11 +209,8 @@ void GroupedMatmul::contract(const Call& call) {
   // One thread makes an output's whole sum, so the order of its terms is fixed.
   const int bands = band_count(groups_[0].expert->down);
   const int typical_pairs = static_cast<int>(rows_.size() / groups_.size());
-  const int wanted = pool_.size() == 1 ? 1 : kTasksForAThread * pool_.size();
-  const int cuts =
-      std::max(1, std::min(divide_up(wanted, bands), typical_pairs / kMinPairsInATask));
-  const int most = typical_pairs <= BandRunner::kMaxStreamingTokens ? 1 : BandRunner::kMaxBands;
-  const int together = std::clamp(bands * cuts / wanted, 1, most);
+  const BandRunner::Split split = BandRunner::split_for(pool_.size(), bands, 1, typical_pairs, 1);
+  const int cuts = split.token_cuts, together = split.bands_together;
   const int columns = divide_up(bands, together);
   pool_.for_each(columns * cuts, [&](int index, int thread) {
     const int band = index % columns * together;

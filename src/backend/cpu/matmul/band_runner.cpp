@@ -110,6 +110,17 @@ InputFormat input_format_for(const quant::Encoding& encoding, const Kernels& ker
   return {native ? InputFormat::Type::BFloat16 : InputFormat::Type::Float32};
 }
 
+BandRunner::Split BandRunner::split_for(int threads, int bands, int matrices, int tokens,
+                                        int min_cuts) {
+  // With fewer tokens in a task, unpacking the weights would weigh.
+  constexpr int kMinTaskTokens = 64;
+  constexpr int kTasksPerThread = 8;
+  const int wanted = threads == 1 ? 1 : kTasksPerThread * threads;
+  const int cuts = std::max(min_cuts, std::min(divide_up(wanted, bands), tokens / kMinTaskTokens));
+  const int most = tokens <= kMaxStreamingTokens ? 1 : kMaxBands / matrices;
+  return {cuts, std::clamp(bands * cuts / wanted, 1, most)};
+}
+
 BandRunner::BandRunner(const Kernels& kernels, int threads, FloatType dtype, int max_columns)
     : kernels_(kernels),
       dtype_(dtype),

@@ -43,6 +43,15 @@ class BandRunner {
     const PackedMatrix::Band& weights() const { return matrix->bands()[band]; }
   };
 
+  /// How a matmul is cut into tasks for the threads.
+  struct Split {
+    int token_cuts;
+    int bands_together;  ///< in one task
+  };
+
+  /// A task runs each of its bands in so many `matrices`. There are at least `min_cuts`.
+  static Split split_for(int threads, int bands, int matrices, int tokens, int min_cuts);
+
   BandRunner(const Kernels& kernels, int threads, FloatType dtype, int max_columns);
 
   static std::size_t bytes_for(int threads);

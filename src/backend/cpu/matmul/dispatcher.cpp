@@ -8,9 +8,6 @@ namespace {
 
 using Type = InputFormat::Type;
 
-// With fewer tokens in a task, unpacking the weights would weigh.
-constexpr int kMinTaskTokens = 64;
-constexpr int kTasksPerThread = 8;
 constexpr int kMaxInputFormats = 3;  // of Q, K and V
 
 std::size_t input_bytes_for(int rows, int columns, Type type = Type::Float32) {
@@ -92,12 +89,9 @@ void MatmulDispatcher::for_each_band(const Input& input, Matrices matrices, cons
   if (tokens == 0) return;
   prepare(input, matrices);
   const int bands = std::ssize((*matrices.begin())->bands());
-  const int wanted = pool_.size() == 1 ? 1 : kTasksPerThread * pool_.size();
-  const int cuts = std::max(divide_up(tokens, BandRunner::kMaxTokens),
-                            std::min(divide_up(wanted, bands), tokens / kMinTaskTokens));
-  const int most =
-      tokens <= BandRunner::kMaxStreamingTokens ? 1 : BandRunner::kMaxBands / std::ssize(matrices);
-  const int together = std::clamp(bands * cuts / wanted, 1, most);
+  const BandRunner::Split split = BandRunner::split_for(
+      pool_.size(), bands, std::ssize(matrices), tokens, divide_up(tokens, BandRunner::kMaxTokens));
+  const int cuts = split.token_cuts, together = split.bands_together;
   const int groups = divide_up(bands, together);
 
   pool_.for_each(groups * cuts, [&](int index, int thread) {
