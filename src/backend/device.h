@@ -30,6 +30,8 @@ struct StepLimits {
   int block_size;
   int adapters = 0;  ///< slots
   int adapter_rank = 0;
+  int states = 0;        ///< slots, for sequences and snapshots
+  int draft_tokens = 0;  ///< in one chunk
 };
 
 /// The best that the device does in a loop that does nothing else.
@@ -90,6 +92,10 @@ class Device {
                                                 const ops::Routing& routing);
   virtual std::unique_ptr<Experts> upload_experts(std::span<const ops::ExpertWeights> weights,
                                                   Progress& progress);
+  // For a device that keeps state.
+  virtual std::unique_ptr<DeltaNet> upload_delta_net(const ops::DeltaNetShape& shape,
+                                                     const ops::DeltaNetWeights& weights,
+                                                     float epsilon);
 
   /// How many experts the steps so far have read. One counts once in a step, whatever its tokens.
   virtual std::uint64_t experts_read() const { return 0; }

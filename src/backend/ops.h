@@ -26,6 +26,11 @@ struct Experts {
   virtual ~Experts() = default;
 };
 
+/// A gated delta net's own weights, and its part of every state.
+struct DeltaNet {
+  virtual ~DeltaNet() = default;
+};
+
 /// Room for a row of floats for each row of a step.
 struct Buffer {
   virtual ~Buffer() = default;
@@ -118,6 +123,13 @@ class Ops {
 
   /// out = as many columns of `in` as it has, from `first` on
   virtual void copy_columns(View in, int first, View out);
+
+  /// rows *= the sigmoid of as many columns of `in`, from `first` on
+  virtual void gate_by_columns(View in, int first, View rows);
+
+  /// The convolution, the recurrence and the gated norm of a delta net, for each chunk from its
+  /// sequence's state. ops::DeltaNetShape says what a row of `in` holds.
+  virtual void delta_net(DeltaNet& net, View in, View out);
 
   /// Chooses and weighs each row's experts. A row whose logits are not finite gets weights of NaN.
   virtual void route(View in, const Router& router, View routes);

@@ -19,6 +19,14 @@ void Ops::copy_columns(View /*in*/, int /*first*/, View /*out*/) {
   report_missing_part();
 }
 
+void Ops::gate_by_columns(View /*in*/, int /*first*/, View /*rows*/) {
+  report_missing_part();
+}
+
+void Ops::delta_net(DeltaNet& /*net*/, View /*in*/, View /*out*/) {
+  report_missing_part();
+}
+
 void Ops::route(View /*in*/, const Router& /*router*/, View /*routes*/) {
   report_missing_part();
 }
@@ -40,6 +48,13 @@ std::unique_ptr<Router> Device::upload_router(const ops::RouterWeights& /*weight
 
 std::unique_ptr<Experts> Device::upload_experts(std::span<const ops::ExpertWeights> /*weights*/,
                                                 Progress& /*progress*/) {
+  report_missing_part();
+  return nullptr;
+}
+
+std::unique_ptr<DeltaNet> Device::upload_delta_net(const ops::DeltaNetShape& /*shape*/,
+                                                   const ops::DeltaNetWeights& /*weights*/,
+                                                   float /*epsilon*/) {
   report_missing_part();
   return nullptr;
 }

@@ -15,6 +15,26 @@ struct Step {
   /// In a block table, for positions that the group's window hides from every row of the step.
   static constexpr int kNoBlock = -1;
 
+  static constexpr int kNoState = -1;
+
+  /// What a chunk does with its sequence's state, in a model that has one. States are in numbered
+  /// slots, and chunks act on them in their order.
+  struct StateUse {
+    int slot = kNoState;    ///< that gets the state after the chunk
+    int source = kNoState;  ///< that has the state before it, unless the sequence starts here
+    /// The accepted tokens of the last draft, which the state takes in before the chunk's rows.
+    int replayed = 0;
+    int drafted = 0;  ///< the last rows, which the state keeps for a replay and does not take in
+    int first_snapshot = 0;
+    int snapshots = 0;
+  };
+
+  /// A copy of the state after so many tokens. Those of a chunk are in rising order.
+  struct Snapshot {
+    int position;
+    int slot;
+  };
+
   /// Consecutive rows of one sequence.
   struct Chunk {
     int first_row;
@@ -22,6 +42,7 @@ struct Step {
     int position;              ///< of the first row in its sequence
     int first_block;           ///< where the sequence's block table starts in `blocks`
     int adapter = kNoAdapter;  ///< its slot
+    StateUse state;
   };
 
   struct BlockCopy {
@@ -68,6 +89,7 @@ struct Step {
   std::vector<Adjustment> adjustments;
   std::vector<std::uint32_t> masks;  ///< each has a bit for every token, set if it may be chosen
   std::vector<BlockCopy> copies;     ///< made in this order, before all else
+  std::vector<Snapshot> snapshots;
   int cache_groups = 1;
 
   int rows() const { return static_cast<int>(tokens.size()); }
@@ -75,6 +97,9 @@ struct Step {
   int slot_of(const Chunk& chunk, int position, int group, int block_size) const {
     const int block = blocks[chunk.first_block + position / block_size * cache_groups + group];
     return block * block_size + position % block_size;
+  }
+  std::span<const Snapshot> snapshots_of(const Chunk& chunk) const {
+    return std::span(snapshots).subspan(chunk.state.first_snapshot, chunk.state.snapshots);
   }
   /// The adapter slot of each row. Empty if no row has an adapter.
   std::vector<int> adapter_slots() const;

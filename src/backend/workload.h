@@ -7,6 +7,7 @@
 
 #include "backend/ops.h"
 #include "base/numbers.h"
+#include "ops/state.h"
 #include "ops/weights.h"
 
 namespace chaski::backend {
@@ -38,10 +39,11 @@ struct Workload {
   int widest_sum;       ///< of a gate, or of a matmul that is added to the residual
   int adapted_matmuls;  ///< how many an adapter lists
 
-  std::vector<AttentionParams> attention;  ///< by layer
+  std::vector<AttentionParams> attention;  ///< by layer that has any
   int position_tables = 1;
   ops::CacheType cache_type;
   ops::CacheLayout cache;
+  ops::StateLayout state;
 
   int vocabulary;
   int ranks = 1;

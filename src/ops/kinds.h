@@ -13,7 +13,7 @@ inline constexpr int kMaxHeadSize = 1024;
 inline constexpr int kMaxExperts = 4096;  ///< in a layer
 inline constexpr int kNoWindow = std::numeric_limits<int>::max() / 2;
 
-enum class Activation { Silu, Gelu, TanhGelu };
+enum class Activation { Silu, Gelu, TanhGelu, Sigmoid };
 
 /// How a router's logits choose a token's experts and weigh them.
 struct Routing {

@@ -32,6 +32,14 @@ struct RouterWeights {
   std::vector<float> scales;       ///< multiplies the weights
 };
 
+/// What a gated delta net has besides its two projections.
+struct DeltaNetWeights {
+  std::vector<float> convolution;  ///< [channel][tap], the last tap on the current token
+  // By value head: its state is multiplied by exp(decay rate × softplus(time step + step bias)).
+  std::vector<float> decay_rates, step_biases;
+  NormWeights norm;  ///< of each head's output
+};
+
 /// An adapter's change to one matmul, whose output gains (in × aᵀ) × b. The ranks of Q, K and V
 /// follow each other, and each has zeros for the others' outputs.
 struct LowRank {

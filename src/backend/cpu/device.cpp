@@ -62,7 +62,7 @@ class CpuDevice final : public Device {
   void limit_weights(std::uint64_t bytes) override { room_for_weights_ = bytes; }
 
   void reserve(const StepLimits& limits, int cache_blocks) override {
-    max_rows_ = limits.rows;
+    limits_ = limits;
     StepState& state = state_.emplace(StepState{
         kernels_, pool_, {kernels_, pool_, workload_.dtype, limits.rows, workload_.widest_input}});
     if (workload_.ranks > 1)
@@ -72,7 +72,7 @@ class CpuDevice final : public Device {
   }
 
   std::unique_ptr<Buffer> allocate(const BufferSpec& spec) override {
-    return std::make_unique<FloatRows>(max_rows_, spec.columns);
+    return std::make_unique<FloatRows>(limits_.rows, spec.columns);
   }
 
   std::unique_ptr<Matrix> upload(const ops::LinearWeights& weights, MatrixUse use,
@@ -91,7 +91,7 @@ class CpuDevice final : public Device {
   }
 
   std::unique_ptr<PositionTables> upload(const ops::Positions& positions) override {
-    return std::make_unique<RopeTables>(positions, max_rows_);
+    return std::make_unique<RopeTables>(positions, limits_.rows);
   }
 
   std::unique_ptr<Router> upload_router(const ops::RouterWeights& weights,
@@ -106,6 +106,12 @@ class CpuDevice final : public Device {
     return std::make_unique<PackedExperts>(weights, *expert_cache_);
   }
 
+  std::unique_ptr<DeltaNet> upload_delta_net(const ops::DeltaNetShape& shape,
+                                             const ops::DeltaNetWeights& weights,
+                                             float epsilon) override {
+    return std::make_unique<CpuDeltaNet>(shape, weights, epsilon, limits_);
+  }
+
   std::uint64_t experts_read() const override {
     return operations_ ? operations_->experts_read() : 0;
   }
@@ -115,7 +121,7 @@ class CpuDevice final : public Device {
   }
 
   void begin(const Step& step) override {
-    ensure(step.rows() <= max_rows_, "a step is within the limits");
+    ensure(step.rows() <= limits_.rows, "a step is within the limits");
     state_->step = &step;
     operations_->begin(step);
   }
@@ -142,6 +148,8 @@ class CpuDevice final : public Device {
                           CpuSampler::bytes_for(pool_.size(), workload_.vocabulary, logit_rows);
     for (const BufferSpec& buffer : workload_.buffers)
       bytes += FloatRows::bytes_for(rows, buffer.columns);
+    if (!workload_.state.empty())
+      bytes += FloatRows::bytes_for(pool_.size(), CpuDeltaNet::scratch_floats(workload_.state));
     if (workload_.experts)
       bytes += GroupedMatmul::bytes_for(*workload_.experts, workload_.dtype, rows);
     if (workload_.ranks == 1) return bytes;
@@ -159,7 +167,7 @@ class CpuDevice final : public Device {
 
   std::optional<std::uint64_t> room_for_weights_;
   std::optional<ExpertCache> expert_cache_;
-  int max_rows_ = 0;
+  StepLimits limits_{};
   std::optional<StepState> state_;
   std::optional<CpuOps> operations_;
   std::optional<CpuSampler> sampler_;

@@ -8,6 +8,7 @@
 #include "backend/cpu/layout.h"
 #include "base/numbers.h"
 #include "ops/kinds.h"
+#include "ops/state.h"
 
 namespace chaski::backend::cpu {
 
@@ -78,6 +79,20 @@ struct AttentionTask {
   float* scratch;  ///< attention_scratch_floats()
 };
 
+/// Some tokens of one value head of a gated delta net.
+struct DeltaNetTask {
+  const ops::DeltaNetShape* shape;
+  int tokens;
+  /// [taps − 1 + tokens][kept_columns()], from the oldest that the convolution reads.
+  const float* inputs;
+  const float* convolution;  ///< [tap][kept_columns()]
+  // The matrix before and after the tokens, in the kernel's own order. They may be the same.
+  const float* from;
+  float* to;
+  float* outputs;  ///< [token][padded_value_size()]
+  float* scratch;  ///< [token][kept_columns()]
+};
+
 /// For each token t, out[rows[t]][column] += weights[t] × sums[t][column], in one band.
 struct WeightedSums {
   const float* sums;  ///< [token][kBandRows]
@@ -121,6 +136,7 @@ struct Kernels {
   void (*multiply)(const SpanMatmul& matmul);
   void (*multiply_plain)(const PlainMatmul& matmul);
   void (*attend)(const AttentionTask& task);
+  void (*run_delta_net)(const DeltaNetTask& task);
 
   void (*normalize)(const NormTask& task);
   /// out = activation(in) × factors, which may be null

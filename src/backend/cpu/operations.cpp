@@ -28,7 +28,9 @@ PaddedNorm::PaddedNorm(const ops::NormWeights& weights, float epsilon)
 
 CpuOps::CpuOps(StepState& state, const Workload& workload, const StepLimits& limits,
                int cache_blocks)
-    : state_(state), attention_(state.kernels, state.pool, workload, limits, cache_blocks) {
+    : state_(state),
+      attention_(state.kernels, state.pool, workload, limits, cache_blocks),
+      delta_net_scratch_(state.pool.size(), CpuDeltaNet::scratch_floats(workload.state)) {
   if (workload.experts) {
     experts_.emplace(state.kernels, state.pool, state.matmuls.runner(), *workload.experts,
                      workload.dtype, limits.rows);
@@ -40,6 +42,7 @@ CpuOps::CpuOps(StepState& state, const Workload& workload, const StepLimits& lim
 
 void CpuOps::begin(const Step& step) {
   attention_.begin(step);
+  chunks_.begin(step);
   if (adapters_) adapters_->begin(step);
 }
 
@@ -146,6 +149,19 @@ void CpuOps::copy_columns(View in, int first, View out) {
   for_each_row(out, [&](int row) {
     std::copy_n(rows_of(in).row(row) + first, rows_of(out).columns(), rows_of(out).row(row));
   });
+}
+
+void CpuOps::gate_by_columns(View in, int first, View rows) {
+  for_each_row(rows, [&](int row) {
+    float* values = rows_of(rows).row(row);
+    state_.kernels.activate(ops::Activation::Sigmoid, rows_of(in).row(row) + first, values,
+                            rows_of(rows).columns(), values);
+  });
+}
+
+void CpuOps::delta_net(DeltaNet& net, View in, View out) {
+  static_cast<CpuDeltaNet&>(net).run(
+      {state_.kernels, state_.pool, chunks_, delta_net_scratch_, rows_of(in), rows_of(out)});
 }
 
 void CpuOps::route(View in, const Router& router, View routes) {

@@ -3,6 +3,7 @@
 #include "backend/cpu/attention/attention.h"
 #include "backend/cpu/experts/grouped_matmul.h"
 #include "backend/cpu/matmul/adapters.h"
+#include "backend/cpu/state/delta_net.h"
 #include "backend/cpu/step_state.h"
 
 namespace chaski::backend::cpu {
@@ -45,6 +46,8 @@ class CpuOps final : public Ops {
   void keep_output_rows(View rows) override;
   void norm_runs(const Norm& norm, int first, int count, View rows) override;
   void copy_columns(View in, int first, View out) override;
+  void gate_by_columns(View in, int first, View rows) override;
+  void delta_net(DeltaNet& net, View in, View out) override;
   void route(View in, const Router& router, View routes) override;
   void gate_shared_expert(const Router& router, View routes, View rows) override;
   void mix_experts(View in, const Router& router, View routes, Experts& experts,
@@ -58,6 +61,8 @@ class CpuOps final : public Ops {
 
   StepState& state_;
   PagedAttention attention_;
+  ChunkOrder chunks_;
+  FloatRows delta_net_scratch_;
   std::optional<Adapters> adapters_;
   std::optional<GroupedMatmul> experts_;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cpu/kernels/attention.h"
+#include "backend/cpu/kernels/delta_net.h"
 #include "backend/cpu/kernels/float_matmul.h"
 #include "backend/cpu/kernels/integer_matmul.h"
 #include "backend/cpu/kernels/limit_loops.h"
@@ -50,6 +51,7 @@ constexpr Kernels kernel_table(const char* name) noexcept {
           .multiply = multiply<Narrow, Wide, BFloat16Dot>,
           .multiply_plain = multiply_plain,
           .attend = attend,
+          .run_delta_net = run_delta_net,
           .normalize = normalize,
           .activate = activate,
           .gate = gate,

@@ -53,9 +53,10 @@ inline void activate(ops::Activation activation, const float* in, const float* f
   for (int i = 0; i < count; i += kLanes) {
     const Floats x = load_floats(in + i);
     const Floats power =
-        activation == ops::Activation::Silu ? x : 1.5957691F * (x + 0.044715F * x * x * x);
+        activation == ops::Activation::TanhGelu ? 1.5957691F * (x + 0.044715F * x * x * x) : x;
+    const Floats top = activation == ops::Activation::Sigmoid ? splat(1.0F) : x;
     const Floats y =
-        activation == ops::Activation::Gelu ? x * normal_share(x) : x / (1 + exponential(-power));
+        activation == ops::Activation::Gelu ? x * normal_share(x) : top / (1 + exponential(-power));
     store(out + i, factors != nullptr ? y * load_floats(factors + i) : y);
   }
 }

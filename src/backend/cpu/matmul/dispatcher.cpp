@@ -8,7 +8,7 @@ namespace {
 
 using Type = InputFormat::Type;
 
-constexpr int kMaxInputFormats = 3;  // of Q, K and V
+constexpr int kMaxInputFormats = 4;  // of the modules that one matmul stacks
 
 std::size_t input_bytes_for(int rows, int columns, Type type = Type::Float32) {
   return std::size_t{1} * rows * divide_up(columns, kSpanColumns) * span_bytes(type);

@@ -21,7 +21,7 @@ SplitKvPlanner::SplitKvPlanner(std::span<const AttentionParams> layers, int mult
 
 SplitKvPlanner::WorkItems SplitKvPlanner::cut(const Step& step) const {
   WorkItems items;
-  for (const auto& [first_row, rows, position, first_block, adapter] : step.chunks) {
+  for (const auto& [first_row, rows, position, first_block, adapter, state] : step.chunks) {
     const int queries = rows * group_;
     const bool is_prefill = rows > 1 && queries > Attend::kDecodeQueries;
     const int size = is_prefill ? prefill_queries_ : Attend::kDecodeQueries;

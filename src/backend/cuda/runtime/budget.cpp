@@ -42,6 +42,7 @@ std::string obstacle_for(const Workload& workload) {
   const auto because = [&](std::string_view cause) {
     return fmt::format("{} does not run on CUDA yet, because {}", workload.name, cause);
   };
+  if (!workload.state.empty()) return because("it has recurrent layers");
   if (workload.experts) return because("it has experts");
   if (!workload.extras.empty()) return because("it has " + *workload.extras.begin());
   for (const AttentionParams& layer : workload.attention) {
