@@ -96,6 +96,7 @@ class Device {
   virtual std::unique_ptr<DeltaNet> upload_delta_net(const ops::DeltaNetShape& shape,
                                                      const ops::DeltaNetWeights& weights,
                                                      float epsilon);
+  virtual std::unique_ptr<History> allocate_history(const ops::HistoryShape& shape);
 
   /// How many experts the steps so far have read. One counts once in a step, whatever its tokens.
   virtual std::uint64_t experts_read() const { return 0; }

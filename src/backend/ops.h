@@ -31,6 +31,11 @@ struct DeltaNet {
   virtual ~DeltaNet() = default;
 };
 
+/// The last few rows of each sequence, as a part of its state.
+struct History {
+  virtual ~History() = default;
+};
+
 /// Room for a row of floats for each row of a step.
 struct Buffer {
   virtual ~Buffer() = default;
@@ -52,6 +57,9 @@ struct AttentionParams {
   float softcap = 0;  ///< scores become softcap × tanh(score / softcap), unless it is 0
   /// Empty, or for each query head a logit that joins the softmax and has no value.
   std::vector<float> sinks;
+  /// The first position that later tokens see. It is 1 in a draft head, whose rows join a token to
+  /// the one before it.
+  int origin = 0;
 };
 
 /// The width of a buffer for a router's results. The device alone knows what is where in it.
@@ -123,6 +131,20 @@ class Ops {
 
   /// out = as many columns of `in` as it has, from `first` on
   virtual void copy_columns(View in, int first, View out);
+
+  /// Writes `in` to the columns of `out` from `first` on.
+  virtual void write_columns(View in, int first, View out);
+
+  /// The part of `attend` that caches the keys and values.
+  virtual void cache_kv(const AttentionParams& params, const PositionTables& positions,
+                        const CacheView& cache, View qkv);
+
+  /// Gives each row of `out` the row of `in` that was one position earlier in its sequence, or
+  /// zeros at the start. The history then has `in`.
+  virtual void delay(History& history, View in, View out);
+  // The two halves of `delay`, for a step with one row in each chunk and no snapshots.
+  virtual void recall(const History& history, View out);
+  virtual void remember(History& history, View in);
 
   /// rows *= the sigmoid of as many columns of `in`, from `first` on
   virtual void gate_by_columns(View in, int first, View rows);

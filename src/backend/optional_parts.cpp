@@ -19,6 +19,27 @@ void Ops::copy_columns(View /*in*/, int /*first*/, View /*out*/) {
   report_missing_part();
 }
 
+void Ops::write_columns(View /*in*/, int /*first*/, View /*out*/) {
+  report_missing_part();
+}
+
+void Ops::cache_kv(const AttentionParams& /*params*/, const PositionTables& /*positions*/,
+                   const CacheView& /*cache*/, View /*qkv*/) {
+  report_missing_part();
+}
+
+void Ops::delay(History& /*history*/, View /*in*/, View /*out*/) {
+  report_missing_part();
+}
+
+void Ops::recall(const History& /*history*/, View /*out*/) {
+  report_missing_part();
+}
+
+void Ops::remember(History& /*history*/, View /*in*/) {
+  report_missing_part();
+}
+
 void Ops::gate_by_columns(View /*in*/, int /*first*/, View /*rows*/) {
   report_missing_part();
 }
@@ -55,6 +76,11 @@ std::unique_ptr<Experts> Device::upload_experts(std::span<const ops::ExpertWeigh
 std::unique_ptr<DeltaNet> Device::upload_delta_net(const ops::DeltaNetShape& /*shape*/,
                                                    const ops::DeltaNetWeights& /*weights*/,
                                                    float /*epsilon*/) {
+  report_missing_part();
+  return nullptr;
+}
+
+std::unique_ptr<History> Device::allocate_history(const ops::HistoryShape& /*shape*/) {
   report_missing_part();
   return nullptr;
 }

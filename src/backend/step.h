@@ -91,6 +91,8 @@ struct Step {
   std::vector<BlockCopy> copies;     ///< made in this order, before all else
   std::vector<Snapshot> snapshots;
   int cache_groups = 1;
+  /// It runs the draft head in place of the model, on one row of each sequence.
+  bool is_draft = false;
 
   int rows() const { return static_cast<int>(tokens.size()); }
   /// Where a group of layers caches a position of the chunk's sequence.

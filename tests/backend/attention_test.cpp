@@ -66,20 +66,21 @@ std::vector<float> attend(const Kernels& kernels, const Variant& variant, CacheT
 }
 
 std::vector<double> plain_attention(const Variant& variant, int position, int head) {
-  const auto& [heads, window, scale, softcap, sinks] = variant.params;
+  const AttentionParams& params = variant.params;
+  const ops::Heads& heads = params.heads;
   const ops::Positions& positions = variant.positions;
   const int key = heads.query_width() + head / heads.group() * heads.size;
   std::vector<double> output(heads.size);
   const double slope = positions.slopes.empty() ? 0 : positions.slopes[head];
   const int periods = position / positions.query_scaling.period;
-  const double factor = scale * (1 + positions.query_scaling.beta * std::log(1 + periods));
-  double total = sinks.empty() ? 0 : std::exp(sinks[head]);
-  for (int seen = std::max(0, position - window + 1); seen <= position; ++seen) {
+  const double factor = params.scale * (1 + positions.query_scaling.beta * std::log(1 + periods));
+  double total = params.sinks.empty() ? 0 : std::exp(params.sinks[head]);
+  for (int seen = std::max(0, position - params.window + 1); seen <= position; ++seen) {
     double score = 0;
     for (int i = 0; i < heads.size; ++i) {
       score += factor * qkv_value(position, head * heads.size + i) * qkv_value(seen, key + i);
     }
-    if (softcap != 0) score = softcap * std::tanh(score / softcap);
+    if (params.softcap != 0) score = params.softcap * std::tanh(score / params.softcap);
     const double weight = std::exp(score + slope * (seen - position));
     total += weight;
     for (int i = 0; i < heads.size; ++i) {

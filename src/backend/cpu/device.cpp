@@ -6,6 +6,7 @@
 #include "backend/cpu/limits.h"
 #include "backend/cpu/operations.h"
 #include "backend/cpu/sampler.h"
+#include "backend/cpu/state/history.h"
 #include "base/error.h"
 #include "base/system/host_limits.h"
 
@@ -110,6 +111,10 @@ class CpuDevice final : public Device {
                                              const ops::DeltaNetWeights& weights,
                                              float epsilon) override {
     return std::make_unique<CpuDeltaNet>(shape, weights, epsilon, limits_);
+  }
+
+  std::unique_ptr<History> allocate_history(const ops::HistoryShape& shape) override {
+    return std::make_unique<CpuHistory>(shape, limits_);
   }
 
   std::uint64_t experts_read() const override {

@@ -64,6 +64,7 @@ struct AttentionTask {
   float scale;
   float softcap;        ///< 0 for none
   int sliding_window;   ///< how many tokens each one sees, itself included
+  int origin;           ///< see AttentionParams
   const float* slopes;  ///< ALiBi's, one for each head, or null
   const float* sinks;   ///< likewise
 

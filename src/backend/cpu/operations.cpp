@@ -151,17 +151,24 @@ void CpuOps::copy_columns(View in, int first, View out) {
   });
 }
 
+void CpuOps::write_columns(View in, int first, View out) {
+  for_each_row(in, [&](int row) {
+    std::copy_n(rows_of(in).row(row), rows_of(in).columns(), rows_of(out).row(row) + first);
+  });
+}
+
+void CpuOps::cache_kv(const AttentionParams& params, const PositionTables& positions,
+                      const CacheView& cache, View qkv) {
+  attention_.rotate_and_cache(params.heads, static_cast<const RopeTables&>(positions), cache,
+                              rows_of(qkv));
+}
+
 void CpuOps::gate_by_columns(View in, int first, View rows) {
   for_each_row(rows, [&](int row) {
     float* values = rows_of(rows).row(row);
     state_.kernels.activate(ops::Activation::Sigmoid, rows_of(in).row(row) + first, values,
                             rows_of(rows).columns(), values);
   });
-}
-
-void CpuOps::delta_net(DeltaNet& net, View in, View out) {
-  static_cast<CpuDeltaNet&>(net).run(
-      {state_.kernels, state_.pool, chunks_, delta_net_scratch_, rows_of(in), rows_of(out)});
 }
 
 void CpuOps::route(View in, const Router& router, View routes) {

@@ -46,6 +46,12 @@ class CpuOps final : public Ops {
   void keep_output_rows(View rows) override;
   void norm_runs(const Norm& norm, int first, int count, View rows) override;
   void copy_columns(View in, int first, View out) override;
+  void write_columns(View in, int first, View out) override;
+  void cache_kv(const AttentionParams& params, const PositionTables& positions,
+                const CacheView& cache, View qkv) override;
+  void delay(History& history, View in, View out) override;
+  void recall(const History& history, View out) override;
+  void remember(History& history, View in) override;
   void gate_by_columns(View in, int first, View rows) override;
   void delta_net(DeltaNet& net, View in, View out) override;
   void route(View in, const Router& router, View routes) override;

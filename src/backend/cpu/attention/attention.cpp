@@ -77,7 +77,6 @@ void PagedAttention::begin(const Step& step) {
 void PagedAttention::attend(const AttentionParams& params, const RopeTables& rope,
                             const CacheView& cache, FloatRows& qkv, FloatRows& out) {
   const ops::Heads& heads = params.heads;
-  if (rope.step != step_number_) make_rotations(rope);
   rotate_and_cache(heads, rope, cache, qkv);
 
   cut_into_tiles(tile_tokens(heads));
@@ -100,6 +99,7 @@ void PagedAttention::attend(const AttentionParams& params, const RopeTables& rop
         .scale = params.scale,
         .softcap = params.softcap,
         .sliding_window = params.window,
+        .origin = params.origin,
         .slopes = slopes.empty() ? nullptr : &slopes[head * heads.group()],
         .sinks = params.sinks.empty() ? nullptr : &params.sinks[head * heads.group()],
         .blocks = &step_->blocks[tile.chunk->first_block + cache.place.group],
@@ -126,6 +126,7 @@ void PagedAttention::make_rotations(const RopeTables& rope) {
 
 void PagedAttention::rotate_and_cache(ops::Heads heads, const RopeTables& rope,
                                       const CacheView& cache, FloatRows& qkv) {
+  if (rope.step != step_number_) make_rotations(rope);
   const int pairs = rope.pairs();
   if (cache.is_borrowed) heads.kv = 0;
   pool_.for_each(step_->rows(), [&](int row, int /*thread*/) {

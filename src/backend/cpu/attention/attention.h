@@ -36,6 +36,9 @@ class PagedAttention {
   void begin(const Step& step);
   void attend(const AttentionParams& params, const RopeTables& rope, const CacheView& cache,
               FloatRows& qkv, FloatRows& out);
+  /// The first half of `attend`.
+  void rotate_and_cache(ops::Heads heads, const RopeTables& rope, const CacheView& cache,
+                        FloatRows& qkv);
 
  private:
   struct Row {
@@ -50,8 +53,6 @@ class PagedAttention {
   };
 
   void make_rotations(const RopeTables& rope);
-  void rotate_and_cache(ops::Heads heads, const RopeTables& rope, const CacheView& cache,
-                        FloatRows& qkv);
   void cut_into_tiles(int max_tokens);
 
   const Kernels& kernels_;

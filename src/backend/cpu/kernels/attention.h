@@ -36,7 +36,8 @@ class Attention {
       const FloatTile scoring{queries_, width_, task_.head_size, scores_, kTileSlots};
       multiply_tile(scoring.from_token(row), rows_ - row, task_.values, first);
       for (int r = row; r < rows_; ++r) {
-        to_weights(r, task_.first_position + r / task_.heads + 1 - first);
+        const int position = task_.first_position + r / task_.heads;
+        to_weights(r, position + 1 - first, window_at(position));
       }
 
       read_values(first, slots);
@@ -160,9 +161,15 @@ class Attention {
     }
   }
 
+  /// A token before the origin sees itself alone.
+  int window_at(int position) const {
+    const int since_origin = position < task_.origin ? 1 : position + 1 - task_.origin;
+    return since_origin < task_.sliding_window ? since_origin : task_.sliding_window;
+  }
+
   /// Turns a row's scores for the first `visible` slots into weights, and rescales what it has
   /// gathered so far to match.
-  void to_weights(int row, int visible) {
+  void to_weights(int row, int visible, int window) {
     constexpr int kVectors = kTileSlots / kLanes;
     float* scores = scores_ + row * kTileSlots;
     Floats masked[kVectors];
@@ -172,12 +179,10 @@ class Attention {
       Floats score = load_floats(scores + v * kLanes);
       if (task_.softcap != 0) score = soft_capped(score, task_.softcap);
       if (task_.slopes != nullptr) score -= task_.slopes[row % task_.heads] * to_floats(age);
-      masked[v] = as<Bits>(age) < static_cast<std::uint32_t>(task_.sliding_window)
-                      ? score
-                      : splat(-kInfinity);
+      masked[v] = as<Bits>(age) < static_cast<std::uint32_t>(window) ? score : splat(-kInfinity);
       peaks = larger(peaks, masked[v]);
     }
-    if (visible - task_.sliding_window >= kTileSlots) {
+    if (visible - window >= kTileSlots) {
       std::memset(scores, 0, sizeof(float) * kTileSlots);
       return;
     }

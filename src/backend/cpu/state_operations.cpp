@@ -1,0 +1,47 @@
+#include <algorithm>
+
+#include "backend/cpu/operations.h"
+#include "backend/cpu/state/history.h"
+
+// The operations that read and write the sequences' states.
+namespace chaski::backend::cpu {
+namespace {
+
+void copy_or_clear(const float* from, int count, float* to) {
+  from != nullptr ? std::copy_n(from, count, to) : std::fill_n(to, count, 0.0F);
+}
+
+}  // namespace
+
+void CpuOps::delta_net(DeltaNet& net, View in, View out) {
+  static_cast<CpuDeltaNet&>(net).run(
+      {state_.kernels, state_.pool, chunks_, delta_net_scratch_, rows_of(in), rows_of(out)});
+}
+
+void CpuOps::delay(History& history, View in, View out) {
+  auto& own = static_cast<CpuHistory&>(history);
+  chunks_.for_each(state_.pool, 1, [&](const Step::Chunk& chunk, int /*part*/, int /*thread*/) {
+    const CpuHistory::Rows rows{chunk, rows_of(in)};
+    for (int row = 0; row < chunk.rows; ++row) {
+      copy_or_clear(own.row_at(rows, chunk.position + row - 1), own.columns(),
+                    rows_of(out).row(chunk.first_row + row));
+    }
+    own.keep(*state_.step, rows, {0, own.columns()});
+  });
+}
+
+void CpuOps::recall(const History& history, View out) {
+  const auto& own = static_cast<const CpuHistory&>(history);
+  for (const Step::Chunk& chunk : state_.step->chunks) {
+    copy_or_clear(own.row_at({chunk, rows_of(out)}, chunk.position - 1), own.columns(),
+                  rows_of(out).row(chunk.first_row));
+  }
+}
+
+void CpuOps::remember(History& history, View in) {
+  auto& own = static_cast<CpuHistory&>(history);
+  for (const Step::Chunk& chunk : state_.step->chunks)
+    own.keep(*state_.step, {chunk, rows_of(in)}, {0, own.columns()});
+}
+
+}  // namespace chaski::backend::cpu
