@@ -38,6 +38,7 @@ set_source_files_properties(step.cpp cpu/operations.cpp cpu/row_sampler.cpp cpu/
   cpu/attention/kv_store.cpp cpu/experts/grouped_matmul.cpp
   cpu/matmul/adapters.cpp cpu/matmul/band_runner.cpp
   cpu/matmul/dispatcher.cpp cpu/matmul/packed_matrix.cpp cpu/state/delta_net.cpp
+  cpu/state/convolution.cpp cpu/stream_operations.cpp
   PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-O3;-fno-trapping-math>")
 
 add_subdirectory(cuda)

@@ -97,6 +97,13 @@ class Device {
                                                      const ops::DeltaNetWeights& weights,
                                                      float epsilon);
   virtual std::unique_ptr<History> allocate_history(const ops::HistoryShape& shape);
+  /// `weights` is [column][tap], the last tap on the current token.
+  virtual std::unique_ptr<Convolution> upload_convolution(const ops::ConvolutionShape& shape,
+                                                          std::span<const float> weights);
+  /// The table stays in its files.
+  virtual std::unique_ptr<NgramTable> open_ngram_table(const ops::NgramTableWeights& weights);
+  virtual std::unique_ptr<Indexer> upload_indexer(const ops::IndexShape& shape,
+                                                  const ops::NormWeights& key_norm, float epsilon);
 
   /// How many experts the steps so far have read. One counts once in a step, whatever its tokens.
   virtual std::uint64_t experts_read() const { return 0; }

@@ -36,6 +36,17 @@ struct History {
   virtual ~History() = default;
 };
 
+// Each of these three has its weights, and its part of every state.
+struct Convolution {
+  virtual ~Convolution() = default;
+};
+struct NgramTable {
+  virtual ~NgramTable() = default;
+};
+struct Indexer {
+  virtual ~Indexer() = default;
+};
+
 /// Room for a row of floats for each row of a step.
 struct Buffer {
   virtual ~Buffer() = default;
@@ -60,6 +71,7 @@ struct AttentionParams {
   /// The first position that later tokens see. It is 1 in a draft head, whose rows join a token to
   /// the one before it.
   int origin = 0;
+  ops::IndexShape index;  ///< has no size unless attention is block-sparse
 };
 
 /// The width of a buffer for a router's results. The device alone knows what is where in it.
@@ -152,6 +164,30 @@ class Ops {
   /// The convolution, the recurrence and the gated norm of a delta net, for each chunk from its
   /// sequence's state. ops::DeltaNetShape says what a row of `in` holds.
   virtual void delta_net(DeltaNet& net, View in, View out);
+
+  // Block-sparse attention. A row of `index` is the normalised index queries, and then the key.
+  /// Pools, normalises, rotates and caches the index keys of the runs that the step completes.
+  virtual void cache_index_keys(const AttentionParams& params, const PositionTables& positions,
+                                const CacheView& cache, Indexer& indexer, View index);
+  /// Like `attend`, over the positions that each row's index queries choose.
+  virtual void attend_sparsely(const AttentionParams& params, const PositionTables& positions,
+                               const CacheView& cache, View index, View qkv, View out);
+
+  // A row of `streams` is several residual streams side by side.
+  /// Normalises each of `count` streams by itself, with its own part of the norm's weights.
+  virtual void norm_streams(View streams, const Norm& norm, int count, View out);
+  /// out = the mean over the streams of stream × sigmoid(gates). `gates` is of no use afterwards.
+  virtual void mix_streams(View streams, View gates, View out);
+  /// Stream i gains in × 2 sigmoid(column `first` + i of `gates`).
+  virtual void add_to_streams(View in, View gates, int first, View streams);
+  /// With s = key · query / √width for each stream, its key becomes value × sigmoid(sign(s) √|s|).
+  virtual void gate_value(View queries, View value, View keys);
+
+  /// Looks up the n-grams that end in each of the step's tokens, with the heads side by side.
+  /// `tokens` is a buffer of one column to work in.
+  virtual void embed_ngrams(NgramTable& table, View tokens, View out);
+  /// out += silu(convolution(in))
+  virtual void add_convolved(Convolution& convolution, View in, View out);
 
   /// Chooses and weighs each row's experts. A row whose logits are not finite gets weights of NaN.
   virtual void route(View in, const Router& router, View routes);

@@ -48,6 +48,40 @@ void Ops::delta_net(DeltaNet& /*net*/, View /*in*/, View /*out*/) {
   report_missing_part();
 }
 
+void Ops::cache_index_keys(const AttentionParams& /*params*/, const PositionTables& /*positions*/,
+                           const CacheView& /*cache*/, Indexer& /*indexer*/, View /*index*/) {
+  report_missing_part();
+}
+
+void Ops::attend_sparsely(const AttentionParams& /*params*/, const PositionTables& /*positions*/,
+                          const CacheView& /*cache*/, View /*index*/, View /*qkv*/, View /*out*/) {
+  report_missing_part();
+}
+
+void Ops::norm_streams(View /*streams*/, const Norm& /*norm*/, int /*count*/, View /*out*/) {
+  report_missing_part();
+}
+
+void Ops::mix_streams(View /*streams*/, View /*gates*/, View /*out*/) {
+  report_missing_part();
+}
+
+void Ops::add_to_streams(View /*in*/, View /*gates*/, int /*first*/, View /*streams*/) {
+  report_missing_part();
+}
+
+void Ops::gate_value(View /*queries*/, View /*value*/, View /*keys*/) {
+  report_missing_part();
+}
+
+void Ops::embed_ngrams(NgramTable& /*table*/, View /*tokens*/, View /*out*/) {
+  report_missing_part();
+}
+
+void Ops::add_convolved(Convolution& /*convolution*/, View /*in*/, View /*out*/) {
+  report_missing_part();
+}
+
 void Ops::route(View /*in*/, const Router& /*router*/, View /*routes*/) {
   report_missing_part();
 }
@@ -81,6 +115,24 @@ std::unique_ptr<DeltaNet> Device::upload_delta_net(const ops::DeltaNetShape& /*s
 }
 
 std::unique_ptr<History> Device::allocate_history(const ops::HistoryShape& /*shape*/) {
+  report_missing_part();
+  return nullptr;
+}
+
+std::unique_ptr<Convolution> Device::upload_convolution(const ops::ConvolutionShape& /*shape*/,
+                                                        std::span<const float> /*weights*/) {
+  report_missing_part();
+  return nullptr;
+}
+
+std::unique_ptr<NgramTable> Device::open_ngram_table(const ops::NgramTableWeights& /*weights*/) {
+  report_missing_part();
+  return nullptr;
+}
+
+std::unique_ptr<Indexer> Device::upload_indexer(const ops::IndexShape& /*shape*/,
+                                                const ops::NormWeights& /*key_norm*/,
+                                                float /*epsilon*/) {
   report_missing_part();
   return nullptr;
 }

@@ -94,8 +94,9 @@ double step_bytes(const ModelSpec& spec, const Footprint& footprint, double rows
 std::uint64_t kv_bytes_for(const ModelSpec& spec, ops::CacheType cache_type, int tokens) {
   const ops::CacheLayout cache = cache_layout_of(spec);
   std::uint64_t slot_bytes = 0;
-  for (const auto& [heads, head_size] : cache.stores)
-    slot_bytes += 2 * heads * cache_bytes(cache_type, head_size);
+  for (const ops::KvShape& store : cache.stores)
+    slot_bytes +=
+        2 * store.heads * cache_bytes(cache_type, store.head_size) + store.index_bytes(cache_type);
   return slot_bytes * cache.groups() * cache.blocks_for(tokens, 1);
 }
 

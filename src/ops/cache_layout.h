@@ -10,7 +10,12 @@ namespace chaski::ops {
 /// The size of one token's keys, or values, in one layer.
 struct KvShape {
   int heads, head_size;
+  IndexShape index;  ///< has no size unless attention is block-sparse
 
+  /// For one token, apart from its keys and values.
+  int index_bytes(CacheType type) const {
+    return index.cached_floats() * size_of(index_type(type));
+  }
   bool operator==(const KvShape&) const = default;
 };
 

@@ -51,6 +51,21 @@ struct Heads {
   constexpr bool operator==(const Heads&) const = default;
 };
 
+/// Block-sparse attention. The keys of each `run` of positions are pooled into one index key, which
+/// a token's index queries score. It sees the best runs, and the positions after the last whole
+/// one.
+struct IndexShape {
+  int heads = 0;  ///< of queries; there is one key
+  int size = 0;
+  int run = 1;
+  int chosen_runs = 0;
+
+  constexpr int query_width() const { return heads * size; }
+  /// The floats that the cache has for each position's share of an index key, which is padded.
+  constexpr int cached_floats() const { return ((size + 15) / 16 * 16 + run - 1) / run; }
+  constexpr bool operator==(const IndexShape&) const = default;
+};
+
 /// The first three are FloatType's. The others have a scale for each head of each token.
 enum class CacheType { F32, F16, BF16, Int8, Fp8 };
 
@@ -70,6 +85,11 @@ constexpr std::string_view name_of(CacheType type) {
 /// Of one key or value.
 constexpr int cache_bytes(CacheType type, int head_size) {
   return has_scales(type) ? head_size + 4 : head_size * size_of(static_cast<FloatType>(type));
+}
+
+/// The type of the index keys in a cache of this type.
+constexpr FloatType index_type(CacheType type) {
+  return type == CacheType::F32 ? FloatType::F32 : FloatType::F16;
 }
 
 /// Calls `visit` with a zero of the type of the cache's elements.

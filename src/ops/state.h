@@ -60,6 +60,25 @@ struct HistoryShape {
   }
 };
 
+/// A causal convolution of each column by itself.
+struct ConvolutionShape {
+  int columns;
+  int taps;
+  int dilation;  ///< how many positions apart its taps are
+
+  constexpr HistoryShape history() const { return {columns, (taps - 1) * dilation}; }
+};
+
+/// The earlier tokens of an n-gram of at most this size.
+constexpr HistoryShape ngram_history(int longest) {
+  return {1, longest - 1};
+}
+
+/// The index keys of a run that is not whole yet.
+constexpr HistoryShape index_history(const IndexShape& index) {
+  return {index.size, index.run - 1};
+}
+
 /// All the state of one sequence.
 struct StateLayout {
   std::vector<DeltaNetShape> delta_nets;

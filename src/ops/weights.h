@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <vector>
 
@@ -38,6 +39,21 @@ struct DeltaNetWeights {
   // By value head: its state is multiplied by exp(decay rate × softplus(time step + step bias)).
   std::vector<float> decay_rates, step_biases;
   NormWeights norm;  ///< of each head's output
+};
+
+/// Embeddings of the n-grams that end in a token, found by hashing. A head of n-grams of size n
+/// hashes to the xor of each of the last n tokens times its multiplier, and reads one row.
+struct NgramTableWeights {
+  struct Head {
+    std::int64_t first_row, rows;
+  };
+
+  std::vector<quant::Weights> shards;     ///< the table's rows, one part after another
+  std::vector<std::int64_t> multipliers;  ///< the newest token's first
+  std::vector<Head> heads;                ///< as many for each size, from 2 up
+  int end_token = 0;  ///< stands for the tokens before the start, and before another end token
+
+  int longest() const { return static_cast<int>(multipliers.size()); }
 };
 
 /// An adapter's change to one matmul, whose output gains (in × aᵀ) × b. The ranks of Q, K and V

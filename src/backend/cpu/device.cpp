@@ -6,7 +6,9 @@
 #include "backend/cpu/limits.h"
 #include "backend/cpu/operations.h"
 #include "backend/cpu/sampler.h"
+#include "backend/cpu/state/convolution.h"
 #include "backend/cpu/state/history.h"
+#include "backend/cpu/state/ngram_table.h"
 #include "base/error.h"
 #include "base/system/host_limits.h"
 
@@ -115,6 +117,21 @@ class CpuDevice final : public Device {
 
   std::unique_ptr<History> allocate_history(const ops::HistoryShape& shape) override {
     return std::make_unique<CpuHistory>(shape, limits_);
+  }
+
+  std::unique_ptr<Convolution> upload_convolution(const ops::ConvolutionShape& shape,
+                                                  std::span<const float> weights) override {
+    return std::make_unique<CpuConvolution>(shape, weights, limits_);
+  }
+
+  std::unique_ptr<NgramTable> open_ngram_table(const ops::NgramTableWeights& weights) override {
+    return std::make_unique<CpuNgramTable>(weights, limits_);
+  }
+
+  std::unique_ptr<Indexer> upload_indexer(const ops::IndexShape& shape,
+                                          const ops::NormWeights& key_norm,
+                                          float epsilon) override {
+    return std::make_unique<CpuIndexer>(shape, key_norm, epsilon, limits_);
   }
 
   std::uint64_t experts_read() const override {

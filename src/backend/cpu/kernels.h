@@ -78,6 +78,17 @@ struct AttentionTask {
   int block_size;
 
   float* scratch;  ///< attention_scratch_floats()
+  /// Null, or the positions that one token sees. It then attends as if they were all its sequence.
+  const int* positions = nullptr;
+};
+
+/// scores[i] = Σ max(0, query · keys[i]) over the queries. Keys are padded with zeros.
+struct IndexScores {
+  const float* queries;
+  int heads, size;
+  std::span<const std::byte* const> keys;
+  FloatType type;  ///< of the keys
+  float* scores;
 };
 
 /// Some tokens of one value head of a gated delta net.
@@ -137,6 +148,7 @@ struct Kernels {
   void (*multiply)(const SpanMatmul& matmul);
   void (*multiply_plain)(const PlainMatmul& matmul);
   void (*attend)(const AttentionTask& task);
+  void (*score_index_keys)(const IndexScores& task);
   void (*run_delta_net)(const DeltaNetTask& task);
 
   void (*normalize)(const NormTask& task);

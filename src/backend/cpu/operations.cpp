@@ -22,7 +22,8 @@ PaddedNorm::PaddedNorm(const ops::NormWeights& weights, float epsilon)
       epsilon(epsilon),
       scale(weights.scale),
       bias(weights.bias) {
-  scale.resize(round_up(size, kBandRows));
+  // The last of several streams may start anywhere in a vector.
+  scale.resize(size + kBandRows);
   if (!bias.empty()) bias.resize(scale.size());
 }
 
@@ -48,9 +49,7 @@ void CpuOps::begin(const Step& step) {
 
 void CpuOps::embed(const Matrix& table, TokenRange tokens, View out) {
   for_each_row(out, [&](int row) {
-    const TokenId token = state_.step->tokens[row];
-    const int own =
-        (token >= 0 ? token : state_.last_tokens.at(Step::carried(token))) - tokens.first;
+    const int own = token_at(row) - tokens.first;
     float* values = rows_of(out).row(row);
     if (own >= 0 && own < tokens.count) return packed(table).read_row(own, values);
     std::fill_n(values, rows_of(out).columns(), 0.0F);
@@ -127,6 +126,13 @@ void CpuOps::attend(const AttentionParams& params, const PositionTables& positio
                     rows_of(out));
 }
 
+void CpuOps::attend_sparsely(const AttentionParams& params, const PositionTables& positions,
+                             const CacheView& cache, View index, View qkv, View out) {
+  const auto& rope = static_cast<const RopeTables&>(positions);
+  attention_.choose_runs(params, rope, cache, rows_of(index));
+  attention_.attend(params, rope, cache, rows_of(qkv), rows_of(out));
+}
+
 void CpuOps::keep_output_rows(View rows) {
   FloatRows& moved = rows_of(rows);
   for (int row = 0; const Step::Output& output : state_.step->outputs) {
@@ -187,6 +193,11 @@ void CpuOps::mix_experts(View in, const Router& router, View routes, Experts& ex
                          const ops::Gating& gating, bool adds, View out) {
   experts_->run({rows_of(in), in.rows, static_cast<const CpuRouter&>(router), rows_of(routes),
                  static_cast<PackedExperts&>(experts), gating, adds, rows_of(out)});
+}
+
+TokenId CpuOps::token_at(int row) const {
+  const TokenId token = state_.step->tokens[row];
+  return token >= 0 ? token : state_.last_tokens.at(Step::carried(token));
 }
 
 void CpuOps::normalize(const float* in, const Norm& norm, float* out, bool adds) const {

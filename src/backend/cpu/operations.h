@@ -8,7 +8,7 @@
 
 namespace chaski::backend::cpu {
 
-/// A norm's weights, padded with zeros to whole bands.
+/// A norm's weights, followed by a band of zeros.
 struct PaddedNorm final : Norm {
   PaddedNorm(const ops::NormWeights& weights, float epsilon);
 
@@ -54,6 +54,16 @@ class CpuOps final : public Ops {
   void remember(History& history, View in) override;
   void gate_by_columns(View in, int first, View rows) override;
   void delta_net(DeltaNet& net, View in, View out) override;
+  void cache_index_keys(const AttentionParams& params, const PositionTables& positions,
+                        const CacheView& cache, Indexer& indexer, View index) override;
+  void attend_sparsely(const AttentionParams& params, const PositionTables& positions,
+                       const CacheView& cache, View index, View qkv, View out) override;
+  void norm_streams(View streams, const Norm& norm, int count, View out) override;
+  void mix_streams(View streams, View gates, View out) override;
+  void add_to_streams(View in, View gates, int first, View streams) override;
+  void gate_value(View queries, View value, View keys) override;
+  void embed_ngrams(NgramTable& table, View tokens, View out) override;
+  void add_convolved(Convolution& convolution, View in, View out) override;
   void route(View in, const Router& router, View routes) override;
   void gate_shared_expert(const Router& router, View routes, View rows) override;
   void mix_experts(View in, const Router& router, View routes, Experts& experts,
@@ -63,6 +73,8 @@ class CpuOps final : public Ops {
   void for_each_row(View rows, const auto& visit) {
     state_.pool.for_each(rows.rows, [&](int row, int /*thread*/) { visit(row); });
   }
+  /// The token of one of the step's rows.
+  TokenId token_at(int row) const;
   void normalize(const float* in, const Norm& norm, float* out, bool adds = false) const;
 
   StepState& state_;

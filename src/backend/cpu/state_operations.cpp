@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "backend/cpu/operations.h"
+#include "backend/cpu/state/convolution.h"
 #include "backend/cpu/state/history.h"
+#include "backend/cpu/state/ngram_table.h"
 
 // The operations that read and write the sequences' states.
 namespace chaski::backend::cpu {
@@ -42,6 +44,24 @@ void CpuOps::remember(History& history, View in) {
   auto& own = static_cast<CpuHistory&>(history);
   for (const Step::Chunk& chunk : state_.step->chunks)
     own.keep(*state_.step, {chunk, rows_of(in)}, {0, own.columns()});
+}
+
+void CpuOps::cache_index_keys(const AttentionParams& params, const PositionTables& positions,
+                              const CacheView& cache, Indexer& indexer, View index) {
+  attention_.cache_index_keys(params, static_cast<const RopeTables&>(positions), cache, chunks_,
+                              static_cast<CpuIndexer&>(indexer), rows_of(index));
+}
+
+void CpuOps::embed_ngrams(NgramTable& table, View tokens, View out) {
+  // A float holds every id of a vocabulary exactly.
+  for (int row = 0; row < tokens.rows; ++row)
+    *rows_of(tokens).row(row) = static_cast<float>(token_at(row));
+  static_cast<CpuNgramTable&>(table).look_up(state_.pool, chunks_, rows_of(tokens), rows_of(out));
+}
+
+void CpuOps::add_convolved(Convolution& convolution, View in, View out) {
+  static_cast<CpuConvolution&>(convolution)
+      .add(state_.kernels, state_.pool, chunks_, rows_of(in), rows_of(out));
 }
 
 }  // namespace chaski::backend::cpu

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace chaski::backend::cpu {
 namespace {
@@ -23,8 +24,8 @@ int scratch_floats(const Workload& workload) {
   return static_cast<int>(floats);
 }
 
-void rotate(float* __restrict first, float* __restrict second, const float* cosines,
-            const float* sines, int pairs) {
+void rotate_pairs(float* __restrict first, float* __restrict second, const float* cosines,
+                  const float* sines, int pairs) {
   for (int i = 0; i < pairs; ++i) {
     const float x = first[i];
     const float y = second[i];
@@ -35,12 +36,25 @@ void rotate(float* __restrict first, float* __restrict second, const float* cosi
 
 }  // namespace
 
+void RopeTables::make_rotation(int position, float* rotation) const {
+  for (int i = 0; i < pairs(); ++i) {
+    const float angle = static_cast<float>(position) * positions.frequencies[i];
+    rotation[i] = std::cos(angle) * positions.amplitude;
+    rotation[pairs() + i] = std::sin(angle) * positions.amplitude;
+  }
+}
+
+void RopeTables::rotate(const float* rotation, float* head) const {
+  rotate_pairs(head, head + pairs(), rotation, rotation + pairs(), pairs());
+}
+
 PagedAttention::PagedAttention(const Kernels& kernels, ThreadPool& pool, const Workload& workload,
                                const StepLimits& limits, int cache_blocks)
     : kernels_(kernels),
       pool_(pool),
       block_size_(limits.block_size),
-      scratch_(pool.size(), scratch_floats(workload)) {
+      scratch_(pool.size(), scratch_floats(workload)),
+      sparse_scratch_(pool.size()) {
   const std::size_t slots = std::size_t{1} * cache_blocks * workload.cache.groups() * block_size_;
   for (const ops::KvShape shape : workload.cache.stores)
     stores_.emplace_back(shape, workload.cache_type, slots);
@@ -56,7 +70,11 @@ std::size_t PagedAttention::cache_bytes_per_token(const Workload& workload) {
 std::size_t PagedAttention::bytes_for(int threads, const Workload& workload, int max_rows) {
   const int widest_head =
       std::ranges::max(workload.cache.stores, {}, &ops::KvShape::head_size).head_size;
-  return workload.position_tables * FloatRows::bytes_for(max_rows, widest_head) +
+  int chosen_runs = 0;
+  for (const AttentionParams& layer : workload.attention)
+    chosen_runs = std::max(chosen_runs, layer.index.chosen_runs);
+  return sizeof(int) * max_rows * chosen_runs +
+         workload.position_tables * FloatRows::bytes_for(max_rows, widest_head) +
          FloatRows::bytes_for(threads, scratch_floats(workload));
 }
 
@@ -79,7 +97,7 @@ void PagedAttention::attend(const AttentionParams& params, const RopeTables& rop
   const ops::Heads& heads = params.heads;
   rotate_and_cache(heads, rope, cache, qkv);
 
-  cut_into_tiles(tile_tokens(heads));
+  cut_into_tiles(params);
   const int tiles = static_cast<int>(tiles_.size());
   const std::vector<float>& slopes = rope.positions.slopes;
   pool_.for_each(heads.kv * tiles, [&](int index, int thread) {
@@ -107,35 +125,27 @@ void PagedAttention::attend(const AttentionParams& params, const RopeTables& rop
         .block_size = block_size_,
         .scratch = scratch_.row(thread)};
     stores_[cache.place.store].locate(head, task);
+    if (task.first_position >= first_sparse_position(params))
+      keep_to_chosen(params, row, thread, task);
     kernels_.attend(task);
   });
 }
 
 void PagedAttention::make_rotations(const RopeTables& rope) {
-  rope.step = step_number_;
-  const ops::Positions& positions = rope.positions;
+  if (std::exchange(rope.step, step_number_) == step_number_) return;
   pool_.for_each(step_->rows(), [&](int row, int /*thread*/) {
-    float* rotations = rope.rotations.row(row);
-    for (int i = 0; i < rope.pairs(); ++i) {
-      const float angle = static_cast<float>(rows_[row].position) * positions.frequencies[i];
-      rotations[i] = std::cos(angle) * positions.amplitude;
-      rotations[rope.pairs() + i] = std::sin(angle) * positions.amplitude;
-    }
+    rope.make_rotation(rows_[row].position, rope.rotations.row(row));
   });
 }
 
 void PagedAttention::rotate_and_cache(ops::Heads heads, const RopeTables& rope,
                                       const CacheView& cache, FloatRows& qkv) {
-  if (rope.step != step_number_) make_rotations(rope);
-  const int pairs = rope.pairs();
+  make_rotations(rope);
   if (cache.is_borrowed) heads.kv = 0;
   pool_.for_each(step_->rows(), [&](int row, int /*thread*/) {
     const auto [chunk, position] = rows_[row];
-    const float* rotations = rope.rotations.row(row);
-    for (int head = 0; head < heads.queries + heads.kv; ++head) {
-      float* values = qkv.row(row) + head * heads.size;
-      rotate(values, values + pairs, rotations, rotations + pairs, pairs);
-    }
+    for (int head = 0; head < heads.queries + heads.kv; ++head)
+      rope.rotate(rope.rotations.row(row), qkv.row(row) + head * heads.size);
     if (const float factor = rope.positions.query_scaling.at(position); factor != 1) {
       for (float& value : std::span(qkv.row(row), heads.query_width())) value *= factor;
     }
@@ -148,11 +158,16 @@ void PagedAttention::rotate_and_cache(ops::Heads heads, const RopeTables& rope,
   });
 }
 
-void PagedAttention::cut_into_tiles(int max_tokens) {
+void PagedAttention::cut_into_tiles(const AttentionParams& params) {
+  const int max_tokens = tile_tokens(params.heads);
   tiles_.clear();
   for (const Step::Chunk& chunk : step_->chunks) {
-    // The latest rows have the most to do, so they start first.
-    for (int end = chunk.rows; end > 0; end -= max_tokens)
+    // The latest rows have the most to do, so they start first. A row that sees its own choice of
+    // positions shares them with no other.
+    int end = chunk.rows;
+    for (; end > std::max(0, first_sparse_position(params) - chunk.position); --end)
+      tiles_.push_back({&chunk, end - 1, 1});
+    for (; end > 0; end -= max_tokens)
       tiles_.push_back({&chunk, std::max(0, end - max_tokens), std::min(max_tokens, end)});
   }
 }

@@ -5,6 +5,8 @@
 
 #include "backend/cpu/attention/kv_store.h"
 #include "backend/cpu/float_rows.h"
+#include "backend/cpu/state/chunk_order.h"
+#include "backend/cpu/state/history.h"
 #include "backend/device.h"
 #include "base/thread_pool.h"
 
@@ -15,11 +17,23 @@ struct RopeTables final : PositionTables {
       : positions(std::move(own)), rotations(max_rows, 2 * pairs()) {}
 
   int pairs() const { return static_cast<int>(positions.frequencies.size()); }
+  /// Writes a position's cosines, then its sines.
+  void make_rotation(int position, float* rotation) const;
+  void rotate(const float* rotation, float* head) const;
 
   ops::Positions positions;
   /// Each row's cosines, then its sines. The first layer of a step that needs them makes them.
   mutable FloatRows rotations;
   mutable std::uint64_t step = 0;  ///< the number of the step that they are for
+};
+
+struct CpuIndexer final : Indexer {
+  CpuIndexer(const ops::IndexShape& shape, const ops::NormWeights& key_norm, float epsilon,
+             const StepLimits& limits);
+
+  std::vector<float> key_norm;  ///< padded
+  float epsilon;
+  CpuHistory keys;  ///< as they are before they are pooled
 };
 
 /// RoPE, the KV cache and attention for the rows of a step.
@@ -40,6 +54,14 @@ class PagedAttention {
   void rotate_and_cache(ops::Heads heads, const RopeTables& rope, const CacheView& cache,
                         FloatRows& qkv);
 
+  // Block-sparse attention; see Ops.
+  void cache_index_keys(const AttentionParams& params, const RopeTables& rope,
+                        const CacheView& cache, const ChunkOrder& chunks, CpuIndexer& indexer,
+                        const FloatRows& index);
+  /// Chooses the runs that each row sees in the next `attend`.
+  void choose_runs(const AttentionParams& params, const RopeTables& rope, const CacheView& cache,
+                   FloatRows& index);
+
  private:
   struct Row {
     const Step::Chunk* chunk;
@@ -52,8 +74,13 @@ class PagedAttention {
     int tokens;
   };
 
+  /// Unless the step has them already.
   void make_rotations(const RopeTables& rope);
-  void cut_into_tiles(int max_tokens);
+  void cut_into_tiles(const AttentionParams& params);
+  /// The first position that has more runs before it than it may see.
+  static int first_sparse_position(const AttentionParams& params);
+  /// Limits a task of one token to the positions that its row has chosen.
+  void keep_to_chosen(const AttentionParams& params, int row, int thread, AttentionTask& task);
 
   const Kernels& kernels_;
   ThreadPool& pool_;
@@ -65,6 +92,15 @@ class PagedAttention {
   std::uint64_t step_number_ = 0;
   std::vector<Row> rows_;
   std::vector<QueryTile> tiles_;
+
+  /// What one thread needs for block-sparse attention.
+  struct SparseScratch {
+    std::vector<const std::byte*> keys;
+    std::vector<float> scores;
+    std::vector<int> order, positions;
+  };
+  std::vector<SparseScratch> sparse_scratch_;
+  std::vector<int> chosen_runs_;  ///< [row][place], rising
 };
 
 }  // namespace chaski::backend::cpu

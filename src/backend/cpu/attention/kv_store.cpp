@@ -40,7 +40,10 @@ KvStore::KvStore(ops::KvShape shape, ops::CacheType type, std::size_t slots)
       head_size_(shape.head_size),
       slots_(round_up<std::size_t>(slots, kRunSlots)),
       plane_bytes_(slots_ * cache_bytes(type, padded_head_size(head_size_))),
-      pages_(plane_bytes_ * 2 * heads_, Pages::Size::Small) {}
+      pages_(plane_bytes_ * 2 * heads_, Pages::Size::Small),
+      index_run_(shape.index.run),
+      index_bytes_(shape.index_bytes(type)),
+      index_pages_(slots_ * index_bytes_, Pages::Size::Small) {}
 
 void KvStore::locate(int head, AttentionTask& task) const {
   task.cache_type = type_;
@@ -80,6 +83,7 @@ void KvStore::write(const Kernels& kernels, int head, std::size_t slot, const fl
 }
 
 void KvStore::copy(std::size_t from, std::size_t to, int count) {
+  if (index_bytes_ > 0) std::copy_n(index_key(from), count * index_bytes_, index_key(to));
   const int width = padded_head_size(head_size_);
   const auto key_at = [&](std::size_t slot) {
     return slot / kRunSlots * kRunSlots * width + slot % kRunSlots;

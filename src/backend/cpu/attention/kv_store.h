@@ -16,7 +16,8 @@ class KvStore {
   KvStore(ops::KvShape shape, ops::CacheType type, std::size_t slots);
 
   static std::size_t bytes_per_slot(ops::KvShape shape, ops::CacheType type) {
-    return std::size_t{2} * shape.heads * cache_bytes(type, padded_head_size(shape.head_size));
+    return std::size_t{2} * shape.heads * cache_bytes(type, padded_head_size(shape.head_size)) +
+           shape.index_bytes(type);
   }
 
   /// Fills in where one head's keys and values are.
@@ -26,6 +27,13 @@ class KvStore {
   void write(const Kernels& kernels, int head, std::size_t slot, const float* key,
              const float* value, const ops::CacheScales& fixed);
 
+  /// The index key of the run that ends in this slot. Slots come in blocks of whole runs.
+  std::byte* index_key(std::size_t slot) const {
+    return index_pages_.data() + slot / index_run_ * index_run_ * index_bytes_;
+  }
+  FloatType index_type() const { return ops::index_type(type_); }
+
+  /// Of whole blocks.
   void copy(std::size_t from, std::size_t to, int count);
 
  private:
@@ -43,6 +51,9 @@ class KvStore {
   std::size_t slots_;
   std::size_t plane_bytes_;
   Pages pages_;
+  int index_run_;
+  std::size_t index_bytes_;  ///< for each slot
+  Pages index_pages_;
 };
 
 }  // namespace chaski::backend::cpu

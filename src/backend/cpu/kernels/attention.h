@@ -53,6 +53,7 @@ class Attention {
 
   /// Any block can stand for one that the window hides: its keys are masked, and values are finite.
   std::size_t slot_of(int position) const {
+    if (task_.positions != nullptr) position = task_.positions[position];
     const int entry = task_.blocks[position / task_.block_size * task_.block_stride];
     const std::size_t block = entry < 0 ? 0 : entry;
     return block * task_.block_size + position % task_.block_size;
@@ -67,7 +68,9 @@ class Attention {
     return reinterpret_cast<const Element*>(task_.values) + slot * width_;
   }
 
-  bool blocks_hold_runs() const { return task_.block_size % kRunSlots == 0; }
+  bool blocks_hold_runs() const {
+    return task_.block_size % kRunSlots == 0 && task_.positions == nullptr;
+  }
 
   /// Meanwhile it fetches the tile of `plane` that starts at the position `next`. Few rows wait
   /// for memory, so their columns are cut into a part for each run.
@@ -81,7 +84,7 @@ class Attention {
       part.inputs = static_cast<const float*>(whole.inputs) + column;
       part.columns = whole.columns - column < step ? whole.columns - column : step;
       Prefetcher prefetcher;
-      if (next < end_) {
+      if (next < end_ && task_.positions == nullptr) {
         const std::size_t bytes = sizeof(Element) * kRunSlots * width_;
         prefetcher = Prefetcher({plane + slot_of(next) / kRunSlots * bytes, bytes},
                                 float_turns(rows, part.columns, outputs));
@@ -121,16 +124,7 @@ class Attention {
 
   /// As [dimension][slot]. What lies past `slots` is masked later.
   void read_keys(int first, int slots) {
-    if (!blocks_hold_runs()) {
-      for (int slot = 0; slot < slots; ++slot) {
-        const Element* key = keys_of(slot_of(first + slot));
-        const float factor = kHasScales ? task_.key_scales[slot_of(first + slot)] : 1;
-        for (int i = 0; i < task_.head_size; ++i) {
-          tile_[i * kTileSlots + slot] = to_float(key[i * kRunSlots]) * factor;
-        }
-      }
-      return;
-    }
+    if (!blocks_hold_runs()) return read_scattered_keys(first, slots);
     for (int slot = 0; slot < slots; slot += kRunSlots) {
       const std::size_t run = slot_of(first + slot);
       const Element* keys = keys_of(run);
@@ -141,6 +135,29 @@ class Attention {
           store(tile_ + i * kTileSlots + slot + lane, key);
         }
       }
+    }
+  }
+
+  /// Four slots that are neighbours in the cache are converted together.
+  void read_scattered_keys(int first, int slots) {
+    constexpr int kTogether = 4;
+    for (int slot = 0; slot < slots;) {
+      const std::size_t own = slot_of(first + slot);
+      const Element* keys = keys_of(own);
+      int count = 1;
+      while (count < kTogether && slot + count < slots && (own + count) % kRunSlots != 0 &&
+             slot_of(first + slot + count) == own + count)
+        ++count;
+      const Floats factors = kHasScales ? load_floats(task_.key_scales + own) : splat(1.0F);
+      // Lanes past `count` go to later slots, which are written again or masked.
+      const bool fits_four = slot + kTogether <= kTileSlots;
+      for (int i = 0; i < task_.head_size; ++i) {
+        const Floats key = load_floats(keys + i * kRunSlots) * factors;
+        float* out = tile_ + i * kTileSlots + slot;
+        fits_four ? std::memcpy(out, &key, sizeof(float) * kTogether)
+                  : std::memcpy(out, &key, sizeof(float) * count);
+      }
+      slot += count;
     }
   }
 
@@ -217,6 +234,24 @@ class Attention {
 inline void attend(const AttentionTask& task) {
   with_cache_type(task.cache_type,
                   [&]<typename Element>(Element) { Attention<Element>(task).run(); });
+}
+
+inline void score_index_keys(const IndexScores& task) {
+  with_float_type(task.type, [&]<typename Element>(Element) {
+    for (float* score = task.scores; const std::byte* bytes : task.keys) {
+      const auto* key = reinterpret_cast<const Element*>(bytes);
+      float total = 0;
+      for (int head = 0; head < task.heads; ++head) {
+        const float* query = task.queries + head * task.size;
+        Floats sum = {};
+        for (int i = 0; i < task.size; i += kLanes)
+          sum = multiply_add(load_floats(key + i), load_floats(query + i), sum);
+        // A NaN counts as 0, so that scores can be ordered.
+        total += larger(0.0F, sum_of_lanes(sum));
+      }
+      *score++ = total;
+    }
+  });
 }
 
 }  // namespace

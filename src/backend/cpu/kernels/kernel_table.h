@@ -51,6 +51,7 @@ constexpr Kernels kernel_table(const char* name) noexcept {
           .multiply = multiply<Narrow, Wide, BFloat16Dot>,
           .multiply_plain = multiply_plain,
           .attend = attend,
+          .score_index_keys = score_index_keys,
           .run_delta_net = run_delta_net,
           .normalize = normalize,
           .activate = activate,

@@ -36,8 +36,11 @@ PagedAttention::PagedAttention(Gpu& gpu, const Workload& workload, const StepLim
       cache_(gpu.allocate(cache_bytes_per_token(workload) * cache_blocks * block_size_)) {}
 
 std::uint64_t PagedAttention::cache_bytes_per_token(const Workload& workload) {
-  return workload.cache.stores.size() * workload.cache.groups() * heads_of(workload).kv *
-         shape_of(workload).slot_bytes();
+  const ops::CacheLayout& cache = workload.cache;
+  // Index keys are only planned for.
+  return cache.stores.size() * cache.groups() *
+         (heads_of(workload).kv * shape_of(workload).slot_bytes() +
+          cache.stores[0].index_bytes(workload.cache_type));
 }
 
 std::uint64_t PagedAttention::bytes_for(const Card& card, const Workload& workload, int max_rows) {
