@@ -48,10 +48,10 @@ std::string_view difference_of(const model::LayerSpec& ours, const model::LayerS
                                int context) {
   const model::AttentionSpec &one = ours.attention, &other = read.attention;
   const auto blocks = [](const model::LayerSpec& layer) {
-    const auto& [attention, mlp, wiring, experts] = layer;
-    return std::tuple(attention.heads, attention.qk_norm, attention.alibi, mlp.width,
-                      mlp.activation, mlp.gated, wiring.output_norms, wiring.parallel,
-                      attention.borrows_kv);
+    const model::AttentionSpec& attention = layer.attention;
+    return std::tuple(attention.heads, attention.qk_norm, attention.alibi, layer.mlp.width,
+                      layer.mlp.activation, layer.mlp.gated, layer.wiring.output_norms,
+                      layer.wiring.parallel, attention.borrows_kv);
   };
   if (ours.experts != read.experts) return "experts and routers";
   if (blocks(ours) != blocks(read)) return "norms, block or ALiBi";

@@ -40,7 +40,7 @@ void add_experts(const ops::Routing& routing, const model::LayerWeights& layer,
 
 std::set<BufferKey> buffers_of(const model::ModelSpec& spec, bool takes_adapters) {
   std::set<BufferKey> keys = {{Use::Hidden, spec.hidden}, {Use::Normed, spec.hidden}};
-  for (const auto& [attention, mlp, wiring, experts] : spec.layers) {
+  for (const auto& [attention, mlp, wiring, experts, delta_net, ngrams] : spec.layers) {
     keys.insert({Use::Qkv, attention.heads.qkv_width()});
     keys.insert({Use::Attended, attention.heads.query_width()});
     if (experts) keys.insert({Use::Routes, backend::route_columns(experts->routing)});
@@ -85,7 +85,8 @@ backend::Workload workload_of(const model::Model& model, bool takes_adapters) {
   for_each_dense_linear(model.weights, [&](const ops::LinearWeights& matrix) {
     workload.matrices.push_back(matrix);
   });
-  for (int index = 0; const auto& [attention, mlp, wiring, experts] : spec.layers) {
+  for (int index = 0;
+       const auto& [attention, mlp, wiring, experts, delta_net, ngrams] : spec.layers) {
     const model::LayerWeights& weights = model.weights.layers[index++];
     workload.attention.push_back(params_of(attention, weights));
     if (experts) add_experts(experts->routing, weights, workload);

@@ -6,6 +6,7 @@
 #include "model/rope.h"
 #include "ops/kinds.h"
 #include "ops/positions.h"
+#include "ops/state.h"
 
 namespace chaski::model {
 
@@ -28,6 +29,13 @@ struct AttentionSpec {
   /// It has only queries, and reads the cache of the last layer of its window that has a cache.
   bool borrows_kv = false;
 
+  bool output_gate = false;  ///< the result is multiplied by the sigmoid of one more projection
+  ops::IndexShape index;     ///< has no size unless attention is block-sparse
+
+  /// Of the first matmul: Q, K, V and any gate.
+  int input_width() const { return heads.qkv_width() + (output_gate ? heads.query_width() : 0); }
+  /// The most positions that a token sees.
+  int reach() const { return index.size > 0 ? (index.chosen_runs + 1) * index.run - 1 : window; }
   float score_scale() const {
     return scale.value_or(1 / std::sqrt(static_cast<float>(heads.size)));
   }
@@ -67,11 +75,23 @@ struct Wiring {
   bool has_two_input_norms() const { return parallel && !shared_norm; }
 };
 
+/// Embeddings of the n-grams that end in a token, which are added to the streams before a layer.
+struct NgramSpec {
+  int width;    ///< of all heads together
+  int longest;  ///< n-grams are of every size from 2 to this
+  int heads;    ///< over all sizes
+  int rows;     ///< of a head, or a few more
+  int taps;     ///< of the convolution that follows, which are `longest` positions apart
+  int end_token;
+};
+
 struct LayerSpec {
   AttentionSpec attention;
   MlpSpec mlp;
   Wiring wiring;
   std::optional<ExpertsSpec> experts;
+  std::optional<ops::DeltaNetShape> delta_net;  ///< takes the place of attention
+  std::optional<NgramSpec> ngrams;
 };
 
 }  // namespace chaski::model

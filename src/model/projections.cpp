@@ -1,8 +1,30 @@
 #include "model/projections.h"
 
 #include <numeric>
+#include <utility>
 
 namespace chaski::model {
+namespace {
+
+std::vector<Projection> of_attention(const AttentionSpec& attention, int hidden, int layer) {
+  const int queries = attention.heads.query_width(), keys = attention.heads.kv_width();
+  auto qkv = attention.borrows_kv ? std::vector{queries} : std::vector{queries, keys, keys};
+  if (attention.output_gate) qkv.push_back(queries);
+  std::vector<Projection> all = {
+      {layer, Part::Qkv, hidden, qkv, attention.qkv_bias},
+      {layer, Part::AttentionOutput, queries, {hidden}, attention.output_bias}};
+  if (const ops::IndexShape& index = attention.index; index.size > 0)
+    all.push_back({layer, Part::Index, hidden, {index.query_width() + index.size}, false});
+  return all;
+}
+
+std::vector<Projection> of_delta_net(const ops::DeltaNetShape& net, int hidden, int layer) {
+  const int keys = net.key_width(), values = net.value_width(), heads = net.value_heads;
+  return {{layer, Part::Qkv, hidden, {keys, keys, values, values, heads, heads}, false},
+          {layer, Part::AttentionOutput, values, {hidden}, false}};
+}
+
+}  // namespace
 
 int Projection::outputs() const {
   return std::accumulate(segments.begin(), segments.end(), 0);
@@ -10,12 +32,10 @@ int Projection::outputs() const {
 
 std::vector<Projection> projections_of(const ModelSpec& spec, int layer) {
   using enum Part;
-  const auto& [attention, mlp, wiring, experts] = spec.layers[layer];
-  const int queries = attention.heads.query_width(), keys = attention.heads.kv_width();
-  const auto qkv = attention.borrows_kv ? std::vector{queries} : std::vector{queries, keys, keys};
-  std::vector<Projection> all = {
-      {layer, Qkv, spec.hidden, qkv, attention.qkv_bias},
-      {layer, AttentionOutput, queries, {spec.hidden}, attention.output_bias}};
+  const LayerSpec& own = spec.layer(layer);
+  const MlpSpec& mlp = own.mlp;
+  std::vector<Projection> all = own.delta_net ? of_delta_net(*own.delta_net, spec.hidden, layer)
+                                              : of_attention(own.attention, spec.hidden, layer);
   if (mlp.width > 0) {
     if (mlp.gated) all.push_back({layer, Gate, spec.hidden, {mlp.width}, mlp.bias});
     all.push_back({layer, Up, spec.hidden, {mlp.width}, mlp.bias});
@@ -24,6 +44,18 @@ std::vector<Projection> projections_of(const ModelSpec& spec, int layer) {
   if (spec.layer_input_width > 0) {
     all.push_back({layer, LayerInputGate, spec.hidden, {spec.layer_input_width}, false});
     all.push_back({layer, LayerInputOutput, spec.layer_input_width, {spec.hidden}, false});
+  }
+  if (spec.streams > 1) {
+    const int width = spec.residual_width(), rank = spec.stream_gate_rank;
+    for (const auto& [down, up] :
+         {std::pair(AttentionStreamsDown, AttentionStreamsUp), {MlpStreamsDown, MlpStreamsUp}}) {
+      all.push_back({layer, down, width, {rank, spec.streams}, false});
+      all.push_back({layer, up, rank, {width}, false});
+    }
+  }
+  if (own.ngrams) {
+    all.push_back({layer, NgramKey, own.ngrams->width, {spec.residual_width()}, false});
+    all.push_back({layer, NgramValue, own.ngrams->width, {spec.hidden}, false});
   }
   return all;
 }

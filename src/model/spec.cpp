@@ -52,6 +52,35 @@ void check_borrowed_kv(const ModelSpec& spec, std::string_view source) {
   }
 }
 
+void check_delta_net(const ops::DeltaNetShape& net, std::string_view source) {
+  if (net.value_heads % net.key_heads != 0) {
+    fail(
+        "{}: a delta net's {} value heads (linear_num_value_heads) cannot share {} key heads "
+        "(linear_num_key_heads) evenly",
+        source, net.value_heads, net.key_heads);
+  }
+  const int size = std::max(net.key_size, net.value_size);
+  if (size > ops::kMaxHeadSize || net.value_heads > kMaxSize / 8 / size ||
+      net.taps > ops::kMaxTaps) {
+    fail("{}: a delta net with {} heads of size {} and {} taps is more than chaski supports",
+         source, net.value_heads, size, net.taps);
+  }
+}
+
+void check_index(const AttentionSpec& attention, std::string_view source) {
+  constexpr int kMaxRun = 64;
+  const ops::IndexShape& index = attention.index;
+  if (index.size > ops::kMaxHeadSize || index.heads >= kMaxSize / index.size ||
+      index.run > kMaxRun) {
+    fail("{}: {} index heads of size {}, over runs of {}, are more than chaski supports", source,
+         index.heads, index.size, index.run);
+  }
+  if (attention.rope.dimensions > index.size) {
+    fail("{}: RoPE cannot turn {} dimensions of index heads of size {} (indexer_head_dim)", source,
+         attention.rope.dimensions, index.size);
+  }
+}
+
 }  // namespace
 
 int ModelSpec::own_tokens() const {
@@ -70,6 +99,11 @@ const ExpertsSpec* ModelSpec::experts() const {
 int ModelSpec::sparse_layers() const {
   const auto is_sparse = [](const LayerSpec& layer) { return layer.experts.has_value(); };
   return static_cast<int>(std::ranges::count_if(layers, is_sparse));
+}
+
+int ModelSpec::first_attention_layer() const {
+  const auto attends = [](const LayerSpec& layer) { return !layer.delta_net; };
+  return static_cast<int>(std::ranges::find_if(layers, attends) - layers.begin());
 }
 
 int ModelSpec::kv_source_of(int layer) const {
@@ -95,7 +129,7 @@ const Rope& ModelSpec::main_rope() const {
 }
 
 ops::Positions ModelSpec::positions_of(int layer, int context) const {
-  const AttentionSpec& attention = layers[layer].attention;
+  const AttentionSpec& attention = this->layer(layer).attention;
   return {attention.rope.frequencies(context), static_cast<float>(attention.rope.amplitude),
           alibi_slopes(attention, rank, ranks), attention.query_scaling};
 }
@@ -130,7 +164,16 @@ void ModelSpec::use_biases(bool qkv, bool attention_output, bool mlp) {
 }
 
 void check(const ModelSpec& spec, std::string_view source) {
+  if (spec.first_attention_layer() == spec.layer_count())
+    fail(
+        "{}: a model needs at least one attention layer; check \"layer_types\" and "
+        "\"full_attention_interval\"",
+        source);
+  if (spec.streams > kMaxSize / spec.hidden)
+    fail("{}: {} residual streams are more than chaski supports", source, spec.streams);
   for (const LayerSpec& layer : spec.layers) {
+    if (layer.delta_net) check_delta_net(*layer.delta_net, source);
+    if (layer.attention.index.size > 0) check_index(layer.attention, source);
     const ops::Heads& heads = layer.attention.heads;
     if (heads.size > ops::kMaxHeadSize || heads.queries > kMaxSize / heads.size) {
       fail("{}: {} heads of size {} are more than chaski supports", source, heads.queries,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,7 +25,13 @@ struct ModelSpec {
   bool embedding_norm = false;
   /// The width of the input that each layer gets from the token itself, as in Gemma 4; 0 for none.
   int layer_input_width = 0;
-  int draft_layers = 0;  ///< that the checkpoint has after the others, and that are not run
+  /// With more than one residual stream, a block reads a gated mean of them and adds to each by a
+  /// gate, as in Qwen4. The gates come from a matmul of low rank.
+  int streams = 1;
+  int stream_gate_rank = 0;
+  int draft_layers = 0;  ///< that the checkpoint numbers after the others
+  /// The layer of the checkpoint's own draft head (MTP), if that is to be run.
+  std::optional<LayerSpec> draft_layer;
   bool tied_embeddings = false;
   bool norm_head = false;  ///< the head's rows are scaled to length 1 as they load
   float logit_scale = 1;
@@ -38,6 +45,14 @@ struct ModelSpec {
   int ranks = 1;
 
   int layer_count() const { return static_cast<int>(layers.size()); }
+  /// The draft head's layer has the index after the last.
+  const LayerSpec& layer(int index) const {
+    return index == layer_count() ? draft_layer.value() : layers[index];
+  }
+  int layers_with_draft() const { return layer_count() + (draft_layer ? 1 : 0); }
+  int first_attention_layer() const;
+  /// Of all streams side by side.
+  int residual_width() const { return streams * hidden; }
 
   /// The rows of the embedding and of the head on each rank. The last ranks' end in padding.
   int own_tokens() const;

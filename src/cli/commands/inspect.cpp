@@ -57,7 +57,8 @@ Object describe(const model::Model& model) {
   const model::ModelSpec& spec = model.spec;
   const model::Footprint footprint = footprint_of(spec, model.weights, model.cache_type);
   const int window = spec.narrowest_window();
-  const auto& [attention, mlp, wiring, experts] = spec.layers[0];
+  const model::LayerSpec& first = spec.layers[0];
+  const model::AttentionSpec& attention = first.attention;
   const auto slides = [](const auto& layer) { return layer.attention.window != ops::kNoWindow; };
   return {{"path", model.path.empty() ? Object() : Object(model.path.string())},
           {"architecture", spec.architecture},
@@ -65,7 +66,8 @@ Object describe(const model::Model& model) {
           {"active_parameters", footprint.active_parameters},
           {"layers", spec.layer_count()},
           {"hidden_size", spec.hidden},
-          {"feed_forward_size", mlp.width > 0 || !experts ? mlp.width : experts->width},
+          {"feed_forward_size",
+           first.mlp.width > 0 || !first.experts ? first.mlp.width : first.experts->width},
           {"experts", describe_experts(spec)},
           {"heads", attention.heads.queries},
           {"kv_heads", attention.heads.kv},

@@ -172,10 +172,12 @@ ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufFor
   read_divisors(checkpoint, form, spec);
   const auto has = [&](std::string_view tensor) { return checkpoint.tensors.contains(tensor); };
   spec.tied_embeddings = !has("output.weight");
-  spec.use_biases(has("blk.0.attn_q.bias") || has("blk.0.attn_qkv.bias"),
-                  has("blk.0.attn_output.bias"), has("blk.0.ffn_up.bias"));
-  for (int index = 0; auto& [attention, mlp, wiring, experts] : spec.layers) {
-    wiring.shared_norm = wiring.parallel && !has("blk.0.attn_norm_2.weight");
+  const std::string first = fmt::format("blk.{}.", spec.first_attention_layer());
+  spec.use_biases(has(first + "attn_q.bias") || has(first + "attn_qkv.bias"),
+                  has(first + "attn_output.bias"), has("blk.0.ffn_up.bias"));
+  for (int index = 0; LayerSpec & own : spec.layers) {
+    AttentionSpec& attention = own.attention;
+    own.wiring.shared_norm = own.wiring.parallel && !has("blk.0.attn_norm_2.weight");
     const std::string layer = fmt::format("blk.{}.", index++);
     attention.values_from_keys =
         form.may_omit_values && !attention.borrows_kv && !has(layer + "attn_v.weight");

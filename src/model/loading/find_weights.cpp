@@ -79,7 +79,9 @@ LayerInputWeights find_layer_inputs(const ModelSpec& spec, const TensorNames& na
 LayerWeights find_layer(const ModelSpec& spec, const TensorNames& names, int index,
                         TensorFinder& tensors) {
   const std::string layer = names.layer(index);
-  const auto& [attention, mlp, wiring, experts] = spec.layers[index];
+  const LayerSpec& own = spec.layers[index];
+  const AttentionSpec& attention = own.attention;
+  const Wiring& wiring = own.wiring;
   const auto norm_if = [&](bool exists, const std::string& name, int size) {
     return exists ? std::optional(find_norm(spec, names, layer + name, size, tensors))
                   : std::nullopt;

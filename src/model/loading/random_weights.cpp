@@ -52,7 +52,9 @@ class RandomModel {
 
  private:
   LayerWeights layer(int index) {
-    const auto& [attention, mlp, wiring, experts] = spec_.layers[index];
+    const LayerSpec& own = spec_.layer(index);
+    const AttentionSpec& attention = own.attention;
+    const Wiring& wiring = own.wiring;
     LayerWeights weights{
         .attention_norm = norm(spec_.hidden),
         .query_norm = norm_if(attention.qk_norm, attention.heads.size),
@@ -71,7 +73,7 @@ class RandomModel {
       }
       weights.projections[part] = stack(segments);
     }
-    if (experts) add_experts(*experts, index, weights);
+    if (own.experts) add_experts(*own.experts, index, weights);
     return weights;
   }
 

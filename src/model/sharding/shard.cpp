@@ -107,7 +107,9 @@ void shard_mlp(Range share, int rank, ops::LinearWeights* gate, ops::LinearWeigh
 }
 
 void shard_layer(int rank, int ranks, LayerSpec& spec, LayerWeights& layer) {
-  auto& [attention, mlp, wiring, experts] = spec;
+  AttentionSpec& attention = spec.attention;
+  MlpSpec& mlp = spec.mlp;
+  std::optional<ExpertsSpec>& experts = spec.experts;
   shard_attention(attention, rank, ranks, layer);
   attention.heads.queries /= ranks;
   attention.heads.kv = std::max(1, attention.heads.kv / ranks);
