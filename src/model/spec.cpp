@@ -101,6 +101,13 @@ int ModelSpec::sparse_layers() const {
   return static_cast<int>(std::ranges::count_if(layers, is_sparse));
 }
 
+ModelSpec ModelSpec::of_draft_head() const {
+  ModelSpec head = *this;
+  head.layers = {layer(layer_count())};
+  head.draft_layer.reset();
+  return head;
+}
+
 int ModelSpec::first_attention_layer() const {
   const auto attends = [](const LayerSpec& layer) { return !layer.delta_net; };
   return static_cast<int>(std::ranges::find_if(layers, attends) - layers.begin());

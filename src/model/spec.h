@@ -50,6 +50,8 @@ struct ModelSpec {
     return index == layer_count() ? draft_layer.value() : layers[index];
   }
   int layers_with_draft() const { return layer_count() + (draft_layer ? 1 : 0); }
+  /// The draft head as a model of one layer.
+  ModelSpec of_draft_head() const;
   int first_attention_layer() const;
   /// Of all streams side by side.
   int residual_width() const { return streams * hidden; }

@@ -30,7 +30,7 @@ struct Module {
 std::vector<Module> modules_of(const model::ModelSpec& spec) {
   std::vector<Module> modules;
   for (const model::Projection& projection : projections_of(spec, spec.layer_count() - 1)) {
-    for (const auto& [path, module_rows, rows] : stored_segments(spec, {}, projection)) {
+    for (const auto& [path, module_rows, rows, columns] : stored_segments(spec, {}, projection)) {
       modules.push_back({path.substr(path.rfind('.') + 1), projection.input(),
                          static_cast<std::uint64_t>(projection.inputs), rows.size()});
     }

@@ -62,10 +62,10 @@ void quantize(const ModelOptions& options, ops::LinearWeights& linear) {
 }
 
 void quantize_layers(const ModelOptions& options, Model& model) {
-  for (LayerWeights& layer : model.weights.layers) {
+  for_each_layer(model.weights, [&](LayerWeights& layer) {
     for (auto& [part, linear] : layer.projections) quantize(options, linear);
     for_each_expert_linear(layer, [&](ops::LinearWeights& linear) { quantize(options, linear); });
-  }
+  });
 }
 
 /// 16-bit weights stay as they are: the other 16-bit type would only lose digits or range.
@@ -77,7 +77,8 @@ void narrow_float32(Model& model) {
     }
   };
   for_each_dense_linear(model.weights, narrow);
-  for (LayerWeights& layer : model.weights.layers) for_each_expert_linear(layer, narrow);
+  for_each_layer(model.weights,
+                 [&](LayerWeights& layer) { for_each_expert_linear(layer, narrow); });
 }
 
 }  // namespace

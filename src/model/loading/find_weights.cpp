@@ -7,6 +7,7 @@
 #include "model/config/gguf_form.h"
 #include "model/linear.h"
 #include "model/loading/find_experts.h"
+#include "model/loading/find_ngrams.h"
 #include "model/loading/stored_segments.h"
 
 namespace chaski::model {
@@ -74,6 +75,68 @@ LayerInputWeights find_layer_inputs(const ModelSpec& spec, const TensorNames& na
                     spec.layer_input_width, tensors)};
 }
 
+ops::DeltaNetWeights find_delta_net(const ops::DeltaNetShape& net, const DeltaNetNames& names,
+                                    const std::string& layer, TensorFinder& tensors) {
+  // Unlike the model's other norms, this one never has 1 added.
+  ops::DeltaNetWeights weights{
+      tensors.taps(layer + names.convolution_tensor, net.convolved_width(), net.taps),
+      tensors.vector(layer + names.decay_tensor, net.value_heads),
+      tensors.vector(layer + names.step_bias_tensor, net.value_heads),
+      tensors.norm(layer + names.norm, net.value_size, false)};
+  for (float& rate : weights.decay_rates) rate = names.stores_decay_logs ? -std::exp(rate) : rate;
+  return weights;
+}
+
+NgramWeights find_ngrams(const ModelSpec& spec, const TensorNames& names, const NgramSpec& ngrams,
+                         const std::string& prefix, TensorFinder& tensors) {
+  const int width = spec.residual_width();
+  const auto norm = [&](const char* name) {
+    return find_norm(spec, names, prefix + name, width, tensors);
+  };
+  return {find_ngram_table(ngrams, prefix + "ple_embedding.", tensors), norm("norm_key"),
+          norm("norm_query"), norm("norm_conv"),
+          tensors.taps(prefix + "conv1d.weight", width, ngrams.taps)};
+}
+
+/// Null for a model with one stream.
+std::optional<StreamGateWeights> find_final_gates(const ModelSpec& spec, const std::string& root,
+                                                  TensorFinder& tensors) {
+  if (spec.streams == 1) return std::nullopt;
+  const std::string module = root + "hyper_connection_mixer.input_mix_weight_";
+  return StreamGateWeights{
+      tensors.linear(module + "down", spec.stream_gate_rank, spec.residual_width()),
+      tensors.linear(module + "up", spec.residual_width(), spec.stream_gate_rank)};
+}
+
+DraftHeadWeights find_draft_head(const ModelSpec& model, const TensorNames& model_names,
+                                 TensorFinder& tensors) {
+  const ModelSpec spec = model.of_draft_head();
+  const TensorNames names = model_names.of_draft_head(model.layer_count());
+  const DraftHeadNames& own = names.draft_head;
+  const auto norm = [&](const std::string& name, int size) {
+    return find_norm(spec, names, own.root + name, size, tensors);
+  };
+  const int hidden = spec.hidden;
+  DraftHeadWeights head{.embedding_norm = norm(own.embedding_norm, hidden),
+                        .hidden_norm = norm(own.hidden_norm, spec.residual_width()),
+                        .layer = find_layer(spec, names, 0, tensors),
+                        .final_norm = norm(own.final_norm, spec.residual_width()),
+                        .final_gates = find_final_gates(spec, own.root, tensors)};
+  if (spec.streams > 1) {
+    head.embedding_projection =
+        tensors.linear(own.root + own.projection + "_embedding", hidden, hidden);
+    head.hidden_projection = tensors.linear(own.root + own.projection + "_hidden", hidden, hidden);
+  } else {
+    const quant::Weights both =
+        tensors.linear(own.root + own.projection, hidden, 2 * hidden).segments[0];
+    head.embedding_projection = {{quant::sliced_columns(both, {0, hidden})}};
+    head.hidden_projection = {{quant::sliced_columns(both, {hidden, hidden})}};
+  }
+  // Only the first of several heads is used.
+  tensors.skip_all_under(own.root);
+  return head;
+}
+
 }  // namespace
 
 LayerWeights find_layer(const ModelSpec& spec, const TensorNames& names, int index,
@@ -87,21 +150,32 @@ LayerWeights find_layer(const ModelSpec& spec, const TensorNames& names, int ind
                   : std::nullopt;
   };
 
-  LayerWeights weights{.attention_norm = *norm_if(true, names.attention_norm, spec.hidden)};
+  const bool has_qk_norm = attention.qk_norm && !own.delta_net;
+  const bool has_index = attention.index.size > 0 && !own.delta_net;
+
+  LayerWeights weights{.attention_norm =
+                           *norm_if(true, names.attention_norm, spec.residual_width())};
   for (const Projection& projection : projections_of(spec, index))
     weights.projections[projection.part] = find_projection(spec, names, projection, tensors);
-  weights.query_norm = norm_if(attention.qk_norm, names.query_norm, attention.heads.size);
+  weights.query_norm = norm_if(has_qk_norm, names.query_norm, attention.heads.size);
   weights.key_norm =
-      norm_if(attention.qk_norm && !attention.borrows_kv, names.key_norm, attention.heads.size);
+      norm_if(has_qk_norm && !attention.borrows_kv, names.key_norm, attention.heads.size);
   weights.attention_output_norm =
       norm_if(wiring.output_norms, names.attention_output_norm, spec.hidden);
-  weights.mlp_norm = norm_if(!wiring.shared_norm, names.mlp_norm, spec.hidden);
+  weights.mlp_norm = norm_if(!wiring.shared_norm, names.mlp_norm, spec.residual_width());
   weights.mlp_output_norm = norm_if(wiring.output_norms, names.mlp_output_norm, spec.hidden);
   weights.layer_input_norm =
       norm_if(spec.layer_input_width > 0, names.layer_input_norm, spec.hidden);
   if (attention.sinks)
     weights.sinks = tensors.vector(layer + names.sinks_tensor, attention.heads.queries);
   if (wiring.layer_scale) weights.scale = tensors.vector(layer + names.layer_scale_tensor, 1)[0];
+  weights.index_query_norm =
+      norm_if(has_index, "self_attn.indexer.q_layernorm", attention.index.size);
+  weights.index_key_norm =
+      norm_if(has_index, "self_attn.indexer.k_layernorm", attention.index.size);
+  if (own.delta_net)
+    weights.delta_net = find_delta_net(*own.delta_net, names.delta_net, layer, tensors);
+  if (own.ngrams) weights.ngrams = find_ngrams(spec, names, *own.ngrams, layer + "ple.", tensors);
   find_experts(spec, names, index, tensors, weights);
   // Some checkpoints keep the unused weights of a layer that borrows its keys and values.
   for (const std::string& module : {names.key, names.value, names.key_norm}) {
@@ -125,7 +199,10 @@ ModelWeights find_weights(const ModelSpec& spec, const TensorNames& names, Tenso
   for (int index = 0; index < spec.draft_layers; ++index)
     tensors.skip_all_under(names.layer(spec.layer_count() + index));
   if (spec.layer_input_width > 0) weights.layer_inputs = find_layer_inputs(spec, names, tensors);
-  weights.final_norm = find_norm(spec, names, names.root + names.final_norm, spec.hidden, tensors);
+  weights.final_norm =
+      find_norm(spec, names, names.root + names.final_norm, spec.residual_width(), tensors);
+  weights.final_gates = find_final_gates(spec, names.root, tensors);
+  if (spec.draft_layer) weights.draft_head = find_draft_head(spec, names, tensors);
   if (spec.tied_embeddings) {
     tensors.skip(names.head + ".weight");
   } else {

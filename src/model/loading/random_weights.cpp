@@ -1,6 +1,7 @@
 #include "model/loading/random_weights.h"
 
 #include "base/error.h"
+#include "base/random.h"
 #include "base/strings.h"
 #include "model/linear.h"
 #include "model/loading/recipes.h"
@@ -37,7 +38,7 @@ class RandomModel {
         .embedding = linear({.makes_logits = spec_.tied_embeddings, .columns = spec_.hidden},
                             spec_.vocabulary),
         .embedding_norm = norm_if(spec_.embedding_norm, spec_.hidden),
-        .final_norm = norm(spec_.hidden)};
+        .final_norm = norm(spec_.residual_width())};
     if (!spec_.tied_embeddings)
       weights.head = linear({.makes_logits = true, .columns = spec_.hidden}, spec_.vocabulary);
     for (int index = 0; index < spec_.layer_count(); ++index)
@@ -47,27 +48,85 @@ class RandomModel {
                               linear({.columns = spec_.hidden}, width),
                               norm(spec_.layer_input_width)};
     }
+    weights.final_gates = final_gates();
+    if (spec_.draft_layer) weights.draft_head = draft_head();
     return weights;
   }
 
  private:
+  std::optional<StreamGateWeights> final_gates() {
+    if (spec_.streams == 1) return std::nullopt;
+    const int width = spec_.residual_width(), rank = spec_.stream_gate_rank;
+    return StreamGateWeights{linear({.columns = width}, rank), linear({.columns = rank}, width)};
+  }
+
+  DraftHeadWeights draft_head() {
+    const int hidden = spec_.hidden, width = spec_.residual_width();
+    return {norm(hidden),
+            norm(width),
+            linear({.columns = hidden}, hidden),
+            linear({.columns = hidden}, hidden),
+            layer(spec_.layer_count()),
+            norm(width),
+            final_gates()};
+  }
+
+  /// Values from −0.5 to 0.5.
+  std::vector<float> noise(int count) {
+    std::vector<float> values(count);
+    const std::uint64_t key = ++matrices_ << 32;
+    for (int i = 0; i < count; ++i) values[i] = static_cast<float>(random_fraction(key, i) - 0.5);
+    return values;
+  }
+
+  /// Its heads forget over tens of tokens.
+  ops::DeltaNetWeights delta_net(const ops::DeltaNetShape& net) {
+    return {noise(net.convolved_width() * net.taps), std::vector(net.value_heads, -0.05F),
+            noise(net.value_heads), norm(net.value_size)};
+  }
+
+  NgramWeights ngrams(const NgramSpec& spec) {
+    const int width = spec_.residual_width();
+    NgramWeights weights{{.end_token = spec.end_token},
+                         norm(width),
+                         norm(width),
+                         norm(width),
+                         noise(width * spec.taps)};
+    ops::NgramTableWeights& table = weights.table;
+    for (int age = 0; age < spec.longest; ++age)
+      table.multipliers.push_back(static_cast<std::int64_t>(random_bits(0, age) | 1));
+    for (std::int64_t head = 0; head < spec.heads; ++head) {
+      table.heads.push_back({head * spec.rows, spec.rows});
+      table.shards.push_back(linear_in(quant::format_of(spec_.declared_type), spec.rows,
+                                       spec.width / spec.heads, false)
+                                 .segments[0]);
+    }
+    return weights;
+  }
+
   LayerWeights layer(int index) {
     const LayerSpec& own = spec_.layer(index);
     const AttentionSpec& attention = own.attention;
     const Wiring& wiring = own.wiring;
+    const bool has_qk_norm = attention.qk_norm && !own.delta_net;
+    const bool has_index = attention.index.size > 0 && !own.delta_net;
     LayerWeights weights{
-        .attention_norm = norm(spec_.hidden),
-        .query_norm = norm_if(attention.qk_norm, attention.heads.size),
-        .key_norm = norm_if(attention.qk_norm && !attention.borrows_kv, attention.heads.size),
+        .attention_norm = norm(spec_.residual_width()),
+        .query_norm = norm_if(has_qk_norm, attention.heads.size),
+        .key_norm = norm_if(has_qk_norm && !attention.borrows_kv, attention.heads.size),
         .attention_output_norm = norm_if(wiring.output_norms, spec_.hidden),
-        .mlp_norm = norm_if(!wiring.shared_norm, spec_.hidden),
+        .mlp_norm = norm_if(!wiring.shared_norm, spec_.residual_width()),
         .mlp_output_norm = norm_if(wiring.output_norms, spec_.hidden),
         .sinks = std::vector<float>(attention.sinks ? attention.heads.queries : 0, 0.5F),
-        .layer_input_norm = norm_if(spec_.layer_input_width > 0, spec_.hidden)};
+        .layer_input_norm = norm_if(spec_.layer_input_width > 0, spec_.hidden),
+        .index_query_norm = norm_if(has_index, attention.index.size),
+        .index_key_norm = norm_if(has_index, attention.index.size)};
+    if (own.delta_net) weights.delta_net = delta_net(*own.delta_net);
+    if (own.ngrams) weights.ngrams = ngrams(*own.ngrams);
     for (const auto& [layer, part, inputs, sizes, has_bias] : projections_of(spec_, index)) {
       std::vector<ops::LinearWeights> segments;
       for (const int rows : sizes) {
-        const bool makes_values = segments.size() == 2;
+        const bool makes_values = segments.size() == 2 && !own.delta_net;
         segments.push_back(linear({part, false, makes_values, inputs, layer, spec_.layer_count()},
                                   rows, has_bias));
       }

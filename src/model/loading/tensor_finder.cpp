@@ -1,6 +1,7 @@
 #include "model/loading/tensor_finder.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include <fmt/ranges.h>
 
@@ -30,6 +31,16 @@ bool changes_nothing(const std::string& name, const checkpoint::Tensor& tensor) 
   // GPTQ gives every module a bias, and compressed-tensors every scale a zero point.
   return (name.ends_with(".bias") || name.ends_with("_zero_point")) && !tensor.bytes.empty() &&
          std::ranges::all_of(tensor.bytes, [](std::byte byte) { return byte == std::byte{0}; });
+}
+
+const quant::Format& format_of(const std::string& name, const checkpoint::Tensor& tensor) {
+  const quant::Format* format = quant::find_format(tensor.type);
+  if (format == nullptr) {
+    fail(
+        "{}: the tensor {} has the type {}, which chaski cannot run; use a copy of the model in {}",
+        tensor.file->path().string(), name, tensor.type, quant::format_names());
+  }
+  return *format;
 }
 
 }  // namespace
@@ -97,6 +108,32 @@ std::vector<float> TensorFinder::vector(const std::string& tensor, int size) {
   return values;
 }
 
+std::vector<float> TensorFinder::taps(const std::string& tensor, int channels, int taps) {
+  found_.insert(tensor);
+  // PyTorch's has an axis for the one input of each channel, and GGUF's does not.
+  using Shape = std::vector<std::int64_t>;
+  const checkpoint::Tensor& stored =
+      require(checkpoint_.tensors, tensor,
+              shape_of(tensor).size() == 2 ? Shape{channels, taps} : Shape{channels, 1, taps});
+  const quant::Weights rows = stored_rows(stored, format_of(tensor, stored));
+  std::vector<float> values(std::size_t{1} * channels * taps);
+  for (int channel = 0; channel < channels; ++channel)
+    quant::dequantize_row(*rows, channel,
+                          std::span(values).subspan(std::size_t{1} * channel * taps, taps));
+  return values;
+}
+
+std::vector<std::int64_t> TensorFinder::integers(const std::string& tensor, int size) {
+  found_.insert(tensor);
+  const checkpoint::Tensor& stored = require(checkpoint_.tensors, tensor, {size});
+  std::vector<std::int64_t> values(size);
+  if (stored.type != "I64" || stored.bytes.size() != std::span(values).size_bytes())
+    fail("{}: the tensor {} should hold 64-bit integers, not {}", stored.file->path().string(),
+         tensor, stored.type);
+  std::memcpy(values.data(), stored.bytes.data(), stored.bytes.size());
+  return values;
+}
+
 float TensorFinder::scalar(const std::string& tensor) {
   const std::size_t dot = tensor.rfind('.');
   StoredModule stored(checkpoint_, tensor.substr(0, dot), 1, 1, found_);
@@ -143,25 +180,28 @@ quant::Weights TensorFinder::rows_of(const std::string& name,
 
 quant::Weights TensorFinder::piece_of(const checkpoint::Tensors& rank, const std::string& name,
                                       const std::vector<std::int64_t>& shape) const {
+  // An unknown type is the likelier cause of another shape, so it is named first.
+  if (const auto entry = rank.find(name); entry != rank.end()) format_of(name, entry->second);
+  const checkpoint::Tensor& tensor = require(rank, name, shape);
+  return stored_rows(tensor, format_of(name, tensor));
+}
+
+const checkpoint::Tensor& TensorFinder::require(const checkpoint::Tensors& rank,
+                                                const std::string& name,
+                                                const std::vector<std::int64_t>& shape) const {
   const auto entry = rank.find(name);
   if (entry == rank.end()) {
     fail("{} lacks the tensor {}; check that the config and the weights are of one model",
          checkpoint_.path.string(), name);
   }
   const checkpoint::Tensor& tensor = entry->second;
-  const quant::Format* format = quant::find_format(tensor.type);
-  if (format == nullptr) {
-    fail(
-        "{}: the tensor {} has the type {}, which chaski cannot run; use a copy of the model in {}",
-        tensor.file->path().string(), name, tensor.type, quant::format_names());
-  }
   if (tensor.shape != shape) {
     fail(
         "{}: the tensor {} has the shape {}, but the config implies {}; check that they are of one "
         "model, and that no file is missing",
         tensor.file->path().string(), name, tensor.shape, shape);
   }
-  return stored_rows(tensor, *format);
+  return tensor;
 }
 
 }  // namespace chaski::model

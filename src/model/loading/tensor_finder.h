@@ -37,6 +37,9 @@ class TensorFinder {
   quant::Weights table(const std::string& module, int rows, int columns);
   ops::NormWeights norm(const std::string& module, int size, bool has_bias);
   std::vector<float> vector(const std::string& tensor, int size);
+  /// The taps of a convolution of each channel by itself, as [channel][tap].
+  std::vector<float> taps(const std::string& tensor, int channels, int taps);
+  std::vector<std::int64_t> integers(const std::string& tensor, int size);
   float scalar(const std::string& tensor);
 
   /// What `linear` has found for a module, and will give again. It may be replaced.
@@ -54,6 +57,9 @@ class TensorFinder {
       : checkpoint_(checkpoint), scheme_(std::move(scheme)) {}
 
   quant::Weights rows_of(const std::string& name, const std::vector<std::int64_t>& shape);
+  /// Refuses a tensor that is missing or has another shape.
+  const checkpoint::Tensor& require(const checkpoint::Tensors& rank, const std::string& name,
+                                    const std::vector<std::int64_t>& shape) const;
   quant::Weights piece_of(const checkpoint::Tensors& rank, const std::string& name,
                           const std::vector<std::int64_t>& shape) const;
 

@@ -23,6 +23,36 @@ inline std::vector<ExpertLayout> usual_expert_layouts(const std::string& block,
           {router, experts + "{}.gate_proj", experts + "{}.up_proj", experts + "{}.down_proj"}};
 }
 
+/// The modules and tensors of a gated delta net, within its layer.
+struct DeltaNetNames {
+  std::string qkv = "linear_attn.in_proj_qkv";
+  std::string gate = "linear_attn.in_proj_z";
+  std::string strength = "linear_attn.in_proj_b";
+  std::string step = "linear_attn.in_proj_a";
+  // Each is empty unless it takes the place of two of those. Its rows go key head by key head.
+  std::string qkv_and_gate;
+  std::string strength_and_step;
+  std::string output = "linear_attn.out_proj";
+  std::string norm = "linear_attn.norm";
+  std::string convolution_tensor = "linear_attn.conv1d.weight";
+  std::string decay_tensor = "linear_attn.A_log";
+  std::string step_bias_tensor = "linear_attn.dt_bias";
+
+  bool stores_decay_logs = true;  ///< a decay rate is −exp of what is stored
+  bool cycles_key_heads = false;  ///< the order of the value heads; see ops::DeltaNetShape
+};
+
+/// The modules of a draft head, apart from its layer.
+struct DraftHeadNames {
+  /// Before the names below and the head's layers. Empty if both are in the layer after the
+  /// model's.
+  std::string root = "mtp.";
+  std::string embedding_norm = "pre_fc_norm_embedding";
+  std::string hidden_norm = "pre_fc_norm_hidden";
+  std::string projection = "fc";  ///< of the two side by side
+  std::string final_norm = "norm";
+};
+
 /// What a checkpoint calls its modules, and how it orders their rows. The defaults are Llama's in
 /// transformers.
 struct TensorNames {
@@ -75,11 +105,29 @@ struct TensorNames {
   std::string experts_output_norm = "post_feedforward_layernorm_2";
   std::string shared_output_norm = "post_feedforward_layernorm_1";
 
+  DeltaNetNames delta_net;
+  DraftHeadNames draft_head;
+  int first_layer = 0;  ///< the number in the name of the first layer
+
   bool qkv_by_group = false;   ///< each key and value head follows the queries that share it
   bool rope_pairs = false;     ///< neighbouring dimensions turn together
   bool norms_add_one = false;  ///< a norm multiplies by 1 + its stored weight
 
-  std::string layer(int index) const { return root + layers + "." + std::to_string(index) + "."; }
+  std::string layer(int index) const {
+    return root + layers + "." + std::to_string(first_layer + index) + ".";
+  }
+
+  /// The names by which the draft head of a model of so many layers is a model of one layer.
+  TensorNames of_draft_head(int model_layers) const {
+    TensorNames own = *this;
+    if (draft_head.root.empty()) {
+      own.first_layer = model_layers;
+      own.draft_head.root = layer(model_layers);
+    } else {
+      own.root = draft_head.root;
+    }
+    return own;
+  }
 
   /// Takes the root that the keys of a sorted map have: the family's, none, or a wrapper's.
   void find_root(const auto& stored) {
@@ -94,6 +142,8 @@ struct TensorNames {
       root = candidate;
       break;
     }
+    if (has("model." + draft_head.root) && !draft_head.root.empty())
+      draft_head.root.insert(0, "model.");
     if (has("language_model." + head + ".")) head.insert(0, "language_model.");
   }
 };

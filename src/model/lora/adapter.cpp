@@ -89,7 +89,11 @@ class Assembler {
     adapter_.largest_rank = std::max(adapter_.largest_rank, a->rows());
     for (int row = 0; row < a->rows(); ++row, ++matmul.rank) {
       matmul.a.resize(matmul.a.size() + matmul.inputs);
-      dequantize_row(*a, row, std::span(matmul.a).last(matmul.inputs));
+      const std::span own = std::span(matmul.a).last(matmul.inputs);
+      dequantize_row(*a, row, own);
+      const std::vector<float> stored(own.begin(), own.end());
+      for (std::size_t input = 0; input < segment.columns.size(); ++input)
+        own[input] = stored[segment.columns[input]];
     }
     matmul.b.resize(std::size_t{1} * matmul.rank * matmul.outputs);
   }
