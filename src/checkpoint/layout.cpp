@@ -87,9 +87,9 @@ bool stays_inside(std::string_view name) {
 bool is_of_a_tower(std::string_view name) {
   constexpr std::string_view kRoot = "model.";
   if (name.starts_with(kRoot)) name.remove_prefix(kRoot.size());
-  constexpr auto kTowers =
-      std::to_array<std::string_view>({"vision_tower.", "multi_modal_projector.", "audio_tower.",
-                                       "embed_vision.", "embed_audio.", "vision_embedder."});
+  constexpr auto kTowers = std::to_array<std::string_view>(
+      {"vision_tower.", "multi_modal_projector.", "audio_tower.", "embed_vision.", "embed_audio.",
+       "vision_embedder.", "visual."});
   return std::ranges::any_of(kTowers,
                              [&](std::string_view tower) { return name.starts_with(tower); });
 }

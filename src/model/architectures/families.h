@@ -32,6 +32,11 @@ Architecture granite_moe();
 Architecture gpt_oss();
 Architecture glm4_moe();
 Architecture gemma4();
+Architecture qwen3_next();
+Architecture qwen3_5();
+Architecture qwen3_5_moe();
+Architecture qwen4();
+Architecture qwen4_moe();
 
 ModelSpec read_meta_spec(const checkpoint::Checkpoint& checkpoint);
 TensorNames meta_names();
@@ -64,5 +69,21 @@ ModelSpec read_gemma_keys(const Fields& config, const UsualGemma& usual);
 void imply_gemma(ModelSpec& spec);
 /// A soft cap. Null in the config means none, which is 0.
 float read_cap(const Fields& config, std::string_view key, double usual = 0);
+
+/// `shared_width` is 0 for a model without shared experts. `usual` has the default of
+/// `norm_topk_prob`.
+void read_qwen_experts(const Fields& config, ops::Routing usual, int usual_width, int shared_width,
+                       ModelSpec& spec);
+
+/// Qwen's hybrids: delta nets, with gated attention in some layers. `attention_type` is one more
+/// name for those in `layer_types`.
+ModelSpec read_hybrid_keys(const Fields& config, UsualValues usual,
+                           std::string_view attention_type = "");
+/// Experts with a shared one in every layer.
+void read_hybrid_experts(const Fields& config, const ops::Routing& usual, ModelSpec& spec);
+/// Gives the spec the draft head that the config promises. Comes last.
+void read_draft_head_keys(const Fields& config, ModelSpec& spec);
+/// Gives the spec a draft head if, and only if, the checkpoint has its tensors.
+void identify_draft_head(const checkpoint::Checkpoint& checkpoint, ModelSpec& spec);
 
 }  // namespace chaski::model

@@ -35,25 +35,6 @@ ModelSpec read_qwen3(const Fields& config) {
   return spec;
 }
 
-/// `shared_width` is 0 for a model without shared experts.
-void read_qwen_experts(const Fields& config, ops::Routing usual, int usual_width, int shared_width,
-                       ModelSpec& spec) {
-  usual.normalizes = config.get("norm_topk_prob", false);
-  const std::string own_keys =
-      fmt::format("decoder_sparse_step mlp_only_layers moe_intermediate_size {}",
-                  shared_width > 0 ? "shared_expert_intermediate_size" : "");
-  const ExpertsSpec experts{.routing = read_routing(config, usual, {own_keys}),
-                            .width = read_size(config, "moe_intermediate_size", usual_width),
-                            .shared_gate = shared_width > 0};
-  const int step = read_size(config, "decoder_sparse_step", 1);
-  const auto dense = config.get<std::vector<int>>("mlp_only_layers", {});
-  for (int layer = step - 1; layer < spec.layer_count(); layer += step) {
-    if (std::ranges::count(dense, layer) > 0) continue;
-    spec.layers[layer].experts = experts;
-    spec.layers[layer].mlp.width = shared_width;
-  }
-}
-
 ModelSpec read_qwen2_moe(const Fields& config) {
   ModelSpec spec =
       read_llama_keys(config, {.width = 5632, .kv_heads = 16, .context = kDefaultContext});
@@ -63,7 +44,7 @@ ModelSpec read_qwen2_moe(const Fields& config) {
     const auto slides = [end](int layer) { return layer % 2 == 0 && layer < end; };
     read_windows(config, read_window_size(config), slides, spec);
   }
-  read_qwen_experts(config, {60, 4}, 1408,
+  read_qwen_experts(config, {.experts = 60, .chosen = 4, .normalizes = false}, 1408,
                     read_size(config, "shared_expert_intermediate_size", 5632), spec);
   return spec;
 }
@@ -78,11 +59,29 @@ ModelSpec read_qwen3_moe(const Fields& config) {
     read_windows(config, read_window_size(config), every_layer, spec);
   }
   imply_qwen3(spec);
-  read_qwen_experts(config, {128, 8}, 768, 0, spec);
+  read_qwen_experts(config, {.experts = 128, .chosen = 8, .normalizes = false}, 768, 0, spec);
   return spec;
 }
 
 }  // namespace
+
+void read_qwen_experts(const Fields& config, ops::Routing usual, int usual_width, int shared_width,
+                       ModelSpec& spec) {
+  usual.normalizes = config.get("norm_topk_prob", usual.normalizes);
+  const std::string own_keys =
+      fmt::format("decoder_sparse_step mlp_only_layers moe_intermediate_size {}",
+                  shared_width > 0 ? "shared_expert_intermediate_size" : "");
+  const ExpertsSpec experts{.routing = read_routing(config, usual, {own_keys}),
+                            .width = read_size(config, "moe_intermediate_size", usual_width),
+                            .shared_gate = shared_width > 0};
+  const int step = read_size(config, "decoder_sparse_step", 1);
+  const auto dense = config.get<std::vector<int>>("mlp_only_layers", {});
+  for (int layer = step - 1; layer < spec.layer_count(); layer += step) {
+    if (std::ranges::count(dense, layer) > 0) continue;
+    spec.layers[layer].experts = experts;
+    spec.layers[layer].mlp.width = shared_width;
+  }
+}
 
 Architecture qwen2() {
   return {{"qwen2"}, read_qwen2, llama_names, {.name = "qwen2"}};

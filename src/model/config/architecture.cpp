@@ -29,11 +29,12 @@ constexpr KeyList kUnfollowedKeys{
     "vision_config"};
 
 const std::vector<Architecture>& architectures() {
-  static const std::vector all = {llama(),      mistral(),  qwen2(),     qwen3(),     baichuan(),
-                                  chatglm(),    glm(),      glm4(),      bloom(),     falcon(),
-                                  gemma2(),     gemma3(),   phi3(),      granite(),   smollm3(),
-                                  ministral3(), mixtral(),  qwen2_moe(), qwen3_moe(), granite_moe(),
-                                  gpt_oss(),    glm4_moe(), gemma4()};
+  static const std::vector all = {
+      llama(),     mistral(),     qwen2(),   qwen3(),      baichuan(), chatglm(),
+      glm(),       glm4(),        bloom(),   falcon(),     gemma2(),   gemma3(),
+      phi3(),      granite(),     smollm3(), ministral3(), mixtral(),  qwen2_moe(),
+      qwen3_moe(), granite_moe(), gpt_oss(), glm4_moe(),   gemma4(),   qwen3_next(),
+      qwen3_5(),   qwen3_5_moe(), qwen4(),   qwen4_moe()};
   return all;
 }
 
@@ -43,8 +44,15 @@ const Architecture& architecture_named(std::string_view name, bool in_gguf,
   for (const Architecture& architecture : architectures()) {
     const std::vector names =
         in_gguf ? std::vector{architecture.gguf.name} : architecture.model_types;
-    if (std::ranges::count(names, name) > 0) return architecture;
-    if (std::ranges::count(known, names[0]) == 0) known.push_back(names[0]);
+    const bool is_supported = !in_gguf || architecture.gguf.is_supported;
+    if (std::ranges::count(names, name) > 0) {
+      if (is_supported) return architecture;
+      fail(
+          "{}: GGUF files of \"{}\" are not supported, since their layout is not settled; use the "
+          "model's safetensors",
+          source, name);
+    }
+    if (is_supported && std::ranges::count(known, names[0]) == 0) known.push_back(names[0]);
   }
   fail("{}: the architecture \"{:.60}\" is not supported; chaski runs {}", source, name,
        fmt::join(known, ", "));
@@ -55,7 +63,8 @@ ModelSpec read_config(const Architecture& architecture, const Fields& config) {
   if (config.mentions("is_causal") && !config.is_set("is_causal")) refuse_key(config, "is_causal");
   ModelSpec spec = architecture.read_config(config);
   // A family that has windows has read the layers' types by now.
-  if (spec.narrowest_window() == ops::kNoWindow) read_windows(config, std::nullopt, {}, spec);
+  if (spec.narrowest_window() == ops::kNoWindow && !architecture.own_keys.contains("layer_types"))
+    read_windows(config, std::nullopt, {}, spec);
   const std::optional<FloatType> type =
       float_type_named(config.get("dtype", config.get<std::string>("torch_dtype", "")));
   spec.declared_type = type.value_or(FloatType::F16);
@@ -133,8 +142,11 @@ TensorNames names_in(const checkpoint::Checkpoint& checkpoint, const ModelSpec& 
   };
   if (checkpoint.convention == Convention::Gguf) {
     GgufForm form = architecture_of(checkpoint).gguf;
-    form.fused_qkv = has("blk.0.attn_qkv");
-    return gguf_names(spec, form);
+    form.fused_qkv = has(fmt::format("blk.{}.attn_qkv", spec.first_attention_layer()));
+    TensorNames names = gguf_names(spec, form);
+    // The first files of Qwen3-Next keep its fused module.
+    if (has("blk.0.ssm_in")) names.delta_net.qkv_and_gate = "ssm_in";
+    return names;
   }
   TensorNames names = architecture_of(checkpoint).names(spec);
   names.find_root(checkpoint.tensors);

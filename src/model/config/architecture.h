@@ -13,7 +13,8 @@
 namespace chaski::model {
 
 /// Numbers under an architecture's name in GGUF, by the rest of their keys.
-using GgufNumbers = std::vector<std::pair<std::string_view, std::variant<float, int>>>;
+using GgufNumbers =
+    std::vector<std::pair<std::string_view, std::variant<float, int, std::vector<int>>>>;
 
 /// How llama.cpp stores an architecture.
 struct GgufForm {
@@ -35,6 +36,11 @@ struct GgufForm {
   std::optional<ExpertsSpec> experts;
   bool has_optional_qk_norm = false;  ///< which only the tensors tell
   std::string_view mlp_norm = "ffn_norm";
+  bool cycles_key_heads =
+      false;  ///< in a delta net, which then keeps its strengths and steps apart
+  /// False for a layout that has not been checked against llama.cpp, which is neither read nor
+  /// written.
+  bool is_supported = true;
 
   KeyList own_keys;  ///< that the two functions below read and write
   /// Comes after all common keys. `own` has the keys under the architecture's name, without it.

@@ -21,6 +21,11 @@ constexpr auto kWrappings = std::to_array<Wrapping>({
     {"gemma4_unified", "gemma4_unified_text", "Gemma4UnifiedForCausalLM"},
     {"mistral3", "mistral", "MistralForCausalLM"},
     {"mistral3", "ministral3", "Ministral3ForCausalLM"},
+    {"qwen3_5", "qwen3_5_text", "Qwen3_5ForCausalLM"},
+    {"qwen3_5_moe", "qwen3_5_moe_text", "Qwen3_5MoeForCausalLM"},
+    {"qwen4", "qwen4_text", "Qwen4ForCausalLM"},
+    {"qwen4_exp", "qwen4_exp_text", "Qwen4ExpForCausalLM"},
+    {"qwen4_moe", "qwen4_moe_text", "Qwen4MoeForCausalLM"},
 });
 
 const Wrapping* wrapping_of(const checkpoint::Checkpoint& checkpoint) {
@@ -57,8 +62,11 @@ Json text_config_of(const checkpoint::Checkpoint& checkpoint) {
   // transformers' wrappers tie the head unless a config says otherwise.
   if (!text.contains("tie_word_embeddings") && !checkpoint.tensors.empty())
     text["tie_word_embeddings"] = true;
+  // Qwen4 hashes n-grams with the text model's own end token.
+  const bool keeps_end_token = checkpoint.text_fields().is_set("ple_layer_ids");
   for (const char* key : {"tie_word_embeddings", "dtype", "torch_dtype", "bos_token_id",
                           "eos_token_id", "pad_token_id"}) {
+    if (keeps_end_token && std::string_view(key) == "eos_token_id") continue;
     if (checkpoint.fields().has(key)) text[key] = outer.at(key);
   }
   return text;
