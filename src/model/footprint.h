@@ -12,7 +12,8 @@ namespace chaski::model {
 /// What a model costs in bytes and in arithmetic, on any device.
 struct Footprint {
   std::uint64_t parameters = 0;
-  std::uint64_t active_parameters = 0;  ///< without the experts that a token does not use
+  std::uint64_t active_parameters =
+      0;  ///< without the experts that a token does not use, and n-gram tables
   std::uint64_t weight_bytes = 0;
   // Of the routed experts of all layers.
   std::uint64_t experts = 0;
@@ -21,12 +22,18 @@ struct Footprint {
   /// What every step reads: all but routed experts, and tables that are only looked up.
   std::uint64_t streamed_bytes = 0;
   std::uint64_t kv_bytes_per_token = 0;
+  std::uint64_t state_step_bytes = 0;  ///< that a step reads and writes of each sequence's state
+  std::uint64_t ngram_table_bytes =
+      0;                               ///< which stay in their files, and are not in `weight_bytes`
+  std::uint64_t draft_head_bytes = 0;  ///< its share of `weight_bytes`
+  std::uint64_t draft_step_bytes = 0;  ///< that the draft head reads to guess one token
 
   // An operation is a multiplication or an addition.
   std::uint64_t token_operations = 0;
   /// More for each token that is scored: the head, and what follows the last attention.
   std::uint64_t output_operations = 0;
   std::uint64_t attention_operations = 0;  ///< for each pair of a token and one that it sees
+  std::uint64_t recurrent_operations = 0;  ///< for each token, on the delta nets' states
 
   /// The bytes of so many routed experts.
   double bytes_of_experts(double count) const {
@@ -46,7 +53,7 @@ double step_bytes(const ModelSpec& spec, const Footprint& footprint, double rows
 /// The KV cache's bytes for one sequence of so many tokens.
 std::uint64_t kv_bytes_for(const ModelSpec& spec, ops::CacheType cache_type, int tokens);
 
-// These two are means over the layers.
+// These two are means over the attention layers.
 /// How many positions the last of so many tokens sees.
 double visible_positions(const ModelSpec& spec, double tokens);
 /// How many pairs of a token and one that it sees a prompt has.

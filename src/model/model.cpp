@@ -187,6 +187,12 @@ Model open_shape(ModelOptions options) {
   return model;
 }
 
+Model without_draft_head(Model model) {
+  model.spec.draft_layer.reset();
+  model.weights.draft_head.reset();
+  return model;
+}
+
 tokenizer::Tokenizer open_tokenizer(const ModelOptions& options) {
   return tokenizer_at(locate_tokenizer(options));
 }

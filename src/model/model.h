@@ -58,6 +58,9 @@ Model open_shape(ModelOptions options);
 /// The model with the types that a card runs it in. A `--dtype` that was given stays.
 Model for_card(Model model);
 
+/// The model as if its checkpoint had no draft head.
+Model without_draft_head(Model model);
+
 /// Its files alone, with `--hf-overrides` applied.
 checkpoint::Checkpoint open_checkpoint(const ModelOptions& options);
 

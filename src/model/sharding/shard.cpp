@@ -1,7 +1,7 @@
 #include "model/sharding/shard.h"
 
 #include <algorithm>
-#include <array>
+#include <utility>
 
 #include <fmt/ranges.h>
 
@@ -17,12 +17,18 @@ using enum Part;
 
 constexpr double kMaxImbalance = 1.04;
 
+bool divides(const ops::DeltaNetShape& net, int ranks) {
+  return net.value_heads % ranks == 0 &&
+         (net.cycles_key_heads || net.key_heads % ranks == 0 || ranks % net.key_heads == 0);
+}
+
 bool divides(const ModelSpec& spec, int ranks) {
   return std::ranges::all_of(spec.layers, [ranks](const LayerSpec& layer) {
     const ops::Heads& heads = layer.attention.heads;
     return heads.queries % ranks == 0 && (heads.kv % ranks == 0 || ranks % heads.kv == 0) &&
            (layer.mlp.width == 0 || ranks <= layer.mlp.width) &&
-           (!layer.experts || ranks <= layer.experts->width);
+           (!layer.experts || ranks <= layer.experts->width) &&
+           (!layer.delta_net || divides(*layer.delta_net, ranks));
   });
 }
 
@@ -60,12 +66,61 @@ void shard_vocabulary(const ModelSpec& spec, ops::LinearWeights& linear) {
                  linear.bias.begin() + spec.first_own_token() + spec.own_tokens()};
 }
 
-/// Of the fused matmul, a rank's queries, keys and values.
-std::array<Range, 3> share_of_qkv(ops::Heads whole, int rank, int ranks) {
-  const int queries = whole.query_width() / ranks;
+/// A rank's part of attention or of a delta net.
+struct MixerShare {
+  std::vector<Range> outputs;  ///< of the first matmul
+  Range inputs;                ///< of the last
+};
+
+MixerShare share_of(const AttentionSpec& attention, int rank, int ranks) {
+  const ops::Heads& whole = attention.heads;
+  const int count = whole.query_width() / ranks;
+  const Range queries{rank * count, count};
+  if (attention.borrows_kv) return {{queries}, queries};
   const int width = std::max(1, whole.kv / ranks) * whole.size;
   const int keys = whole.query_width() + rank * whole.kv / ranks * whole.size;
-  return {{{rank * queries, queries}, {keys, width}, {keys + whole.kv_width(), width}}};
+  MixerShare share{{queries, {keys, width}, {keys + whole.kv_width(), width}}, queries};
+  if (attention.output_gate) share.outputs.push_back({whole.qkv_width() + queries.first, count});
+  return share;
+}
+
+/// A rank has neighbouring value heads, and the key heads that they use.
+ops::DeltaNetShape shape_on_a_rank(ops::DeltaNetShape net, int ranks) {
+  net.value_heads /= ranks;
+  net.key_heads = net.cycles_key_heads ? std::min(net.key_heads, net.value_heads)
+                                       : std::max(1, net.key_heads / ranks);
+  return net;
+}
+
+MixerShare share_of(const ops::DeltaNetShape& whole, int rank, int ranks) {
+  const ops::DeltaNetShape own = shape_on_a_rank(whole, ranks);
+  const Range heads{rank * own.value_heads, own.value_heads};
+  MixerShare share{.inputs = {heads.first * whole.value_size, own.value_width()}};
+  // Key heads that cycle may run past the last one, and start again.
+  const int first_key = whole.key_head_of(heads.first) * whole.key_size;
+  const int before_end = std::min(own.key_width(), whole.key_width() - first_key);
+  for (const int start : {0, whole.key_width()}) {
+    share.outputs.push_back({start + first_key, before_end});
+    if (before_end < own.key_width())
+      share.outputs.push_back({start, own.key_width() - before_end});
+  }
+  for (const int start : {2 * whole.key_width(), whole.convolved_width()})
+    share.outputs.push_back({start + share.inputs.first, share.inputs.count});
+  const int rates = whole.convolved_width() + whole.value_width();
+  for (const int start : {rates, rates + whole.value_heads})
+    share.outputs.push_back({start + heads.first, heads.count});
+  return share;
+}
+
+MixerShare mixer_share_of(const LayerSpec& layer, int rank, int ranks) {
+  return layer.delta_net ? share_of(*layer.delta_net, rank, ranks)
+                         : share_of(layer.attention, rank, ranks);
+}
+
+/// A rank's part of values that are in the order of the heads.
+void keep_share(int rank, int ranks, std::vector<float>& values) {
+  const auto count = std::ssize(values) / ranks;
+  values = {values.begin() + rank * count, values.begin() + (rank + 1) * count};
 }
 
 /// With act-order, a rank takes whole groups, and the rows that make their inputs in that order.
@@ -77,19 +132,34 @@ std::vector<int> share_of_mlp(Range share, const ops::LinearWeights& down) {
   return {order.begin() + share.first, order.begin() + share.end()};
 }
 
-void shard_attention(const AttentionSpec& attention, int rank, int ranks, LayerWeights& layer) {
-  const ops::Heads whole = attention.heads;
-  const auto [queries, keys, values] = share_of_qkv(whole, rank, ranks);
-  ops::LinearWeights& qkv = layer.at(Qkv);
-  qkv = attention.borrows_kv
-            ? outputs_of(qkv, queries)
-            : stack({outputs_of(qkv, queries), outputs_of(qkv, keys), outputs_of(qkv, values)});
+void shard_delta_net(const ops::DeltaNetShape& whole, const MixerShare& share, int rank, int ranks,
+                     ops::DeltaNetWeights& weights) {
+  const std::vector all = std::exchange(weights.convolution, {});
+  for (const Range channels : share.outputs) {
+    if (channels.first >= whole.convolved_width()) break;
+    weights.convolution.insert(weights.convolution.end(), all.begin() + channels.first * whole.taps,
+                               all.begin() + channels.end() * whole.taps);
+  }
+  keep_share(rank, ranks, weights.decay_rates);
+  keep_share(rank, ranks, weights.step_biases);
+}
+
+void shard_mixer(int rank, int ranks, LayerSpec& spec, LayerWeights& layer) {
+  const MixerShare share = mixer_share_of(spec, rank, ranks);
+  std::vector<ops::LinearWeights> parts;
+  parts.reserve(share.outputs.size());
+  for (const Range outputs : share.outputs) parts.push_back(outputs_of(layer.at(Qkv), outputs));
+  layer.at(Qkv) = stack(parts);
   quant::Weights& output = layer.at(AttentionOutput).segments.at(0);
-  output = quant::sliced_columns(output, queries);
+  output = quant::sliced_columns(output, share.inputs);
   if (rank > 0) layer.at(AttentionOutput).bias.clear();
-  if (layer.sinks.empty()) return;
-  const auto first = layer.sinks.begin() + queries.first / whole.size;
-  layer.sinks = {first, first + queries.count / whole.size};
+  keep_share(rank, ranks, layer.sinks);
+
+  ops::Heads& heads = spec.attention.heads;
+  heads = {heads.queries / ranks, std::max(1, heads.kv / ranks), heads.size};
+  if (!spec.delta_net || !layer.delta_net) return;
+  shard_delta_net(*spec.delta_net, share, rank, ranks, *layer.delta_net);
+  spec.delta_net = shape_on_a_rank(*spec.delta_net, ranks);
 }
 
 /// `gate` is null for an MLP that has none.
@@ -107,12 +177,9 @@ void shard_mlp(Range share, int rank, ops::LinearWeights* gate, ops::LinearWeigh
 }
 
 void shard_layer(int rank, int ranks, LayerSpec& spec, LayerWeights& layer) {
-  AttentionSpec& attention = spec.attention;
   MlpSpec& mlp = spec.mlp;
   std::optional<ExpertsSpec>& experts = spec.experts;
-  shard_attention(attention, rank, ranks, layer);
-  attention.heads.queries /= ranks;
-  attention.heads.kv = std::max(1, attention.heads.kv / ranks);
+  shard_mixer(rank, ranks, spec, layer);
   if (mlp.width > 0) {
     const Range width = share_of_width(mlp.width, rank, ranks);
     shard_mlp(width, rank, mlp.gated ? &layer.at(Gate) : nullptr, layer.at(Up), layer.at(Down));
@@ -136,8 +203,13 @@ std::vector<int> possible_ranks(const ModelSpec& spec) {
 void check_ranks(const ModelSpec& spec, int ranks) {
   if (ranks >= 1 && divides(spec, ranks)) return;
   const ops::Heads& heads = spec.layers[0].attention.heads;
-  fail("--tensor-parallel-size {} does not divide {} attention heads and {} KV heads; use {}",
-       ranks, heads.queries, heads.kv, fmt::join(possible_ranks(spec), ", "));
+  const std::optional<ops::DeltaNetShape>& net = spec.layers[0].delta_net;
+  fail("--tensor-parallel-size {} does not divide {} attention heads and {} KV heads{}; use {}",
+       ranks, heads.queries, heads.kv,
+       net ? fmt::format(", and a delta net's {} value heads and {} key heads", net->value_heads,
+                         net->key_heads)
+           : "",
+       fmt::join(possible_ranks(spec), ", "));
 }
 
 Model shard_of(Model whole, int rank, int ranks) {
@@ -151,21 +223,23 @@ Model shard_of(Model whole, int rank, int ranks) {
   if (whole.weights.layer_inputs) shard_vocabulary(spec, whole.weights.layer_inputs->table);
   for (int layer = 0; layer < spec.layer_count(); ++layer)
     shard_layer(rank, ranks, spec.layers[layer], whole.weights.layers[layer]);
+  if (spec.draft_layer && whole.weights.draft_head)
+    shard_layer(rank, ranks, *spec.draft_layer, whole.weights.draft_head->layer);
   return whole;
 }
 
 Adapter shard_of(Adapter adapter, const Model& whole, int rank, int ranks) {
   for (int layer = 0; layer < whole.spec.layer_count(); ++layer) {
     const LayerSpec& spec = whole.spec.layers[layer];
-    const std::array heads = share_of_qkv(spec.attention.heads, rank, ranks);
+    const MixerShare share = mixer_share_of(spec, rank, ranks);
     std::vector<int> qkv;
-    for (const Range part : heads) std::ranges::copy(part.members(), std::back_inserter(qkv));
-    if (spec.attention.borrows_kv) qkv.resize(heads[0].count);
+    for (const Range part : share.outputs)
+      std::ranges::copy(part.members(), std::back_inserter(qkv));
     const auto at = [&](Part part) -> ops::LowRank& {
       return adapter.matmuls[index_of(layer, part)];
     };
     at(Qkv) = at(Qkv).with_outputs(qkv);
-    at(AttentionOutput) = at(AttentionOutput).with_inputs(heads[0].members());
+    at(AttentionOutput) = at(AttentionOutput).with_inputs(share.inputs.members());
     if (spec.mlp.width == 0) continue;
     const std::vector<int> mlp = share_of_mlp(share_of_width(spec.mlp.width, rank, ranks),
                                               whole.weights.layers[layer].at(Down));

@@ -5,7 +5,8 @@
 
 // Tensor parallelism. A rank has some heads, some of the width of the MLP and of each expert, and
 // some of the vocabulary. Its attention output, its MLP's output and its embedding are each one
-// term of a sum.
+// term of a sum. Each rank has all of the streams' gates, the index of sparse attention and the
+// n-grams.
 namespace chaski::model {
 
 /// The counts of ranks that divide the model, from 1 up.
