@@ -23,29 +23,49 @@ Decoder::Decoder(const model::ModelSpec& spec, const model::ModelWeights& weight
       layers_(load_layers(workspace_, weights, progress)),
       head_(workspace_, weights, embedding_, progress) {
   if (weights.layer_inputs) layer_inputs_.emplace(workspace_, *weights.layer_inputs, progress);
+  if (weights.draft_head)
+    draft_head_.emplace(workspace_, *weights.draft_head, embedding_, head_, progress);
 }
 
 void Decoder::run(const backend::Step& step) {
   backend::Device& device = workspace_.device();
-  backend::Buffer& hidden = workspace_.hidden();
   device.begin(step);
-  Pass pass{device.operations(), step.rows(), false, !step.adapter_slots().empty()};
+  const Pass pass{device.operations(), step.rows(), false, !step.adapter_slots().empty()};
+  if (step.is_draft && draft_head_) {
+    draft_head_->guess(pass);
+  } else {
+    run_model(pass, static_cast<int>(step.outputs.size()));
+  }
+  device.end();
+}
+
+void Decoder::run_model(Pass pass, int outputs) const {
+  backend::Buffer& hidden = workspace_.hidden();
+  const auto drop_other_rows = [&] {
+    pass.ops.keep_output_rows(pass.view(hidden));
+    pass.rows = outputs;
+    pass.holds_outputs = true;
+  };
   embedding_.forward(pass, pass.view(hidden));
   if (layer_inputs_) layer_inputs_->forward(pass, pass.view(hidden));
   for (const Layer& layer : layers_) {
     layer.mix(pass, pass.view(hidden));
-    // Once the last layer has cached its keys and values, only rows that make logits matter.
-    if (&layer == &layers_.back()) {
-      pass.ops.keep_output_rows(pass.view(hidden));
+    // Once the last layer has cached its keys and values, only rows that make logits matter, unless
+    // a draft head needs the others.
+    if (&layer == &layers_.back() && !draft_head_) {
       pass.ops.keep_output_rows(layer.mixed(pass));
       if (layer_inputs_) pass.ops.keep_output_rows(layer_inputs_->rows(pass));
-      pass.rows = static_cast<int>(step.outputs.size());
-      pass.holds_outputs = true;
+      if (backend::Buffer* gates = stream_gates_of(workspace_))
+        pass.ops.keep_output_rows(pass.view(*gates));
+      drop_other_rows();
     }
     layer.finish(pass, pass.view(hidden));
   }
+  if (draft_head_) {
+    draft_head_->follow(pass, pass.view(hidden));
+    drop_other_rows();
+  }
   head_.forward(pass, pass.view(hidden));
-  device.end();
 }
 
 }  // namespace chaski::decoder

@@ -2,8 +2,7 @@
 
 #include <vector>
 
-#include "decoder/blocks/head.h"
-#include "decoder/layer.h"
+#include "decoder/draft_head.h"
 
 namespace chaski::decoder {
 
@@ -20,11 +19,14 @@ class Decoder {
   void run(const backend::Step& step);
 
  private:
+  void run_model(Pass pass, int outputs) const;
+
   Workspace workspace_;
   Embedding embedding_;
   std::vector<Layer> layers_;
   Head head_;
   std::optional<LayerInputs> layer_inputs_;
+  std::optional<DraftHead> draft_head_;
 };
 
 }  // namespace chaski::decoder

@@ -3,6 +3,13 @@
 namespace chaski::decoder {
 namespace {
 
+std::variant<AttentionBlock, DeltaNetBlock> load_mixer(const LayerSource& source) {
+  const model::LayerSpec& spec = source.spec();
+  if (spec.delta_net && source.weights.delta_net)
+    return DeltaNetBlock(source, *spec.delta_net, *source.weights.delta_net);
+  return AttentionBlock(source, spec.attention);
+}
+
 std::variant<MlpBlock, ExpertsBlock> load_mlp(const LayerSource& source) {
   const model::LayerSpec& spec = source.spec();
   if (spec.experts) return ExpertsBlock(source, *spec.experts);
@@ -13,30 +20,43 @@ std::variant<MlpBlock, ExpertsBlock> load_mlp(const LayerSource& source) {
 
 Layer::Layer(const LayerSource& source)
     : is_parallel_(source.spec().wiring.parallel),
-      attention_norm_(source.workspace.upload(source.weights.attention_norm)),
-      mlp_norm_(
-          source.workspace.upload(source.weights.mlp_norm.value_or(source.weights.attention_norm))),
-      attention_(source, source.spec().attention),
+      mixer_input_(source, source.weights.attention_norm, model::Part::AttentionStreamsDown,
+                   model::Part::AttentionStreamsUp),
+      mlp_input_(source, source.weights.mlp_norm.value_or(source.weights.attention_norm),
+                 model::Part::MlpStreamsDown, model::Part::MlpStreamsUp),
+      mixer_(load_mixer(source)),
       mlp_(load_mlp(source)),
-      after_attention_(source.workspace, source.weights.attention_output_norm,
-                       source.spec().wiring.output_scale),
+      after_mixer_(source.workspace, source.weights.attention_output_norm,
+                   source.spec().wiring.output_scale),
       after_mlp_(source.workspace, source.weights.mlp_output_norm,
                  source.spec().wiring.output_scale),
       scale_(source.weights.scale) {
   if (source.weights.layer_input_norm) layer_input_.emplace(source);
+  const std::optional<model::NgramSpec>& ngrams = source.spec().ngrams;
+  if (ngrams && source.weights.ngrams) ngrams_.emplace(source, *ngrams, *source.weights.ngrams);
 }
 
 void Layer::mix(const Pass& pass, View hidden) const {
-  const View normed = attention_.input(pass);
-  pass.ops.norm(hidden, *attention_norm_, normed);
-  attention_.forward(pass, normed);
+  if (ngrams_) ngrams_->add_to(pass, hidden);
+  const auto run = [&](const auto& mixer) {
+    const View normed = mixer.input(pass);
+    mixer_input_.forward(pass, hidden, normed);
+    mixer.forward(pass, normed);
+  };
+  std::visit(run, mixer_);
+}
+
+void Layer::cache(const Pass& pass, View hidden) const {
+  const auto& attention = std::get<AttentionBlock>(mixer_);
+  mixer_input_.forward(pass, hidden, attention.input(pass));
+  attention.cache(pass, attention.input(pass));
 }
 
 void Layer::finish(const Pass& pass, View hidden) const {
   const View normed = std::visit([&](const auto& mlp) { return mlp.input(pass); }, mlp_);
-  if (is_parallel_) pass.ops.norm(hidden, *mlp_norm_, normed);
-  after_attention_.add(pass, attention_.output(), hidden);
-  if (!is_parallel_) pass.ops.norm(hidden, *mlp_norm_, normed);
+  if (is_parallel_) mlp_input_.forward(pass, hidden, normed);
+  after_mixer_.add(pass, mixer_output(), hidden);
+  if (!is_parallel_) mlp_input_.forward(pass, hidden, normed);
   if (const auto* mlp = std::get_if<MlpBlock>(&mlp_)) {
     mlp->forward(pass, normed);
     after_mlp_.add(pass, mlp->output(), hidden);
@@ -45,6 +65,10 @@ void Layer::finish(const Pass& pass, View hidden) const {
   }
   if (layer_input_) layer_input_->add_to(pass, hidden);
   if (scale_ != 1) pass.ops.scale(scale_, hidden);
+}
+
+const Linear& Layer::mixer_output() const {
+  return std::visit([](const auto& mixer) -> const Linear& { return mixer.output(); }, mixer_);
 }
 
 }  // namespace chaski::decoder

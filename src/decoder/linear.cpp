@@ -11,6 +11,11 @@ Linear::Linear(const LayerSource& layer, Part part, backend::Buffer& input)
       matrix_(layer.workspace.device().upload(layer.weights.at(part), backend::MatrixUse::Matmul,
                                               layer.progress)) {}
 
+Linear::Linear(const Workspace& workspace, const ops::LinearWeights& weights,
+               backend::Buffer& input, Progress& progress)
+    : input_(input),
+      matrix_(workspace.device().upload(weights, backend::MatrixUse::Matmul, progress)) {}
+
 View Linear::input(const Pass& pass) const {
   View view = pass.view(input_);
   view.consumer = matrix_.get();
@@ -30,11 +35,11 @@ void Linear::add_to(const Pass& pass, View in, View residual) const {
 }
 
 void Linear::tap(const Pass& pass, View in) const {
-  if (pass.tap && part_ != Part::Gate) pass.tap(part_, in);
+  if (pass.tap && part_ && part_ != Part::Gate) pass.tap(*part_, in);
 }
 
 void Linear::adapt(const Pass& pass, View in, View out) const {
-  if (pass.has_adapters) pass.ops.add_low_rank(in, adapter_index_, out);
+  if (pass.has_adapters && part_) pass.ops.add_low_rank(in, adapter_index_, out);
 }
 
 ActivatedLinear::ActivatedLinear(const LayerSource& layer, const model::MlpSpec& spec,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "decoder/pass.h"
 #include "decoder/workspace.h"
 #include "model/weights.h"
@@ -14,7 +16,7 @@ struct LayerSource {
   ops::CacheScales cache_scales;
   Progress& progress;
 
-  const model::LayerSpec& spec() const { return workspace.spec().layers[index]; }
+  const model::LayerSpec& spec() const { return workspace.spec().layer(index); }
 };
 
 /// A projection on the device. Adapters, calibration's taps and FP8 inputs are handled here alone,
@@ -22,6 +24,9 @@ struct LayerSource {
 class Linear {
  public:
   Linear(const LayerSource& layer, model::Part part, backend::Buffer& input);
+  /// One outside the layers, which adapters and calibration leave alone.
+  Linear(const Workspace& workspace, const ops::LinearWeights& weights, backend::Buffer& input,
+         Progress& progress);
 
   /// Where the operation before it writes its input.
   View input(const Pass& pass) const;
@@ -37,8 +42,8 @@ class Linear {
   void tap(const Pass& pass, View in) const;
   void adapt(const Pass& pass, View in, View out) const;
 
-  model::Part part_;
-  int adapter_index_;
+  std::optional<model::Part> part_;
+  int adapter_index_ = 0;
   backend::Buffer& input_;
   std::unique_ptr<backend::Matrix> matrix_;
 };

@@ -10,7 +10,7 @@ namespace {
 
 int count_position_tables(const model::ModelSpec& spec) {
   std::vector<ops::Positions> kinds;
-  for (int index = 0; index < spec.layer_count(); ++index) {
+  for (int index = 0; index < spec.layers_with_draft(); ++index) {
     ops::Positions own = spec.positions_of(index, spec.default_context());
     if (std::ranges::count(kinds, own) == 0) kinds.push_back(std::move(own));
   }
@@ -36,20 +36,64 @@ void add_experts(const ops::Routing& routing, const model::LayerWeights& layer,
   workload.widest_input = std::max(workload.widest_input, sizes.width);
 }
 
+void add_mixer_buffers(const model::LayerSpec& layer, std::set<BufferKey>& keys) {
+  if (const std::optional<ops::DeltaNetShape>& net = layer.delta_net) {
+    keys.insert({{Use::Qkv, net->input_width()}, {Use::Attended, net->value_width()}});
+    return;
+  }
+  const model::AttentionSpec& attention = layer.attention;
+  keys.insert(
+      {{Use::Qkv, attention.input_width()}, {Use::Attended, attention.heads.query_width()}});
+  if (attention.index.size > 0)
+    keys.insert({Use::Index, attention.index.query_width() + attention.index.size});
+}
+
+void add_layer_buffers(const model::ModelSpec& spec, const model::LayerSpec& layer,
+                       bool takes_adapters, std::set<BufferKey>& keys) {
+  const auto& [attention, mlp, wiring, experts, delta_net, ngrams] = layer;
+  add_mixer_buffers(layer, keys);
+  if (experts) keys.insert({Use::Routes, backend::route_columns(experts->routing)});
+  if (experts && experts->own_norms) keys.insert({Use::Mixed, spec.hidden});
+  if (mlp.width > 0) keys.insert({Use::Expanded, mlp.width});
+  if (mlp.width > 0 && takes_adapters && mlp.gated) keys.insert({Use::Gates, mlp.width});
+  if (spec.ranks > 1 || wiring.output_norms || wiring.output_scale != 1 || experts)
+    keys.insert({Use::Branch, spec.hidden});
+  if (ngrams) keys.insert({{Use::NgramTokens, 1}, {Use::Ngrams, ngrams->width}});
+}
+
+void add_layer(const model::ModelSpec& spec, const model::LayerSpec& layer,
+               const model::LayerWeights& weights, backend::Workload& workload) {
+  const model::AttentionSpec& attention = layer.attention;
+  if (!layer.delta_net) workload.attention.push_back(params_of(attention, weights));
+  if (layer.experts) add_experts(layer.experts->routing, weights, workload);
+  if (attention.borrows_kv) workload.extras.insert("layers that share a KV cache");
+  if (attention.value_norm) workload.extras.insert("norms on its values");
+  if (attention.output_gate) workload.extras.insert("gated attention");
+  // Padded, a rank's share of act-order columns can be as wide as all of them.
+  const int mixed =
+      layer.delta_net ? layer.delta_net->value_width() : attention.heads.query_width();
+  workload.widest_input = std::max({workload.widest_input, mixed * spec.ranks, layer.mlp.width,
+                                    layer.ngrams ? layer.ngrams->width : 0});
+  workload.widest_sum = std::max(workload.widest_sum, layer.mlp.width);
+}
+
 }  // namespace
 
 std::set<BufferKey> buffers_of(const model::ModelSpec& spec, bool takes_adapters) {
-  std::set<BufferKey> keys = {{Use::Hidden, spec.hidden}, {Use::Normed, spec.hidden}};
-  for (const auto& [attention, mlp, wiring, experts, delta_net, ngrams] : spec.layers) {
-    keys.insert({Use::Qkv, attention.heads.qkv_width()});
-    keys.insert({Use::Attended, attention.heads.query_width()});
-    if (experts) keys.insert({Use::Routes, backend::route_columns(experts->routing)});
-    if (experts && experts->own_norms) keys.insert({Use::Mixed, spec.hidden});
-    if (mlp.width > 0) keys.insert({Use::Expanded, mlp.width});
-    if (mlp.width > 0 && takes_adapters && mlp.gated) keys.insert({Use::Gates, mlp.width});
-    if (spec.ranks > 1 || wiring.output_norms || wiring.output_scale != 1 || experts)
-      keys.insert({Use::Branch, spec.hidden});
+  std::set<BufferKey> keys = {{Use::Hidden, spec.residual_width()}, {Use::Normed, spec.hidden}};
+  for (int index = 0; index < spec.layers_with_draft(); ++index)
+    add_layer_buffers(spec, spec.layer(index), takes_adapters, keys);
+  if (spec.streams > 1) {
+    keys.insert({{Use::NormedStreams, spec.residual_width()},
+                 {Use::StreamGates, spec.stream_gate_rank + spec.streams},
+                 {Use::StreamRank, spec.stream_gate_rank},
+                 {Use::StreamMix, spec.residual_width()},
+                 {Use::Branch, spec.hidden}});
   }
+  if (spec.draft_layer)
+    keys.insert({{Use::Draft, spec.residual_width()},
+                 {Use::Branch, spec.hidden},
+                 {Use::Mixed, spec.hidden}});
   if (const int width = spec.layer_input_width; width > 0) {
     keys.insert({{Use::LayerInputs, spec.layer_count() * width},
                  {Use::LayerInputRows, spec.layer_count() * width},
@@ -62,8 +106,12 @@ std::set<BufferKey> buffers_of(const model::ModelSpec& spec, bool takes_adapters
 
 backend::AttentionParams params_of(const model::AttentionSpec& attention,
                                    const model::LayerWeights& weights) {
-  return {attention.heads, attention.window, attention.score_scale(), attention.softcap,
-          weights.sinks};
+  return {.heads = attention.heads,
+          .window = attention.window,
+          .scale = attention.score_scale(),
+          .softcap = attention.softcap,
+          .sinks = weights.sinks,
+          .index = attention.index};
 }
 
 backend::Workload workload_of(const model::Model& model, bool takes_adapters) {
@@ -71,12 +119,13 @@ backend::Workload workload_of(const model::Model& model, bool takes_adapters) {
   backend::Workload workload{.name = spec.architecture,
                              .dtype = model.dtype,
                              .typical_encoding = model.weights.typical().encoding(),
-                             .widest_input = spec.hidden,
+                             .widest_input = std::max(spec.residual_width(), spec.stream_gate_rank),
                              .widest_sum = spec.hidden,
                              .adapted_matmuls = spec.layer_count() * model::kParts,
                              .position_tables = count_position_tables(spec),
                              .cache_type = model.cache_type,
                              .cache = cache_layout_of(spec),
+                             .state = state_layout_of(spec),
                              .vocabulary = spec.vocabulary,
                              .ranks = spec.ranks,
                              .own_tokens = spec.own_tokens()};
@@ -85,18 +134,10 @@ backend::Workload workload_of(const model::Model& model, bool takes_adapters) {
   for_each_dense_linear(model.weights, [&](const ops::LinearWeights& matrix) {
     workload.matrices.push_back(matrix);
   });
-  for (int index = 0;
-       const auto& [attention, mlp, wiring, experts, delta_net, ngrams] : spec.layers) {
-    const model::LayerWeights& weights = model.weights.layers[index++];
-    workload.attention.push_back(params_of(attention, weights));
-    if (experts) add_experts(experts->routing, weights, workload);
-    if (attention.borrows_kv) workload.extras.insert("layers that share a KV cache");
-    if (attention.value_norm) workload.extras.insert("norms on its values");
-    // Padded, a rank's share of act-order columns can be as wide as all of them.
-    workload.widest_input =
-        std::max({workload.widest_input, attention.heads.query_width() * spec.ranks, mlp.width});
-    workload.widest_sum = std::max(workload.widest_sum, mlp.width);
-  }
+  int index = 0;
+  for_each_layer(model.weights, [&](const model::LayerWeights& weights) {
+    add_layer(spec, spec.layer(index++), weights, workload);
+  });
   if (spec.layer_input_width > 0) workload.extras.insert("layer inputs");
   workload.widest_input = std::max(workload.widest_input, spec.layer_input_width);
   return workload;

@@ -26,6 +26,16 @@ enum class Use {
   Mixed,           ///< the experts' output, when it has a norm of its own
   LayerInputs,     ///< of all layers, side by side
   LayerInputRows,  ///< what the table adds to those
+  Index,           ///< the index queries and key of block-sparse attention
+  // With several streams.
+  NormedStreams,
+  StreamGates,  ///< the low rank that the gates are made from, and then the gates of a block's
+                ///< output
+  StreamRank,   ///< that low rank, activated
+  StreamMix,    ///< the gates of a block's input
+  NgramTokens,
+  Ngrams,  ///< the table's rows
+  Draft,   ///< the draft head's residual stream
 };
 
 /// Layers share a buffer only at one width, because a row's padding must stay zero.

@@ -30,7 +30,7 @@ class Workspace {
   backend::Buffer& buffer(Use use, int columns) const { return *buffers_.at({use, columns}); }
   /// Null for one that `buffers_of` leaves out.
   backend::Buffer* optional_buffer(Use use, int columns) const;
-  backend::Buffer& hidden() const { return buffer(Use::Hidden, spec_.hidden); }
+  backend::Buffer& hidden() const { return buffer(Use::Hidden, spec_.residual_width()); }
   backend::Buffer& normed() const { return buffer(Use::Normed, spec_.hidden); }
 
   /// Null for a norm that the model does not have.

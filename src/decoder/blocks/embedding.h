@@ -11,13 +11,22 @@ class Embedding {
  public:
   Embedding(const Workspace& workspace, const model::ModelWeights& weights, Progress& progress)
       : spec_(workspace.spec()),
+        one_stream_(workspace.normed()),
         table_(workspace.device().upload(
             weights.embedding,
             weights.head ? backend::MatrixUse::Lookup : backend::MatrixUse::Matmul, progress)),
         norm_(workspace.upload(weights.embedding_norm)) {}
 
+  /// Each stream starts from the token's embedding.
+  void forward(const Pass& pass, View hidden) const {  // [row][streams × hidden]
+    if (spec_.streams == 1) return look_up(pass, hidden);
+    look_up(pass, pass.view(one_stream_));
+    for (int stream = 0; stream < spec_.streams; ++stream)
+      pass.ops.write_columns(pass.view(one_stream_), stream * spec_.hidden, hidden);
+  }
+
   /// hidden = norm(scale × table[token])
-  void forward(const Pass& pass, View hidden) const {  // [row][hidden]
+  void look_up(const Pass& pass, View hidden) const {  // [row][hidden]
     pass.ops.embed(*table_, {spec_.first_own_token(), spec_.own_tokens()}, hidden);
     if (spec_.ranks > 1) pass.ops.sum_over_ranks(hidden);
     if (spec_.embedding_scale != 1) pass.ops.scale(spec_.embedding_scale, hidden);
@@ -28,6 +37,7 @@ class Embedding {
 
  private:
   const model::ModelSpec& spec_;
+  backend::Buffer& one_stream_;
   std::unique_ptr<backend::Matrix> table_;
   Norm norm_;
 };

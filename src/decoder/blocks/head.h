@@ -1,5 +1,6 @@
 #pragma once
 
+#include "decoder/blocks/block_input.h"
 #include "decoder/blocks/embedding.h"
 
 namespace chaski::decoder {
@@ -13,7 +14,7 @@ class Head {
       : sampler_(workspace.device().sampler()),
         params_{workspace.spec().logit_scale, workspace.spec().logit_softcap},
         normed_(workspace.normed()),
-        norm_(workspace.upload(weights.final_norm)),
+        input_(workspace, weights.final_norm, weights.final_gates, progress),
         own_(weights.head
                  ? workspace.device().upload(*weights.head, backend::MatrixUse::Matmul, progress)
                  : nullptr),
@@ -21,15 +22,19 @@ class Head {
 
   /// logits = softcap(scale × norm(hidden) × headᵀ), which the device samples from.
   void forward(const Pass& pass, View hidden) const {  // [output][hidden]
-    pass.ops.norm(hidden, *norm_, pass.view(normed_));
-    sampler_.sample(pass.view(normed_), matrix_, params_);
+    input_.forward(pass, hidden, pass.view(normed_));
+    sample(pass.view(normed_));
   }
+
+  // The two halves of `forward`.
+  const BlockInput& input() const { return input_; }
+  void sample(View normed) const { sampler_.sample(normed, matrix_, params_); }
 
  private:
   backend::Sampler& sampler_;
   backend::LogitParams params_;
   backend::Buffer& normed_;
-  Norm norm_;
+  BlockInput input_;
   std::unique_ptr<backend::Matrix> own_;
   const backend::Matrix& matrix_;
 };

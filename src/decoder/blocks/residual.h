@@ -1,6 +1,6 @@
 #pragma once
 
-#include "decoder/linear.h"
+#include "decoder/blocks/block_input.h"
 
 namespace chaski::decoder {
 
@@ -12,11 +12,14 @@ class Residual {
       : norm_(workspace.upload(norm)),
         scale_(scale),
         has_ranks_(workspace.spec().ranks > 1),
-        branch_(workspace.optional_buffer(Use::Branch, workspace.spec().hidden)) {}
+        branch_(workspace.optional_buffer(Use::Branch, workspace.spec().hidden)),
+        stream_gates_(stream_gates_of(workspace)),
+        first_gate_(workspace.spec().stream_gate_rank) {}
 
-  /// hidden += norm(output), or hidden += scale × output
+  /// hidden += norm(output), or hidden += scale × output. Each of several streams gains its gate ×
+  /// output.
   void add(const Pass& pass, const Linear& output, View hidden) const {
-    if (!norm_ && scale_ == 1 && !has_ranks_)
+    if (!norm_ && scale_ == 1 && !has_ranks_ && stream_gates_ == nullptr)
       return output.add_to(pass, output.input(pass), hidden);
     const View branch = pass.view(*branch_);  // [row][hidden]
     output.forward(pass, output.input(pass), branch);
@@ -26,6 +29,8 @@ class Residual {
 
   /// The same for an output that is whole already.
   void add(const Pass& pass, View output, View hidden) const {
+    if (stream_gates_ != nullptr)
+      return pass.ops.add_to_streams(output, pass.view(*stream_gates_), first_gate_, hidden);
     norm_ ? pass.ops.add_norm(output, *norm_, hidden) : pass.ops.add(output, scale_, hidden);
   }
 
@@ -34,6 +39,8 @@ class Residual {
   float scale_;
   bool has_ranks_;
   backend::Buffer* branch_;
+  backend::Buffer* stream_gates_;
+  int first_gate_;
 };
 
 }  // namespace chaski::decoder
