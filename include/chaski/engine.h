@@ -31,6 +31,10 @@ struct EngineInfo {
   int cache_blocks = 0;
   bool prefix_caching = false;
   std::uint64_t request_memory = 0;  ///< bytes that the memory plan leaves to a server
+  int max_num_seqs = 0;  ///< which may be less than was asked for, if their states do not fit
+  /// For the states and snapshots of a model with recurrent layers.
+  int state_slots = 0;
+  std::uint64_t state_bytes = 0;  ///< of one slot
 };
 
 struct EngineStats {
@@ -47,6 +51,9 @@ struct EngineStats {
   std::uint64_t draft_tokens = 0;
   std::uint64_t accepted_draft_tokens = 0;
   std::uint64_t experts_read = 0;  ///< in all layers; one counts once in a step
+  // Now, in a model with recurrent layers.
+  int used_states = 0;  ///< slots that sequences hold
+  int snapshots = 0;
 };
 
 /// A loaded model and its queue of requests. It works only inside `step`. One thread at a time may

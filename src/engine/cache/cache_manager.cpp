@@ -9,11 +9,13 @@ namespace chaski::engine {
 
 using backend::Step;
 
-CacheManager::CacheManager(ops::CacheLayout layout, int blocks, int block_size)
+CacheManager::CacheManager(ops::CacheLayout layout, int blocks, int block_size, int states)
     : layout_(std::move(layout)),
       block_size_(block_size),
       pool_(blocks * groups()),
-      tree_(groups()) {}
+      tree_(groups()) {
+  if (states > 0) states_.emplace(states, block_size, tree_);
+}
 
 int CacheManager::used_blocks() const {
   return divide_up(pool_.used(), groups());
@@ -28,7 +30,7 @@ CacheManager::Match CacheManager::match(PrefixTree::Name root, std::span<const T
     if (node == nullptr) break;
     match.nodes.push_back(node);
     const int blocks = ++match.branch;
-    bool is_usable = true;
+    bool is_usable = !states_ || node->snapshot >= 0;
     for (int group = 0; group < groups(); ++group) {
       if (node->blocks[group] < 0) unbroken_from[group] = blocks;
       is_usable &= unbroken_from[group] <= first_needed(group, blocks * block_size_);
@@ -53,10 +55,11 @@ bool CacheManager::can_start(const Match& match, int size) const {
     for (int index = first_needed(group, computed); index < matched; ++index)
       needed += pool_.is_held(match.nodes[index]->blocks[group]) ? 0 : 1;
   }
-  return needed <= pool_.available();
+  return needed <= pool_.available() && (!states_ || states_->has_free_slot());
 }
 
-BlockTable CacheManager::start(const Match& match, int prompt_size) {
+BlockTable CacheManager::start(const Match& match, int prompt_size,
+                               std::vector<SnapshotPlace> places) {
   const auto matched = static_cast<int>(match.nodes.size());
   BlockTable table{.blocks = std::vector(matched * groups(), Step::kNoBlock),
                    .root = match.root,
@@ -73,6 +76,7 @@ BlockTable CacheManager::start(const Match& match, int prompt_size) {
       contents_[block].outlasts_window = true;
     }
   }
+  if (states_) table.state = states_->start(match.nodes, std::move(places));
   return table;
 }
 
@@ -91,11 +95,13 @@ bool CacheManager::can_extend(const BlockTable& table, int computed, int size) c
     needed += std::max(0, end_needed(group, computed, size) - table.spans[group].end) +
               (must_copy(table, group, computed) ? 1 : 0);
   }
-  return needed <= pool_.available();
+  return needed <= pool_.available() &&
+         (!states_ || !states_->must_move(table.state) || states_->has_free_slot());
 }
 
 void CacheManager::extend(BlockTable& table, int computed, int size,
                           std::vector<Step::BlockCopy>& copies) {
+  if (states_ && states_->must_move(table.state)) states_->move(table.state);
   for (int group = 0; group < groups(); ++group) {
     if (must_copy(table, group, computed)) {
       int& block = table.blocks[computed / block_size_ * groups() + group];
@@ -134,7 +140,12 @@ void CacheManager::publish(BlockTable& table, std::span<const TokenId> tokens) {
   }
 }
 
+void CacheManager::advance_state(BlockTable& table, int drafted, Step& step) {
+  if (states_) states_->advance(table.state, {table.prefix, table.published}, drafted, step);
+}
+
 BlockTable CacheManager::fork(const BlockTable& table) {
+  if (states_ && !table.empty()) states_->share(table.state);
   for (const int block : table.blocks) {
     if (block != Step::kNoBlock) pool_.hold(block);
   }
@@ -143,6 +154,7 @@ BlockTable CacheManager::fork(const BlockTable& table) {
 }
 
 void CacheManager::release(BlockTable& table) {
+  if (states_ && !table.empty()) states_->release(table.state);
   // The tail goes first, because it is of no use without the head.
   for (; !table.blocks.empty(); table.blocks.pop_back()) {
     if (table.blocks.back() != Step::kNoBlock) give_up(table.blocks.back(), true);

@@ -24,7 +24,8 @@ class PrefixTree {
     Node* parent;
     const std::string* key;
     std::vector<int> blocks;  ///< by cache group; negative where none holds it
-    int users = 0;            ///< its children, its blocks, and the sequences that end in it
+    int users = 0;  ///< its children, its blocks, its snapshot, and the sequences that end in it
+    int snapshot = -1;  ///< the slot that has the state after these tokens, if any has
   };
 
   /// The empty prefix, in a space of names that is apart for each salt and scope.

@@ -20,7 +20,7 @@ constexpr std::size_t kMaxStepAdjustments = 1 << 20;
 Scheduler::Scheduler(const SchedulerLimits& limits, SequenceRules rules, AdapterSlots adapters)
     : limits_(limits),
       rules_(std::move(rules)),
-      cache_(limits.cache, limits.blocks, limits.block_size),
+      cache_(limits.cache, limits.blocks, limits.block_size, limits.states),
       adapters_(std::move(adapters)) {
   ensure(limits.cache.blocks_for(rules_.max_size, limits.block_size) <= limits.blocks,
          "any one sequence fits");
@@ -184,6 +184,8 @@ EngineStats Scheduler::stats() const {
   stats.running = static_cast<int>(running_.size());
   stats.waiting = static_cast<int>(waiting_.size());
   stats.used_blocks = cache_.used_blocks();
+  stats.used_states = cache_.used_states();
+  stats.snapshots = cache_.snapshots();
   return stats;
 }
 
@@ -232,8 +234,13 @@ bool Scheduler::admit(const Candidate& candidate, Step& step, int max_gap) {
   if (request.adapter) state.adapter = adapters_.lease(*request.adapter);
   if (request.adapter && !state.adapter) return false;
 
-  state.blocks = cache_.start(match, state.sequence.prompt_size());
   state.scheduled = cache_.tokens_of(match);
+  std::vector<SnapshotPlace> places;
+  if (limits_.states > 0 && limits_.prefix_caching) {
+    places = snapshot_places(request.prompt, {state.scheduled, match.branch * limits_.block_size},
+                             rules_.end_tokens, limits_.block_size);
+  }
+  state.blocks = cache_.start(match, state.sequence.prompt_size(), std::move(places));
   if (!std::exchange(state.was_admitted, true)) {
     totals_.prefix_queried_tokens += limits_.prefix_caching ? state.size() : 0;
     totals_.prefix_hit_tokens += state.scheduled;
@@ -302,6 +309,7 @@ void Scheduler::add_chunk(const StatePointer& state, int max_rows, Batch& batch)
   batch.chunks.push_back({state, outputs, samples, caught_up && !samples, std::move(draft)});
   // A layer writes all its keys before it reads any, so even this step's other rows can use them.
   publish_blocks(*state);
+  cache_.advance_state(state->blocks, drafted, step);
 }
 
 void Scheduler::publish_blocks(SequenceState& state) {

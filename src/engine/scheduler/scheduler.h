@@ -28,6 +28,7 @@ struct SchedulerLimits {
   /// When nothing has started for this long, a connection with no slot takes another's.
   double time_slice_seconds = 5;
   ops::CacheLayout cache;
+  int states = 0;  ///< slots for sequences and snapshots, in a model with recurrent layers
 };
 
 /// Decides which tokens each step computes. A sequence has a count of tokens known and a count
