@@ -48,7 +48,9 @@ struct EngineOptions : ModelOptions {
   std::optional<int> max_loras;      ///< in one step; by default 8, or 1 for `lora` alone
   std::optional<int> max_lora_rank;  ///< by default 16, or that of `lora` if it is more
 
-  std::string speculative_model;  ///< "ngram", or a smaller model with the same vocabulary
+  /// "ngram", "mtp", "none", or a smaller model with the same vocabulary. Empty means "mtp" for a
+  /// checkpoint with a draft head, and otherwise "none".
+  std::string speculative_model;
   std::optional<int> num_speculative_tokens;
 };
 

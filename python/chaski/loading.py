@@ -73,6 +73,8 @@ def _flattened(arguments: Mapping[str, object]) -> dict[str, object]:
     for key, value in config.items():
         if key == "model" or (key, value) == ("method", "ngram"):
             flat["speculative_model"] = value
+        elif key == "method" and str(value).endswith("mtp"):  # such as qwen3_next_mtp
+            flat["speculative_model"] = "mtp"
         elif (key, value) != ("method", "draft_model"):
             flat[key] = value
     return flat

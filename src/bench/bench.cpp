@@ -117,6 +117,10 @@ void run_bench(const BenchOptions& options, EngineOptions engine_options, const 
   check(options);
   if (std::exchange(engine_options.enable_prefix_caching, false))
     log_warning("bench computes every prompt token, so prefix caching stays off");
+  // How fast drafts are depends on the text, so a benchmark makes them only when it is asked to.
+  if (engine_options.speculative_model.empty() && !engine_options.num_speculative_tokens &&
+      options.load.base_url.empty())
+    engine_options.speculative_model = "none";
   engine_options.seed = engine_options.seed.value_or(0);
   (options.load.scenario.empty() ? run_batch : run_load_test)(options, engine_options, print);
 }

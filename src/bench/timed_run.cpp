@@ -19,11 +19,12 @@ struct Work {
   double outputs = 0;
   double pairs = 0;  ///< of a token and one that it attends to
   double cached_tokens_read = 0;
+  double states = 0;  ///< that are read and written
 
   void add_to(Phase& phase, const model::Footprint& cost) const {
-    phase.bytes += cached_tokens_read * cost.kv_bytes_per_token;
-    phase.operations += tokens * cost.token_operations + outputs * cost.output_operations +
-                        pairs * cost.attention_operations;
+    phase.bytes += cached_tokens_read * cost.kv_bytes_per_token + states * cost.state_step_bytes;
+    phase.operations += tokens * (cost.token_operations + cost.recurrent_operations) +
+                        outputs * cost.output_operations + pairs * cost.attention_operations;
   }
 };
 
@@ -58,10 +59,10 @@ void time_round(Engine& engine, const std::vector<Request>& requests, Progress& 
       if (std::exchange(reply.tokens, reply.tokens + count) == 0) {
         reply.first_token = now;
         run.prefill.tokens += context;
-        Work{context, 1, attended_pairs(model.spec, context), visible}.add_to(run.prefill, cost);
+        Work{context, 1, attended_pairs(model.spec, context), visible, 1}.add_to(run.prefill, cost);
       } else {
         decoded = {decoded.tokens + count, decoded.outputs + count, decoded.pairs + count * visible,
-                   decoded.cached_tokens_read + visible};
+                   decoded.cached_tokens_read + visible, decoded.states + 1};
       }
       reply.last_token = now;
       progress.add(count);

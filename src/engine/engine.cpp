@@ -10,19 +10,21 @@
 #include "base/system/host_limits.h"
 #include "base/units.h"
 #include "engine/decoding/draft_model.h"
+#include "engine/decoding/draft_options.h"
+#include "engine/decoding/head_drafter.h"
 #include "engine/executor/runner.h"
 #include "engine/prepared_request.h"
 #include "engine/request_check.h"
 #include "engine/scheduler/scheduler.h"
 #include "grammar/compiler.h"
 #include "model/cache_layout.h"
+#include "model/footprint.h"
 #include "model/lora/peft.h"
 
 namespace chaski {
 namespace {
 
 constexpr int kDefaultAdapters = 8;
-constexpr int kDefaultDraftTokens = 8;
 
 using AdapterPointer = std::shared_ptr<const model::Adapter>;
 
@@ -69,6 +71,16 @@ EngineOptions with_sizes(EngineOptions options, const backend::BatchLimits& size
   return options;
 }
 
+void report_states(const engine::DeviceCapacity& capacity, const engine::MemoryPlan& plan) {
+  log_note("room for {} states and snapshots of {} each", plan.state_slots,
+           format_bytes(capacity.needs.state));
+  if (plan.sequences < capacity.sizes.sequences) {
+    log_note(
+        "--max-num-seqs is lowered from {} to {}, since the states of more sequences do not fit",
+        capacity.sizes.sequences, plan.sequences);
+  }
+}
+
 void report(const engine::DeviceCapacity& capacity, const engine::MemoryPlan& plan,
             const EngineOptions& options) {
   static std::atomic_flag has_told_of_gcu;
@@ -83,6 +95,7 @@ void report(const engine::DeviceCapacity& capacity, const engine::MemoryPlan& pl
            replicas > 1 ? fmt::format("{} replicas, each ", replicas) : "", capacity.description,
            format_bytes(needs.weights), plan.usable_context, cache_tokens,
            format_bytes(cache_tokens * needs.cache_per_token));
+  if (needs.state > 0) report_states(capacity, plan);
   if (plan.usable_context < plan.context) {
     log_warning("the KV cache limits the context to {} tokens of {}", plan.usable_context,
                 plan.context);
@@ -109,7 +122,8 @@ engine::MemoryPlan load(const model::ModelSpec& spec, const EngineOptions& optio
     plan.request_memory = requests.share_of(available_memory() / options.data_parallel_size);
   if (options.data_parallel_rank == 0) report(capacity, plan, options);
   engine::Loading loading{{capacity.sizes.rows, options.block_size, options.max_loras.value_or(0),
-                           options.max_lora_rank.value_or(0)},
+                           options.max_lora_rank.value_or(0), plan.state_slots,
+                           engine::max_draft_tokens(spec, options)},
                           plan.context,
                           plan.cache_blocks};
   if (plan.resident_weights < capacity.needs.weights)
@@ -118,11 +132,23 @@ engine::MemoryPlan load(const model::ModelSpec& spec, const EngineOptions& optio
   return plan;
 }
 
+std::unique_ptr<engine::Drafter> open_head_drafter(const model::Model& model,
+                                                   engine::Runner& runner) {
+  const model::Footprint bytes = footprint_of(model.spec, model.weights, model.cache_type);
+  const auto run = [&runner](const backend::Step& step) {
+    runner.start(step);
+    return runner.take_result();
+  };
+  return engine::head_drafter(
+      run, cache_layout_of(model.spec).groups(),
+      static_cast<double>(bytes.draft_step_bytes) / step_bytes(model.spec, bytes, 1));
+}
+
 }  // namespace
 
 struct Engine::Parts {
   Parts(model::Model opened, const EngineOptions& asked, const engine::RequestMemory& requests)
-      : model(std::move(opened)),
+      : model(engine::for_drafts(std::move(opened), asked)),
         own_adapter(default_adapter(model, asked)),
         options(with_adapter_limits(asked, model, own_adapter)),
         speculation(engine::open_drafter(model, options)),
@@ -134,7 +160,10 @@ struct Engine::Parts {
              options.block_size,
              plan.cache_blocks,
              options.enable_prefix_caching,
-             plan.request_memory},
+             plan.request_memory,
+             plan.sequences,
+             plan.state_slots,
+             runner->capacity().needs.state},
         scheduler(
             scheduler_limits(),
             {plan.usable_context, model.end_tokens, model.tokenizer.get(), model.spec.vocabulary},
@@ -142,12 +171,14 @@ struct Engine::Parts {
              [this](int slot, const model::Adapter& adapter) {
                runner->load_adapter(slot, adapter);
              }}),
-        seed(options.seed ? *options.seed + options.data_parallel_rank : std::random_device()()) {}
+        seed(options.seed ? *options.seed + options.data_parallel_rank : std::random_device()()) {
+    if (model.spec.draft_layer) speculation.drafter = open_head_drafter(model, *runner);
+  }
 
   const model::Model model;
   const AdapterPointer own_adapter;
   const EngineOptions options;
-  const engine::Speculation speculation;
+  engine::Speculation speculation;
   const std::unique_ptr<engine::Runner> runner;
   const engine::MemoryPlan plan;
   const EngineInfo info;
@@ -159,12 +190,13 @@ struct Engine::Parts {
 
   engine::SchedulerLimits scheduler_limits() const {
     return {.step_rows = runner->capacity().sizes.rows,
-            .running = runner->capacity().sizes.sequences,
+            .running = plan.sequences,
             .block_size = options.block_size,
             .blocks = plan.cache_blocks,
             .prefix_caching = options.enable_prefix_caching,
-            .draft_tokens = options.num_speculative_tokens.value_or(kDefaultDraftTokens),
-            .cache = cache_layout_of(model.spec)};
+            .draft_tokens = engine::max_draft_tokens(model.spec, options),
+            .cache = cache_layout_of(model.spec),
+            .states = plan.state_slots};
   }
 
   /// Checks all of a request, and returns its grammar's matcher or null.

@@ -22,6 +22,32 @@ constexpr int kMaxAdapters = 256;
 constexpr int kMaxDraftTokens = 64;
 constexpr int kMaxInt = std::numeric_limits<int>::max();
 
+// However few sequences run, there is room for the snapshots of some conversations.
+constexpr int kMinSnapshots = 16;
+
+void check_block_size(const ops::CacheLayout& cache, int block_size) {
+  for (const ops::KvShape& store : cache.stores) {
+    if (block_size % store.index.run != 0)
+      fail(
+          "--block-size should be a multiple of {}, the run of this model's sparse attention, not "
+          "{}",
+          store.index.run, block_size);
+  }
+}
+
+/// The slots beside the first, which may take `bytes`.
+int more_states(std::uint64_t bytes, const MemoryNeeds& needs, const EngineOptions& options) {
+  const int sequences = options.max_num_seqs.value_or(kMaxRows);
+  const int snapshots = options.enable_prefix_caching ? std::max(sequences, kMinSnapshots) : 0;
+  return static_cast<int>(std::min<std::uint64_t>(sequences + snapshots - 1, bytes / needs.state));
+}
+
+/// With too few slots, a quarter of them stay for snapshots.
+int sequences_for(int slots, const EngineOptions& options) {
+  return std::min(options.max_num_seqs.value_or(kMaxRows),
+                  slots - (options.enable_prefix_caching ? slots / 4 : 0));
+}
+
 }  // namespace
 
 void check_sizes(const EngineOptions& options) {
@@ -37,8 +63,6 @@ void check_sizes(const EngineOptions& options) {
   if ((options.max_loras || options.max_lora_rank) && !options.enable_lora && options.lora.empty())
     fail("--max-loras and --max-lora-rank need --enable-lora");
   check_flag("--num-speculative-tokens", options.num_speculative_tokens, 1, kMaxDraftTokens);
-  if (options.num_speculative_tokens && options.speculative_model.empty())
-    fail("--num-speculative-tokens needs --speculative-model");
   check_flag("--block-size", options.block_size, 1, kMaxBlockSize);
   check_flag("--num-gpu-blocks-override", options.num_gpu_blocks_override, 1,
              kMaxInt / options.block_size);
@@ -72,6 +96,8 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
   }
   const std::uint64_t allowed = allowed_bytes(needs, options);
   const ops::CacheLayout cache = cache_layout_of(spec);
+  check_block_size(cache, options.block_size);
+  const std::uint64_t working = needs.working + needs.state;
   const auto blocks_for = [&](int tokens) -> std::uint64_t {
     return cache.blocks_for(tokens, options.block_size);
   };
@@ -81,9 +107,9 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
   const std::uint64_t block_bytes = needs.cache_per_token * options.block_size;
   const int min_tokens = options.max_model_len.value_or(std::min(context, kShortestDefaultContext));
   const std::uint64_t fewest = options.num_gpu_blocks_override.value_or(blocks_for(min_tokens));
-  const std::uint64_t model_bytes = needs.weights + needs.working + fewest * block_bytes;
+  const std::uint64_t model_bytes = needs.weights + working + fewest * block_bytes;
   const std::uint64_t request_bytes = requests.share_of(allowed - std::min(allowed, model_bytes));
-  const std::uint64_t spare = allowed - std::min(allowed, needs.working + request_bytes);
+  const std::uint64_t spare = allowed - std::min(allowed, working + request_bytes);
   std::uint64_t resident = needs.weights;
   std::uint64_t room = (spare - std::min(spare, resident)) / block_bytes;
 
@@ -110,11 +136,12 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
                                    ? fmt::format("lower --num-gpu-blocks-override to {}", room)
                                    : fmt::format("lower --max-model-len to {}", tokens_in(room));
     fail(
-        "{} needs {} ({} of weights, {} to work in, {}and {} for a KV cache of {} tokens), but "
+        "{} needs {} ({} of weights, {} to work in, {}{}and {} for a KV cache of {} tokens), but "
         "--gpu-memory-utilization {} allows {} of the {} available; {}",
         options.tensor_parallel_size > 1 ? "each rank" : "the model",
         format_bytes(model_bytes + request_bytes), format_bytes(needs.weights),
         format_bytes(needs.working),
+        needs.state > 0 ? format_bytes(needs.state) + " for one sequence's state, " : "",
         request_bytes > 0 ? format_bytes(request_bytes) + " of --request-memory, " : "",
         format_bytes(fewest * block_bytes),
         options.num_gpu_blocks_override ? fewest * options.block_size
@@ -125,9 +152,24 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
 
   const std::uint64_t ever_needed =
       std::uint64_t{1} * options.max_num_seqs.value_or(kMaxRows) * blocks_for(context);
-  const int blocks =
+  MemoryPlan plan{.context = context,
+                  .resident_weights = resident,
+                  .request_memory = request_bytes,
+                  .sequences = options.max_num_seqs.value_or(kMaxRows)};
+  if (needs.state > 0) {
+    // States may take half of the room, or else all that the KV cache has no use for.
+    const std::uint64_t for_cache = options.num_gpu_blocks_override
+                                        ? fewest
+                                        : std::max(fewest, std::min(room / 2, ever_needed));
+    const int more = more_states((room - for_cache) * block_bytes, needs, options);
+    room -= divide_up(more * needs.state, block_bytes);
+    plan.state_slots = 1 + more;
+    plan.sequences = sequences_for(plan.state_slots, options);
+  }
+  plan.cache_blocks =
       options.num_gpu_blocks_override.value_or(static_cast<int>(std::min(room, ever_needed)));
-  return {context, blocks, tokens_in(blocks), resident, request_bytes};
+  plan.usable_context = tokens_in(plan.cache_blocks);
+  return plan;
 }
 
 }  // namespace chaski::engine

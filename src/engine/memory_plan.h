@@ -15,6 +15,7 @@ struct MemoryNeeds {
   std::uint64_t cache_per_token;     ///< in every layer
   bool can_leave_weights = false;    ///< in their files
   std::uint64_t expert_weights = 0;  ///< the routed experts' share of `weights`
+  std::uint64_t state = 0;  ///< of one sequence or snapshot, in a model with recurrent layers
 };
 
 /// The host memory that a server's requests may take, in bytes.
@@ -34,6 +35,8 @@ struct MemoryPlan {
   int usable_context;  ///< no more than the cache holds
   std::uint64_t resident_weights;
   std::uint64_t request_memory;
+  int state_slots = 0;
+  int sequences = 0;  ///< that may run at once
 };
 
 /// Refuses sizes that no machine could run.
@@ -46,8 +49,8 @@ std::uint64_t allowed_bytes(const MemoryNeeds& needs, const EngineOptions& optio
 std::uint64_t cache_bytes_for(const model::ModelSpec& spec, int tokens, const MemoryNeeds& needs,
                               const EngineOptions& options);
 
-/// Gives the KV cache what the rest leaves. Refuses what cannot fit, saying what would. `requests`
-/// is for a server whose device is the CPU.
+/// Gives the KV cache and the states what the rest leaves. Refuses what cannot fit, saying what
+/// would. `requests` is for a server whose device is the CPU.
 MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
                        const EngineOptions& options, const RequestMemory& requests = {});
 

@@ -19,7 +19,7 @@ class GuessingDrafter final : public Drafter {
 
   std::vector<std::vector<TokenId>> guess(std::span<const DraftRequest> draft_requests) override {
     std::vector<std::vector<TokenId>> drafts;
-    for (const auto& [known, sampling, most, seed] : draft_requests) {
+    for (const auto& [known, sampling, most, seed, cached] : draft_requests) {
       std::vector<TokenId> tokens(known.begin(), known.end());
       for (int i = 0; i < most; ++i)
         tokens.push_back(result_of({}, {}, logprobs_after(tokens, 0)).score.token);

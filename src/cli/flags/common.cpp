@@ -97,9 +97,9 @@ void EngineFlags::declare(Flags& flags) {
   flags.value("--max-lora-rank", options_.max_lora_rank,
               "Default: 16, or that of the adapters named");
   flags.value("--speculative-model,--md,--model-draft", options_.speculative_model,
-              "ngram, or a smaller model with the same vocabulary");
+              "ngram, mtp, none, or a smaller model; default: mtp if the model has a draft head");
   flags.value("--num-speculative-tokens,--draft-max", options_.num_speculative_tokens,
-              "The most tokens in a draft; default: 8");
+              "The most tokens in a draft; default: 8, or 4 for mtp");
 
   vllm_.declare(flags);
   llama_cpp_.declare(flags, options_);

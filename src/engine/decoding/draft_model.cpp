@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "chaski/engine.h"
+#include "engine/decoding/draft_options.h"
 #include "model/footprint.h"
 
 namespace chaski::engine {
@@ -44,7 +45,7 @@ class DraftModel final : public Drafter {
     std::vector<Request> requests;
     std::vector<std::size_t> places;
     for (const auto& draft_request : draft_requests) {
-      const auto& [tokens, sampling, most, seed] = draft_request;
+      const auto& [tokens, sampling, most, seed, cached] = draft_request;
       if (std::ssize(tokens) >= engine_.info().max_model_len ||
           std::ranges::max(tokens) >= engine_.model().spec.vocabulary)
         continue;
@@ -73,8 +74,9 @@ class DraftModel final : public Drafter {
 
 Speculation open_drafter(const model::Model& target, const EngineOptions& options) {
   const std::string& name = options.speculative_model;
-  if (name.empty()) return {};
-  if (name == "ngram" || name == "[ngram]") return {ngram_drafter()};
+  const DraftSource source = draft_source_of(target.spec, options);
+  if (source == DraftSource::Ngram) return {ngram_drafter()};
+  if (source != DraftSource::Model) return {};
 
   EngineOptions own{{.model = name,
                      .offline = options.offline,
@@ -84,7 +86,7 @@ Speculation open_drafter(const model::Model& target, const EngineOptions& option
                     options.device == "gcu" ? "auto" : options.device,
                     options.isa,
                     options.threads};
-  const model::Model draft = model::open_model(own);
+  const model::Model draft = without_draft_head(model::open_model(own));
   check_vocabulary(draft, target);
   own.max_num_seqs = Drafter::kMaxSequences;
   own.block_size = options.block_size;
@@ -101,9 +103,10 @@ Speculation open_drafter(const model::Model& target, const EngineOptions& option
     const std::uint64_t cache_bytes = cost_of(draft).kv_bytes_per_token *
                                       engine.info().cache_blocks * own.block_size /
                                       own.tensor_parallel_size;
+    const std::uint64_t state_bytes = engine.info().state_slots * engine.info().state_bytes;
     const double cost =
         step_bytes(draft.spec, cost_of(draft), 1) / step_bytes(target.spec, cost_of(target), 1);
-    return {std::make_unique<DraftModel>(std::move(engine), cost), cache_bytes};
+    return {std::make_unique<DraftModel>(std::move(engine), cost), cache_bytes + state_bytes};
   } catch (const Error& error) {
     fail("the draft model, which may take {:.0f}% of the memory allowed: {}", 100 * kMemoryShare,
          error.what());

@@ -7,7 +7,7 @@
 namespace chaski::engine {
 
 struct Speculation {
-  std::unique_ptr<Drafter> drafter;   ///< null if none is asked for
+  std::unique_ptr<Drafter> drafter;   ///< null for none, and for the model's own head
   std::uint64_t untouched_bytes = 0;  ///< that a draft model's cache may yet take of the host
 };
 

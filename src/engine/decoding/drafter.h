@@ -19,12 +19,19 @@ class Drafter {
     const SamplingParams& sampling;
     int most;
     std::uint64_t seed;
+    /// For a drafter that works in the sequence's own cache.
+    struct Cached {
+      std::span<const int> blocks;  ///< its table, which has room for the draft
+      int state;
+      std::uint64_t random_key;  ///< of the reply's draws
+    } cached{};
   };
 
   virtual ~Drafter() = default;
 
   /// What guessing a token costs, as a share of a step.
   virtual double cost() const = 0;
+  virtual bool uses_cache() const { return false; }
   virtual std::vector<std::vector<TokenId>> guess(std::span<const DraftRequest> draft_requests) = 0;
 };
 

@@ -19,6 +19,18 @@ bool contains(const std::vector<TokenId>& tokens, TokenId token) {
 
 }  // namespace
 
+Step::Output sampled_output(const SamplingParams& params, int row, std::uint64_t random_key,
+                            int position) {
+  const bool greedy =
+      params.temperature < kLowestTemperature || params.top_k == 1 || params.beam_width > 1;
+  return {.row = row,
+          .temperature = greedy ? 0 : params.temperature,
+          .top_k = std::max(params.top_k, 0),
+          .top_p = params.top_p,
+          .min_p = params.min_p,
+          .draw = random_fraction(random_key, position)};
+}
+
 Sequence::Sequence(std::shared_ptr<const PreparedRequest> request, int choice,
                    const SequenceRules& rules)
     : request_(std::move(request)),
@@ -71,15 +83,9 @@ void Sequence::add_outputs(bool samples, std::span<const TokenId> draft, Step& s
 Step::Output Sequence::next_token_output(int row, int position, const TokenRules& rules,
                                          Step& step) const {
   const SamplingParams& params = sampling();
-  const bool greedy = params.temperature < kLowestTemperature || params.top_k == 1 || is_beam();
-  Step::Output output{.row = row,
-                      .top_logprobs = params.logprobs.value_or(Step::Output::kNoScore),
-                      .keep_logits = params.keep_logits,
-                      .temperature = greedy ? 0 : params.temperature,
-                      .top_k = std::max(params.top_k, 0),
-                      .top_p = params.top_p,
-                      .min_p = params.min_p,
-                      .draw = random_fraction(random_key_, position)};
+  Step::Output output = sampled_output(params, row, random_key_, position);
+  output.top_logprobs = params.logprobs.value_or(Step::Output::kNoScore);
+  output.keep_logits = params.keep_logits;
   rules.apply(position - prompt_size(), output, step);
   if (!is_beam()) return output;
   output.top_logprobs = std::max(output.top_logprobs, BeamSearch::candidates_for(params, *rules_));

@@ -10,6 +10,10 @@
 
 namespace chaski::engine {
 
+/// The output that chooses the token at `position` from a row's logits, before any rules.
+backend::Step::Output sampled_output(const SamplingParams& params, int row,
+                                     std::uint64_t random_key, int position);
+
 /// A prompt and one reply to it: what to ask of its logits, and what the answers mean. Where its
 /// tokens are in the cache is the scheduler's business.
 class Sequence {
@@ -23,6 +27,7 @@ class Sequence {
   const TokenRules& token_rules() const { return token_rules_; }
   int prompt_size() const { return static_cast<int>(request_->prompt.size()); }
   int reply_size() const { return static_cast<int>(tokens_.size()) - prompt_size(); }
+  std::uint64_t random_key() const { return random_key_; }
   int max_size() const { return max_size_; }
   bool is_finished() const { return is_finished_; }
   bool is_beam() const { return sampling().beam_width > 1; }

@@ -40,6 +40,8 @@ struct RankOptions {
   int block_size;
   bool enforce_eager, mmap, mlock;
   std::optional<int> max_loras, max_lora_rank;
+  std::string speculative_model;
+  std::optional<int> num_speculative_tokens;
 };
 
 struct Opening {

@@ -7,7 +7,9 @@
 #include "base/system/pages.h"
 #include "decoder/decoder.h"
 #include "decoder/open_device.h"
+#include "engine/decoding/draft_options.h"
 #include "engine/executor/runner.h"
+#include "model/cache_layout.h"
 #include "model/footprint.h"
 #include "parallel/group.h"
 
@@ -43,7 +45,9 @@ class DeviceRunner final : public Runner {
                      decoder::Workspace::Settings{loading.context, loading.limits.adapters > 0},
                      progress);
     check_unchanged(model_.files);
-    runs_from_files_ = loading.resident_weights.has_value();
+    const auto has_table = [](const model::LayerSpec& layer) { return layer.ngrams.has_value(); };
+    runs_from_files_ =
+        loading.resident_weights || std::ranges::any_of(model_.spec.layers, has_table);
     if (locks_pages_) lock_pages();
   }
 
@@ -112,7 +116,8 @@ DeviceCapacity capacity_of(const model::Model& model, const EngineOptions& optio
            .cache_per_token = device.cache_bytes_per_token(),
            .can_leave_weights = device.can_leave_weights() && options.mmap && !options.mlock &&
                                 options.load_format != "dummy",
-           .expert_weights = cost.expert_bytes}};
+           .expert_weights = cost.expert_bytes,
+           .state = state_layout_of(held.spec).bytes(max_draft_tokens(held.spec, options))}};
 }
 
 std::unique_ptr<Runner> open_device_runner(model::Model model, const EngineOptions& options,

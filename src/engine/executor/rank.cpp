@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/system/host_limits.h"
 #include "chaski/version.h"
+#include "engine/decoding/draft_options.h"
 #include "engine/executor/commands.h"
 #include "model/footprint.h"
 #include "model/sharding/shard.h"
@@ -115,10 +116,12 @@ class Rank {
     options.mlock = given.mlock;
     options.max_loras = given.max_loras;
     options.max_lora_rank = given.max_lora_rank;
+    options.speculative_model = given.speculative_model;
+    options.num_speculative_tokens = given.num_speculative_tokens;
 
     // The driver has said all that there is to say of the model.
     const QuietThread quiet(true);
-    model::Model& model = share.whole = model::open_model(options);
+    model::Model& model = share.whole = for_drafts(model::open_model(options), options);
     model.tokenizer.reset();
     model.grammars.reset();
     if (footprint_of(model.spec, model.weights, model.cache_type).weight_bytes !=

@@ -27,6 +27,7 @@ DeviceCapacity common_to(const std::vector<DeviceCapacity>& capacities) {
     needs.weights = std::max(needs.weights, capacity.needs.weights);
     needs.expert_weights = std::max(needs.expert_weights, capacity.needs.expert_weights);
     needs.working = std::max(needs.working, capacity.needs.working);
+    needs.state = std::max(needs.state, capacity.needs.state);
   }
   if (capacities.size() > 1)
     common.description = fmt::format("{} ranks, each {}", capacities.size(), common.description);
@@ -67,16 +68,17 @@ class RankRunner final : public Runner {
 
   void open(const model::Model& model, const EngineOptions& options) {
     send(Command::Open,
-         Opening{std::string(kVersion),
-                 first_rank_,
-                 ranks_,
-                 footprint_of(model.spec, model.weights, model.cache_type).weight_bytes,
-                 snapshot_of(model),
-                 is_quiet(),
-                 {options_for_ranks(model), options.device, options.isa, options.threads,
-                  options.max_num_seqs, options.max_num_batched_tokens, options.block_size,
-                  options.enforce_eager, options.mmap, options.mlock, options.max_loras,
-                  options.max_lora_rank}});
+         Opening{
+             std::string(kVersion),
+             first_rank_,
+             ranks_,
+             footprint_of(model.spec, model.weights, model.cache_type).weight_bytes,
+             snapshot_of(model),
+             is_quiet(),
+             {options_for_ranks(model), options.device, options.isa, options.threads,
+              options.max_num_seqs, options.max_num_batched_tokens, options.block_size,
+              options.enforce_eager, options.mmap, options.mlock, options.max_loras,
+              options.max_lora_rank, options.speculative_model, options.num_speculative_tokens}});
     capacity_ = common_to(receive_from_all<DeviceCapacity>());
     works_together_ = true;
   }

@@ -17,11 +17,20 @@ void Scheduler::make_drafts(Drafter& drafter) {
       continue;
     const int room = std::min({limits_.draft_tokens, limits_.step_rows / sequences - 1,
                                sequence.max_size() - state->size() - 1});
-    const int length = state->draft_record.length_for(std::max(room, 0), sequences, drafter.cost());
-    if (length == 0) continue;
+    int length = state->draft_record.length_for(std::max(room, 0), sequences, drafter.cost());
+    if (length > 0 && drafter.uses_cache()) {
+      // A sequence that has not run since it resumed does not have its own state yet.
+      if (state->blocks.state.source != state->blocks.state.slot) continue;
+      length = cache_.extend_into_free(state->blocks, state->scheduled + length) - state->scheduled;
+    }
+    if (length <= 0) continue;
     states.push_back(state.get());
     draft_requests.push_back(
-        {sequence.tokens(), sequence.request().sampling(), length, sequence.request().seed});
+        {sequence.tokens(),
+         sequence.request().sampling(),
+         length,
+         sequence.request().seed,
+         {state->blocks.blocks, state->blocks.state.slot, sequence.random_key()}});
   }
   for (std::size_t index = 0; std::vector<TokenId> & draft : drafter.guess(draft_requests)) {
     SequenceState& state = *states[index++];
