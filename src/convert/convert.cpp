@@ -70,10 +70,12 @@ std::string write(const ConvertOptions& options, ModelOptions source, const std:
          source.model);
   const model::ModelSpec& spec = model.spec;
   const bool has_more_than_projections = spec.experts() != nullptr || spec.layer_input_width > 0 ||
-                                         spec.layers.back().attention.borrows_kv;
+                                         spec.layers.back().attention.borrows_kv ||
+                                         spec.layers.back().attention.output_gate;
   if (makes_a_folder(recipe) && !recipe.empty() && has_more_than_projections) {
     fail(
-        "{} cannot write experts, layer inputs or shared KV layers; write GGUF, or give "
+        "{} cannot write experts, hybrid layers, layer inputs or shared KV layers; write GGUF, or "
+        "give "
         "--quantization when you load the model",
         name_of(recipe));
   }

@@ -44,13 +44,69 @@ ops::LinearWeights segment_of(const ops::LinearWeights& linear, int place) {
   return part;
 }
 
-ops::LinearWeights in_stored_order(const ops::LinearWeights& segment,
-                                   const model::StoredSegment& stored) {
-  if (std::ranges::is_sorted(stored.rows)) return segment;
-  const int first = std::ranges::min(stored.rows);
-  std::vector<int> order(stored.rows.size());
-  for (int own = 0; const int row : stored.rows) order[row - first] = own++;
-  return model::pick(segment, order);
+/// A projection's segment, and where the file keeps it.
+struct PlacedSegment {
+  ops::LinearWeights weights;
+  model::StoredSegment stored;
+  model::MatrixPlace place;
+};
+
+ops::LinearWeights with_stored_columns(const PlacedSegment& segment) {
+  if (segment.stored.columns.empty()) return segment.weights;
+  const quant::Weights& source = segment.weights.segments[0];
+  const auto compute = [source, columns = segment.stored.columns](int row, int first,
+                                                                  std::span<float> out) {
+    std::vector<float> own(columns.size()), stored(columns.size());
+    dequantize_row(*source, row, own);
+    for (std::size_t column = 0; column < own.size(); ++column)
+      stored[columns[column]] = own[column];
+    std::copy_n(&stored[first], out.size(), out.begin());
+  };
+  return {
+      {quant::computed_rows(source->rows(), source->columns(), FloatType::F32, compute, {source})},
+      segment.weights.bias};
+}
+
+/// The rows of one module, from the segments that it holds in any order.
+ops::LinearWeights module_of(const std::vector<PlacedSegment>& segments) {
+  struct Origin {
+    std::size_t segment;
+    int row;
+  };
+  std::vector<Origin> origins(segments[0].stored.module_rows);
+  for (std::size_t index = 0; index < segments.size(); ++index) {
+    for (int own = 0; const int row : segments[index].stored.rows) origins[row] = {index, own++};
+  }
+  std::vector<ops::LinearWeights> runs;
+  for (auto origin = origins.begin(); origin != origins.end();) {
+    const std::size_t segment = origin->segment;
+    std::vector<int> rows;
+    for (; origin != origins.end() && origin->segment == segment; ++origin)
+      rows.push_back(origin->row);
+    runs.push_back(model::pick(with_stored_columns(segments[segment]), rows));
+  }
+  return model::stack(runs);
+}
+
+/// Moves each run of `size` values, from the run `first` on, to the place that `order` gives it.
+std::vector<float> reordered(const std::vector<float>& values, const std::vector<int>& order,
+                             int first = 0, int size = 1) {
+  std::vector<float> stored = values;
+  for (int own = first; const int place : order)
+    std::copy_n(&values[std::size_t{1} * size * own++], size,
+                &stored[std::size_t{1} * size * (first + place)]);
+  return stored;
+}
+
+quant::Weights side_by_side(const quant::Weights& left, const quant::Weights& right) {
+  const auto compute = [left, right](int row, int first, std::span<float> out) {
+    std::vector<float> both(left->columns() + right->columns());
+    dequantize_row(*left, row, std::span(both).first(left->columns()));
+    dequantize_row(*right, row, std::span(both).last(right->columns()));
+    std::copy_n(&both[first], out.size(), out.begin());
+  };
+  return quant::computed_rows(left->rows(), left->columns() + right->columns(), FloatType::F32,
+                              compute, {left, right});
 }
 
 /// Lists a model's weights as llama.cpp names and orders them.
@@ -72,6 +128,7 @@ class Plan {
       add_layer(index, weights.layers[index]);
     add(names_.final_norm, weights.final_norm);
     if (weights.head) add(names_.head, *weights.head, {.makes_logits = true});
+    if (weights.draft_head) add_draft_head(*weights.draft_head);
   }
 
   std::vector<PlannedTensor> tensors;
@@ -91,19 +148,57 @@ class Plan {
       add_vector(layer + names_.layer_scale_tensor, {weights.scale});
     if (!weights.experts.empty()) add_experts(index, weights);
 
-    // In GGUF, the segments of a fused module follow each other.
-    std::vector<ops::LinearWeights> module;
+    const std::optional<ops::DeltaNetShape>& net = spec_.layers[index].delta_net;
+    if (net && weights.delta_net) add_delta_net(layer, *net, *weights.delta_net);
+    add_projections(index, weights);
+  }
+
+  void add_projections(int index, const model::LayerWeights& weights) {
+    const model::LayerSpec& layer = spec_.layers[index];
+    std::vector<std::vector<PlacedSegment>> modules;
     for (const model::Projection& projection : projections_of(spec_, index)) {
       const std::vector segments = stored_segments(spec_, names_, projection);
       for (int place = 0; place < std::ssize(segments); ++place) {
-        const model::StoredSegment& stored = segments[place];
-        if (place == 2 && spec_.layers[index].attention.values_from_keys) continue;
-        module.push_back(in_stored_order(segment_of(weights.at(projection.part), place), stored));
-        if (std::ranges::max(stored.rows) + 1 < stored.module_rows) continue;
-        add(stored.module, model::stack(std::exchange(module, {})),
-            {.part = projection.part, .makes_values = place == 2, .layer = index});
+        const bool makes_values = place == 2;
+        if (makes_values && layer.attention.values_from_keys) continue;
+        auto module = std::ranges::find(modules, segments[place].module,
+                                        [](const auto& own) { return own[0].stored.module; });
+        if (module == modules.end()) module = modules.emplace(module);
+        module->push_back(
+            {segment_of(weights.at(projection.part), place),
+             segments[place],
+             {.part = projection.part, .makes_values = makes_values, .layer = index}});
       }
     }
+    for (const std::vector<PlacedSegment>& module : modules)
+      add(module[0].stored.module, module_of(module), module.back().place);
+  }
+
+  void add_delta_net(const std::string& layer, const ops::DeltaNetShape& net,
+                     const ops::DeltaNetWeights& weights) {
+    const model::DeltaNetNames& names = names_.delta_net;
+    const std::vector heads = stored_value_order(net, names, 1);
+    add_vector(layer + names.decay_tensor, reordered(weights.decay_rates, heads));
+    add_vector(layer + names.step_bias_tensor, reordered(weights.step_biases, heads));
+    add(layer + names.norm, weights.norm);
+    add_vector(layer + names.convolution_tensor,
+               reordered(weights.convolution, stored_value_order(net, names, net.value_size),
+                         2 * net.key_width(), net.taps));
+    tensors.back().info.shape = {net.convolved_width(), net.taps};
+  }
+
+  /// From here on, the plan's spec and names are the head's.
+  void add_draft_head(const model::DraftHeadWeights& head) {
+    names_ = names_.of_draft_head(spec_.layer_count());
+    spec_ = spec_.of_draft_head();
+    const model::DraftHeadNames& names = names_.draft_head;
+    add_layer(0, head.layer);
+    add(names.root + names.embedding_norm, head.embedding_norm);
+    add(names.root + names.hidden_norm, head.hidden_norm);
+    add(names.root + names.projection,
+        {{side_by_side(head.embedding_projection.segments[0], head.hidden_projection.segments[0])}},
+        {});
+    add(names.root + names.final_norm, head.final_norm);
   }
 
   void add_experts(int index, const model::LayerWeights& weights) {
@@ -184,7 +279,7 @@ class Plan {
                        {quant::one_row(values)}});
   }
 
-  const model::ModelSpec& spec_;
+  model::ModelSpec spec_;
   model::TensorNames names_;
   std::string recipe_;
 };
@@ -252,6 +347,8 @@ int file_type_of(const std::string& recipe) {
 void write_gguf_file(const Conversion& conversion, const std::filesystem::path& file) {
   const std::string recipe = to_upper(conversion.options.quantization);
   const model::GgufForm& form = architecture_of(conversion.model.spec).gguf;
+  if (!form.is_supported)
+    fail("GGUF cannot hold this model: the layout of \"{}\" is not settled", form.name);
   checkpoint::GgufMetadata metadata = {{"general.architecture", std::string(form.name)},
                                        {"general.file_type", file_type_of(recipe)},
                                        {"general.quantization_version", kQuantizationVersion}};

@@ -53,6 +53,9 @@ std::string_view difference_of(const model::LayerSpec& ours, const model::LayerS
                       layer.mlp.activation, layer.mlp.gated, layer.wiring.output_norms,
                       layer.wiring.parallel, attention.borrows_kv);
   };
+  std::optional<ops::DeltaNetShape> net = ours.delta_net;
+  if (net && read.delta_net) net->cycles_key_heads = read.delta_net->cycles_key_heads;
+  if (net != read.delta_net) return "delta nets and their places";
   if (ours.experts != read.experts) return "experts and routers";
   if (blocks(ours) != blocks(read)) return "norms, block or ALiBi";
   if (std::min(one.window, context) != std::min(other.window, context)) return "sliding windows";
@@ -184,7 +187,7 @@ void add_shape_keys(const ModelSpec& spec, const model::GgufForm& form,
   add("vocab_size", spec.vocabulary);
   add("context_length", standard_context_of(spec, form));
   add("embedding_length", spec.hidden);
-  add("block_count", spec.layer_count());
+  add("block_count", spec.layers_with_draft());
   add("feed_forward_length", mlp_widths_of(spec));
   add_expert_keys(spec, add);
   add("attention.head_count", attention.heads.queries);
@@ -197,7 +200,7 @@ void add_shape_keys(const ModelSpec& spec, const model::GgufForm& form,
   add_window_keys(spec, form, metadata);
   if (form.name == "baichuan") metadata.emplace_back("chaski.norm_head", spec.norm_head);
   for (const auto& entry : form.own_numbers(spec))
-    std::visit([&](auto number) { add(entry.first, number); }, entry.second);
+    std::visit([&](const auto& number) { add(entry.first, number); }, entry.second);
   if (attention.alibi == 0) add_rope_keys(spec.main_rope(), add);
   check_expressible(spec, form, metadata);
 }
