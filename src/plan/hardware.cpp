@@ -4,6 +4,7 @@
 #include "base/system/host_limits.h"
 #include "decoder/open_device.h"
 #include "decoder/workload.h"
+#include "engine/decoding/draft_options.h"
 #include "engine/executor/runner.h"
 #include "model/footprint.h"
 
@@ -30,15 +31,19 @@ DeviceProfile on_card(const Device& device, const model::Model& share,
               device.fp16,
               share.spec.ranks <= device.linked_cards ? device.link : device.outer_link,
               in_fp8 ? "fp8" : "float16"};
-  return {.description = device.name,
-          .sizes = sizes,
-          .needs = {device.memory - std::min(device.memory, kDriverBytes),
-                    footprint_of(share.spec, share.weights, share.cache_type).weight_bytes, working,
-                    budget.cache_bytes_per_token()},
-          .runtime_bytes = kDriverBytes,
-          .touched_bytes = [working](int /*rows*/, int /*outputs*/) { return working; },
-          .peaks = [peaks = std::move(peaks)] { return peaks; },
-          .obstacle = backend::cuda::obstacle_for(budget.workload())};
+  return {
+      .description = device.name,
+      .sizes = sizes,
+      .needs = {.available = device.memory - std::min(device.memory, kDriverBytes),
+                .weights = footprint_of(share.spec, share.weights, share.cache_type).weight_bytes,
+                .working = working,
+                .cache_per_token = budget.cache_bytes_per_token(),
+                .state =
+                    budget.workload().state.bytes(engine::max_draft_tokens(share.spec, options))},
+      .runtime_bytes = kDriverBytes,
+      .touched_bytes = [working](int /*rows*/, int /*outputs*/) { return working; },
+      .peaks = [peaks = std::move(peaks)] { return peaks; },
+      .obstacle = backend::cuda::obstacle_for(budget.workload())};
 }
 
 DeviceProfile on_this_machine(const model::Model& share, const EngineOptions& options) {

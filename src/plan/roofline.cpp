@@ -65,6 +65,9 @@ Time Roofline::run(double decoding, double prompts) const {
           seconds((decoding + prompts) * cost_.output_operations, peaks_.head, sustained));
   const double cached = decoding * visible_positions(spec_, input + lengths_.output / 2.0);
   add(cached * cost_.kv_bytes_per_token, attending(cached));
+  add((decoding + prompts) * cost_.state_step_bytes,
+      seconds(rows * cost_.recurrent_operations, peaks_.attention,
+              shares_.gemm * shares_.attention));
   add(0, attending(prompts * attended_pairs(spec_, input)));
 
   if (spec_.ranks == 1) return time;

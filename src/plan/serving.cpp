@@ -71,8 +71,8 @@ std::uint64_t request_bytes(const model::ModelSpec& spec, const engine::MemoryNe
                             const EngineOptions& options) {
   using engine::RequestMemory;
   const std::uint64_t allowed = allowed_bytes(needs, options);
-  const std::uint64_t model =
-      needs.weights + needs.working + cache_bytes_for(spec, *options.max_model_len, needs, options);
+  const std::uint64_t model = needs.weights + needs.working + needs.state +
+                              cache_bytes_for(spec, *options.max_model_len, needs, options);
   return RequestMemory{RequestMemory::kMinDefault, RequestMemory::kMaxDefault}.share_of(
       allowed - std::min(allowed, model));
 }
@@ -82,15 +82,17 @@ std::string shortfall_of(const model::ModelSpec& spec, const engine::MemoryNeeds
                          const EngineOptions& options) {
   const std::uint64_t allowed = allowed_bytes(needs, options);
   const std::uint64_t cache = cache_bytes_for(spec, *options.max_model_len, needs, options);
-  const std::uint64_t fixed = needs.weights + needs.working;
+  const std::uint64_t fixed = needs.weights + needs.working + needs.state;
   if (fixed + cache <= allowed) return "";
   const std::uint64_t blocks =
       (allowed - std::min(allowed, fixed)) / (needs.cache_per_token * options.block_size);
   return fmt::format(
-      "a card needs {} of weights + {} to work in + {} of cache for {} tokens, which is {} more "
+      "a card needs {} of weights + {} to work in{} + {} of cache for {} tokens, which is {} more "
       "than the {} allowed{}",
-      format_bytes(needs.weights), format_bytes(needs.working), format_bytes(cache),
-      *options.max_model_len, format_bytes(fixed + cache - allowed), format_bytes(allowed),
+      format_bytes(needs.weights), format_bytes(needs.working),
+      needs.state > 0 ? fmt::format(" + {} of state", format_bytes(needs.state)) : "",
+      format_bytes(cache), *options.max_model_len, format_bytes(fixed + cache - allowed),
+      format_bytes(allowed),
       blocks > 0
           ? fmt::format("; --max-model-len {} would fit",
                         cache_layout_of(spec).tokens_in(static_cast<int>(blocks),
@@ -139,6 +141,16 @@ MemoryBreakdown breakdown_of(const ServingPlan& plan, const model::Model& share,
             profile.is_cpu ? "the program and its tokenizer" : "the driver"}}};
 }
 
+MemoryBreakdown::Part states_of(const ServingPlan& plan, int slots) {
+  // On a CPU a slot takes memory once it is written, and a request leaves about two snapshots.
+  constexpr int kSlotsOfARequest = 3;
+  if (plan.profile.is_cpu) slots = std::min(slots, kSlotsOfARequest * plan.sequences);
+  const std::uint64_t bytes = plan.profile.needs.state;
+  return {"states", slots * bytes,
+          fmt::format("({} + {}) × {}", counted(plan.sequences, "sequence"),
+                      counted(slots - plan.sequences, "snapshot"), format_bytes(bytes))};
+}
+
 /// Throws DoesNotFit.
 ServingPlan plan_layout(const model::Model& model, const Device& device,
                         const EngineOptions& engine, Lengths lengths,
@@ -156,13 +168,22 @@ ServingPlan plan_layout(const model::Model& model, const Device& device,
 
   EngineOptions sized = engine;
   sized.max_num_seqs = profile.sizes.sequences;
-  const int blocks = plan_memory(share.spec, needs, sized).cache_blocks;
-  const std::uint64_t room = allowed_bytes(needs, engine) - needs.weights - needs.working;
+  const engine::MemoryPlan memory = plan_memory(share.spec, needs, sized);
+  const std::uint64_t room = allowed_bytes(needs, engine) - needs.weights - needs.working -
+                             memory.state_slots * needs.state;
   plan.fitting_sequences = static_cast<int>(std::min<std::uint64_t>(
       room / cache_bytes_for(share.spec, lengths.input + lengths.output, profile.needs, engine),
       std::numeric_limits<int>::max()));
+  if (needs.state > 0)
+    plan.fitting_sequences = std::min(
+        plan.fitting_sequences,
+        memory.sequences < profile.sizes.sequences ? memory.sequences : memory.state_slots);
   plan.sequences = std::min({plan.fitting_sequences, profile.sizes.sequences, profile.sizes.rows});
-  plan.breakdown = breakdown_of(plan, share, std::uint64_t{1} * blocks * engine.block_size);
+  plan.breakdown =
+      breakdown_of(plan, share, std::uint64_t{1} * memory.cache_blocks * engine.block_size);
+  if (needs.state > 0)
+    plan.breakdown.parts.insert(plan.breakdown.parts.begin() + 2,
+                                states_of(plan, memory.state_slots));
 
   plan.efficiencies = profile.is_cpu ? Efficiencies::of_cpus() : Efficiencies::of_gpus();
   if (device.gemm_share) plan.efficiencies.gemm = *device.gemm_share;

@@ -9,6 +9,7 @@
 #include "cli/commands/commands.h"
 #include "cli/flags/common.h"
 #include "cli/output.h"
+#include "model/cache_layout.h"
 #include "model/config/built_in_shapes.h"
 #include "model/footprint.h"
 
@@ -53,6 +54,24 @@ Object describe_experts(const model::ModelSpec& spec) {
           {"shared_size", std::ranges::find_if(spec.layers, is_sparse)->mlp.width}};
 }
 
+/// Null for a model without delta nets.
+Object describe_delta_nets(const model::ModelSpec& spec) {
+  const ops::StateLayout state = state_layout_of(spec);
+  if (state.delta_nets.empty()) return {};
+  const ops::DeltaNetShape& net = state.delta_nets[0];
+  return {{"layers", state.delta_nets.size()}, {"key_heads", net.key_heads},
+          {"value_heads", net.value_heads},    {"key_size", net.key_size},
+          {"value_size", net.value_size},      {"state_bytes", state.bytes(0)}};
+}
+
+/// Null for a model whose attention is dense.
+Object describe_sparse_attention(const model::ModelSpec& spec) {
+  const ops::IndexShape& index = spec.layers[0].attention.index;
+  if (index.size == 0) return {};
+  return {
+      {"budget", index.chosen_runs * index.run}, {"run", index.run}, {"index_heads", index.heads}};
+}
+
 Object describe(const model::Model& model) {
   const model::ModelSpec& spec = model.spec;
   const model::Footprint footprint = footprint_of(spec, model.weights, model.cache_type);
@@ -69,6 +88,9 @@ Object describe(const model::Model& model) {
           {"feed_forward_size",
            first.mlp.width > 0 || !first.experts ? first.mlp.width : first.experts->width},
           {"experts", describe_experts(spec)},
+          {"delta_nets", describe_delta_nets(spec)},
+          {"sparse_attention", describe_sparse_attention(spec)},
+          {"residual_streams", spec.streams},
           {"heads", attention.heads.queries},
           {"kv_heads", attention.heads.kv},
           {"head_size", attention.heads.size},
@@ -81,6 +103,9 @@ Object describe(const model::Model& model) {
           {"tokenizer_size", model.tokenizer ? Object(model.tokenizer->size()) : Object()},
           {"end_tokens", model.end_tokens},
           {"weight_bytes", footprint.weight_bytes},
+          {"draft_head_bytes", spec.draft_layer ? Object(footprint.draft_head_bytes) : Object()},
+          {"ngram_table_bytes",
+           footprint.ngram_table_bytes > 0 ? Object(footprint.ngram_table_bytes) : Object()},
           {"bytes_by_format", footprint.bytes_by_format},
           {"kv_cache_dtype", name_of(model.cache_type)},
           {"kv_bytes_per_token", footprint.kv_bytes_per_token},
