@@ -150,8 +150,10 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
         remedy);
   }
 
+  const int kept_for_reuse =
+      options.enable_prefix_caching ? cache.blocks_behind_windows(options.block_size) : 0;
   const std::uint64_t ever_needed =
-      std::uint64_t{1} * options.max_num_seqs.value_or(kMaxRows) * blocks_for(context);
+      options.max_num_seqs.value_or(kMaxRows) * (blocks_for(context) + kept_for_reuse);
   MemoryPlan plan{.context = context,
                   .resident_weights = resident,
                   .request_memory = request_bytes,

@@ -81,6 +81,15 @@ int CacheLayout::blocks_for(int tokens, int block_size) const {
   return static_cast<int>(divide_up<std::int64_t>(blocks, groups()));
 }
 
+int CacheLayout::blocks_behind_windows(int block_size) const {
+  // Two windows at the end of the prompt, and one where it parted from another.
+  constexpr int kWindowsKept = 3;
+  std::int64_t blocks = 0;
+  for (const int window : windows)
+    blocks += window == kNoWindow ? 0 : kWindowsKept * (divide_up(window, block_size) + 1);
+  return static_cast<int>(divide_up<std::int64_t>(blocks, groups()));
+}
+
 int CacheLayout::tokens_in(int blocks, int block_size, int limit) const {
   int fitting = 0;
   for (int most = limit; fitting < most;) {

@@ -49,6 +49,8 @@ struct CacheLayout {
   int max_blocks(int group, int block_size) const;
   /// The blocks that a sequence of so many tokens needs, as a mean over the groups, rounded up.
   int blocks_for(int tokens, int block_size) const;
+  /// Likewise, the blocks behind its windows that a sequence leaves cached for later prompts.
+  int blocks_behind_windows(int block_size) const;
   /// The longest sequence, up to `limit`, that needs no more than `blocks`.
   int tokens_in(int blocks, int block_size, int limit) const;
 

@@ -75,6 +75,13 @@ TEST_F(Caching, WindowsReuseAnEarlyPrefixOnceTwoSequencesHavePartedThere) {
   EXPECT_EQ(run(mixed_, question(3000)), 100);
 }
 
+TEST_F(Caching, APrefixThatIsComputedAgainOutlastsItsFirstCopy) {
+  CacheManager cache(layout_with({ops::kNoWindow, kWindow}), 40, kBlockSize);
+  const auto question = [](TokenId first) { return joined(counting(100), counting(60, first)); };
+  for (const TokenId first : {1000, 2000}) EXPECT_EQ(run(cache, question(first)), 0);
+  EXPECT_EQ(run(cache, question(3000)), 100);
+}
+
 TEST_F(Caching, PrefixesGoWithTheirLastBlocks) {
   CacheManager cache(layout_with({kWindow}), 8, kBlockSize);
   for (TokenId first = 0; first < 50; ++first) run(cache, counting(100, first));

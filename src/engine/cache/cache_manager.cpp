@@ -9,12 +9,13 @@ namespace chaski::engine {
 
 using backend::Step;
 
-CacheManager::CacheManager(ops::CacheLayout layout, int blocks, int block_size, int states)
+CacheManager::CacheManager(ops::CacheLayout layout, int blocks, int block_size, int states,
+                           const SnapshotSpacing& spacing)
     : layout_(std::move(layout)),
       block_size_(block_size),
       pool_(blocks * groups()),
       tree_(groups()) {
-  if (states > 0) states_.emplace(states, block_size, tree_);
+  if (states > 0) states_.emplace(states, block_size, spacing.rolling, tree_);
 }
 
 int CacheManager::used_blocks() const {
@@ -130,9 +131,17 @@ void CacheManager::publish(BlockTable& table, std::span<const TokenId> tokens) {
     for (int group = 0; group < groups(); ++group) {
       const int own = table.blocks[index * groups() + group];
       if (own == Step::kNoBlock) continue;
+      bool outlasts_window = false;
+      // A prefix that had to be computed again keeps the new blocks, since the old are evicted
+      // sooner.
+      if (const int old = node->blocks[group]; old >= 0 && !pool_.is_held(old)) {
+        pool_.hold(old);
+        outlasts_window = contents_[old].outlasts_window;
+        give_up(old, false);
+      }
       if (node->blocks[group] < 0) {
         node->blocks[group] = own;
-        contents_[own] = {node, group};
+        contents_[own] = {node, group, outlasts_window};
         PrefixTree::use(node);
       }
       contents_[node->blocks[group]].outlasts_window |= may_be_matched(table, group, index);

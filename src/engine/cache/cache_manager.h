@@ -50,7 +50,8 @@ class CacheManager {
 
   /// The pool has `blocks` for each group, and any group may take any of them. `states` is 0 for a
   /// model that has none.
-  CacheManager(ops::CacheLayout layout, int blocks, int block_size, int states = 0);
+  CacheManager(ops::CacheLayout layout, int blocks, int block_size, int states = 0,
+               const SnapshotSpacing& spacing = {});
   CacheManager(const CacheManager&) = delete;
   CacheManager& operator=(const CacheManager&) = delete;
 

@@ -8,9 +8,6 @@ namespace {
 
 using backend::Step;
 
-// A preempted sequence, or a prompt that repeats a whole reply, computes fewer tokens than this
-// again.
-constexpr int kRollingTokens = 64;
 // A rolling snapshot is the least likely to be used, so it leaves so many slots to the others.
 constexpr int kSlotsBeforeRolling = 2;
 
@@ -56,7 +53,7 @@ void StatePool::advance(StateHold& hold, Published published, int drafted, Step&
     take_snapshot(published, position, is_shared ? Kind::Shared : Kind::Fixed, taken);
     hold.last_snapshot = position;
   }
-  if (reach >= std::max(hold.absorbed, hold.last_snapshot + kRollingTokens))
+  if (reach >= std::max(hold.absorbed, hold.last_snapshot + rolling_tokens_))
     roll_snapshot(hold, published, reach, taken);
 
   chunk.state = {.slot = hold.slot,

@@ -28,8 +28,8 @@ struct StateHold {
 class StatePool {
  public:
   /// `tree` must outlive this.
-  StatePool(int slots, int block_size, PrefixTree& tree)
-      : block_size_(block_size), pool_(slots), tree_(tree) {}
+  StatePool(int slots, int block_size, int rolling_tokens, PrefixTree& tree)
+      : block_size_(block_size), rolling_tokens_(rolling_tokens), pool_(slots), tree_(tree) {}
 
   int held() const { return pool_.used(); }
   int snapshots() const;
@@ -80,6 +80,7 @@ class StatePool {
   void give_up(int slot) { pool_.release(slot, contents_[slot].node != nullptr); }
 
   int block_size_;
+  int rolling_tokens_;
   BlockPool pool_;
   PrefixTree& tree_;
   std::vector<Snapshot> contents_;  ///< by slot

@@ -20,7 +20,7 @@ constexpr std::size_t kMaxStepAdjustments = 1 << 20;
 Scheduler::Scheduler(const SchedulerLimits& limits, SequenceRules rules, AdapterSlots adapters)
     : limits_(limits),
       rules_(std::move(rules)),
-      cache_(limits.cache, limits.blocks, limits.block_size, limits.states),
+      cache_(limits.cache, limits.blocks, limits.block_size, limits.states, limits.snapshots),
       adapters_(std::move(adapters)) {
   ensure(limits.cache.blocks_for(rules_.max_size, limits.block_size) <= limits.blocks,
          "any one sequence fits");
@@ -238,7 +238,7 @@ bool Scheduler::admit(const Candidate& candidate, Step& step, int max_gap) {
   std::vector<SnapshotPlace> places;
   if (limits_.states > 0 && limits_.prefix_caching) {
     places = snapshot_places(request.prompt, {state.scheduled, match.branch * limits_.block_size},
-                             rules_.end_tokens, limits_.block_size);
+                             rules_.end_tokens, limits_.block_size, limits_.snapshots);
   }
   state.blocks = cache_.start(match, state.sequence.prompt_size(), std::move(places));
   if (!std::exchange(state.was_admitted, true)) {

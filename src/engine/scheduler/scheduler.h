@@ -29,6 +29,7 @@ struct SchedulerLimits {
   double time_slice_seconds = 5;
   ops::CacheLayout cache;
   int states = 0;  ///< slots for sequences and snapshots, in a model with recurrent layers
+  SnapshotSpacing snapshots;
 };
 
 /// Decides which tokens each step computes. A sequence has a count of tokens known and a count
