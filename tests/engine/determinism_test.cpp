@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
+#include "base/units.h"
 #include "model/config/architecture.h"
 #include "support/tiny_model.h"
 
@@ -64,6 +65,20 @@ std::vector<Weights> sparse_families() {
                                 narrow)};
 }
 
+std::vector<Weights> hybrid_families() {
+  const std::string nets =
+      R"("linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 12,
+      "linear_value_head_dim": 16, "full_attention_interval": 3, "mtp_num_hidden_layers": 1)";
+  const std::string experts =
+      R"(, "num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 32,
+      "shared_expert_intermediate_size": 32)";
+  const std::string qwen4 = R"(, "hc_lowrank": 32, "indexer_head_dim": 8, "indexer_budget": 24,
+      "ple_layer_ids": [2], "ngram_vocab_size_base": 97, "eos_token_id": 2)";
+  return {{.recipe = "Q8_0", .family = "qwen3_5_text", .keys = nets},
+          {.recipe = "Q8_0", .family = "qwen3_next", .keys = nets + experts},
+          {.recipe = "Q8_0", .family = "qwen4_moe_text", .keys = nets + experts + qwen4}};
+}
+
 std::vector<Weights> every_format_and_cache() {
   std::vector<Weights> all = {{"F32", FloatType::F32},
                               {"BF16", FloatType::BF16},
@@ -95,7 +110,8 @@ class SameLogits : public ::testing::TestWithParam<Weights> {
           {prompt, {.max_tokens = 24, .seed = size, .logprobs = 2, .keep_logits = true}});
     }
     requests_[2].sampling.prompt_logprobs = 1;
-    Engine plain = engine_with({.threads = 1, .enable_prefix_caching = false});
+    Engine plain =
+        engine_with({.threads = 1, .enable_prefix_caching = false, .speculative_model = "none"});
     for (const Request& request : requests_) alone_.push_back(testing::reply_to(plain, request));
   }
 
@@ -111,6 +127,7 @@ class SameLogits : public ::testing::TestWithParam<Weights> {
       EXPECT_TRUE(replies[i][0].prompt_scores == alone_[i].prompt_scores) << "request " << i;
     }
     EXPECT_EQ(engine.stats().used_blocks, 0);
+    EXPECT_EQ(engine.stats().used_states, 0);
     return engine.stats();
   }
 
@@ -133,7 +150,9 @@ TEST_P(SameLogits, AtAnyChunkSize) {
 }
 
 TEST_P(SameLogits, AtAnyBlockSize) {
-  for (const int size : {1, 7, 32, 256}) expect_same({.threads = 1, .block_size = size});
+  const int run = model_of(GetParam()).spec.layers[0].attention.index.run;
+  for (const int size : {1, 7, 32, 256})
+    expect_same({.threads = 1, .block_size = round_up(size, run)});
 }
 
 TEST_P(SameLogits, OnAnyNumberOfThreads) {
@@ -143,7 +162,8 @@ TEST_P(SameLogits, OnAnyNumberOfThreads) {
 TEST_P(SameLogits, FromThePrefixCache) {
   Engine engine = engine_with({.threads = 1});
   const std::uint64_t shared = expect_same(engine).prefix_hit_tokens;
-  EXPECT_GT(shared, 0);
+  // What the prompts have in common is too short for a snapshot.
+  EXPECT_EQ(shared > 0, engine.info().state_slots == 0);
   EXPECT_GT(expect_same(engine).prefix_hit_tokens, 2 * shared);
 }
 
@@ -163,6 +183,53 @@ INSTANTIATE_TEST_SUITE_P(Weights, SameLogits, ::testing::ValuesIn(every_format_a
                                       : weights.recipe;
                          });
 INSTANTIATE_TEST_SUITE_P(Experts, SameLogits, ::testing::ValuesIn(sparse_families()),
+                         [](const auto& named) { return named.param.family; });
+
+INSTANTIATE_TEST_SUITE_P(Hybrids, SameLogits, ::testing::ValuesIn(hybrid_families()),
+                         [](const auto& named) { return named.param.family; });
+
+/// So few tokens that drafts are often right, and often wrong.
+class SameLogitsWithDrafts : public ::testing::TestWithParam<Weights> {
+ protected:
+  static constexpr int kTokens = 3;
+
+  static Engine engine_with(const EngineOptions& options) {
+    model::Model model = model_of(GetParam());
+    model.spec.vocabulary = kTokens;
+    model.weights = model::random_weights(model.spec, GetParam().recipe);
+    return {std::move(model), options};
+  }
+};
+
+TEST_P(SameLogitsWithDrafts, AndFromTheSnapshotsTakenMeanwhile) {
+  std::vector<TokenId> prompt = random_tokens(70, 0);
+  for (TokenId& token : prompt) token %= kTokens;
+  const Request first{prompt,
+                      {.n = 2, .max_tokens = 150, .seed = 1, .logprobs = 0, .keep_logits = true}};
+  Engine plain =
+      engine_with({.threads = 1, .enable_prefix_caching = false, .speculative_model = "none"});
+  const std::vector expected = plain.generate({first})[0];
+  Request next{prompt, {.max_tokens = 10, .seed = 2, .logprobs = 0, .keep_logits = true}};
+  std::ranges::copy(expected[1].token_ids, std::back_inserter(next.prompt));
+  const Completion expected_next = testing::reply_to(plain, next);
+
+  for (const char* drafter : {"ngram", "mtp"}) {
+    if (drafter == std::string("mtp") && !model_of(GetParam()).spec.draft_layer) continue;
+    Engine engine = engine_with({.threads = 2, .speculative_model = drafter});
+    const std::vector replies = engine.generate({first})[0];
+    for (int choice = 0; choice < 2; ++choice)
+      EXPECT_TRUE(replies[choice].scores == expected[choice].scores) << drafter;
+    EXPECT_GT(replies[1].cached_tokens, 0);
+    EXPECT_GT(engine.stats().accepted_draft_tokens, 10) << drafter;
+    EXPECT_LT(engine.stats().accepted_draft_tokens, engine.stats().draft_tokens);
+
+    const Completion reply = testing::reply_to(engine, next);
+    EXPECT_GT(reply.cached_tokens, 140);
+    EXPECT_TRUE(reply.scores == expected_next.scores) << drafter;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Hybrids, SameLogitsWithDrafts, ::testing::ValuesIn(hybrid_families()),
                          [](const auto& named) { return named.param.family; });
 
 INSTANTIATE_TEST_SUITE_P(Families, SameLogits, ::testing::ValuesIn(recent_families()),

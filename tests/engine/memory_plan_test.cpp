@@ -43,6 +43,32 @@ TEST(MemoryPlan, AServersRequestsTakeTheirShareFromTheCache) {
   EXPECT_THAT([&] { plan(5 * kGiB, 8192); }, refuses_with("64.0 MiB of --request-memory"));
 }
 
+TEST(MemoryPlan, SequencesShrinkToTheStatesThatFit) {
+  const model::ModelSpec spec = *model::built_in_shape("qwen3.5-27b");
+  const auto plan = [&](std::uint64_t available, int sequences, bool caches = true) {
+    return plan_memory(spec,
+                       {.available = available,
+                        .weights = 16 * kGiB,
+                        .cache_per_token = 1 << 16,
+                        .state = kGiB / 8},
+                       {.max_model_len = 4096,
+                        .max_num_seqs = sequences,
+                        .gpu_memory_utilization = 1,
+                        .enable_prefix_caching = caches});
+  };
+  EXPECT_EQ(plan(64 * kGiB, 4).state_slots, 4 + 16);
+  EXPECT_EQ(plan(64 * kGiB, 4).sequences, 4);
+  EXPECT_EQ(plan(64 * kGiB, 4, false).state_slots, 4);
+
+  const MemoryPlan tight = plan(20 * kGiB, 256);
+  EXPECT_EQ(tight.state_slots, 16);
+  EXPECT_EQ(tight.sequences, 12);
+  EXPECT_EQ(tight.cache_blocks * 16, 2 * kGiB >> 16);
+  EXPECT_EQ(plan(16 * kGiB + 3 * kGiB / 8, 256).sequences, 1);
+  EXPECT_THAT([&] { plan(16 * kGiB + kGiB / 4, 256); },
+              refuses_with("128 MiB for one sequence's state"));
+}
+
 TEST(MemoryPlan, RefusalsSayWhatWouldFit) {
   EXPECT_THAT([] { plan_8b(16 * kGiB, {.max_model_len = 131072}); },
               refuses_with("16.0 GiB available", "lower --max-model-len to 7"));

@@ -7,6 +7,7 @@
 
 #include <gtest/gtest.h>
 
+#include "engine/decoding/head_drafter.h"
 #include "engine/hashing_model.h"
 
 namespace chaski::engine {
@@ -45,20 +46,37 @@ std::vector<Completion> replies_alone(const Request& request, int context) {
 class Simulation {
  public:
   /// With several `connections`, requests come from two clients, and are paused now and then.
-  explicit Simulation(int seed, int connections = 0, std::vector<int> windows = {ops::kNoWindow})
+  explicit Simulation(int seed, int connections = 0, std::vector<int> windows = {ops::kNoWindow},
+                      bool has_state = false)
       : connections_(connections),
         random_(seed),
-        limits_{between(1, 24),          between(1, 6),
-                between(1, 5),           between(6, 20),
-                between(0, 3) > 0,       between(1, 5),
-                seed % 2 == 0 ? 0 : 1e9, layout_with(std::move(windows))},
+        limits_{
+            between(1, 24),
+            between(1, 6),
+            between(1, 5),
+            between(6, 20),
+            between(0, 3) > 0,
+            between(1, 5),
+            seed % 2 == 0 ? 0 : 1e9,
+            layout_with(std::move(windows)),
+            has_state ? between(1, 12) : 0,
+            {.rewritten = 2, .at_the_end = 2, .at_a_branch = 3, .at_a_message = 4, .rolling = 4}},
         context_(limits_.cache.tokens_in(limits_.blocks, limits_.block_size, 30)),
         depth_(between(1, 2)),
         drafts_(between(0, 1) == 0),
         model_(limits_),
-        scheduler_(limits_, {.max_size = context_, .vocabulary = kVocabulary}, model_.slots()) {}
+        scheduler_(limits_, {.max_size = context_, .vocabulary = kVocabulary}, model_.slots()) {
+    // The head writes to the sequence's own blocks, and is right about half the time.
+    const auto run_head = [this](const Step& step) {
+      backend::StepResult result = model_.run(step);
+      for (backend::OutputResult& output : result) output.score.token *= between(0, 1);
+      return result;
+    };
+    if (has_state && limits_.cache.groups() == 1 && seed % 4 < 2)
+      drafter_ = head_drafter(run_head, 1, -1);
+  }
 
-  std::size_t copies() const { return model_.copies; }
+  const HashingModel& model() const { return model_; }
 
   EngineStats run() {
     for (now_ = 0; now_ < 400 || scheduler_.busy(); ++now_) {
@@ -81,6 +99,9 @@ class Simulation {
     }
     EXPECT_TRUE(replies_.empty());
     EXPECT_EQ(scheduler_.stats().used_blocks, 0);
+    // A slot that no sequence holds is free, or keeps a snapshot that can be evicted.
+    EXPECT_EQ(scheduler_.stats().used_states, 0);
+    EXPECT_LE(scheduler_.stats().snapshots, limits_.states);
     return scheduler_.stats();
   }
 
@@ -120,7 +141,10 @@ class Simulation {
 
   void step() {
     while (scheduler_.steps_in_flight() < depth_) {
-      if (drafts_ && scheduler_.has_room_for_drafts()) scheduler_.make_drafts(drafter_);
+      // As in the engine, a head runs only between steps.
+      const bool may_draft = !drafter_->uses_cache() || scheduler_.steps_in_flight() == 0;
+      if (drafts_ && may_draft && scheduler_.has_room_for_drafts())
+        scheduler_.make_drafts(*drafter_);
       const Step* step = scheduler_.schedule();
       if (step == nullptr) break;
       EXPECT_LE(step->rows(), limits_.step_rows);
@@ -176,7 +200,7 @@ class Simulation {
   int context_;
   int depth_;
   bool drafts_;
-  GuessingDrafter drafter_;
+  std::unique_ptr<Drafter> drafter_ = std::make_unique<GuessingDrafter>();
   HashingModel model_;
   Scheduler scheduler_;
   std::deque<backend::StepResult> results_;
@@ -191,21 +215,24 @@ class Simulation {
 using Windows = std::vector<int>;
 
 /// Each of the scheduler's features is met many times.
-void expect_right_answers(const std::vector<Windows>& models) {
+void expect_right_answers(const std::vector<Windows>& models, bool has_state = false) {
   std::uint64_t preemptions = 0;
   std::uint64_t hits = 0;
-  std::uint64_t copies = 0, right = 0, wrong = 0;
+  std::uint64_t copies = 0, right = 0, wrong = 0, snapshots = 0, replayed = 0;
   for (int seed = 0; seed < 120 && !::testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    Simulation simulation(seed, 0, models[seed % models.size()]);
+    Simulation simulation(seed, 0, models[seed % models.size()], has_state);
     const EngineStats stats = simulation.run();
     preemptions += stats.preemptions;
     hits += stats.prefix_hit_tokens;
-    copies += simulation.copies();
+    copies += simulation.model().copies;
+    snapshots += simulation.model().snapshots;
+    replayed += simulation.model().replayed;
     right += stats.accepted_draft_tokens;
     wrong += stats.draft_tokens - stats.accepted_draft_tokens;
   }
   for (const std::uint64_t count : {preemptions, hits, copies, right, wrong}) EXPECT_GT(count, 100);
+  EXPECT_EQ(snapshots > 100 && replayed > 100, has_state);
 }
 
 TEST(Scheduler, AnswersEveryRequestRightAndLeaksNoBlock) {
@@ -214,6 +241,18 @@ TEST(Scheduler, AnswersEveryRequestRightAndLeaksNoBlock) {
 
 TEST(Scheduler, WindowsKeepEveryBlockThatTheyCanSee) {
   expect_right_answers({{2}, {7}, {ops::kNoWindow, 3, 3}, {5, ops::kNoWindow}, {9, 2}});
+}
+
+TEST(Scheduler, StatesFollowTheirSequencesAndLeakNoSnapshot) {
+  expect_right_answers(
+      {{ops::kNoWindow}, {ops::kNoWindow}, {ops::kNoWindow, 3}, {ops::kNoWindow}, {6}}, true);
+}
+
+TEST(Scheduler, SharingBetweenSendersKeepsStatesRight) {
+  for (int seed = 0; seed < 40 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    EXPECT_GT(Simulation(seed, 4, {ops::kNoWindow}, true).run().steps, 0);
+  }
 }
 
 TEST(Scheduler, SharingBetweenSendersChangesNoReply) {

@@ -18,9 +18,9 @@ inline model::Model model_with_outlier(int row, FloatType dtype, ops::CacheType 
   model::Model model = tiny_model("F16", dtype);
   model.cache_type = cache;
   const auto edit = [](quant::Weights& rows, auto change) {
-    const auto read = [source = rows, change](int row, int first, std::span<float> weights) {
-      quant::read_exact(*source, row, first, weights);
-      for (int i = 0; i < std::ssize(weights); ++i) weights[i] = change(row, first + i, weights[i]);
+    const auto read = [source = rows, change](int own, int first, std::span<float> weights) {
+      quant::read_exact(*source, own, first, weights);
+      for (int i = 0; i < std::ssize(weights); ++i) weights[i] = change(own, first + i, weights[i]);
     };
     rows = quant::computed_rows(rows->rows(), rows->columns(), FloatType::F16, read);
   };
