@@ -1,0 +1,93 @@
+// Times steps that verify a draft beside plain ones, taking turns, on one sequence:
+//
+//   verify_benchmark MODEL [DRAFT_TOKENS]
+//
+// Every draft is accepted, so a recurrent layer also replays the whole draft before.
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "base/stopwatch.h"
+#include "base/units.h"
+#include "engine/executor/runner.h"
+#include "model/cache_layout.h"
+
+namespace chaski::engine {
+namespace {
+
+using backend::Step;
+
+constexpr int kPromptTokens = 128, kRounds = 60, kBlockSize = 16, kMaxDraftTokens = 64;
+
+/// A sequence in blocks and a state of its own.
+struct TimedSequence {
+  int number;
+  int blocks;
+  int position = 0, last_drafted = 0;
+
+  /// Returns the seconds that it took.
+  double run(int known, int drafted, const model::ModelSpec& spec, Runner& runner) {
+    const int rows = known + drafted;
+    Step step{.chunks = {{.rows = rows,
+                          .position = position,
+                          .state = {number, position == 0 ? Step::kNoState : number, last_drafted,
+                                    drafted}}},
+              .cache_groups = cache_layout_of(spec).groups()};
+    step.blocks =
+        quant::Range{number * blocks * step.cache_groups, blocks * step.cache_groups}.members();
+    for (int row = 0; row < rows; ++row)
+      step.tokens.push_back(
+          static_cast<TokenId>(random_bits(number, position++) % spec.vocabulary));
+    for (int row = known - 1; row < rows; ++row) step.outputs.push_back({row});
+    last_drafted = drafted;
+    const Stopwatch watch;
+    runner.start(step);
+    runner.take_result();
+    return watch.seconds();
+  }
+};
+
+double median_of(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+void time_verifying(const std::string& path, int drafted) {
+  if (drafted < 1 || drafted > kMaxDraftTokens)
+    fail("a draft should have from 1 to {} tokens", kMaxDraftTokens);
+  const EngineOptions options{{.model = path}, "cpu"};
+  const model::Model model = without_draft_head(model::open_model(options));
+  const std::unique_ptr<Runner> runner = open_device_runner(model, options);
+  const int context = kPromptTokens + kRounds * (1 + drafted),
+            blocks = divide_up(context, kBlockSize);
+  runner->load(
+      {{.rows = kPromptTokens, .block_size = kBlockSize, .states = 2, .draft_tokens = drafted},
+       context,
+       2 * blocks});
+
+  TimedSequence plain{0, blocks}, drafting{1, blocks};
+  for (TimedSequence* sequence : {&plain, &drafting})
+    sequence->run(kPromptTokens, 0, model.spec, *runner);
+  std::vector<double> plain_seconds, ratios;
+  for (int round = 0; round < kRounds; ++round) {
+    plain_seconds.push_back(plain.run(1, 0, model.spec, *runner));
+    ratios.push_back(drafting.run(1, drafted, model.spec, *runner) / plain_seconds.back());
+  }
+  fmt::print("a plain step takes {:.2f} ms, and one that verifies {} tokens {:.2f} times as long\n",
+             1e3 * median_of(plain_seconds), drafted, median_of(ratios));
+}
+
+}  // namespace
+}  // namespace chaski::engine
+
+int main(int argc, char** argv) try {
+  if (argc < 2) chaski::fail("usage: verify_benchmark MODEL [DRAFT_TOKENS]");
+  chaski::engine::time_verifying(argv[1], argc > 2 ? std::stoi(argv[2]) : 3);
+} catch (const std::exception& error) {
+  chaski::write_log_line("error: ", error.what());
+  return 1;
+}
