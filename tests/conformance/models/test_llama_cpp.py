@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from family_tokenizers import TOKENIZERS, gemma_as_json, qwen, save_family
 from gguf_files import Type, write_llama
+from hybrid_families import HYBRID
 from program import run, run_json
 from reference import SAMPLES, distance, our_logprobs
 from sparse_families import SPARSE
@@ -74,6 +75,23 @@ def test_it_runs_our_file_of_each_family_with_experts(tmp_path, text, name):
     flags = ("-m", tmp_path / "m.gguf", "-f", text)
     ours = our_logprobs(tmp_path / "m.gguf", "--dtype", "float32", tokens=their_ids(*flags)[:256])
     # Its flash attention rounds to float16, which can tip a router's choice.
+    theirs = their_perplexity(*flags, "-c", 256, "--chunks", 1, "-fa", "off")
+    assert np.exp(-ours[128:].mean()) == pytest.approx(theirs, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", [name for name in HYBRID if "tower" not in name])
+def test_it_runs_our_file_of_each_hybrid(tmp_path, text, name):
+    # llama.cpp's delta nets have keys and values of one size.
+    HYBRID[name](
+        tmp_path / "folder",
+        vocab_size=VOCABULARY + 260,
+        linear_value_head_dim=16,
+        linear_key_head_dim=16,
+    )
+    qwen(tmp_path / "folder")
+    run("convert", "-m", tmp_path / "folder", "--quantization", "F32", "-o", tmp_path / "m.gguf")
+    flags = ("-m", tmp_path / "m.gguf", "-f", text)
+    ours = our_logprobs(tmp_path / "m.gguf", "--dtype", "float32", tokens=their_ids(*flags)[:256])
     theirs = their_perplexity(*flags, "-c", 256, "--chunks", 1, "-fa", "off")
     assert np.exp(-ours[128:].mean()) == pytest.approx(theirs, rel=1e-3)
 
