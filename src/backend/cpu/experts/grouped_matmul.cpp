@@ -137,12 +137,13 @@ void GroupedMatmul::prepare_inputs(const Call& call) {
 }
 
 void GroupedMatmul::plan_expansion() {
+  // A step of few rows still needs some tasks for each thread.
+  const int all_bands = static_cast<int>(groups_.size()) * band_count(groups_[0].expert->gate);
+  const int together = BandRunner::split_for(pool_.size(), all_bands, 2, 1, 1).bands_together;
   tasks_.clear();
   for (int index = 0; const Group& group : groups_) {
     const int bands = band_count(group.expert->gate);
     const int cuts = divide_up(group.pairs, BandRunner::kMaxTokens);
-    const int together =
-        group.pairs <= BandRunner::kMaxStreamingTokens ? 1 : BandRunner::kMaxBands / 2;
     for (int cut = 0; cut < cuts; ++cut) {
       const quant::Range pairs = part_of(group.pairs, cut, cuts);
       for (int band = 0; band < bands; band += together)

@@ -247,9 +247,12 @@ void multiply_integers(const SpanMatmul& matmul) {
   // Memory would stand idle while a span is unpacked, so that takes its turns too.
   const bool unpacks = !is_direct && matmul.tile->code_bits < 8;
   const int turns = tiles_for(tokens, Dot::kTokens) * kBandVectors / vectors + (unpacks ? 1 : 0);
-  Prefetcher prefetcher(matmul.ahead, turns * matmul.blocks(), matmul.fetches_near);
+  // So does reading the factors, which takes as long as two blocks of one token.
+  Prefetcher prefetcher(matmul.ahead, turns * matmul.blocks() + 2, matmul.fetches_near);
   SpanFactors factors;
+  prefetcher.take_turn();
   factors.read(*matmul.tile, matmul.weights);
+  prefetcher.take_turn();
   if (const int more = matmul.input_format.zero - matmul.tile->zero; more != 0)
     factors.add_to_offsets(more, kSpanColumns / matmul.input_format.group);
   if (is_direct) {

@@ -152,7 +152,7 @@ class Prefetcher {
   Prefetcher(std::span<const std::byte> bytes, int turns, bool is_near = false)
       : next_(bytes.data()),
         end_(next_ + bytes.size()),
-        bytes_a_turn_((bytes.size() - 1) / turns + 1),
+        bytes_a_turn_((static_cast<std::uint32_t>(bytes.size()) + turns - 1) / turns),
         is_near_(is_near) {}
 
   CHASKI_INLINE void take_turn() {

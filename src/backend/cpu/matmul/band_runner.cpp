@@ -117,8 +117,7 @@ BandRunner::Split BandRunner::split_for(int threads, int bands, int matrices, in
   constexpr int kTasksPerThread = 8;
   const int wanted = threads == 1 ? 1 : kTasksPerThread * threads;
   const int cuts = std::max(min_cuts, std::min(divide_up(wanted, bands), tokens / kMinTaskTokens));
-  const int most = tokens <= kMaxStreamingTokens ? 1 : kMaxBands / matrices;
-  return {cuts, std::clamp(bands * cuts / wanted, 1, most)};
+  return {cuts, std::clamp(bands * cuts / wanted, 1, kMaxBands / matrices)};
 }
 
 BandRunner::BandRunner(const Kernels& kernels, int threads, FloatType dtype, int max_columns)
@@ -182,20 +181,25 @@ float* BandRunner::run(std::span<const Job> jobs, int first_token, int tokens, i
   }
 
   const bool streams = tokens <= kMaxStreamingTokens;
-  for (int turn = 0; turn < spans * count; ++turn) {
-    const int span = streams ? turn % spans : turn / count;
-    Cursor& cursor = cursors[streams ? turn / spans : turn % count];
-    SpanMatmul matmul = cursor.next;
+  const auto run_span = [&](int job, int span) {
+    Cursor& cursor = cursors[job];
+    SpanMatmul& matmul = cursor.next;
     matmul.columns = std::min(kSpanColumns, cursor.columns - span * kSpanColumns);
-    if (matmul.columns <= 0) continue;
-    // Without streams, the bands take turns at each span.
-    const bool goes_on = streams || count == 1 || (turn + 1 == spans * count && next != nullptr);
-    matmul.ahead = wanted_soon(
-        cursor, span, goes_on ? cursor.ahead(span, 1) : cursors[(turn + 1) % count].next.weights);
-    cursor.next.weights += cursor.weight_stride;
-    cursor.next.inputs += cursor.input_stride;
+    if (matmul.columns <= 0) return;
+    const int next_job = job + 1 < count ? job + 1 : 0;
+    const bool goes_on =
+        streams || count == 1 || (next_job == 0 && span + 1 == spans && next != nullptr);
+    matmul.ahead =
+        wanted_soon(cursor, span, goes_on ? cursor.ahead(span, 1) : cursors[next_job].next.weights);
     if (cursor.band->bytes == nullptr) cursor.band->pack_span(span, packed_span);
     kernels_.multiply(matmul);
+    matmul.weights += cursor.weight_stride;
+    matmul.inputs += cursor.input_stride;
+  };
+  // Without streams, the bands take turns at each span.
+  for (int outer = 0; outer < (streams ? count : spans); ++outer) {
+    for (int inner = 0; inner < (streams ? spans : count); ++inner)
+      streams ? run_span(outer, inner) : run_span(inner, outer);
   }
   return reinterpret_cast<float*>(own);
 }
