@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "grammar/regex.h"
-#include "grammar/schema.h"
+#include "grammar/schema/schema.h"
 #include "text/utf8.h"
 
 namespace chaski::grammar {

@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "grammar/matcher.h"
-#include "grammar/schema.h"
+#include "grammar/schema/schema.h"
 
 namespace chaski::grammar {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "grammar/compiler.h"
 #include "grammar/regex.h"
-#include "grammar/schema.h"
+#include "grammar/schema/schema.h"
 
 namespace chaski::grammar {
 namespace {

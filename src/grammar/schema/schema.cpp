@@ -1,4 +1,4 @@
-#include "grammar/schema.h"
+#include "grammar/schema/schema.h"
 
 #include <algorithm>
 #include <array>
