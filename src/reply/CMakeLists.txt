@@ -1,0 +1,1 @@
+chaski_library(reply USES text)
