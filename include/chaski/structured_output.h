@@ -6,7 +6,8 @@
 
 namespace chaski {
 
-/// The form that a reply must take. At most one of the first four may be set.
+/// What a reply must be: reasoning, if it may have any, and then an answer in a form or calls of
+/// tools. At most one of the three forms may be set.
 struct StructuredOutput {
   struct Tool {
     std::string name;
@@ -18,13 +19,20 @@ struct StructuredOutput {
   std::optional<std::string> json_schema;
   std::optional<std::string> regex;
   std::vector<std::string> choice;
-  /// The reply calls these, as `{"name": ..., "arguments": ...}`, with "; " between calls.
+
+  /// A call is of one of these, with arguments that pass its schema.
   std::vector<Tool> tools;
   bool parallel_tool_calls = false;
+  bool requires_call = true;                ///< or else the reply may be an answer
+  std::string call_syntax = "llama3_json";  ///< as --tool-call-parser names it
+
+  std::string reasoning_syntax;   ///< as --reasoning-parser names it; empty for no reasoning
+  bool starts_reasoning = false;  ///< the prompt has opened it
 
   static StructuredOutput json_object() { return {R"({"type": "object"})"}; }
 
-  bool allows_anything() const { return !json_schema && !regex && choice.empty() && tools.empty(); }
+  bool has_form() const { return json_schema || regex || !choice.empty(); }
+  bool allows_anything() const { return !has_form() && tools.empty(); }
   bool operator==(const StructuredOutput&) const = default;
 };
 
