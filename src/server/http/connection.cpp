@@ -1,7 +1,6 @@
 #include "server/http/connection.h"
 
 #include <array>
-#include <charconv>
 #include <sstream>
 
 #include <boost/asio/post.hpp>
@@ -35,19 +34,6 @@ constexpr std::uint64_t kMaxInlineBytes = 2 << 10;
 constexpr std::uint64_t kProgressBytes = 256 << 10;
 constexpr std::chrono::milliseconds kProgressPeriod(2000);
 constexpr std::chrono::milliseconds kRetryPeriod(50);
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    unsigned char byte = 0;
-    const bool is_escape =
-        text[i] == '%' && i + 2 < text.size() &&
-        std::from_chars(&text[i + 1], &text[i + 2] + 1, byte, 16).ptr == &text[i + 2] + 1;
-    decoded += is_escape ? static_cast<char>(byte) : text[i];
-    if (is_escape) i += 2;
-  }
-  return decoded;
-}
 
 void check_read(const error_code& error, std::size_t max_body_bytes) {
   if (!error) return;
