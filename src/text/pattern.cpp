@@ -1,6 +1,7 @@
 #include "text/pattern.h"
 
 #include <array>
+#include <utility>
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -12,6 +13,8 @@ namespace {
 
 // The default of ten million steps would refuse a run of that many spaces.
 constexpr std::uint32_t kMatchLimit = 1'000'000'000;
+constexpr std::uint32_t kSchemaMatchLimit = 200'000;
+constexpr std::uint32_t kSchemaHeapKib = 4096;
 
 template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
@@ -52,6 +55,14 @@ std::string to_pcre2(std::string_view expression, std::string_view source) {
   return result;
 }
 
+/// PCRE2 knows Unicode's categories only by their short names.
+std::string with_short_categories(std::string_view expression) {
+  std::string result(expression);
+  for (const auto& [name, letters] : {std::pair("p{Letter}", "p{L}"), {"p{digit}", "p{Nd}"}})
+    result = Pattern::literal(name).replace(result, letters);
+  return result;
+}
+
 }  // namespace
 
 struct Pattern::Compiled {
@@ -66,22 +77,39 @@ Pattern Pattern::literal(std::string_view text) {
   return pattern;
 }
 
-Pattern Pattern::regex(std::string_view expression, std::string_view source) {
-  const std::string translated = to_pcre2(expression, source);
+Pattern Pattern::compiled(std::string_view expression, std::string_view translated,
+                          std::uint32_t options, std::string_view source) {
   int error = 0;
   PCRE2_SIZE offset = 0;
   Owned<pcre2_code> code(
       pcre2_compile(code_units(translated), translated.size(),
-                    PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &error,
-                    &offset, nullptr),
+                    PCRE2_UTF | PCRE2_NEVER_BACKSLASH_C | options, &error, &offset, nullptr),
       pcre2_code_free);
-  if (!code) fail("{}: the pattern \"{}\" is not valid: {}", source, expression, describe(error));
-  pcre2_jit_compile(code.get(), PCRE2_JIT_COMPLETE);
-
+  if (!code)
+    fail("{}: the pattern \"{:.200}\" is not valid: {}", source, expression, describe(error));
   Pattern pattern;
   pattern.text_ = expression;
   pattern.compiled_ = std::make_shared<const Compiled>(Compiled{std::move(code)});
+  return pattern;
+}
+
+Pattern Pattern::regex(std::string_view expression, std::string_view source) {
+  Pattern pattern =
+      compiled(expression, to_pcre2(expression, source), PCRE2_UCP | PCRE2_MULTILINE, source);
+  pcre2_jit_compile(pattern.compiled_->code.get(), PCRE2_JIT_COMPLETE);
   pcre2_set_match_limit(pattern.compiled_->limits.get(), kMatchLimit);
+  return pattern;
+}
+
+Pattern Pattern::of_schema(std::string_view expression) {
+  // With the search inside the pattern, the limit counts the steps of every start together.
+  const std::string search = fmt::format("(?s:.*?)(?:{})", with_short_categories(expression));
+  constexpr std::uint32_t kOptions =
+      PCRE2_ANCHORED | PCRE2_DOLLAR_ENDONLY | PCRE2_ALT_BSUX | PCRE2_ALLOW_EMPTY_CLASS;
+  compiled(expression, with_short_categories(expression), kOptions, "the schema");
+  Pattern pattern = compiled(expression, search, kOptions, "the schema");
+  pcre2_set_match_limit(pattern.compiled_->limits.get(), kSchemaMatchLimit);
+  pcre2_set_heap_limit(pattern.compiled_->limits.get(), kSchemaHeapKib);
   return pattern;
 }
 
@@ -104,7 +132,8 @@ std::optional<Pattern::Match> Pattern::find(std::string_view text, std::size_t f
   const int status = pcre2_match(compiled_->code.get(), code_units(text), text.size(), from,
                                  PCRE2_NO_UTF_CHECK, found.get(), compiled_->limits.get());
   if (status == PCRE2_ERROR_NOMATCH) return std::nullopt;
-  if (status < 0) fail("the tokenizer's pattern cannot split this text: {}", describe(status));
+  if (status < 0)
+    fail("the pattern \"{:.60}\" cannot search this text: {}", text_, describe(status));
   const PCRE2_SIZE* offsets = pcre2_get_ovector_pointer(found.get());
   return Match{offsets[0], offsets[1]};
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,6 +19,12 @@ class Pattern {
 
   /// `expression` is in Oniguruma's dialect, as tokenizer.json has it. `source` names it in errors.
   static Pattern regex(std::string_view expression, std::string_view source = "built-in pattern");
+
+  /// `expression` is in ECMAScript's dialect, as a JSON Schema has it. It may come from anyone, so
+  /// a search that takes many steps is an Error.
+  static Pattern of_schema(std::string_view expression);
+
+  bool is_in(std::string_view text) const { return find(text, 0).has_value(); }
 
   /// Calls `visit(part, is_match)` for the matches and the text between them, in order. Only a
   /// match can be empty.
@@ -52,6 +59,8 @@ class Pattern {
     std::size_t begin, end;
   };
 
+  static Pattern compiled(std::string_view expression, std::string_view translated,
+                          std::uint32_t options, std::string_view source);
   std::optional<Match> find(std::string_view text, std::size_t from) const;
 
   std::string text_;
