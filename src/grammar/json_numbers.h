@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <optional>
 
 #include "grammar/grammar.h"
 
@@ -13,5 +14,9 @@ struct NumberBounds {
 
 /// JSON numbers within the bounds. Their digits are limited, so that a number ends.
 Term add_number(const NumberBounds& bounds, bool is_whole, Grammar& grammar);
+
+/// The multiples of `step` within the bounds. There is no term where it would be too large.
+std::optional<Term> add_multiples(const NumberBounds& bounds, double step, bool is_whole,
+                                  Grammar& grammar);
 
 }  // namespace chaski::grammar
