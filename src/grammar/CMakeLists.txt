@@ -1,1 +1,1 @@
-chaski_library(grammar USES tokenizer LINKS Boost::headers PkgConfig::UTF8PROC)
+chaski_library(grammar USES reply tokenizer LINKS Boost::headers PkgConfig::UTF8PROC)

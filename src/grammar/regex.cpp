@@ -66,8 +66,13 @@ bool has_anchor(const Alternatives& regexes) {
 
 class Parser {
  public:
-  Parser(std::string_view pattern, CharacterTerms& characters, Grammar& grammar)
-      : pattern_(pattern), rest_(pattern), characters_(characters), grammar_(grammar) {}
+  Parser(std::string_view pattern, CharacterTerms& characters, Grammar& grammar,
+         RegexFitting* fitting)
+      : pattern_(pattern),
+        rest_(pattern),
+        characters_(characters),
+        grammar_(grammar),
+        fitting_(fitting) {}
 
   Alternatives whole() {
     grammar_.spend(4 * pattern_.size());
@@ -181,6 +186,11 @@ class Parser {
       if (least == 0) regexes.push_back({empty_, 0, 0});
       return grouped(regexes, grammar_);
     }
+    if (fitting_ != nullptr && least < most) {
+      ++fitting_->varying_repeats;
+      most = least + std::min(most - least, fitting_->max_more_turns);
+      least += std::min(most - least, fitting_->min_more_turns);
+    }
     const Regex& part = regexes[0];
     const double longest =
         most == 0 || part.longest == 0 ? 0 : part.longest * (most == kUnbounded ? HUGE_VAL : most);
@@ -200,7 +210,11 @@ class Parser {
 
   Alternatives group(int depth) {
     const bool looks_behind = rest_.starts_with("?<=") || rest_.starts_with("?<!");
-    if (take("?P<") || (!looks_behind && take("?<"))) {
+    const bool is_skipped =
+        fitting_ != nullptr && (take("?=") || take("?!") || take("?<=") || take("?<!"));
+    if (is_skipped) {
+      fitting_->has_skipped_look_around = true;
+    } else if (take("?P<") || (!looks_behind && take("?<"))) {
       while (take_character() != '>') {
       }
     } else if (!take("?:") && rest_.starts_with('?')) {
@@ -208,7 +222,7 @@ class Parser {
     }
     Alternatives inside = alternatives(depth + 1);
     if (!take(")")) refuse("has a ( with no )");
-    return inside;
+    return is_skipped ? Alternatives{{empty_, 0, 0}} : inside;
   }
 
   Characters unbracketed() {
@@ -267,14 +281,15 @@ class Parser {
   std::string_view pattern_, rest_;
   CharacterTerms& characters_;
   Grammar& grammar_;
+  RegexFitting* fitting_;
   const Term empty_ = grammar_.sequence({});
 };
 
 }  // namespace
 
 std::vector<Regex> parse_regex(std::string_view pattern, CharacterTerms& characters,
-                               Grammar& grammar) {
-  return Parser(pattern, characters, grammar).whole();
+                               Grammar& grammar, RegexFitting* fitting) {
+  return Parser(pattern, characters, grammar, fitting).whole();
 }
 
 Regex add_regex(std::string_view pattern, bool in_json, Grammar& grammar) {
