@@ -8,6 +8,7 @@
 
 #include "base/units.h"
 #include "engine/decoding/reply_text.h"
+#include "reply/syntax.h"
 #include "text/python_strings.h"
 #include "tokenizer/tokenizer.h"
 
@@ -56,6 +57,26 @@ void add_marked_pattern(const tokenizer::Tokenizer& tokenizer, const std::string
   if (bytes != stop) prepared.stops.push_back({stop, std::move(bytes)});
 }
 
+/// The special tokens that mark the reasoning and the calls of a reply.
+std::vector<TokenId> markers_of(const StructuredOutput& format,
+                                const tokenizer::Tokenizer& tokenizer) {
+  std::vector<TokenId> tokens;
+  const auto add = [&](const auto* syntax) {
+    if (syntax == nullptr) return;
+    for (const std::string_view text : reply::texts_of(*syntax)) {
+      for (const TokenId token : tokenizer.encode(text, {.add_special = false})) {
+        if (tokenizer.is_special(token) &&
+            text.find(tokenizer.bytes_of(token)) != std::string_view::npos)
+          tokens.push_back(token);
+      }
+    }
+  };
+  add(reply::find_reasoning_syntax(format.reasoning_syntax));
+  if (!format.tools.empty()) add(reply::find_call_syntax(format.call_syntax));
+  sort_and_deduplicate(tokens);
+  return tokens;
+}
+
 }  // namespace
 
 std::uint64_t PreparedSampling::bytes() const {
@@ -100,6 +121,7 @@ PreparedRequest prepare(Request request, const tokenizer::Tokenizer* tokenizer, 
     if (params.skip_special_tokens) add_marked_pattern(*tokenizer, stop, prepared);
   }
   sort_and_deduplicate(prepared.special_tokens_in_stops);
+  if (tokenizer != nullptr) prepared.markers = markers_of(params.structured_output, *tokenizer);
 
   if (!params.allowed_token_ids.empty()) prepared.allowed_mask.resize(divide_up(vocabulary, 32));
   for (const TokenId token : params.allowed_token_ids)

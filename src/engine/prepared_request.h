@@ -31,6 +31,8 @@ struct PreparedSampling {
   std::vector<std::uint32_t> allowed_mask;  ///< empty allows every token
   std::vector<StopPattern> stops;
   std::vector<TokenId> special_tokens_in_stops;  ///< sorted
+  /// The special tokens that mark reasoning and calls, which the text always shows. Sorted.
+  std::vector<TokenId> markers;
 
   /// The memory that it holds, without its matcher.
   std::uint64_t bytes() const;

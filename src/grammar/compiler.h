@@ -28,9 +28,11 @@ class Compiler {
   /// Null for a format that allows anything. Refuses with a FieldError.
   std::shared_ptr<Matcher> matcher_for(const StructuredOutput& format);
 
- private:
+  /// The first call makes it. A server calls it at the start, so that no request waits for that.
   std::shared_ptr<const TokenIndex> index();
-  std::shared_ptr<Matcher> compile(const StructuredOutput& format, const std::string& source);
+
+ private:
+  std::shared_ptr<Matcher> find_or_compile(const StructuredOutput& format, bool follows_parameters);
 
   const std::shared_ptr<const tokenizer::Tokenizer> tokenizer_;
   const int vocabulary_;

@@ -17,8 +17,11 @@ using ByteSet = std::bitset<256>;
 
 inline constexpr int kUnbounded = std::numeric_limits<int>::max();
 inline constexpr int kMaxNodes = 200'000;
-/// Of a schema, a regex, or a list of choices or tools.
+/// Of a schema, a regex, or a list of choices.
 inline constexpr std::size_t kMaxSourceBytes = 128 << 10;
+
+/// The schema of a call whose own cannot be used.
+inline constexpr std::string_view kAnyObject = R"({"type": "object"})";
 
 /// A context-free grammar of bytes. Its builders refuse to go past kMaxNodes.
 class Grammar {

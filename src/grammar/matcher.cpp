@@ -28,8 +28,8 @@ int saved_number(Matcher::State state) {
 }  // namespace
 
 Matcher::Matcher(Grammar grammar, Term root, std::shared_ptr<const TokenIndex> index,
-                 std::shared_ptr<Account> account)
-    : index_(std::move(index)), account_(std::move(account)) {
+                 std::shared_ptr<Account> account, bool is_exact)
+    : index_(std::move(index)), account_(std::move(account)), is_exact_(is_exact) {
   if (!grammar.prune(root)) fail("no text can match it");
   automaton_.emplace(std::move(grammar), root, account_->kept(), account_->cache());
   if (automaton_->must_end(kStart)) fail("only the empty text matches it");

@@ -23,7 +23,8 @@ class Matcher {
 
   /// Refuses a grammar that no text matches.
   Matcher(Grammar grammar, Term root, std::shared_ptr<const TokenIndex> index,
-          std::shared_ptr<Account> account = std::make_shared<Account>(std::make_shared<Budget>()));
+          std::shared_ptr<Account> account = std::make_shared<Account>(std::make_shared<Budget>()),
+          bool is_exact = true);
   ~Matcher();
   Matcher(const Matcher&) = delete;
   Matcher& operator=(const Matcher&) = delete;
@@ -35,6 +36,8 @@ class Matcher {
   bool may_end(State state) const;
   bool must_end(State state) const;
 
+  /// If not, the grammar allows more than its schemas do, and a finished reply must be checked.
+  bool is_exact() const { return is_exact_; }
   std::size_t bytes() const { return account_->bytes(); }
 
  private:
@@ -49,6 +52,7 @@ class Matcher {
 
   const std::shared_ptr<const TokenIndex> index_;
   const std::shared_ptr<Account> account_;
+  const bool is_exact_;
   std::optional<Automaton> automaton_;  ///< until it is evicted
   std::optional<Masks> masks_;
   bool may_be_empty_ = false;

@@ -21,8 +21,8 @@ Detokenizer::Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> pr
   text::take_characters(unfinished_);
 }
 
-std::string Detokenizer::push(TokenId token) {
-  std::string_view bytes = bytes_of(token);
+std::string Detokenizer::push(TokenId token, bool is_shown) {
+  std::string_view bytes = is_shown ? tokenizer_->bytes_of(token) : bytes_of(token);
   if (bytes.empty()) return {};
   if (at_start_ && bytes[0] == ' ' && tokenizer_->strips_leading_space()) bytes.remove_prefix(1);
   at_start_ = false;

@@ -14,8 +14,8 @@ class Detokenizer {
   /// `tokenizer` must outlive this.
   Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> prompt, bool skip_special);
 
-  /// The characters that this token completes.
-  std::string push(TokenId token);
+  /// The characters that this token completes. With `is_shown`, a special token is not skipped.
+  std::string push(TokenId token, bool is_shown = false);
 
   /// What is left of an unfinished character, as U+FFFD.
   std::string finish();

@@ -7,6 +7,7 @@
 
 #include "base/random.h"
 #include "grammar/compiler.h"
+#include "grammar/reply_check.h"
 #include "support/scratch_folder.h"
 #include "text/utf8.h"
 
@@ -60,6 +61,11 @@ void exercise(const StructuredOutput& format, std::uint64_t seed) {
   if (!matcher->may_end(state)) return;
   ensure(!text::find_invalid_utf8(reply), "a reply is UTF-8");
   ensure(!format.json_schema || Json::accept(reply), "a reply to a schema is JSON");
+  // The check may also give up, and its dialect of patterns differs in corners.
+  const std::optional<std::string> miss = grammar::find_miss(format, reply);
+  ensure(!matcher->is_exact() || !miss || miss->find(" fails \"") == std::string::npos ||
+             miss->find("pattern") != std::string::npos,
+         "a reply to an exact grammar passes the check");
 }
 
 }  // namespace chaski::testing

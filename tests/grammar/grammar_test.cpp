@@ -12,7 +12,7 @@ namespace {
 Automaton automaton_of(const std::string& schema) {
   Grammar grammar;
   JsonTerms json(grammar);
-  const Term root = add_schema(schema, json, grammar);
+  const Term root = add_schema(schema, json, grammar).term;
   grammar.prune(root);
   Automaton automaton(std::move(grammar), root);
   automaton.allow_work(kUnbounded);

@@ -175,7 +175,7 @@ TEST(Matcher, LargeRealSchemasFitALargeVocabulary) {
     const auto account = std::make_shared<Account>(budget_of(64 * kMiB));
     Grammar grammar(account->kept());
     JsonTerms json(grammar);
-    const Term root = add_schema(schema, json, grammar);
+    const Term root = add_schema(schema, json, grammar).term;
     Matcher matcher(std::move(grammar), root, index, account);
     Matcher::State state = Matcher::kStart;
     std::vector<std::uint32_t> masks;

@@ -36,7 +36,7 @@ ReplyText::ReplyText(const tokenizer::Tokenizer* tokenizer, const PreparedReques
 const std::string* ReplyText::push(TokenId token, bool may_stop, std::string& text) {
   if (!detokenizer_) return nullptr;
   const std::size_t old_size = held_.size();
-  held_ += detokenizer_->push(token);
+  held_ += detokenizer_->push(token, std::ranges::binary_search(sampling_->markers, token));
   if (std::ranges::binary_search(sampling_->special_tokens_in_stops, token))
     held_ += marker_of(token);
 

@@ -4,6 +4,8 @@
 
 #include "base/random.h"
 #include "engine/decoding/beam_search.h"
+#include "grammar/matcher.h"
+#include "grammar/reply_check.h"
 
 namespace chaski::engine {
 namespace {
@@ -141,7 +143,7 @@ void Sequence::add_token(TokenScore score, Completion& added) {
     added.has_end_token = true;
     if (!is_end) added.stop_reason = token;
     if (params.include_stop_str_in_output) text_.push(token, false, added.text);
-    return finish(FinishReason::Stop, added);
+    return is_end ? finish_checked(added) : finish(FinishReason::Stop, added);
   }
   const bool may_stop = reply_size() >= params.min_tokens;
   if (const std::string* stop = text_.push(token, may_stop, added.text)) {
@@ -151,8 +153,22 @@ void Sequence::add_token(TokenScore score, Completion& added) {
   for (const std::vector<TokenId>& stop : params.stop_sequences) {
     if (may_stop && reply_ends_with(stop)) return finish(FinishReason::Stop, added);
   }
-  if (token_rules_.is_complete()) return finish(FinishReason::Stop, added);
+  if (token_rules_.is_complete()) return finish_checked(added);
   if (std::ssize(tokens_) == max_size_) finish(FinishReason::Length, added);
+}
+
+void Sequence::finish_checked(Completion& last) {
+  const PreparedSampling& prepared = *request_->prepared;
+  if (prepared.matcher && !prepared.matcher->is_exact()) {
+    tokenizer::Detokenizer detokenizer(*rules_->tokenizer, {}, true);
+    std::string text;
+    for (const TokenId token :
+         std::span(tokens_).subspan(prompt_size(), reply_size() - (last.has_end_token ? 1 : 0)))
+      text += detokenizer.push(token, std::ranges::binary_search(prepared.markers, token));
+    last.error = grammar::find_miss(sampling().structured_output, text).value_or("");
+    last.is_request_at_fault = !last.error.empty();
+  }
+  finish(last.error.empty() ? FinishReason::Stop : FinishReason::Error, last);
 }
 
 void Sequence::finish(FinishReason reason, Completion& last) {

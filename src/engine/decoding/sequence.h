@@ -57,6 +57,9 @@ class Sequence {
   void finish(FinishReason reason, Completion& last);
   /// Ends it because no token can follow.
   void fail(Completion& last);
+  /// Ends it where its grammar lets it, or with an error if it misses a rule that the grammar
+  /// could not hold it to.
+  void finish_checked(Completion& last);
 
  private:
   const SamplingParams& sampling() const { return request_->sampling(); }

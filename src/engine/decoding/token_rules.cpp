@@ -83,7 +83,12 @@ void TokenRules::add_mask(std::vector<std::uint32_t>& words) const {
   }
   words.resize(first + count);
   const std::span mask = std::span(words).last(count);
-  if (problem_.empty() && matcher_->may_end(state_)) allow(ending_tokens(), mask);
+  if (problem_.empty() && matcher_->may_end(state_)) {
+    allow(ending_tokens(), mask);
+  } else if (!sampling_->ignore_eos) {
+    // Reasoning may hold any special token, but the reply must go on to its answer.
+    for (const TokenId token : rules_->end_tokens) mask[token / 32] &= ~(1U << token % 32);
+  }
   if (!listed.empty()) std::ranges::transform(mask, listed, mask.begin(), std::bit_and());
 }
 

@@ -11,7 +11,7 @@ import pydantic
 import pytest
 from program import refusal, run_json
 from reference import tiny_llama
-from schemas import SCHEMAS, record, text
+from schemas import CHECKED_SCHEMAS, SCHEMAS, record, text
 from serving import Server
 
 HI = [{"role": "user", "content": "Tell me about Ada, who is 36, in JSON."}]
@@ -58,6 +58,21 @@ def test_every_reply_passes_its_schema(wild, schema):
 def test_a_regex_matches_whole(wild, pattern):
     for reply in replies(wild, structured_outputs={"regex": pattern}):
         assert re.fullmatch(pattern, reply["content"])
+
+
+@pytest.mark.parametrize("schema", CHECKED_SCHEMAS)
+def test_what_no_grammar_holds_is_checked_at_the_end(wild, schema):
+    statuses = set()
+    for seed in range(40):
+        asked = {"prompt": "a", "guided_json": schema, "temperature": 1.5, "seed": seed}
+        response = wild.request("POST", "/v1/completions", asked | {"max_tokens": 200})
+        statuses.add(response.status)
+        reply = json.loads(response.text)
+        if response.status == 200:
+            jsonschema.validate(json.loads(reply["choices"][0]["text"]), schema)
+        else:
+            assert "does not pass its schema" in reply["error"]["message"]
+    assert statuses == {200, 400}
 
 
 def test_choices_keys_in_order_and_triton(wild):
@@ -150,11 +165,9 @@ def test_the_program_takes_a_file_and_beams(real_model, tmp_path):
 @pytest.mark.parametrize(
     ("schema", "named"),
     [
-        (record(a={"type": "integer", "multipleOf": 3}), '"multipleOf" at #/properties/a'),
-        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
-        ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf"),
-        ({"type": "string", "pattern": "a+", "maxLength": 3}, "pattern"),
-        ({"type": "string", "pattern": "(?=a)"}, "look-around"),
+        (record(a={"type": "integer", "multipleOf": 0}), '"multipleOf" at #/properties/a'),
+        ({"type": "text"}, "unknown value"),
+        ({"type": "string", "pattern": "(a"}, "not valid"),
         ({"$ref": "other.json"}, "$ref"),
         ({"$ref": "#"}, "no text"),
         ({"type": "integer", "minimum": 5, "maximum": 4}, "no text"),
@@ -162,7 +175,7 @@ def test_the_program_takes_a_file_and_beams(real_model, tmp_path):
         ({"type": "string", "pattern": "((a?){9999}){9999}"}, "too ambiguous"),
     ],
 )
-def test_what_is_not_enforced_is_refused(wild, schema, named):
+def test_what_cannot_be_enforced_is_refused(wild, schema, named):
     assert (
         named
         in wild.post("/v1/completions", 400, prompt="a", guided_json=schema)["error"]["message"]

@@ -83,4 +83,30 @@ SCHEMAS = [
         "description": "An empty object",
     },
     text(40, minLength=20),
+    record(a={**INTEGER, "multipleOf": 7}, b={"multipleOf": 0.25, "minimum": -2, "maximum": 3}),
+    items({"enum": ["a", "b", 3]}, 3, minItems=2, uniqueItems=True),
+    {"propertyNames": {"enum": ["a", "b"]}, "additionalProperties": {"type": "boolean"}},
+    {
+        "allOf": [
+            {"properties": {"a": text(3)}},
+            {"properties": {"a": {"minLength": 2}, "b": POINT}},
+        ]
+    },
+    {"type": "string", "pattern": "^[a-z]+-x$", "minLength": 5, "maxLength": 7},
+    {"enum": [1, 5, "a", 12], "minimum": 4},
+    record(**{name: {"type": "string", "format": name} for name in ("ipv6", "duration")}),
+]
+# No grammar holds a reply to these alone, so it is checked when it ends.
+CHECKED_SCHEMAS = [
+    items({**INTEGER, "minimum": 0, "maximum": 3}, 3, minItems=2, uniqueItems=True),
+    {"oneOf": [{"enum": [1, 2]}, {"enum": [2, 3]}]},
+    {"type": "string", "pattern": "^(?!a)[ab]{2}$"},
+    {"type": "string", "pattern": r"^(.)\1?[a-m]", "maxLength": 2},
+    {"enum": [1, 2, 3], "not": {"const": 2}},
+    items({"type": "boolean"}, 2, contains={"const": True}),
+    {
+        **record(a={"type": "boolean"}, b={"type": "boolean"}),
+        "if": {"properties": {"a": {"const": True}}},
+        "then": {"properties": {"b": {"const": False}}},
+    },
 ]

@@ -8,6 +8,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 import torch
+from judge import judged
 from reference import tiny_llama
 from scripted_model import byte_spellings
 from serving import Server
@@ -167,15 +168,15 @@ def test_a_regex_of_its_own_still_matches_whole(prober):
 
 
 @pytest.mark.parametrize(
-    ("schema", "named"),
+    ("schema", "invalid"),
     [
-        ({"additionalProperties": False, "allOf": [closed(a=INTEGER)]}, "additionalProperties"),
-        ({"items": INTEGER, "allOf": [{"prefixItems": [True], "items": INTEGER}]}, "items"),
-        ({"oneOf": [{"const": {"a": 1, "b": 2}}, {"const": {"b": 2, "a": 1}}]}, "oneOf"),
-        (pattern("^[[:alpha:]]+$"), "POSIX"),
-        (pattern("(^a)+"), "anchor"),
+        ({"additionalProperties": False, "allOf": [closed(a=INTEGER)]}, {"a": 1}),
+        ({"items": INTEGER, "allOf": [{"prefixItems": [True], "items": INTEGER}]}, ["a"]),
+        ({"oneOf": [{"const": {"a": 1, "b": 2}}, {"const": {"b": 2, "a": 1}}]}, {"a": 1, "b": 2}),
+        (pattern("^[[:alpha:]]+$"), "a]"),
+        (pattern("(^a)+"), "ba"),
     ],
 )
-def test_what_would_be_misread_is_refused(prober, schema, named):
-    reply = prober.server.post("/v1/completions", 400, prompt=[1], guided_json=schema)
-    assert named in reply["error"]["message"]
+def test_what_a_grammar_would_misread_is_checked(schema, invalid):
+    (verdict,) = judged([(schema, [invalid])])
+    assert verdict == {"is_exact": False, "given": [False], "checked": [False]}
