@@ -14,6 +14,7 @@ include(GoogleTest)
 
 add_subdirectory(base)
 add_subdirectory(quant)
+add_subdirectory(reply)
 add_subdirectory(tokenizer)
 add_subdirectory(chat)
 add_subdirectory(grammar)

@@ -1,1 +1,1 @@
-chaski_library(chat USES tokenizer LINKS Boost::headers)
+chaski_library(chat USES reply tokenizer LINKS Boost::headers)

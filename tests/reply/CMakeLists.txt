@@ -1,0 +1,1 @@
+chaski_test(reply LINKS chaski_chat chaski_grammar)
