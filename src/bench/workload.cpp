@@ -67,7 +67,7 @@ class Builder {
     }
     chat::Conversation conversation{.add_generation_prompt = options_.add_generation_prompt};
     for (const auto& [role, content] : messages) conversation.add(role, content);
-    return encode_chat(tokenizer(), audience_.chat, std::move(conversation));
+    return encode_chat(tokenizer(), audience_.chat, conversation);
   }
 
   void add_demo(Demo demo) {

@@ -5,7 +5,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "chat/jinja/spelling.h"
+#include "chat/call_writer.h"
+#include "chat/messages.h"
 
 namespace chaski::chat {
 namespace {
@@ -13,9 +14,6 @@ namespace {
 using jinja::Dict;
 using jinja::List;
 using jinja::Value;
-
-// A trial conversation holds this word, to see whether the template prints what is in that place.
-constexpr std::string_view kProbe = "chaski_probe";
 
 constexpr std::string_view kToolsStart =
     "You can call functions to help you answer. Their signatures are between <tools></tools> "
@@ -25,16 +23,9 @@ constexpr std::string_view kToolsEnd =
     "<tool_call></tool_call> tags:\n<tool_call>\n"
     R"({"name": <function name>, "arguments": <JSON object>})"
     "\n</tool_call>";
+constexpr std::string_view kPhiInstructions = "You are a helpful assistant with some tools.";
 constexpr std::string_view kDocumentsStart =
     "Use these documents to help you answer:\n<documents>\n";
-
-bool has_role(const Value& message, const char* role) {
-  return message.dict().get("role") == role;
-}
-
-bool starts_with_system(const List& messages) {
-  return !messages.empty() && has_role(messages[0], "system");
-}
 
 /// Nothing if the template refuses the conversation.
 std::optional<bool> prints_probe(const ChatTemplate& chat, const Conversation& trial) {
@@ -58,26 +49,6 @@ bool knows_only_dialogue(const ChatTemplate& chat, const Conversation& conversat
          prints_probe(chat, dialogue).value_or(false);
 }
 
-text::MarkedText joined(text::MarkedText first, std::string_view separator,
-                        const text::MarkedText& second) {
-  if (first.size() > 0 && second.size() > 0) first.append(separator, true);
-  first.append(second);
-  return first;
-}
-
-text::MarkedText content_of(const Value& message) {
-  return jinja::as_string(message.dict().get("content")).marked();
-}
-
-Value with_content(const Value& message, text::MarkedText content) {
-  Dict changed;
-  for (const auto& [key, value] : message.dict()) {
-    if (key != "tool_calls") changed.set(key, value);
-  }
-  changed.set("content", std::move(content));
-  return changed;
-}
-
 void add_instructions(const ChatTemplate& chat, const text::MarkedText& text,
                       Conversation& conversation) {
   List& messages = conversation.messages;
@@ -85,11 +56,11 @@ void add_instructions(const ChatTemplate& chat, const text::MarkedText& text,
     auto first =
         std::ranges::find_if(messages, [](const Value& one) { return has_role(one, "user"); });
     if (first == messages.end()) first = messages.emplace(messages.begin(), Dict{{"role", "user"}});
-    *first = with_content(*first, joined(text, "\n\n", content_of(*first)));
+    *first = with_entry(*first, "content", joined(text, "\n\n", content_of(*first)));
     return;
   }
   if (!starts_with_system(messages)) messages.emplace(messages.begin(), Dict{{"role", "system"}});
-  messages[0] = with_content(messages[0], joined(content_of(messages[0]), "\n\n", text));
+  messages[0] = with_entry(messages[0], "content", joined(content_of(messages[0]), "\n\n", text));
 }
 
 text::MarkedText json_lines(std::string_view start, const Value& items, std::string_view end) {
@@ -100,43 +71,35 @@ text::MarkedText json_lines(std::string_view start, const Value& items, std::str
   return text;
 }
 
-Value with_calls_in_content(const Value& message) {
-  const Value calls = message.dict().get("tool_calls");
-  if (!calls.is_true()) return message;
-  text::MarkedText content = content_of(message);
-  for (const Value& call : calls.list()) {
-    const Dict function = call.dict().get("function").dict();
-    const Dict written = {{"name", function.get("name")}, {"arguments", function.get("arguments")}};
-    content =
-        joined(std::move(content), "\n", json_lines("<tool_call>\n", written, "</tool_call>"));
-  }
-  return with_content(message, std::move(content));
+text::MarkedText tools_prompt(const Value& tools, const reply::CallSyntax& syntax) {
+  if (&syntax == reply::find_call_syntax("hermes"))
+    return json_lines(kToolsStart, tools, kToolsEnd);
+  const Dict example = {{"name", "function_name"}, {"arguments", Dict{{"parameter", "value"}}}};
+  text::MarkedText text =
+      json_lines(kToolsStart, tools, "</tools>\n\nTo call a function, write it in this form:\n");
+  text.append(written_calls(syntax, {Dict{{"function", example}}}));
+  return text;
 }
 
-/// Results become a user's turn, together with a user's message right after them, because many
-/// templates insist that the roles alternate.
-List in_hermes_form(const List& messages) {
-  List written;
-  text::MarkedText results;
-  const auto end_results = [&] {
-    if (results.size() > 0)
-      written.emplace_back(Dict{{"role", "user"}, {"content", std::exchange(results, {})}});
-  };
-  for (const Value& message : messages) {
-    if (has_role(message, "tool") || has_role(message, "function")) {
-      text::MarkedText result = text::MarkedText::trusted("<tool_response>\n");
-      result.append(content_of(message)).append("\n</tool_response>", true);
-      results = joined(std::move(results), "\n", result);
-    } else if (results.size() > 0 && has_role(message, "user")) {
-      written.push_back(
-          with_content(message, joined(std::exchange(results, {}), "\n\n", content_of(message))));
-    } else {
-      end_results();
-      written.push_back(with_calls_in_content(message));
-    }
+/// The schema with `"nullable": true` in place of the type "null".
+Value without_null_types(const Value& value) {
+  if (value.is(Value::Kind::List)) {
+    List items = value.list();
+    std::ranges::transform(items, items.begin(), without_null_types);
+    return items;
   }
-  end_results();
-  return written;
+  if (!value.is(Value::Kind::Dict)) return value;
+  Dict changed;
+  for (const auto& [key, member] : value.dict()) {
+    List types = member.is(Value::Kind::List) ? member.list() : List{member};
+    if (key != "type" || std::erase(types, Value("null")) == 0) {
+      changed.set(key, without_null_types(member));
+      continue;
+    }
+    if (!types.empty()) changed.set(key, types.size() == 1 ? types[0] : types);
+    changed.set(types.empty() ? "const" : "nullable", types.empty() ? Value() : true);
+  }
+  return changed;
 }
 
 }  // namespace
@@ -144,19 +107,43 @@ List in_hermes_form(const List& messages) {
 bool shows_tools(const ChatTemplate& chat, const Conversation& conversation) {
   if (chat.source_for(conversation).find("tools") == std::string::npos) return false;
   // The word is not enough: Phi-4-mini and GLM-4 look for tools only inside a message.
-  const Dict function = {{"name", kProbe},
-                         {"description", kProbe},
-                         {"parameters", Dict{{"type", "object"}, {"properties", Dict()}}}};
-  Conversation trial{.tools = List{Dict{{"type", "function"}, {"function", function}}},
-                     .variables = conversation.variables};
+  Conversation trial{.tools = trial_tools(), .variables = conversation.variables};
   if (starts_with_system(conversation.messages)) trial.add("system", "Hello");
   trial.add("user", "Hello");
   return prints_probe(chat, trial).value_or(true);
 }
 
-Conversation with_tools_in_messages(const ChatTemplate& chat, Conversation conversation) {
-  conversation.messages = in_hermes_form(conversation.messages);
-  add_instructions(chat, json_lines(kToolsStart, conversation.tools, kToolsEnd), conversation);
+Conversation with_tools_in_messages(const ChatTemplate& chat, Conversation conversation,
+                                    const reply::CallSyntax& syntax) {
+  const Value tools = conversation.tools;
+  if (shows_tools(chat, conversation)) conversation.tools = List();
+  if (&syntax != reply::find_call_syntax("phi4_mini_json") ||
+      chat.source.find("<|/tool|>") == std::string::npos) {
+    add_instructions(chat, tools_prompt(tools, syntax), conversation);
+    return conversation;
+  }
+  // Phi-4-mini's template takes the functions as a text in the system message.
+  List& messages = conversation.messages;
+  if (!starts_with_system(messages))
+    messages.emplace(messages.begin(), Dict{{"role", "system"}, {"content", kPhiInstructions}});
+  List functions;
+  for (const Value& tool : tools.list()) functions.push_back(tool.dict().get("function"));
+  messages[0] = with_entry(messages[0], "tools", jinja::to_json(functions));
+  return conversation;
+}
+
+Conversation with_nullable_tools(Conversation conversation) {
+  conversation.tools = without_null_types(conversation.tools);
+  return conversation;
+}
+
+Conversation with_system_shown(const ChatTemplate& chat, Conversation conversation) {
+  List& messages = conversation.messages;
+  if (!starts_with_system(messages) || !knows_only_dialogue(chat, conversation))
+    return conversation;
+  const text::MarkedText system = content_of(messages[0]);
+  messages.erase(messages.begin());
+  add_instructions(chat, system, conversation);
   return conversation;
 }
 

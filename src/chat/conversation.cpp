@@ -49,24 +49,49 @@ Value plain_content(const Value& content, const std::string& field) {
   std::string text;
   for (int index = 0; const Value& item : content.list()) {
     const Dict& part = object_at(item, field);
-    if (const std::string type = string_in(part, "type", field); type != "text") {
+    const std::string type = string_in(part, "type", field);
+    if (type != "text" && type != "refusal") {
       fail_field(field, "has a part of the type \"{:.40}\", but only text is supported", type);
     }
-    text += (index++ > 0 ? "\n" : "") + string_in(part, "text", field);
+    text += (index++ > 0 ? "\n" : "") + string_in(part, type, field);
   }
   return text;
 }
 
-/// The API sends arguments as a string of JSON, and templates expect an object.
+/// JSON that was cut short, with its open string and its open brackets closed.
+std::string closed_json(std::string text) {
+  std::string closers;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (closers.ends_with('"')) {
+      if (c == '"') closers.pop_back();
+      if (c == '\\') ++at;
+    } else if (c == '"' || c == '{' || c == '[') {
+      closers += c == '{' ? '}' : c == '[' ? ']' : c;
+    } else if (closers.ends_with(c)) {
+      closers.pop_back();
+    }
+  }
+  return text.append(closers.rbegin(), closers.rend());
+}
+
+/// The API sends arguments as a string of JSON, and templates expect an object. What cannot be made
+/// one stands as the only member of one, so that the model still sees it.
+Value as_arguments(const Value& given) {
+  if (!given.is_true()) return Dict();
+  Value value = given;
+  // Some clients encode the arguments twice.
+  for (int times = 0; times < 2 && value.is(Kind::String); ++times)
+    value = jinja::from_json(closed_json(value.string())).value_or(Value());
+  if (given == "null") return Dict();
+  return value.is(Kind::Dict) ? value : Dict{{"arguments", given}};
+}
+
 Value with_parsed_arguments(const Value& given, const std::string& field) {
   Dict call = object_at(given, field);
   Dict function = object_at(call.get("function"), field + ".function");
   string_in(function, "name", field + ".function");
-  Value arguments = function.get("arguments");
-  if (!arguments.is_true()) arguments = Dict();
-  if (arguments.is(Kind::String))
-    arguments = jinja::from_json(arguments.string()).value_or(Value());
-  if (arguments.is_absent()) fail_field(field + ".function.arguments", "is not valid JSON");
+  const Value arguments = as_arguments(function.get("arguments"));
   function.set("arguments", arguments);
   call.set("function", std::move(function));
   return call;
@@ -100,8 +125,9 @@ Value read_message(const Value& given, const ChatTemplate& chat, const std::stri
   }
   if (role == "developer") message.set("role", "system");
   if (role == "assistant") give_reasoning_every_name(message, field);
-  if (role != "assistant" && message.get("content").is_absent())
+  if (role != "assistant" && role != "tool" && message.get("content").is_absent())
     fail_field(field + ".content", "is missing");
+  if (message.get("content").is_absent()) message.set("content", message.get("refusal"));
   message.set("content", plain_content(message.get("content"), field + ".content"));
   if (const Value* found = message.find("tool_calls")) {
     List calls = list_at(*found, field + ".tool_calls");
@@ -142,14 +168,7 @@ void read_reasoning_effort(const Dict& request, Conversation& conversation) {
   if (!effort.is_true()) effort = variables.get("reasoning_effort");
   if (!effort.is_true()) return;
   variables.set("reasoning_effort", effort);
-  // Templates call the switch by either name. The request's own setting of it wins.
-  Value thinks = variables.get("enable_thinking");
-  if (thinks.is_absent()) thinks = variables.get("thinking");
-  if (thinks.is_absent()) thinks = effort != "none";
-  for (const char* key : {"enable_thinking", "thinking"}) {
-    if (variables.get(key).is_absent()) variables.set(key, thinks);
-  }
-  conversation.skips_reasoning = !thinks.is_true();
+  conversation.set_thinking(effort != "none");
 }
 
 }  // namespace
@@ -159,6 +178,17 @@ void Conversation::add(std::string_view role, std::string_view content) {
     fail("the message is not valid UTF-8 at byte offset {}; convert it to UTF-8", *offset);
   }
   messages.emplace_back(Dict{{"role", role}, {"content", content}});
+}
+
+void Conversation::set_thinking(bool thinks) {
+  // Templates call the switch by either name.
+  Value setting = variables.get("enable_thinking");
+  if (setting.is_absent()) setting = variables.get("thinking");
+  if (setting.is_absent()) setting = thinks;
+  for (const char* key : {"enable_thinking", "thinking"}) {
+    if (variables.get(key).is_absent()) variables.set(key, setting);
+  }
+  skips_reasoning = !setting.is_true();
 }
 
 Conversation read_conversation(const Dict& request, const ChatTemplate& chat, bool is_trusted) {

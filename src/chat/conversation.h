@@ -21,6 +21,8 @@ struct Conversation {
   bool skips_reasoning = false;  ///< even if the template always opens it
 
   void add(std::string_view role, std::string_view content);
+  /// Sets the template's switch for reasoning, unless the variables already do.
+  void set_thinking(bool thinks);
 };
 
 /// The fields of a chat request that `read_conversation` reads.

@@ -32,7 +32,7 @@ std::vector<TokenId> calibration_tokens(const Conversion& conversion) {
     try {
       chat::Conversation conversation = record.conversation(chat);
       conversation.add_generation_prompt = false;
-      const std::vector<TokenId> ids = encode_chat(tokenizer, chat, std::move(conversation)).tokens;
+      const std::vector<TokenId> ids = encode_chat(tokenizer, chat, conversation).tokens;
       // A sample gets its own start tokens.
       const auto start = std::ranges::mismatch(ids, tokenizer.start_tokens()).in1;
       tokens.insert(tokens.end(), start, ids.end());

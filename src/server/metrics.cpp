@@ -24,6 +24,7 @@ struct Described {
 constexpr auto kHistograms = std::to_array<Described>({
     {"time_to_first_token_seconds", "From arrival to the first token."},
     {"inter_token_latency_seconds", "Between two tokens.", "time_per_output_token_seconds"},
+    {"request_time_per_output_token_seconds", "A reply's mean time between two tokens."},
     {"e2e_request_latency_seconds", "From arrival to the end of a reply."},
     {"request_queue_time_seconds", "From arrival to being scheduled."},
     {"request_prefill_time_seconds", "From being scheduled to the first token."},
@@ -55,6 +56,7 @@ struct Metrics::Family {
 enum class Metrics::HistogramName {
   FirstToken,
   Gap,
+  MeanGap,
   Whole,
   Queue,
   Prefill,
@@ -135,6 +137,8 @@ void Metrics::count_event(const Event& event, RequestRecord& record) {
     add(HistogramName::Decode, reply.last_token - reply.first_token);
     add(HistogramName::Inference, reply.last_token - reply.scheduled);
   }
+  if (reply.tokens > 1)
+    add(HistogramName::MeanGap, (reply.last_token - reply.first_token) / (reply.tokens - 1));
   if (--record.unfinished > 0) return;
   add(HistogramName::Choices, static_cast<double>(record.replies.size()));
   add(HistogramName::LongestReply,

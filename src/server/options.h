@@ -22,6 +22,7 @@ struct ServerOptions {
   bool special_tokens_in_messages = false;
   std::string tool_call_parser = "auto";
   std::string reasoning_parser = "auto";
+  bool disable_log_requests = false;
 
   std::vector<std::string> lora_modules;
   std::string lora_dir;

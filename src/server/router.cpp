@@ -98,9 +98,9 @@ void log_failure(const std::string& message) {
   if (std::exchange(last, message) != message) log_warning("a request failed: {}", message);
 }
 
-Json error_body(bool is_tritons, const std::exception& error) {
+Json error_body(const HttpRequest& request, const std::exception& error) {
   if (status_of(error) == 500) log_failure(error.what());
-  return is_tritons ? Json{{"error", error.what()}} : openai::error_body(error);
+  return is_tritons(request) ? Json{{"error", error.what()}} : openai::error_body(error);
 }
 
 }  // namespace
@@ -130,7 +130,7 @@ Answer Router::answer(const HttpRequest& request) const {
       // An event that was half written is dropped.
       const std::size_t last = response.body.rfind("\n\n");
       response.body.resize(last == std::string::npos ? 0 : last + 2);
-      response.body += stream_event(error_body(is_tritons(request), error));
+      response.body += stream_event(error_body(request, error));
       return true;
     }
   };
@@ -139,7 +139,7 @@ Answer Router::answer(const HttpRequest& request) const {
 
 HttpResponse Router::refuse(const HttpRequest& request, const std::exception& error) const {
   const int status = status_of(error);
-  HttpResponse response = json_response(error_body(is_tritons(request), error),
+  HttpResponse response = json_response(error_body(request, error),
                                         status == 429 && is_tritons(request) ? 503 : status);
   if (status == 401) response.headers["WWW-Authenticate"] = "Bearer";
   if (status == 429) response.headers["Retry-After"] = "1";
@@ -152,8 +152,10 @@ std::size_t Router::screen(const HttpRequest& request) const {
   const Route* route = find_route(request);
   if (request.method == "OPTIONS" || (route != nullptr && !route->needs_key))
     return kMaxOpenBodyBytes;
-  if (!model_.access.has_key(request.header("authorization"))) {
-    throw Refusal(401, "this server needs its API key, as \"Authorization: Bearer KEY\"");
+  if (!model_.access.has_key(request.authorization(model_.access))) {
+    throw Refusal(
+        401,
+        "this server needs its API key, as \"Authorization: Bearer KEY\" or \"X-Api-Key: KEY\"");
   }
   if (const std::string coding = request.header("content-encoding");
       !coding.empty() && coding != "identity") {
@@ -179,7 +181,7 @@ void Router::allow_origin(const HttpRequest& request, HttpResponse& response) co
   if (origin.empty() || !model_.access.allows_origin(origin)) return;
   response.headers["Access-Control-Allow-Origin"] = origin;
   if (request.method != "OPTIONS") return;
-  response.headers["Access-Control-Allow-Methods"] = "GET, POST";
+  response.headers["Access-Control-Allow-Methods"] = "GET, POST, DELETE";
   response.headers["Access-Control-Allow-Headers"] =
       request.header("access-control-request-headers");
 }

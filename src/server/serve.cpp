@@ -5,6 +5,7 @@
 #include <csignal>
 #include <ctime>
 
+#include <fmt/ranges.h>
 #include <malloc.h>
 
 #include "base/error.h"
@@ -14,12 +15,21 @@
 #include "engine/executor/rank_pool.h"
 #include "grammar/compiler.h"
 #include "model/model.h"
+#include "reply/syntax.h"
 #include "server/grpc/grpc_server.h"
 #include "server/router.h"
 #include "server/triton/model_set.h"
 
 namespace chaski::server {
 namespace {
+
+void check_parser(std::string_view flag, std::string_view name, std::vector<std::string_view> names,
+                  const auto& syntaxes) {
+  for (const auto& syntax : syntaxes)
+    names.insert(names.end(), syntax.names.begin(), syntax.names.end());
+  if (std::ranges::count(names, name) == 0)
+    fail("{} should be one of {}, not {}", flag, fmt::join(names, ", "), name);
+}
 
 void check(const ServerOptions& options) {
   constexpr int kHighestPort = 65535;
@@ -33,9 +43,9 @@ void check(const ServerOptions& options) {
   check_flag("--stall-timeout", options.stall_timeout, 1, kDay);
   check_flag("--timeout-keep-alive", options.timeout_keep_alive, 1, kDay);
   check_flag("--shutdown-timeout", options.shutdown_timeout, 0, kDay);
-  check_choice("--tool-call-parser", options.tool_call_parser, {"auto", "hermes", "llama3_json"});
-  check_choice("--reasoning-parser", options.reasoning_parser,
-               {"auto", "none", "deepseek_r1", "qwen3"});
+  check_parser("--tool-call-parser", options.tool_call_parser, {"auto"}, reply::call_syntaxes());
+  check_parser("--reasoning-parser", options.reasoning_parser, {"auto", "none"},
+               reply::reasoning_syntaxes());
   if (options.grpc_port && !options.grpc) fail("give --grpc-port or --no-grpc, not both");
   if (options.host.empty()) fail("--host is empty; give an address, such as 127.0.0.1");
 }
@@ -115,13 +125,17 @@ void serve(ServerOptions options, const EngineOptions& engine_options) {
                     wanted_memory(options, adapters.loadable_bytes(opened.spec, sized)),
                     options.max_queued_requests, [&] { http.abort(); });
   memory.emplace(replicas.request_memory());
-  if (opened.grammars) opened.grammars->limit_bytes(memory->part);
+  if (opened.grammars) {
+    opened.grammars->limit_bytes(memory->part);
+    opened.grammars->index();
+  }
   log_note("requests may take {} of memory", format_bytes(replicas.request_memory()));
 
   const Access access(options, http.is_on_loopback());
+  ResponseStore responses(memory->requests);
   const ServedModel model{options,         replicas.first(),   replicas, opened.require_tokenizer(),
                           std::move(chat), std::time(nullptr), adapters, access,
-                          *memory};
+                          *memory,         responses};
   Workers workers;
   triton::ModelSet triton_models(model, workers);
   const std::unique_ptr<GrpcServer> grpc = start_grpc(options, http, triton_models, memory->part);

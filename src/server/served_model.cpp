@@ -37,10 +37,12 @@ std::shared_ptr<Ticket> ServedModel::submit(Submission submission) const {
                                    engine.model().spec.vocabulary) +
                      submission.held_bytes + submission.text_bytes);
   std::shared_ptr<Reservation> text_memory = reservation->split(submission.text_bytes);
-  auto mailbox =
-      std::make_shared<Mailbox>(Mailbox::Shape{static_cast<int>(requests.size()), choices,
-                                               submission.streams, submission.echo_bytes},
-                                reservation);
+  std::size_t prompt_tokens = 0;
+  for (const engine::PreparedRequest& request : requests) prompt_tokens += request.prompt.size();
+  auto mailbox = std::make_shared<Mailbox>(
+      Mailbox::Shape{static_cast<int>(requests.size()), choices, submission.streams,
+                     submission.echo_bytes, prompt_tokens},
+      reservation);
   for (engine::PreparedRequest& request : requests) request.sender = submission.sender;
   EngineThread& thread = replicas.submit(std::move(requests), mailbox);
   return std::make_shared<Ticket>(thread, std::move(mailbox), std::move(text_memory));
@@ -82,20 +84,11 @@ std::vector<TokenId> ServedModel::encode_prompt(std::string_view field, std::str
   }
 }
 
-void ServedModel::check_fits(const Request& request, std::string_view prompt_field,
-                             std::string_view length_field) const {
-  const int context = engine.info().max_model_len;
-  const std::int64_t size = std::ssize(request.prompt);
-  const int wanted = request.sampling.max_tokens.value_or(1);
-  if (size + wanted <= context) return;
-  if (size >= context) {
-    fail_field(prompt_field,
-               "has {} tokens, but the maximum context length is {} tokens, reply included", size,
-               context);
+void ServedModel::check_fits(std::string_view field, std::span<const TokenId> prompt) const {
+  if (const int context = engine.info().max_model_len; std::ssize(prompt) >= context) {
+    fail_field(field, "has {} tokens, but the maximum context length is {} tokens, reply included",
+               prompt.size(), context);
   }
-  fail_field(length_field,
-             "is {} and the prompt has {} tokens, but the maximum context length is {} tokens",
-             wanted, size, context);
 }
 
 }  // namespace chaski::server

@@ -14,6 +14,7 @@
 #include "server/named_adapters.h"
 #include "server/options.h"
 #include "server/replicas/replicas.h"
+#include "server/response_store.h"
 
 namespace chaski::server {
 
@@ -41,6 +42,7 @@ struct ServedModel {
   NamedAdapters& adapters;
   const Access& access;
   ServerMemory& memory;
+  ResponseStore& responses;
 
   const std::string& name() const { return options.served_model_name.front(); }
 
@@ -64,9 +66,8 @@ struct ServedModel {
   std::vector<TokenId> encode_prompt(std::string_view field, std::string_view text,
                                      bool add_special) const;
 
-  /// Refuses a request whose reply would be cut short. The two names are the API's.
-  void check_fits(const Request& request, std::string_view prompt_field,
-                  std::string_view length_field) const;
+  /// Refuses a prompt that leaves no room for a reply.
+  void check_fits(std::string_view field, std::span<const TokenId> prompt) const;
 };
 
 }  // namespace chaski::server

@@ -1,5 +1,4 @@
 #include "chat/jinja/render.h"
-#include "chat/reply_parser.h"
 #include "chat/template.h"
 #include "support/refusal.h"
 #include "support/word_tokenizer.h"
@@ -7,7 +6,6 @@
 namespace chaski::chat {
 namespace {
 
-using ::testing::ElementsAre;
 using testing::refuses_with;
 
 auto rendering(const std::string& source) {
@@ -79,55 +77,6 @@ TEST(ChatFormats, AreThePublishedOnes) {
 TEST(ChatFormats, AreChosenByTheVocabulary) {
   EXPECT_EQ(likely_chat_format(testing::word_tokenizer({"<|im_start|>"}), "llama"), "chatml");
   EXPECT_EQ(likely_chat_format(testing::word_tokenizer({}), "llama"), "llama2");
-}
-
-/// Also checks that every size of piece gives the same parts.
-ReplyParts parts_of(std::string_view reply, const ReplySyntax& syntax = {true, false, true, true}) {
-  const ReplyParts whole = ReplyParser(syntax).push(reply, true);
-  for (std::size_t size = 1; size < reply.size(); ++size) {
-    ReplyParser parser(syntax);
-    ReplyParts joined;
-    for (std::size_t at = 0; at < reply.size(); at += size) {
-      const ReplyParts piece = parser.push(reply.substr(at, size), at + size >= reply.size());
-      joined.reasoning += piece.reasoning;
-      joined.content += piece.content;
-      joined.calls.insert(joined.calls.end(), piece.calls.begin(), piece.calls.end());
-    }
-    EXPECT_EQ(joined.reasoning, whole.reasoning);
-    EXPECT_EQ(joined.content, whole.content);
-    EXPECT_EQ(joined.calls, whole.calls);
-  }
-  return whole;
-}
-
-TEST(ReplyParser, SplitsReasoningContentAndCalls) {
-  const ReplyParts parts = parts_of(
-      "<think>\na < b\n</think>\n\nSo.\n<tool_call>\n{\"name\": \"f\", \"arguments\": "
-      "{\"z\":\"</tool_call>\",\"a\":1}}\n</tool_call>\n<tool_call>{\"name\": \"g\"}");
-  EXPECT_EQ(parts.reasoning, "a < b");
-  EXPECT_EQ(parts.content, "So.");
-  EXPECT_THAT(parts.calls,
-              ElementsAre(ToolCall{"f", R"({"z": "</tool_call>", "a": 1})"}, ToolCall{"g", "{}"}));
-}
-
-TEST(ReplyParser, ReadsLlamasCalls) {
-  EXPECT_THAT(
-      parts_of(
-          R"(<|python_tag|>{"name": "f", "parameters": {"a": ";"}}; {"name": "g", "parameters": {}})")
-          .calls,
-      ElementsAre(ToolCall{"f", R"({"a": ";"})"}, ToolCall{"g", "{}"}));
-}
-
-TEST(ReplyParser, LeavesEverythingElseAsItWas) {
-  for (const char* reply :
-       {" <thin", "a <think>b</think> ", R"( {"name": "Ana"})", "a \n<tool_call>oops</tool_call> b",
-        "<tool_call>{\"name\": ", "<<tool"}) {
-    EXPECT_EQ(parts_of(reply).content, reply);
-  }
-}
-
-TEST(ReplyParser, GoesOnFromReasoningThatThePromptOpened) {
-  EXPECT_EQ(parts_of("why</think>so", {true, true}).reasoning, "why");
 }
 
 }  // namespace

@@ -22,6 +22,7 @@ struct Served {
       {},
       options.max_queued_requests,
       std::abort};
+  server::ResponseStore responses{memory.requests};
   const server::ServedModel served{options,
                                    replicas.first(),
                                    replicas,
@@ -30,7 +31,8 @@ struct Served {
                                    0,
                                    adapters,
                                    access,
-                                   memory};
+                                   memory,
+                                   responses};
   server::Workers workers;
   server::triton::ModelSet triton{served, workers};
   const server::Router router{served, triton};

@@ -104,8 +104,7 @@ class Generate final : public Command {
     if (given == nullptr) fail("--chat takes text, not prompt_token_ids");
     chat::Conversation conversation = chat_.start();
     conversation.add("user", *given);
-    return chat::encode_chat(*engine.model().tokenizer, *format, std::move(conversation), encoding_)
-        .tokens;
+    return chat::encode_chat(*engine.model().tokenizer, *format, conversation, encoding_).tokens;
   }
 
   void complete(Engine& engine, const std::vector<Request>& requests) const {

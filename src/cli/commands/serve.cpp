@@ -104,9 +104,10 @@ class Serve final : public Command {
                  "Run the chat_template that a request brings");
     flags.toggle("--special-tokens-in-messages", options_.special_tokens_in_messages,
                  "Read a special token's spelling in a message as that token");
-    flags.value("--tool-call-parser", options_.tool_call_parser, "auto, hermes or llama3_json");
+    flags.value("--tool-call-parser", options_.tool_call_parser,
+                "auto, or a syntax of calls by vLLM's name, such as hermes or mistral");
     flags.value("--reasoning-parser", options_.reasoning_parser,
-                "auto, or none to leave <think> in the content");
+                "auto, a syntax by vLLM's name, or none to leave reasoning in the content");
     flags.toggle("--enable-auto-tool-choice", auto_tool_choice_, "Always on");
     engine_.declare(flags);
   }
@@ -118,6 +119,7 @@ class Serve final : public Command {
     if (!model_.empty()) engine.model = model_;
     engine.data_parallel_size = replicas_;
     if (auto_tool_choice_) log_note("--enable-auto-tool-choice changes nothing: it is always on");
+    options_.disable_log_requests = engine_.disables_request_log();
     options_.api_key = api_keys(options_.api_key, key_files_);
     options_.allowed_origins = flattened("--allowed-origins", origins_);
     options_.allowed_hosts = flattened("--allowed-hosts", hosts_);

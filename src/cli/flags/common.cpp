@@ -102,6 +102,8 @@ void EngineFlags::declare(Flags& flags) {
               "The most tokens in a draft; default: 8, or 4 for mtp");
 
   vllm_.declare(flags);
+  flags.toggle("--disable-log-requests", disables_request_log_,
+               "Log no line for each request, as only serve does");
   llama_cpp_.declare(flags, options_);
 }
 

@@ -39,12 +39,13 @@ class EngineFlags {
   void declare(Flags& flags);
   /// Call it once, after parsing: it also acts on the flags that are not the engine's.
   EngineOptions settle() const;
+  bool disables_request_log() const { return disables_request_log_; }
 
  private:
   EngineOptions options_;
   LlamaCppFlags llama_cpp_;
   VllmFlags vllm_;
-  bool quiet_ = false;
+  bool quiet_ = false, disables_request_log_ = false;
 };
 
 /// Flags that shape the choice of each token.

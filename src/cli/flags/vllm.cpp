@@ -19,7 +19,6 @@ constexpr auto kSwitches = std::to_array<Inert>({
     {"--disable-async-output-proc", "output never holds up a step"},
     {"--disable-custom-all-reduce", "the all-reduce is always NCCL's"},
     {"--disable-log-stats", "statistics are only served, at /metrics"},
-    {"--disable-log-requests", "requests are never logged"},
     {"--use-v2-block-manager", "there is one block pool"},
     {"--worker-use-ray", "chaski starts its own ranks"},
 });

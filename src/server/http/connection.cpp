@@ -10,8 +10,10 @@
 #include <boost/beast/http.hpp>
 #include <fmt/format.h>
 
+#include "base/stopwatch.h"
 #include "base/strings.h"
 #include "base/units.h"
+#include "server/http/request_log.h"
 #include "server/refusal.h"
 
 namespace chaski::server {
@@ -27,6 +29,8 @@ constexpr int kMaxHeaders = 128;
 constexpr std::size_t kMaxPipelinedBytes = 32 << 10;
 constexpr std::size_t kReadBytes = 64 << 10;
 constexpr std::chrono::seconds kLingering(2);
+// Proxies and Node hang up on a stream that is silent for long.
+constexpr std::chrono::seconds kLongestSilence(10);
 // Writing out a stream's piece of this size takes less time than handing it to a worker.
 constexpr std::uint64_t kMaxInlineBytes = 2 << 10;
 // A body waits for memory as long as others of this size are being parsed, or give back this much
@@ -72,10 +76,12 @@ asio::awaitable<void> HttpConnection::run() {
       keeps_alive_ = false;
       body_memory_.reset();
       const HttpResponse response = context_.handler.refuse(request, error);
-      refusal = head_of(response, false) + response.body;
+      if (request.id.empty()) request.id = id_for(request);
+      refusal = head_of(request, response, false) + response.body;
+      if (context_.logs_requests) log_request(request, response.status, nullptr, 0);
     }
     if (refusal.empty()) {
-      co_await respond(request);
+      co_await respond_and_log(request);
     } else {
       co_await write(refusal);
     }
@@ -116,6 +122,7 @@ asio::awaitable<void> HttpConnection::read(HttpRequest& request) {
   for (const auto& field : message) {
     request.headers[to_lower(field.name_string())] = field.value();
   }
+  request.id = id_for(request);
   message.clear();
   check_read(error, kMaxBodyBytes);
   version_ = static_cast<int>(message.version());
@@ -181,8 +188,22 @@ asio::awaitable<void> HttpConnection::reserve_body(std::uint64_t bytes) {
   }
 }
 
-asio::awaitable<void> HttpConnection::respond(HttpRequest& request) {
+asio::awaitable<void> HttpConnection::respond_and_log(HttpRequest& request) {
+  const Stopwatch watch;
   Answer answer;
+  std::exception_ptr failure;
+  try {
+    co_await respond(request, answer);
+  } catch (const system_error&) {
+    failure = std::current_exception();
+  }
+  if (context_.logs_requests)
+    log_request(request, failure ? 0 : answer.response.status, answer.ticket.get(),
+                watch.seconds());
+  if (failure) std::rethrow_exception(failure);
+}
+
+asio::awaitable<void> HttpConnection::respond(HttpRequest& request, Answer& answer) {
   HttpResponse& response = answer.response;
   request.memory = std::make_shared<Reservation>(context_.memory.requests);
   const std::function<void()> start = [&] {
@@ -198,34 +219,39 @@ asio::awaitable<void> HttpConnection::respond(HttpRequest& request) {
   body_memory_.reset();
 
   if (answer.ticket && answer.ticket->mailbox().streams()) {
-    co_await stream(answer);
+    co_await stream(request, answer);
   } else {
     if (answer.ticket) {
       co_await wait_for(answer.ticket->mailbox());
       const std::function<void()> finish = [&] { answer.proceed(response); };
       co_await on_worker(answer.ticket->mailbox().ready_bytes(), finish);
     }
-    const std::string head = head_of(response, false);
+    const std::string head = head_of(request, response, false);
     if (request.method == "HEAD") response.body.clear();
     co_await write(head, response.body);
   }
   if (std::exchange(is_watching_, false)) stream_.socket().cancel();
 }
 
-asio::awaitable<void> HttpConnection::stream(Answer& answer) {
+asio::awaitable<void> HttpConnection::stream(const HttpRequest& request, Answer& answer) {
   Mailbox& mailbox = answer.ticket->mailbox();
   std::string& body = answer.response.body;
-  const std::string head = head_of(answer.response, true);
+  const std::string head = head_of(request, answer.response, true);
   co_await write(head);
   bool is_whole = false;
   const std::function<void()> proceed = [&] { is_whole = answer.proceed(answer.response); };
+  Clock::time_point last_write = Clock::now();
+  wake_at(last_write + kLongestSilence);
   while (!is_whole) {
+    if (timer_.expiry() <= Clock::now()) wake_at(last_write + kLongestSilence);
     co_await wait_for(mailbox);
     if (const std::uint64_t bytes = mailbox.ready_bytes(); bytes > kMaxInlineBytes) {
       co_await on_worker(bytes, proceed);
     } else {
       proceed();
     }
+    if (body.empty() && Clock::now() >= last_write + kLongestSilence) body = ": keep-alive\n\n";
+    if (!body.empty()) last_write = Clock::now();
     std::string size, end;
     if (version_ == 11 && !body.empty()) {
       size = fmt::format("{:x}\r\n", body.size());
@@ -235,6 +261,16 @@ asio::awaitable<void> HttpConnection::stream(Answer& answer) {
     co_await write(size, body, end);
     body.clear();
   }
+  timer_.expires_at(Clock::time_point::max());
+}
+
+/// Ends a `wait_for` at that time, whether there is mail or not.
+void HttpConnection::wake_at(Clock::time_point time) {
+  timer_.expires_at(time);
+  timer_.async_wait([weak = weak_from_this()](error_code /*cancelled*/) {
+    if (const auto self = weak.lock(); self && self->timer_.expiry() <= Clock::now())
+      self->alarm_.cancel();
+  });
 }
 
 /// It waits for the job even if the client has left, because the job uses the request.
@@ -293,10 +329,12 @@ void HttpConnection::watch_for_hang_up() {
       });
 }
 
-std::string HttpConnection::head_of(const HttpResponse& response, bool streams) const {
+std::string HttpConnection::head_of(const HttpRequest& request, const HttpResponse& response,
+                                    bool streams) const {
   http::response_header<> head;
   head.result(response.status);
   for (const auto& [name, value] : response.headers) head.set(name, value);
+  head.set("X-Request-Id", request.id);
   if (!keeps_alive_) head.set(http::field::connection, "close");
   if (!streams) head.set(http::field::content_length, std::to_string(response.body.size()));
   if (streams && version_ == 11) head.set(http::field::transfer_encoding, "chunked");

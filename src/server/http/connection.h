@@ -23,6 +23,7 @@ struct ConnectionContext {
   Workers& workers;
   ServerMemory& memory;
   std::chrono::seconds patience;  ///< with a client that neither sends nor reads
+  bool logs_requests;
   int large_bodies_with_workers = 0;
 };
 
@@ -51,12 +52,14 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   asio::awaitable<void> read(HttpRequest& request);
   asio::awaitable<void> read_body(Parser& parser, std::size_t max_bytes);
   asio::awaitable<void> reserve_body(std::uint64_t bytes);
-  asio::awaitable<void> respond(HttpRequest& request);
-  asio::awaitable<void> stream(Answer& answer);
+  asio::awaitable<void> respond_and_log(HttpRequest& request);
+  asio::awaitable<void> respond(HttpRequest& request, Answer& answer);
+  asio::awaitable<void> stream(const HttpRequest& request, Answer& answer);
+  void wake_at(Clock::time_point time);
   asio::awaitable<void> on_worker(std::uint64_t bytes, const std::function<void()>& job);
   asio::awaitable<void> wait_for(Mailbox& mailbox);
   void watch_for_hang_up();
-  std::string head_of(const HttpResponse& response, bool streams) const;
+  std::string head_of(const HttpRequest& request, const HttpResponse& response, bool streams) const;
   asio::awaitable<void> write(std::string_view head, std::string_view body = {},
                               std::string_view tail = {});
   asio::awaitable<void> close();
@@ -66,7 +69,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   boost::beast::flat_buffer buffer_;
   std::optional<Reservation> body_memory_;
   asio::steady_timer alarm_;  ///< never expires; it is cancelled to wake `wait_for` and `on_worker`
-  asio::steady_timer timer_;  ///< for the waits of a body
+  asio::steady_timer timer_;  ///< for the waits of a body, and the silences of a stream
   Clock::time_point silent_since_ = kNotSilent;
   int version_ = 11;
   bool keeps_alive_ = true;

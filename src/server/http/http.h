@@ -18,11 +18,19 @@ struct HttpRequest {
   std::map<std::string, std::string> headers;  ///< by their names in lower case
   std::string body;
   std::string peer;  ///< names the connection
+  std::string id;    ///< the header X-Request-Id, or else a new one
   /// For what a route makes of the body. It lasts until the route has given its Answer.
   std::shared_ptr<Reservation> memory;
 
   /// Empty if it is absent.
   std::string header(const std::string& name) const;
+  bool has_own_id() const { return !id.empty() && id == header("x-request-id"); }
+  /// The header Authorization, or what it would be for the key in X-Api-Key.
+  std::string authorization(const auto& keys) const {
+    const std::string bearer = header("authorization"), key = header("x-api-key");
+    // Anthropic's clients may send both, with a placeholder in one.
+    return key.empty() || (!bearer.empty() && keys.has_key(bearer)) ? bearer : "Bearer " + key;
+  }
   /// Parses the body or a part of it, once `memory` has room for the result.
   Json parse_json(std::string_view text) const;
 };

@@ -162,7 +162,8 @@ void HttpServer::run(const HttpHandler& handler, Workers& workers, ServerMemory&
   parts_->max_connections =
       std::min(memory.part / kBytesPerConnection, allow_many_connections() / 4 * 3);
   ConnectionContext context{handler, workers, memory,
-                            std::chrono::seconds(parts_->options.timeout_keep_alive)};
+                            std::chrono::seconds(parts_->options.timeout_keep_alive),
+                            !parts_->options.disable_log_requests};
   parts_->accept(context);
   on_listening();
   parts_->serve();

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "chat/jinja/spelling.h"
 #include "server/refusal.h"
 
 namespace chaski::server::openai {
@@ -17,7 +18,8 @@ constexpr std::size_t kMaxWarnings = 100;
 Body::Body(const ServedModel& model, const HttpRequest& request)
     : text_(request.body),
       memory_(*request.memory),
-      sender_(model.access.sender(request.header("authorization"), request.peer)),
+      sender_(model.access.sender(request.authorization(model.access), request.peer)),
+      request_id_(request.has_own_id() ? std::optional(request.id) : std::nullopt),
       json_(request.parse_json(text_)),
       fields_(Fields::of_request(json_)) {
   if (const auto name = find<std::string>("model"); name && !name->empty()) {
@@ -29,6 +31,26 @@ const Json& Body::raw(const std::string& key) {
   static const Json absent;
   seen_.insert(key);
   return json_.contains(key) ? json_.at(key) : absent;
+}
+
+jinja::Dict Body::members_as_sent(std::span<const std::string_view> keys) {
+  for (const std::string_view key : keys) seen_.emplace(key);
+  return jinja::members_from_json(text_, keys).value();
+}
+
+jinja::Value Body::as_sent(std::initializer_list<const char*> path) {
+  if (raw(*path.begin()).is_null()) return {};
+  std::optional<jinja::Budget> budget;
+  if (jinja::Budget::current() == nullptr) budget.emplace(jinja::Limits::for_input(text_.size()));
+  const std::string_view member = *path.begin();
+  jinja::Value value = members_as_sent({&member, 1});
+  for (const char* key : path)
+    value = value.is(jinja::Value::Kind::Dict) ? value.dict().get(key) : jinja::Value();
+  return value;
+}
+
+std::string Body::model_name(const ServedModel& model) {
+  return adapter_ ? get<std::string>("model", "") : model.name();
 }
 
 std::optional<Fields> Body::child(const std::string& key) {

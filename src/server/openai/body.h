@@ -1,10 +1,12 @@
 #pragma once
 
 #include <set>
+#include <span>
 #include <string>
 
 #include <nlohmann/json.hpp>
 
+#include "chat/jinja/value.h"
 #include "server/http/http.h"
 #include "server/served_model.h"
 
@@ -22,11 +24,21 @@ class Body {
   /// For what is made of the body before the engine has it.
   Reservation& memory() const { return memory_; }
   const engine::Sender& sender() const { return sender_; }
+  /// The header X-Request-Id, if the client sent one.
+  const std::optional<std::string>& request_id() const { return request_id_; }
+  /// The name that a reply gives for its model.
+  std::string model_name(const ServedModel& model);
   /// That `model` names, or null.
   const NamedAdapters::Pointer& adapter() const { return adapter_; }
 
   /// Null if it is absent.
   const Json& raw(const std::string& key);
+  /// These read the text again, because templates and schemas go by the order of keys. The first
+  /// gives those members, and the second the value at the end of a path, or None.
+  jinja::Dict members_as_sent(std::span<const std::string_view> keys);
+  jinja::Value as_sent(std::initializer_list<const char*> path);
+  /// Accepts fields that can change no reply.
+  void accept(std::initializer_list<const char*> keys) { seen_.insert(keys.begin(), keys.end()); }
 
   template <typename T>
   std::optional<T> find(const std::string& key) {
@@ -51,6 +63,7 @@ class Body {
   const std::string& text_;
   Reservation& memory_;
   const engine::Sender sender_;
+  const std::optional<std::string> request_id_;
   const Json json_;
   const Fields fields_;
   std::set<std::string> seen_;

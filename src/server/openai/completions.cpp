@@ -2,6 +2,7 @@
 #include "engine/request_check.h"
 #include "engine/unset_values.h"
 #include "server/openai/generation.h"
+#include "server/openai/infill.h"
 #include "server/openai/request_fields.h"
 #include "server/openai/routes.h"
 
@@ -70,8 +71,7 @@ Answer completions(const ServedModel& model, const HttpRequest& http) {
   if (sampling.max_tokens == 0 && !echo && !sampling.prompt_logprobs) {
     fail_field("max_tokens", "should be at least 1, unless the prompt is echoed or scored");
   }
-  // A prompt needs room for one token, even where the usual length would be cut short.
-  Request fitted{.sampling = {.max_tokens = sampling.max_tokens}};
+  const std::optional<Infill> infill = read_infill(model, body, sampling);
   if (!length) sampling.max_tokens = std::max(kDefaultMaxTokens, sampling.min_tokens);
   common.prompt = {0};
   const engine::PreparedRequest shared = model.engine.prepare(common);
@@ -81,11 +81,14 @@ Answer completions(const ServedModel& model, const HttpRequest& http) {
   std::vector<engine::PreparedRequest> requests;
   std::vector<std::string> echoes;
   for (const Json& prompt : prompts) {
-    fitted.prompt = read_prompt(model, body, "prompt", prompt, true);
-    model.check_fits(fitted, "prompt", "max_tokens");
-    body.memory().add(kCopiesOfPrompt * fitted.prompt.size() * sizeof(TokenId));
+    std::vector<TokenId> ids = infill ? infill->prompt_for(model, prompt)
+                                      : read_prompt(model, body, "prompt", prompt, true);
+    // A prompt that is only scored may fill the context.
+    if (sampling.max_tokens != 0 || std::ssize(ids) > model.engine.info().max_model_len)
+      model.check_fits("prompt", ids);
+    body.memory().add(kCopiesOfPrompt * ids.size() * sizeof(TokenId));
     const std::vector<TokenId>& tokens =
-        requests.emplace_back(model.engine.prepare_like(shared, fitted.prompt)).prompt;
+        requests.emplace_back(model.engine.prepare_like(shared, std::move(ids))).prompt;
     const bool is_as_sent = prompt.is_string() && body.raw("truncate_prompt_tokens").is_null();
     if (echo)
       echoes.push_back(is_as_sent

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <ctime>
 #include <iterator>
-#include <random>
 
 #include <fmt/ranges.h>
 
@@ -21,21 +20,13 @@ constexpr std::uint64_t kStreamPieceBytes = 32 << 10;
 
 }  // namespace
 
-std::string random_name(int size) {
-  constexpr std::string_view kCharacters = "0123456789abcdefghijklmnopqrstuvwxyz";
-  thread_local std::mt19937_64 random(std::uint64_t{std::random_device()()} << 32 |
-                                      std::random_device()());
-  std::string name(size, ' ');
-  for (char& c : name) c = kCharacters[random() % kCharacters.size()];
-  return name;
-}
-
 Generation::Generation(const ServedModel& model, Body& body, Names names)
     : model_(model),
       sender_(body.sender()),
       names_(std::move(names)),
-      id_(names_.id_prefix + body.get("request_id", random_name(24))),
-      model_name_(body.adapter() ? body.get<std::string>("model", "") : model.name()),
+      id_(names_.id_prefix +
+          body.get("request_id", body.request_id().value_or(random_name(kIdSize)))),
+      model_name_(body.model_name(model)),
       created_(std::time(nullptr)),
       scores_(model.tokenizer, body.get("return_tokens_as_token_ids", false)),
       streams_(body.get("stream", false)),

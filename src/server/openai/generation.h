@@ -6,6 +6,7 @@
 
 #include "server/openai/body.h"
 #include "server/openai/scores.h"
+#include "server/random_name.h"
 
 namespace chaski::server::openai {
 
@@ -87,8 +88,5 @@ class Generation {
   std::size_t reply_tokens_ = 0;
   std::size_t cached_tokens_ = 0;
 };
-
-/// Letters and digits.
-std::string random_name(int size);
 
 }  // namespace chaski::server::openai

@@ -10,24 +10,21 @@ namespace chaski::server::openai {
 namespace {
 
 void refuse_missing_features(Body& body) {
-  for (const char* key :
-       {"prompt_embeds", "lora_request", "audio", "prediction", "web_search_options"})
+  for (const char* key : {"prompt_embeds", "lora_request", "audio", "web_search_options"})
     body.allow_only(key);
   for (const char* key : {"guided_grammar", "structural_tag", "grammar"}) body.allow_only(key, "");
   for (const char* key : {"logits_processors", "functions"}) body.allow_only(key, Json::array());
   body.allow_only("function_call", "none");
   body.allow_only("modalities", Json::array({"text"}));
-  body.allow_only("suffix", "");
-  body.allow_only("store", false);
   // Other engines' ways to choose tokens, each with the value that turns it off.
   for (const char* key :
        {"mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range", "no_repeat_ngram_size"})
     body.allow_only(key, 0);
   body.allow_only("typical_p", 1);
   body.allow_only("truncation_side", "left");
-  // These say who is asking, or only concern slow Python tokenizers.
-  for (const char* key : {"user", "metadata", "safety_identifier", "spaces_between_special_tokens"})
-    body.raw(key);
+  // These say who is asking, are hints for speed or billing, or concern slow Python tokenizers.
+  body.accept({"user", "metadata", "safety_identifier", "store", "prediction", "service_tier",
+               "prompt_cache_key", "prompt_cache_retention", "spaces_between_special_tokens"});
 }
 
 void read_beam_search(Body& body, SamplingParams& sampling) {
@@ -109,6 +106,12 @@ Request read_request(const ServedModel& model, Body& body) {
   read_beam_search(body, sampling);
   refuse_missing_features(body);
   return request;
+}
+
+std::optional<int> read_max_tokens(Body& body, const std::string& key) {
+  const std::optional<int> count = engine::max_tokens_if_set(body.find<int>(key));
+  if (count.value_or(1) < 1) fail_field(key, "should be at least 1, not {}", *count);
+  return count;
 }
 
 std::optional<int> read_score_count(const ServedModel& model, Body& body, const std::string& key) {

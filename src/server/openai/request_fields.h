@@ -9,6 +9,9 @@ namespace chaski::server::openai {
 /// values.
 Request read_request(const ServedModel& model, Body& body);
 
+/// The length that the field allows a reply. The context may leave less.
+std::optional<int> read_max_tokens(Body& body, const std::string& key);
+
 /// How many of the likeliest tokens to list.
 std::optional<int> read_score_count(const ServedModel& model, Body& body, const std::string& key);
 

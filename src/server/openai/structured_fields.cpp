@@ -1,5 +1,7 @@
 #include "server/openai/structured_fields.h"
 
+#include <fmt/ranges.h>
+
 #include "base/error.h"
 #include "chat/jinja/spelling.h"
 
@@ -7,16 +9,6 @@ namespace chaski::server::openai {
 namespace {
 
 using jinja::Value;
-
-/// It is read again, because a reply has its keys in the order in which the schema lists them.
-Value as_sent(const Body& body, std::initializer_list<const char*> path) {
-  const jinja::Budget budget(jinja::Limits::for_input(body.text().size()));
-  const std::string_view member = *path.begin();
-  Value value = jinja::members_from_json(body.text(), {&member, 1}).value();
-  for (const char* key : path)
-    value = value.is(Value::Kind::Dict) ? value.dict().get(key) : Value();
-  return value;
-}
 
 std::string schema_text(const Value& schema) {
   return schema.is(Value::Kind::String) ? schema.string() : to_json(schema);
@@ -35,7 +27,7 @@ void add_response_format(Body& body, std::vector<StructuredOutput>& formats) {
   if (type == "json_object") return formats.push_back(StructuredOutput::json_object());
   if (type != "json_schema")
     fail_field("response_format.type", "should be text, json_object or json_schema");
-  const Value schema = as_sent(body, {"response_format", "json_schema", "schema"});
+  const Value schema = body.as_sent({"response_format", "json_schema", "schema"});
   if (schema.is_absent()) fail_field("response_format.json_schema.schema", "is missing");
   formats.push_back({schema_text(schema)});
 }
@@ -45,7 +37,7 @@ void add_structured_outputs(Body& body, std::vector<StructuredOutput>& formats) 
   for (const std::string& key : given ? given->keys() : std::vector<std::string>()) {
     if (!given->has(key)) continue;
     if (key == "json") {
-      formats.push_back({schema_text(as_sent(body, {"structured_outputs", "json"}))});
+      formats.push_back({schema_text(body.as_sent({"structured_outputs", "json"}))});
     } else if (key == "regex") {
       formats.push_back({.regex = given->require<std::string>(key)});
     } else if (key == "choice") {
@@ -66,7 +58,7 @@ StructuredOutput read_structured_output(Body& body) {
   add_response_format(body, formats);
   add_structured_outputs(body, formats);
   for (const char* key : {"guided_json", "json_schema"}) {
-    if (!body.raw(key).is_null()) formats.push_back({schema_text(as_sent(body, {key}))});
+    if (!body.raw(key).is_null()) formats.push_back({schema_text(body.as_sent({key}))});
   }
   if (auto regex = body.find<std::string>("guided_regex"))
     formats.push_back({.regex = std::move(regex)});
@@ -78,30 +70,50 @@ StructuredOutput read_structured_output(Body& body) {
   return formats.empty() ? StructuredOutput() : formats[0];
 }
 
-void read_required_tools(Body& body, const Value& tools, StructuredOutput& format) {
-  const Json& choice = body.raw("tool_choice");
-  if (choice.is_null() || choice == "auto" || choice == "none") return;
-  const Json::json_pointer path("/function/name");
-  const Json wanted = choice.contains(path) ? choice.at(path) : Json();
-  if (choice != "required" && !wanted.is_string())
-    fail_field("tool_choice", "should be none, auto or required, or name a function");
-  if (!tools.is_true()) fail_field("tool_choice", "needs tools");
+StructuredOutput read_json_format(Body& body, std::initializer_list<const char*> path) {
+  const Value format = body.as_sent(path);
+  if (format.is_absent()) return {};
+  const std::string field = fmt::format("{}", fmt::join(path, "."));
+  const Value type = format.is(Value::Kind::Dict) ? format.dict().get("type") : Value();
+  if (type == "text") return {};
+  if (type == "json_object") return StructuredOutput::json_object();
+  if (type != "json_schema")
+    fail_field(field + ".type", "should be text, json_object or json_schema");
+  if (format.dict().get("schema").is_absent()) fail_field(field + ".schema", "is missing");
+  return {schema_text(format.dict().get("schema"))};
+}
 
-  // As with OpenAI, a call takes the place of the formatted reply.
-  format = {.parallel_tool_calls = wanted.is_null() && body.get("parallel_tool_calls", true)};
-  for (const Value& tool : tools.list()) {
-    const Value function = tool.dict().get("function");
-    const std::string name = function.dict().get("name").string();
-    if (!wanted.is_null() && wanted != name) continue;
-    const Value given = function.dict().get("parameters");
-    jinja::Dict parameters;
-    if (given.is(Value::Kind::Dict)) parameters = given.dict();
-    if (!given.is_true()) parameters.set("properties", jinja::Dict());
-    parameters.set("type", "object");
-    format.tools.push_back({name, to_json(Value(parameters))});
+ToolChoice read_tool_choice(Body& body) {
+  ToolChoice choice{.allows_several = body.get("parallel_tool_calls", true)};
+  const auto read_mode = [&](const Json& mode) {
+    if (mode == "none") choice.mode = ToolChoice::Mode::None;
+    if (mode == "required") choice.mode = ToolChoice::Mode::Required;
+    if (choice.mode == ToolChoice::Mode::Auto && !mode.is_null() && mode != "auto")
+      fail_field("tool_choice", "should be none, auto or required, or name functions");
+  };
+  // Chat completions nest what the Responses API has flat.
+  const auto flat = [](const Json& object, const char* key) -> const Json& {
+    return object.contains(key) ? object[key] : object;
+  };
+  const auto name_in = [&](const Json& tool) {
+    const Json& function = flat(tool, "function");
+    if (!function.contains("name") || !function["name"].is_string())
+      fail_field("tool_choice", "should be none, auto or required, or name functions");
+    return function["name"].get<std::string>();
+  };
+  const Json& given = body.raw("tool_choice");
+  if (!given.is_object()) {
+    read_mode(given);
+  } else if (given.value("type", Json()) == "allowed_tools") {
+    const Json& allowed = flat(given, "allowed_tools");
+    if (!allowed.contains("tools")) fail_field("tool_choice", "should list its tools");
+    read_mode(allowed.value("mode", Json()));
+    choice.names.emplace();
+    for (const Json& tool : allowed["tools"]) choice.names->insert(name_in(tool));
+  } else {
+    choice = {ToolChoice::Mode::Required, std::set{name_in(given)}, false};
   }
-  if (format.tools.empty())
-    fail_field("tool_choice", "names {:.100}, which is not among the tools", wanted.dump());
+  return choice;
 }
 
 }  // namespace chaski::server::openai

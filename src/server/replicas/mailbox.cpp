@@ -29,6 +29,7 @@ Mailbox::Mailbox(const Shape& shape, std::shared_ptr<Reservation> memory)
 bool Mailbox::put(Event event) {
   const std::lock_guard lock(mutex_);
   if (refusal_) return true;
+  reply_tokens_ += event.added.token_ids.size();
   queued_bytes_ += streams() ? queued_bytes_of(event) : completion_bytes(event.added);
   kept_bytes_ += event.added.token_ids.size() * kKeptBytesPerToken;
   try {

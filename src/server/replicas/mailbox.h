@@ -30,12 +30,15 @@ class Mailbox {
     /// Unless it streams, there is one delivery, with one event for each reply, in order.
     bool streams;
     std::uint64_t echo_bytes = 0;  ///< the most that a reply's first piece repeats of its prompt
+    std::size_t prompt_tokens = 0;
   };
 
   /// `memory` is for the requests and their replies, and grows if the replies outgrow it.
   Mailbox(const Shape& shape, std::shared_ptr<Reservation> memory);
 
   bool streams() const { return shape_.streams; }
+  std::size_t prompt_tokens() const { return shape_.prompt_tokens; }
+  std::size_t reply_tokens() const { return reply_tokens_; }
   const std::atomic<bool>& is_paused() const { return is_paused_; }
 
   /// Returns false once, if there is no memory for the event. `take` then throws the refusal.
@@ -57,6 +60,7 @@ class Mailbox {
   const Shape shape_;
   std::function<void()> resume_;
   std::atomic<bool> is_paused_ = false;
+  std::atomic<std::size_t> reply_tokens_ = 0;
 
   mutable std::mutex mutex_;
   const std::shared_ptr<Reservation> memory_;

@@ -109,7 +109,14 @@ Request read_request(const ServedModel& model, const Inputs& inputs, bool takes_
 
 engine::PreparedRequest prepare(const ServedModel& model, Request request, bool takes_text) {
   const Names& names = takes_text ? kTextNames : kTokenNames;
-  model.check_fits(request, names.prompt, names.max_tokens);
+  const int context = model.engine.info().max_model_len;
+  const int wanted = request.sampling.max_tokens.value_or(1);
+  if (std::ssize(request.prompt) + wanted > context) {
+    model.check_fits(names.prompt, request.prompt);
+    fail_field(names.max_tokens,
+               "is {} and the prompt has {} tokens, but the maximum context length is {} tokens",
+               wanted, request.prompt.size(), context);
+  }
   try {
     return model.engine.prepare(std::move(request));
   } catch (const FieldError& error) {

@@ -60,7 +60,7 @@ Answer answer_for_model(Service& service, const HttpRequest& http,
                         std::span<const std::string_view> steps) {
   InferRequest request{.model = std::string(steps[0]),
                        .peer = http.peer,
-                       .authorization = http.header("authorization"),
+                       .authorization = http.authorization(service),
                        .memory = http.memory};
   const bool has_version = steps.size() > 2 && steps[1] == "versions";
   if (has_version) request.version = steps[2];

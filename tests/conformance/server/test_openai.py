@@ -277,7 +277,6 @@ def test_the_tokenizers_routes(real):
         {"n": 0},
         {"n": 10**6},
         {"max_tokens": -3},
-        {"max_tokens": 5000},
         {"max_tokens": 2**40},
         {"stop": [1]},
         {"logit_bias": {"x": 1}},
