@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "chaski/version.h"
+#include "server/agents/routes.h"
 #include "server/openai/routes.h"
 #include "server/page/page.h"
 #include "server/refusal.h"
@@ -55,6 +56,11 @@ Answer health(const ServedModel& model, const HttpRequest& /*request*/) {
 constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/v1/completions", openai::completions},
     {"POST", "/v1/chat/completions", openai::chat_completions},
+    {"POST", "/v1/responses", agents::create_response},
+    {"GET", "/v1/responses/*", agents::get_response},
+    {"DELETE", "/v1/responses/*", agents::delete_response},
+    {"POST", "/v1/messages", agents::create_message},
+    {"POST", "/v1/messages/count_tokens", agents::count_message_tokens},
     {"GET", "/v1/models", openai::models},
     {"GET", "/v1/models/*", openai::models},
     {"POST", "/tokenize", openai::tokenize},
@@ -76,6 +82,10 @@ constexpr auto kRoutes = std::to_array<Route>({
 
 bool is_tritons(const HttpRequest& request) {
   return request.path == "/v2" || request.path.starts_with("/v2/");
+}
+
+bool is_anthropics(const HttpRequest& request) {
+  return request.path == "/v1/messages" || request.path.starts_with("/v1/messages/");
 }
 
 const Route* find_route(const HttpRequest& request) {
@@ -100,6 +110,7 @@ void log_failure(const std::string& message) {
 
 Json error_body(const HttpRequest& request, const std::exception& error) {
   if (status_of(error) == 500) log_failure(error.what());
+  if (is_anthropics(request)) return agents::anthropic_error_body(error);
   return is_tritons(request) ? Json{{"error", error.what()}} : openai::error_body(error);
 }
 
@@ -130,6 +141,7 @@ Answer Router::answer(const HttpRequest& request) const {
       // An event that was half written is dropped.
       const std::size_t last = response.body.rfind("\n\n");
       response.body.resize(last == std::string::npos ? 0 : last + 2);
+      if (is_anthropics(request)) response.body += "event: error\n";
       response.body += stream_event(error_body(request, error));
       return true;
     }
