@@ -1,5 +1,5 @@
 # The linters read them too.
-set(fuzzers gguf jinja pickle regex requests safetensors schema sentencepiece tensors tokenizer)
+set(fuzzers gguf jinja pickle regex reply requests safetensors schema sentencepiece tensors tokenizer)
 if(NOT CHASKI_FUZZERS AND NOT CHASKI_LINT)
   return()
 endif()
@@ -14,7 +14,7 @@ if(NOT CHASKI_FUZZERS)
 endif()
 
 # Only the parsers guide the search: counting the kernels' branches would just slow it.
-foreach(folder base text tokenizer chat grammar checkpoint model server)
+foreach(folder base text reply tokenizer chat grammar checkpoint model server)
   target_compile_options(chaski_${folder} PRIVATE
     -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp)
 endforeach()

@@ -13,7 +13,7 @@ import trained_tokenizers
 import tritonclient.http
 from gguf_files import Type, write_llama
 from program import ROOT
-from schemas import SCHEMAS
+from schemas import CHECKED_SCHEMAS, SCHEMAS
 from tritonclient.utils import np_to_triton_dtype
 
 MATRIX = torch.arange(12.0).reshape(3, 4)
@@ -86,6 +86,16 @@ def requests():
     tools = [{"type": "function", "function": {"name": "f", "parameters": SCHEMAS[0]}}]
     form = {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMAS[3]}}
     triton = {"text_input": "a", "max_tokens": 3, "stop_words": ["b"], "bad_words": "c"}
+    call = {"name": "f", "arguments": '{"a": "b'}
+    history = [{"role": "assistant", "tool_calls": [{"id": "1", "function": call}]}]
+    history += [{"role": "tool", "tool_call_id": "1", "content": "c"}]
+    flat = {"type": "function", "name": "f", "parameters": SCHEMAS[0]}
+    flat_form = {"type": "json_schema", "schema": SCHEMAS[3]}
+    items = [{"type": "reasoning", "summary": []}, {"type": "function_call", "call_id": "1"} | call]
+    items += [{"type": "function_call_output", "call_id": "1", "output": "c"}]
+    use = {"type": "tool_use", "id": "1", "name": "f", "input": {}}
+    blocks = [{"role": "assistant", "content": [{"type": "thinking", "thinking": "a"}, use]}]
+    blocks += [{"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1"}]}]
     for path, body in [
         ("/v1/completions", {"prompt": ["a", "b"], "echo": True, "logprobs": 2} | sampling),
         ("/v1/completions", {"prompt": [[1, 2]], "stream": True, "prompt_logprobs": 1} | sampling),
@@ -98,6 +108,15 @@ def requests():
             "/v1/chat/completions",
             chat | {"chat_template": "{{ a }}", "chat_template_kwargs": {"a": 1}},
         ),
+        ("/v1/chat/completions", chat | {"tools": tools, "messages": history}),
+        (
+            "/v1/responses",
+            {"input": items, "max_output_tokens": 3, "tools": [flat], "stream": True},
+        ),
+        ("/v1/responses", {"input": "a", "max_output_tokens": 3, "text": {"format": flat_form}}),
+        ("/v1/messages", {"messages": blocks, "max_tokens": 3, "system": "a", "stream": True}),
+        ("/v1/messages", chat | {"tools": [{"name": "f", "input_schema": SCHEMAS[0]}]}),
+        ("/v1/messages/count_tokens", chat | {"thinking": {"type": "enabled"}}),
         ("/tokenize", chat),
         ("/detokenize", {"tokens": [65, 200]}),
         ("/v2/models/ensemble/generate", triton | {"beam_width": 2, "return_log_probs": True}),
@@ -105,6 +124,20 @@ def requests():
         ("/v2/models/tensorrt_llm/generate", {"input_ids": [1, 2], "request_output_len": 2}),
     ]:
         yield f"{path}\n{json.dumps(body)}"
+
+
+def replies():
+    """Each is tried under every syntax, because a byte chooses that."""
+    json_call = '{"name": "f", "arguments": {"a": "\\"", "b": [1, null]}}'
+    for text in [
+        f"<think>a</think>b<tool_call>{json_call}</tool_call>[TOOL_CALLS][{json_call}]",
+        "<tool_call><function=f><parameter=b>\n['a']\n</parameter></function></tool_call>",
+        "<tool_call>f<arg_key>a</arg_key><arg_value>b</arg_value></tool_call>",
+        '<|tool_call>call:fg{a:<|"|>b<|"|>,c:[None]}<tool_call|>',
+        "<|channel|>analysis<|message|>a<|end|> to=functions.f<|message|>{}",
+        "[f(a='b', b=[True]), fg()]",
+    ]:
+        yield from (bytes([syntax, syntax, 0]) + text.encode() for syntax in range(22))
 
 
 def binary_tensors():
@@ -142,9 +175,10 @@ CORPORA = {
     "jinja": templates,
     "pickle": pickles,
     "regex": lambda: [r"^[A-Z]{2}-\d{3}(\.[^a-z\s]{1,3})?$", r"(?:a|é*?|\u4e00)+\W.\x41{2,}"],
+    "reply": replies,
     "requests": requests,
     "safetensors": lambda: [safetensors.torch.save(TENSORS, {"format": "pt"})],
-    "schema": lambda: map(json.dumps, SCHEMAS),
+    "schema": lambda: map(json.dumps, SCHEMAS + CHECKED_SCHEMAS),
     "sentencepiece": sentencepiece_models,
     "tensors": binary_tensors,
     "tokenizer": tokenizers,
