@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from agent_model import write_agent_model
 from program import run
 from scripted_model import write_scripted_model
 from serving import Server
@@ -14,6 +15,17 @@ def scripted_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def scripted(scripted_model):
     with Server(scripted_model) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def agent_model(tmp_path_factory):
+    return write_agent_model(tmp_path_factory.mktemp("agent"))
+
+
+@pytest.fixture(scope="session")
+def agent(agent_model):
+    with Server(agent_model, "-c", 4096) as server:
         yield server
 
 

@@ -8,17 +8,17 @@ import sys
 import numpy as np
 import pytest
 import torch
+import transformers
 from adapters import adapted
 from hybrid_families import HYBRID, HYBRID_VARIANTS, QWEN4, add_draft_head
 from program import PROGRAM, refusal, run, run_json
 from reference import TOKENS, assert_matches, distance, edit_json, our_logprobs, reference_logprobs
 from sparse_families import use_published_spelling
 from test_sparse_families import CONVERTER, FLOAT32, edit_tensors
-import transformers
 
 ALL = HYBRID | QWEN4 | HYBRID_VARIANTS
 MIXERS = r".*layers\.\d+\.(self_attn\.[qkvo]_proj|linear_attn\.(in_proj_\w+|out_proj))"
-# transformers gives any vocabulary Qwen3.5's pre-tokenizer, and the converter does not know the pair.
+# transformers gives any vocabulary Qwen3.5's pre-tokenizer, a pair unknown to the converter.
 ANY_VOCABULARY = """
 import conversion.base
 conversion.base.TextModel.get_vocab_base_pre = lambda *_: "qwen35"

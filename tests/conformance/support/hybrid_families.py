@@ -133,7 +133,7 @@ HEAD_NAMES = {
 
 
 def add_draft_head(model, folder):
-    """Adds a random head to a saved model, under the names that Qwen publishes. Returns its MtpModel."""
+    """Adds a random head to a saved model, under Qwen's names. Returns its MtpModel."""
     config = model.config.get_text_config()
     config.num_mtp_layers = 1
     config.mtp_layer_types = ["indexed_attention" if hasattr(config, "hc_count") else FULL]

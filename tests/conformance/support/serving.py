@@ -34,8 +34,8 @@ class Server:
     def __exit__(self, *_):
         self.client.close()
         self.process.terminate()
-        log = self.process.communicate(timeout=60)[1]
-        assert self.process.returncode == 0, log
+        self.log = self.process.communicate(timeout=60)[1]
+        assert self.process.returncode == 0, self.log
 
     def request(self, method, path, body=None, headers=None):
         """The response, with its whole body as `text`."""
