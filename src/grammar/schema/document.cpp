@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -14,45 +15,51 @@
 namespace chaski::grammar {
 namespace {
 
+// The kinds that hold schemas come first.
 enum class Holds { Schema, Schemas, NamedSchemas, Definitions, Count, Number, Text, List, Texts };
 
-const std::map<std::string_view, Holds> kHeld = {{"additionalProperties", Holds::Schema},
-                                                 {"contains", Holds::Schema},
-                                                 {"else", Holds::Schema},
-                                                 {"if", Holds::Schema},
-                                                 {"items", Holds::Schema},
-                                                 {"not", Holds::Schema},
-                                                 {"propertyNames", Holds::Schema},
-                                                 {"then", Holds::Schema},
-                                                 {"unevaluatedItems", Holds::Schema},
-                                                 {"unevaluatedProperties", Holds::Schema},
-                                                 {"allOf", Holds::Schemas},
-                                                 {"anyOf", Holds::Schemas},
-                                                 {"oneOf", Holds::Schemas},
-                                                 {"prefixItems", Holds::Schemas},
-                                                 {"dependentSchemas", Holds::NamedSchemas},
-                                                 {"patternProperties", Holds::NamedSchemas},
-                                                 {"properties", Holds::NamedSchemas},
-                                                 {"$defs", Holds::Definitions},
-                                                 {"definitions", Holds::Definitions},
-                                                 {"maxContains", Holds::Count},
-                                                 {"maxItems", Holds::Count},
-                                                 {"maxLength", Holds::Count},
-                                                 {"maxProperties", Holds::Count},
-                                                 {"minContains", Holds::Count},
-                                                 {"minItems", Holds::Count},
-                                                 {"minLength", Holds::Count},
-                                                 {"minProperties", Holds::Count},
-                                                 {"exclusiveMaximum", Holds::Number},
-                                                 {"exclusiveMinimum", Holds::Number},
-                                                 {"maximum", Holds::Number},
-                                                 {"minimum", Holds::Number},
-                                                 {"multipleOf", Holds::Number},
-                                                 {"$ref", Holds::Text},
-                                                 {"format", Holds::Text},
-                                                 {"pattern", Holds::Text},
-                                                 {"enum", Holds::List},
-                                                 {"required", Holds::Texts}};
+/// Nothing for a keyword that is a note, or that is checked by itself.
+std::optional<Holds> held_by(std::string_view keyword) {
+  static const std::map<std::string_view, Holds> all = {{"additionalProperties", Holds::Schema},
+                                                        {"contains", Holds::Schema},
+                                                        {"else", Holds::Schema},
+                                                        {"if", Holds::Schema},
+                                                        {"items", Holds::Schema},
+                                                        {"not", Holds::Schema},
+                                                        {"propertyNames", Holds::Schema},
+                                                        {"then", Holds::Schema},
+                                                        {"unevaluatedItems", Holds::Schema},
+                                                        {"unevaluatedProperties", Holds::Schema},
+                                                        {"allOf", Holds::Schemas},
+                                                        {"anyOf", Holds::Schemas},
+                                                        {"oneOf", Holds::Schemas},
+                                                        {"prefixItems", Holds::Schemas},
+                                                        {"dependentSchemas", Holds::NamedSchemas},
+                                                        {"patternProperties", Holds::NamedSchemas},
+                                                        {"properties", Holds::NamedSchemas},
+                                                        {"$defs", Holds::Definitions},
+                                                        {"definitions", Holds::Definitions},
+                                                        {"maxContains", Holds::Count},
+                                                        {"maxItems", Holds::Count},
+                                                        {"maxLength", Holds::Count},
+                                                        {"maxProperties", Holds::Count},
+                                                        {"minContains", Holds::Count},
+                                                        {"minItems", Holds::Count},
+                                                        {"minLength", Holds::Count},
+                                                        {"minProperties", Holds::Count},
+                                                        {"exclusiveMaximum", Holds::Number},
+                                                        {"exclusiveMinimum", Holds::Number},
+                                                        {"maximum", Holds::Number},
+                                                        {"minimum", Holds::Number},
+                                                        {"multipleOf", Holds::Number},
+                                                        {"$ref", Holds::Text},
+                                                        {"format", Holds::Text},
+                                                        {"pattern", Holds::Text},
+                                                        {"enum", Holds::List},
+                                                        {"required", Holds::Texts}};
+  const auto found = all.find(keyword);
+  return found == all.end() ? std::nullopt : std::optional(found->second);
+}
 
 constexpr auto kTypeNames = std::to_array<std::string_view>(
     {"object", "array", "string", "number", "integer", "boolean", "null"});
@@ -134,12 +141,11 @@ class Resolver {
  private:
   static void for_each_child(Schema& schema, bool with_definitions, const auto& visit) {
     for (auto& [keyword, value] : schema.get_ref<Schema::object_t&>()) {
-      const auto kind = kHeld.find(keyword);
-      if (kind == kHeld.end() || kind->second > Holds::Definitions) continue;
-      if (kind->second == Holds::Schema) {
+      const std::optional<Holds> kind = held_by(keyword);
+      if (!kind || kind > Holds::Definitions) continue;
+      if (kind == Holds::Schema) {
         visit(value, keyword);
-      } else if (value.is_structured() &&
-                 (with_definitions || kind->second != Holds::Definitions)) {
+      } else if (value.is_structured() && (with_definitions || kind != Holds::Definitions)) {
         for (const auto& [key, child] : value.items())
           visit(child, fmt::format("{}/{:.100}", keyword, key));
       }
@@ -174,8 +180,8 @@ class Resolver {
       fail("the keyword \"{}\" at {:.200} {}", keyword, place, problem);
     };
     for (const auto& [keyword, value] : schema.get_ref<Schema::object_t&>()) {
-      const auto kind = kHeld.find(keyword);
-      if (const char* wanted = kind == kHeld.end() ? nullptr : wanted_of(value, kind->second))
+      const std::optional<Holds> kind = held_by(keyword);
+      if (const char* wanted = kind ? wanted_of(value, *kind) : nullptr)
         refuse(keyword, fmt::format("should be {}", wanted));
       if (keyword == "$dynamicRef" || keyword == "$recursiveRef")
         refuse(keyword, "is not supported");

@@ -41,11 +41,11 @@ const std::set<std::string>* Exclusion::listed_values(const Schema& schema) {
 }
 
 bool Exclusion::exclude_each_other(const Schema& first, const Schema& second, bool looks_inside) {
-  const auto resolved = [&](const Schema& schema) -> const Schema& {
-    const Schema* reference = find(&schema, "$ref");
-    return reference != nullptr ? *document_.target(*reference).schema : schema;
+  const auto resolved = [&](const Schema* schema) {
+    const Schema* reference = find(schema, "$ref");
+    return reference != nullptr ? document_.target(*reference).schema : schema;
   };
-  const Schema &one = resolved(first), &other = resolved(second);
+  const Schema &one = *resolved(&first), &other = *resolved(&second);
   const std::set<std::string>*ours = listed_values(one), *theirs = listed_values(other);
   if (ours != nullptr && theirs != nullptr) {
     grammar_.spend(ours->size());

@@ -38,15 +38,15 @@ bool passes_as_number(const Schema& value, const std::string& keyword, const Sch
   return keyword != "multipleOf" || is_multiple(value, rule);
 }
 
-const Schema& keyword_or(const Schema& schema, const char* keyword, const Schema& usual) {
-  return schema.contains(keyword) ? schema[keyword] : usual;
+/// An absent one is an empty object, which lists nothing and which every value passes.
+const Schema& rule_of(const Schema& schema, const char* keyword) {
+  static const Schema empty = Schema::object();
+  return schema.contains(keyword) ? schema[keyword] : empty;
 }
 
 const std::pair<const std::string, Schema>& member_at(const Schema& object, std::size_t index) {
   return *(object.get_ref<const Schema::object_t&>().begin() + static_cast<std::ptrdiff_t>(index));
 }
-
-const Schema kAnything = true, kNone = Schema::object();
 
 }  // namespace
 
@@ -141,8 +141,7 @@ bool Validator::passes_combination(const Schema& value, const std::string& keywo
   const auto passes_branch = [&](const Schema& branch) { return passes(value, branch, judged); };
   if (keyword == "$ref") return passes_branch(*document_.target(rule).schema);
   if (keyword == "allOf") return std::ranges::all_of(rule, passes_branch);
-  if (keyword == "if")
-    return passes_branch(keyword_or(schema, passes_branch(rule) ? "then" : "else", kAnything));
+  if (keyword == "if") return passes_branch(rule_of(schema, passes_branch(rule) ? "then" : "else"));
   bool is_passed = true;
   if (keyword == "anyOf") is_passed = std::ranges::count_if(rule, passes_branch) > 0;
   if (keyword == "oneOf") is_passed = std::ranges::count_if(rule, passes_branch) == 1;
@@ -181,7 +180,7 @@ bool Validator::passes_as_array(const Schema& value, const std::string& keyword,
     return found >= schema.value("minContains", 1.0) && found <= schema.value("maxContains", size);
   }
   if (keyword != "items" && keyword != "prefixItems") return true;
-  const std::size_t listed = keyword_or(schema, "prefixItems", kNone).size();
+  const std::size_t listed = rule_of(schema, "prefixItems").size();
   for (std::size_t index = 0; index < value.size(); ++index) {
     if ((keyword == "items") != (index >= listed)) continue;
     if (!passes_part(value, index, index < listed ? rule[index] : rule, judged)) return false;
@@ -201,9 +200,8 @@ bool Validator::passes_as_object(const Schema& value, const std::string& keyword
   if (keyword == "maxProperties") return static_cast<double>(value.size()) <= rule.get<double>();
   if (keyword == "required") return has_all(rule);
 
-  const Schema& listed = keyword_or(schema, "properties", kNone);
-  const auto& patterns =
-      keyword_or(schema, "patternProperties", kNone).get_ref<const Schema::object_t&>();
+  const Schema& listed = rule_of(schema, "properties");
+  const auto& patterns = rule_of(schema, "patternProperties").get_ref<const Schema::object_t&>();
   const auto passes_member = [&](const std::string& key, std::size_t index) {
     spend((listed.size() + rule.size()) / 8);
     const auto fits = [&](const auto& entry) { return matches(entry.first, key); };

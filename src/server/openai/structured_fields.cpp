@@ -92,11 +92,11 @@ ToolChoice read_tool_choice(Body& body) {
       fail_field("tool_choice", "should be none, auto or required, or name functions");
   };
   // Chat completions nest what the Responses API has flat.
-  const auto flat = [](const Json& object, const char* key) -> const Json& {
-    return object.contains(key) ? object[key] : object;
+  const auto flat = [](const Json* object, const char* key) {
+    return object->contains(key) ? &(*object)[key] : object;
   };
   const auto name_in = [&](const Json& tool) {
-    const Json& function = flat(tool, "function");
+    const Json& function = *flat(&tool, "function");
     if (!function.contains("name") || !function["name"].is_string())
       fail_field("tool_choice", "should be none, auto or required, or name functions");
     return function["name"].get<std::string>();
@@ -105,7 +105,7 @@ ToolChoice read_tool_choice(Body& body) {
   if (!given.is_object()) {
     read_mode(given);
   } else if (given.value("type", Json()) == "allowed_tools") {
-    const Json& allowed = flat(given, "allowed_tools");
+    const Json& allowed = *flat(&given, "allowed_tools");
     if (!allowed.contains("tools")) fail_field("tool_choice", "should list its tools");
     read_mode(allowed.value("mode", Json()));
     choice.names.emplace();

@@ -105,7 +105,7 @@ def test_beams_match_transformers(hybrid):
 
 @pytest.fixture(scope="module", params=MODELS)
 def drafting(request, tmp_path_factory):
-    """A command for a model with a draft head, and with so few tokens that drafts are often right."""
+    """A command for a model with a draft head, and so few tokens that drafts are often right."""
     folder = tmp_path_factory.mktemp("drafting")
     add_draft_head(MODELS[request.param](folder, vocab_size=4), folder)
     (folder / "prompt.jsonl").write_text(json.dumps({"prompt_token_ids": [0, 1, 3] * 30}))
