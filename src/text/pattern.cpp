@@ -13,7 +13,6 @@ namespace {
 
 // The default of ten million steps would refuse a run of that many spaces.
 constexpr std::uint32_t kMatchLimit = 1'000'000'000;
-constexpr std::uint32_t kSchemaMatchLimit = 200'000;
 constexpr std::uint32_t kSchemaHeapKib = 4096;
 
 template <typename T>
@@ -107,10 +106,21 @@ Pattern Pattern::of_schema(std::string_view expression) {
   constexpr std::uint32_t kOptions =
       PCRE2_ANCHORED | PCRE2_DOLLAR_ENDONLY | PCRE2_ALT_BSUX | PCRE2_ALLOW_EMPTY_CLASS;
   compiled(expression, with_short_categories(expression), kOptions, "the schema");
-  Pattern pattern = compiled(expression, search, kOptions, "the schema");
-  pcre2_set_match_limit(pattern.compiled_->limits.get(), kSchemaMatchLimit);
-  pcre2_set_heap_limit(pattern.compiled_->limits.get(), kSchemaHeapKib);
-  return pattern;
+  return compiled(expression, search, kOptions, "the schema");
+}
+
+std::optional<bool> Pattern::is_in(std::string_view text, std::uint32_t max_steps) const {
+  const Owned<pcre2_match_context> limits(pcre2_match_context_create(nullptr),
+                                          pcre2_match_context_free);
+  const Owned<pcre2_match_data> found(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  pcre2_set_match_limit(limits.get(), max_steps);
+  pcre2_set_heap_limit(limits.get(), kSchemaHeapKib);
+  const int status = pcre2_match(compiled_->code.get(), code_units(text), text.size(), 0, 0,
+                                 found.get(), limits.get());
+  if (status == PCRE2_ERROR_MATCHLIMIT) return std::nullopt;
+  if (status < 0 && status != PCRE2_ERROR_NOMATCH)
+    fail("the pattern \"{:.60}\" cannot search this text: {}", text_, describe(status));
+  return status >= 0;
 }
 
 std::string Pattern::replace(std::string_view text, std::string_view replacement) const {
@@ -132,8 +142,7 @@ std::optional<Pattern::Match> Pattern::find(std::string_view text, std::size_t f
   const int status = pcre2_match(compiled_->code.get(), code_units(text), text.size(), from,
                                  PCRE2_NO_UTF_CHECK, found.get(), compiled_->limits.get());
   if (status == PCRE2_ERROR_NOMATCH) return std::nullopt;
-  if (status < 0)
-    fail("the pattern \"{:.60}\" cannot search this text: {}", text_, describe(status));
+  if (status < 0) fail("the tokenizer's pattern cannot split this text: {}", describe(status));
   const PCRE2_SIZE* offsets = pcre2_get_ovector_pointer(found.get());
   return Match{offsets[0], offsets[1]};
 }

@@ -20,11 +20,11 @@ class Pattern {
   /// `expression` is in Oniguruma's dialect, as tokenizer.json has it. `source` names it in errors.
   static Pattern regex(std::string_view expression, std::string_view source = "built-in pattern");
 
-  /// `expression` is in ECMAScript's dialect, as a JSON Schema has it. It may come from anyone, so
-  /// a search that takes many steps is an Error.
+  /// `expression` is in ECMAScript's dialect, as a JSON Schema has it.
   static Pattern of_schema(std::string_view expression);
 
-  bool is_in(std::string_view text) const { return find(text, 0).has_value(); }
+  /// For a regular expression. Nothing if the search takes more steps than that.
+  std::optional<bool> is_in(std::string_view text, std::uint32_t max_steps) const;
 
   /// Calls `visit(part, is_match)` for the matches and the text between them, in order. Only a
   /// match can be empty.

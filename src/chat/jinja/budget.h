@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/stopwatch.h"
+
 namespace chaski::jinja {
 
 /// No value spells out to more, so whatever walks one is bounded too.
@@ -30,11 +32,14 @@ class Budget {
   static const Budget* current();
 
   const Limits& limits() const { return limits_; }
+  /// It bounds how long new attempts at rendering may start under this budget.
+  const Stopwatch& clock() const { return clock_; }
 
  private:
   friend class Allocation;
 
   Limits limits_;
+  Stopwatch clock_;
   const Budget* outer_;
   std::int64_t bytes_at_start_;
 };

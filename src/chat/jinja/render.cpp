@@ -280,6 +280,8 @@ text::MarkedText render(std::string_view source, const Dict& variables) {
     fail("it is larger than {}", format_bytes(kMaxTemplateBytes));
   std::optional<Budget> by_default;
   if (Budget::current() == nullptr) by_default.emplace(Limits());
+  if (Budget::current()->clock().seconds() > 2 * kMaxSeconds)
+    fail("the attempts to render it take more than {} seconds", 2 * kMaxSeconds);
   return Interpreter(variables, Budget::current()->limits()).run(parse(source));
 }
 

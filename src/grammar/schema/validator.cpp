@@ -12,7 +12,7 @@ namespace {
 
 // Other requests wait meanwhile. A step takes some tens of nanoseconds.
 constexpr std::size_t kMaxCheckSteps = 2'000'000;
-constexpr std::size_t kStepsOfSearch = 500;
+constexpr std::uint32_t kStepsOfShortSearch = 128;
 constexpr int kMaxCheckDepth = 400;
 
 bool is_multiple(const Schema& value, const Schema& step) {
@@ -68,11 +68,16 @@ std::string Validator::text_of(const Schema& value) {
 }
 
 bool Validator::matches(const std::string& pattern, const std::string& text) {
-  spend(kStepsOfSearch);
   auto known = patterns_.find(pattern);
-  if (known == patterns_.end())
+  if (known == patterns_.end()) {
+    spend(kStepsOfShortSearch + 8 * pattern.size());
     known = patterns_.emplace(pattern, text::Pattern::of_schema(pattern)).first;
-  return known->second.is_in(text);
+  }
+  // A search does not tell how many steps it took, so it pays for the limit that it needed.
+  for (std::uint32_t steps = kStepsOfShortSearch;; steps *= 4) {
+    spend(steps + text.size() / 16);
+    if (const std::optional<bool> is_found = known->second.is_in(text, steps)) return *is_found;
+  }
 }
 
 bool Validator::passes(const Schema& value, const Schema& schema, Judged& judged) {

@@ -147,6 +147,11 @@ def test_just_the_valid_values_can_be_generated(prober, schema, values):
         validator.validate(json.loads(text))
 
 
+def test_a_pattern_that_backtracks_without_end_is_a_miss():
+    (verdict,) = judged([(pattern(r"^(a+)+(?=b)\1"), ["a" * 60, "aba", "a" * 5000 + "c"])])
+    assert verdict["checked"] == [False] * 3
+
+
 def test_a_tiny_range_is_more_than_zero(prober):
     assert prober.can_say({"minimum": 0, "maximum": 1e-11}, TINY)
     assert not prober.can_say({"minimum": 0, "maximum": 4e-12}, TINY)
