@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "grammar/json_numbers.h"
+#include "grammar/json/numbers.h"
 #include "grammar/schema/exclusion.h"
 #include "grammar/schema/formats.h"
 #include "grammar/schema/parts.h"

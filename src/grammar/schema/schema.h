@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "grammar/json_terms.h"
+#include "grammar/json/terms.h"
 
 namespace chaski::grammar {
 

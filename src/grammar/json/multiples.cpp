@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "grammar/json_numbers.h"
+#include "grammar/json/numbers.h"
 
 namespace chaski::grammar {
 namespace {

@@ -1,4 +1,4 @@
-#include "grammar/json_terms.h"
+#include "grammar/json/terms.h"
 
 #include <algorithm>
 #include <bit>
@@ -9,7 +9,7 @@
 #include "base/strings.h"
 #include "chaski/error.h"
 #include "grammar/free_text.h"
-#include "grammar/json_numbers.h"
+#include "grammar/json/numbers.h"
 #include "text/utf8.h"
 
 namespace chaski::grammar {

@@ -1,4 +1,4 @@
-#include "grammar/json_numbers.h"
+#include "grammar/json/numbers.h"
 
 #include <algorithm>
 #include <array>
