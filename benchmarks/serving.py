@@ -28,7 +28,7 @@ async def exchange(port: int, request: str, body: str = "") -> str:
 async def stream(port: int, prompt: list[int], tokens: int) -> str:
     fields = {"max_tokens": tokens, "temperature": 0, "ignore_eos": True, "stream": True}
     text = await exchange(port, "POST /v1/completions", json.dumps({"prompt": prompt, **fields}))
-    *events, end, _ = text.split("\n\n")
+    *events, end, _ = (event for event in text.split("\n\n") if not event.startswith(":"))
     if end != "data: [DONE]":
         raise RuntimeError(f"a stream ended with {end}")
     return "".join(json.loads(event[6:])["choices"][0]["text"] for event in events)

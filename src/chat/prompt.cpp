@@ -54,10 +54,10 @@ class Renderer {
     const bool is_mistrals = options.call_syntax == reply::find_call_syntax("mistral") &&
                              own == reply::find_call_syntax("mistral_args");
     calls_ = options.call_syntax != nullptr && !is_mistrals ? options.call_syntax : own;
-    // A template that writes calls in an unknown syntax must not ask the model for that syntax.
+    const bool is_unknown = calls_ == nullptr && contains(source, "tool_calls");
     is_native_ = !conversation.tools.is_true() ||
                  (options.built_in_prompts && shows_tools(chat, conversation) &&
-                  (calls_ != nullptr || !contains(source, "tool_calls")));
+                  !(is_unknown && options.needs_known_calls));
     if (calls_ == nullptr)
       calls_ = reply::find_call_syntax(is_native_ ? "hermes_or_json" : "hermes");
   }

@@ -20,6 +20,9 @@ struct ChatOptions {
   tokenizer::EncodeOptions encoding = {.add_special = false};  ///< a template writes its own BOS
   /// If it is set, it may refuse the text before that is encoded.
   std::function<void(std::string_view)> check_text;
+  /// The caller parses the reply, so a template whose syntax of calls is unknown must not ask for
+  /// it.
+  bool needs_known_calls = false;
   /// If they are set, they take the place of the template's own.
   const reply::CallSyntax* call_syntax = nullptr;
   const reply::ReasoningSyntax* reasoning_syntax = nullptr;

@@ -115,6 +115,7 @@ ChatRequest read_chat(const ServedModel& model, Body& body, bool must_fit,
             if (must_fit) model.check_may_fit(source.field, text);
             body.memory().add(encoding_bytes(text));
           },
+      .needs_known_calls = true,
       .call_syntax = reply::find_call_syntax(model.options.tool_call_parser),
       .reasoning_syntax = reply::find_reasoning_syntax(model.options.reasoning_parser)};
   request.prompt = chat::encode_chat(model.tokenizer, chat, conversation, options);

@@ -25,6 +25,7 @@ async function* chunksOf(response) {
     rest = events.pop();
     for (const event of events) {
       if (event === "data: [DONE]") return;
+      if (event.startsWith(":")) continue;
       const chunk = JSON.parse(event.slice("data: ".length));
       if (chunk.error) throw new Error(chunk.error.message);
       yield chunk;

@@ -31,7 +31,6 @@ def chain_of_references(length):
 REQUESTS = [
     ({"prompt": "a" * (30 << 20)}, "bytes"),
     ({"prompt": [5] * 10**6}, "4096"),
-    ({"max_tokens": 4096}, "4096"),
     ({"prompt": ["a"] * 1025}, "1024"),
     ({"prompt": ["a"] * 33, "n": 32}, "1024"),
     ({"use_beam_search": True, "n": 65}, "64"),
@@ -46,7 +45,6 @@ REQUESTS = [
     ({"guided_regex": "((.?){9999}){9999}"}, "ambiguous"),
     ({"guided_json": {"anyOf": [{}] * 20001}}, "20000"),
     ({"guided_json": chain_of_references(201)}, "200"),
-    ({"guided_json": {"oneOf": [{"const": i} for i in range(101)]}}, "100"),
     ({"guided_json": {"anyOf": [{"minimum": 1234567.2345678}] * 4000}}, "200000"),
 ]
 

@@ -71,3 +71,14 @@ def test_a_refused_message_is_kept(page, scripted_model):
         page.get_by_role("button", name="Send").click()
         expect(page.locator(".content")).to_have_text("Yes.")
         expect(page.locator(".reasoning")).to_have_text("Hmm.")
+
+
+def test_a_comment_in_the_stream_is_passed_over(page, scripted):
+    def with_comment(route):
+        response = route.fetch()
+        route.fulfill(response=response, body=": keep-alive\n\n" + response.text())
+
+    page.route("**/v1/chat/completions", with_comment)
+    page.goto(f"http://{scripted.address}/")
+    expect(page.locator("#model")).to_have_text("m")
+    expect(say(page, "[markup]")).to_have_text(MARKUP)

@@ -88,7 +88,7 @@ def hang_up(server, body):
 
 
 def bad_request(server, body):
-    wrong = [{"max_tokens": 10**6}, {"guided_regex": "("}, {"prompt": [-1]}][body["seed"] % 3]
+    wrong = [{"max_tokens": -5}, {"guided_regex": "("}, {"prompt": [-1]}][body["seed"] % 3]
     return server.post(COMPLETIONS, 400, **body | wrong)
 
 

@@ -56,7 +56,7 @@ class Server:
         response = self.request("POST", path, body)
         assert response.headers["Content-Type"] == "text/event-stream; charset=utf-8", response.text
         lines = response.text.removesuffix("data: [DONE]\n\n").split("\n\n")[:-1]
-        return [json.loads(line.removeprefix("data: ")) for line in lines]
+        return [json.loads(line.removeprefix("data: ")) for line in lines if line[0] != ":"]
 
     def send(self, path, **body):
         """A socket on which a request has been sent and nothing read."""

@@ -62,8 +62,8 @@ def trusting(scripted_model):
 def assert_renders_alike(trusting, scripted_model):
     tokenizer = AutoTokenizer.from_pretrained(scripted_model)
 
-    def check(template, messages, variables=None, **fields):
-        """Returns whether it renders at all."""
+    def check(template, messages, variables=None, is_published=False, **fields):
+        """Returns whether it renders as transformers does."""
         body = {
             "chat_template": template,
             "messages": messages,
@@ -75,16 +75,19 @@ def assert_renders_alike(trusting, scripted_model):
                 messages, chat_template=template, tokenize=False, **fields, **variables or {}
             )
         except Exception:
-            assert (
-                "chat_template: line" in trusting.post("/tokenize", 400, **body)["error"]["message"]
-            )
+            expected = None
+        if expected is None and not is_published:
+            refusal = trusting.post("/tokenize", 400, **body)["error"]["message"]
+            assert "chat_template: line" in refusal
             return False
-        assert (
-            trusting.post("/detokenize", tokens=trusting.post("/tokenize", **body)["tokens"])[
-                "prompt"
-            ]
-            == expected
-        )
+        tokens = trusting.post("/tokenize", **body)["tokens"]
+        prompt = trusting.post("/detokenize", tokens=tokens)["prompt"]
+        # Where transformers fails, or loses a call or a result, the history is rewritten.
+        counts = {word: json.dumps(messages).count(word) for word in ("Lima", ": false")}
+        if expected is None or any(expected.count(word) < n for word, n in counts.items()):
+            assert all(prompt.count(word) >= n for word, n in counts.items())
+            return False
+        assert prompt == expected
         return True
 
     return check
@@ -116,6 +119,7 @@ def test_published_templates(assert_renders_alike, request, source, pattern):
                 path.read_text(),
                 system + messages,
                 variables,
+                is_published=True,
                 tools=tools,
                 add_generation_prompt=prompting,
             )
