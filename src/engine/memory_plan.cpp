@@ -170,6 +170,9 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
   }
   plan.cache_blocks =
       options.num_gpu_blocks_override.value_or(static_cast<int>(std::min(room, ever_needed)));
+  const std::int64_t in_use = std::int64_t{plan.sequences} * static_cast<int>(blocks_for(context));
+  if (!options.num_gpu_blocks_override && kept_for_reuse > 0)
+    plan.spare_blocks = static_cast<int>(std::max<std::int64_t>(plan.cache_blocks - in_use, 0));
   plan.usable_context = tokens_in(plan.cache_blocks);
   return plan;
 }

@@ -32,6 +32,7 @@ struct RequestMemory {
 struct MemoryPlan {
   int context;         ///< what was asked for, or the model's own
   int cache_blocks;    ///< for each cache group
+  int spare_blocks;    ///< those of them that no sequence needs, and that only keep prefixes
   int usable_context;  ///< no more than the cache holds
   std::uint64_t resident_weights;
   std::uint64_t request_memory;

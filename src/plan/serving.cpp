@@ -179,8 +179,9 @@ ServingPlan plan_layout(const model::Model& model, const Device& device,
         plan.fitting_sequences,
         memory.sequences < profile.sizes.sequences ? memory.sequences : memory.state_slots);
   plan.sequences = std::min({plan.fitting_sequences, profile.sizes.sequences, profile.sizes.rows});
-  plan.breakdown =
-      breakdown_of(plan, share, std::uint64_t{1} * memory.cache_blocks * engine.block_size);
+  plan.breakdown = breakdown_of(
+      plan, share,
+      std::uint64_t{1} * (memory.cache_blocks - memory.spare_blocks) * engine.block_size);
   if (needs.state > 0)
     plan.breakdown.parts.insert(plan.breakdown.parts.begin() + 2,
                                 states_of(plan, memory.state_slots));
