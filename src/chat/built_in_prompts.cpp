@@ -133,7 +133,8 @@ Conversation with_tools_in_messages(const ChatTemplate& chat, Conversation conve
 }
 
 Conversation with_nullable_tools(Conversation conversation) {
-  conversation.tools = without_null_types(conversation.tools);
+  conversation.tools =
+      conversation.tools.is_true() ? without_null_types(conversation.tools) : List();
   return conversation;
 }
 

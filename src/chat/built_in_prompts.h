@@ -13,7 +13,8 @@ bool shows_tools(const ChatTemplate& chat, const Conversation& conversation);
 Conversation with_tools_in_messages(const ChatTemplate& chat, Conversation conversation,
                                     const reply::CallSyntax& syntax);
 
-/// Spells the type "null" as OpenAPI does, because some templates fail on it.
+/// Some templates fail on null. This spells that type as OpenAPI does, and no tools as an empty
+/// list.
 Conversation with_nullable_tools(Conversation conversation);
 
 /// Moves a first system message into the user's, if the template takes none.

@@ -66,8 +66,8 @@ class Renderer {
 
   text::MarkedText text() const {
     std::vector<Listing> listings = {is_native_ ? Listing::Template : Listing::BuiltIn};
-    if (is_native_ && conversation_.tools.is_true())
-      listings.insert(listings.end(), {Listing::TemplateWithoutNull, Listing::BuiltIn});
+    if (is_native_) listings.push_back(Listing::TemplateWithoutNull);
+    if (is_native_ && conversation_.tools.is_true()) listings.push_back(Listing::BuiltIn);
     std::exception_ptr first_failure;
     for (const Listing listing : listings) {
       for (const bool alternates : {false, true}) {
