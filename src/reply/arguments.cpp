@@ -7,7 +7,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
-#include "text/python_strings.h"
 
 namespace chaski::reply {
 namespace {
@@ -59,7 +58,8 @@ class LiteralReader final : public ArgumentsReader {
   void end_value() { has_ended_ = brackets_.empty(); }
 
   void end_word(std::string& json) {
-    const std::string_view word = text::strip(word_, kSpace);
+    const std::string_view word =
+        std::string_view(word_).substr(0, word_.find_last_not_of(kSpace) + 1);
     if (word.empty()) return;
     json += expects_key_      ? in_quotes(word)
             : word == "True"  ? "true"
@@ -170,7 +170,9 @@ class TaggedReader final : public ArgumentsReader {
     constexpr std::size_t kLongestScalar = 128;
     if (!allows("string")) return false;
     if (types_->size() == 1) return true;
-    const std::string_view text = text::strip_left(value_, kSpace);
+    Scanner start{value_, true};
+    start.skip_space();
+    const std::string_view text = start.rest;
     if (text.starts_with('{') && allows("object")) return false;
     return text.size() > kLongestScalar && !(text.starts_with('[') && allows("array"));
   }
