@@ -168,10 +168,13 @@ Json anthropic_error_body(const std::exception& error) {
       {401, "authentication_error"}, {403, "permission_error"}, {404, "not_found_error"},
       {413, "request_too_large"},    {429, "rate_limit_error"}, {500, "api_error"},
       {503, "overloaded_error"}};
-  return {{"type", "error"},
-          {"error",
-           {{"type", types.contains(status) ? types.at(status) : "invalid_request_error"},
-            {"message", error.what()}}}};
+  Json cause = {{"type", types.contains(status) ? types.at(status) : "invalid_request_error"},
+                {"message", error.what()}};
+  // With this code, Anthropic's clients send the whole conversation from then on.
+  if (const auto* in_field = dynamic_cast<const FieldError*>(&error);
+      in_field != nullptr && in_field->field() == "thread")
+    cause["details"] = {{"error_code", "thread_unsupported_request"}};
+  return {{"type", "error"}, {"error", cause}};
 }
 
 }  // namespace chaski::server::agents

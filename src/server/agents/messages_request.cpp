@@ -103,7 +103,9 @@ bool asks_for_thinking(openai::Body& body) {
 
 openai::ChatRequest read_messages(const ServedModel& model, openai::Body& body, bool must_fit) {
   body.allow_only("mcp_servers", Json::array());
-  body.allow_only("container");
+  for (const char* key : {"container", "compaction"}) body.allow_only(key);
+  if (!body.raw("thread").is_null())
+    fail_field("thread", "is not supported; send the whole conversation without it");
   // The prefix cache needs no marks, and nothing is ever cut from a conversation.
   body.accept({"cache_control", "context_management", "inference_geo", "speed"});
   return openai::read_chat(

@@ -10,7 +10,8 @@ namespace chaski::server::openai {
 namespace {
 
 void refuse_missing_features(Body& body) {
-  for (const char* key : {"prompt_embeds", "lora_request", "audio", "web_search_options"})
+  for (const char* key :
+       {"prompt_embeds", "lora_request", "audio", "image", "moderation", "web_search_options"})
     body.allow_only(key);
   for (const char* key : {"guided_grammar", "structural_tag", "grammar"}) body.allow_only(key, "");
   for (const char* key : {"logits_processors", "functions"}) body.allow_only(key, Json::array());

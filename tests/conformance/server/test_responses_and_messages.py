@@ -237,6 +237,7 @@ def test_anthropics_key(agent_model):
         ),
         (MESSAGES, {"messages": [{"role": "robot", "content": "a"}]}, "messages[0].role"),
         (MESSAGES, {"messages": []}, "messages"),
+        (MESSAGES, {"messages": user("a"), "thread": {"type": "create"}}, "thread"),
         (MESSAGES, {"messages": user("a" * 5000)}, "prompt is too long"),
     ],
 )

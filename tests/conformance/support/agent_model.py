@@ -28,7 +28,9 @@ TEMPLATE = """
   {{- '|' ~ m.role ~ ':' ~ ('<think>' ~ m.reasoning ~ '</think>' if m.reasoning) ~ m.content }}
   {%- for call in m.tool_calls %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}
 {%- endfor %}
-{%- if add_generation_prompt and not messages[-1].content.endswith(']') %}
+{%- if messages[-1].role == 'tool' and not (tools and messages | length > 2) %}
+  {{- '|The result came without its conversation.' }}
+{%- elif add_generation_prompt and not messages[-1].content.endswith(']') %}
   {{- '[' ~ ('answer' if messages[-1].role == 'tool' or not tools else 'call') ~ ']' }}
 {%- endif %}"""
 
