@@ -193,7 +193,7 @@ def test_beams_drafts_and_structured_output(real_model, llm):
     assert drafting.generate("Sing:", params)[0].outputs[0].text == " la" * 9
     with pytest.raises(chaski.Error, match="multipleOf"):
         llm.generate(
-            "a", SamplingParams(guided_decoding=chaski.GuidedDecodingParams(json={"multipleOf": 2}))
+            "a", SamplingParams(guided_decoding=chaski.GuidedDecodingParams(json={"multipleOf": 0}))
         )
 
 
