@@ -1,5 +1,6 @@
 #include "base/thread_pool.h"
 
+#include <chrono>
 #include <system_error>
 #include <utility>
 
@@ -8,10 +9,10 @@
 namespace chaski {
 namespace {
 
-// Spinning covers the gap between two operations, and yielding the gap between two steps. Yielding
-// also lets a thread that has work take the core when there are more threads than cores.
-constexpr int kSpins = 1000;
-constexpr int kYields = 4000;
+// A thread spins through the gap between two operations or two steps. After a longer wait, the
+// thread that it waits for is probably off its core, and may need this one.
+constexpr std::chrono::microseconds kSpinTime{100};
+constexpr int kSpinsBetweenClocks = 32;
 
 void relax_core() {
 #if defined(__x86_64__)
@@ -23,10 +24,13 @@ void relax_core() {
 
 template <typename T>
 void wait_for_change(const std::atomic<T>& value, T old) {
-  for (int turn = 0; turn < kSpins + kYields; ++turn) {
-    if (value.load(std::memory_order_acquire) != old) return;
-    turn < kSpins ? relax_core() : std::this_thread::yield();
-  }
+  const auto end = std::chrono::steady_clock::now() + kSpinTime;
+  do {
+    for (int turn = 0; turn < kSpinsBetweenClocks; ++turn) {
+      if (value.load(std::memory_order_acquire) != old) return;
+      relax_core();
+    }
+  } while (std::chrono::steady_clock::now() < end);
   value.wait(old);
 }
 
@@ -48,7 +52,7 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::stop() {
-  call_ = nullptr;
+  is_stopping_ = true;
   ++job_number_;
   job_number_.notify_all();
   for (std::thread& worker : workers_) worker.join();
@@ -59,43 +63,48 @@ void ThreadPool::run(int count, const void* context, Call call) {
     for (int index = 0; index < count; ++index) call(context, index, 0);
     return;
   }
-  for (int thread = 0; thread < size(); ++thread) {
-    const auto boundary = [&](std::int64_t share) { return count * share / size(); };
-    shares_[thread].next.store(static_cast<int>(boundary(thread)), std::memory_order_relaxed);
-    shares_[thread].end = static_cast<int>(boundary(thread + 1));
-  }
   context_ = context;
   call_ = call;
-  busy_workers_.store(size() - 1, std::memory_order_relaxed);
+  unfinished_tasks_.store(count, std::memory_order_relaxed);
+  for (int thread = 0; thread < size(); ++thread) {
+    const auto boundary = [&](std::uint64_t share) { return count * share / size(); };
+    shares_[thread].range.store(boundary(thread + 1) << 32 | boundary(thread),
+                                std::memory_order_release);
+  }
   ++job_number_;
   job_number_.notify_all();
 
   work(0);
-  while (const int busy = busy_workers_.load()) wait_for_change(busy_workers_, busy);
+  while (const int left = unfinished_tasks_.load()) wait_for_change(unfinished_tasks_, left);
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
 void ThreadPool::work(int thread) {
-  try {
-    for (int turn = 0; turn < size(); ++turn) {
-      Share& share = shares_[(thread + turn) % size()];
-      while (share.next.load(std::memory_order_relaxed) < share.end) {
-        const int index = share.next.fetch_add(1, std::memory_order_relaxed);
-        if (index < share.end) call_(context_, index, thread);
+  const auto has_index = [](std::uint64_t range) { return (range & 0xFFFFFFFF) < range >> 32; };
+  int finished = 0;
+  for (int turn = 0; turn < size(); ++turn) {
+    std::atomic<std::uint64_t>& share = shares_[(thread + turn) % size()].range;
+    while (has_index(share.load(std::memory_order_relaxed))) {
+      const std::uint64_t range = share.fetch_add(1, std::memory_order_acquire);
+      if (!has_index(range)) break;
+      // The job cannot end while this thread holds a task, so `call_` is the task's own.
+      try {
+        call_(context_, static_cast<int>(range), thread);
+      } catch (...) {
+        const std::lock_guard lock(failure_mutex_);
+        failure_ = std::current_exception();
       }
+      ++finished;
     }
-  } catch (...) {
-    const std::lock_guard lock(failure_mutex_);
-    failure_ = std::current_exception();
   }
+  if (finished > 0 && (unfinished_tasks_ -= finished) == 0 && thread != 0)
+    unfinished_tasks_.notify_one();
 }
 
 void ThreadPool::serve(int thread) {
-  for (std::uint32_t job = 0;; ++job) {
-    wait_for_change(job_number_, job);
-    if (call_ == nullptr) return;
+  for (std::uint32_t job = job_number_; !is_stopping_; job = job_number_) {
     work(thread);
-    if (--busy_workers_ == 0) busy_workers_.notify_one();
+    wait_for_change(job_number_, job);
   }
 }
 

@@ -10,7 +10,8 @@
 namespace chaski {
 
 /// Threads for jobs that last microseconds: between jobs they spin for a while before they sleep.
-/// The caller takes part as thread 0. One job runs at a time.
+/// The caller takes part as thread 0. One job runs at a time, and it ends when its tasks are done:
+/// nobody waits for a worker that is asleep or off its core.
 class ThreadPool {
  public:
   static constexpr int kMaxThreads = 1024;
@@ -34,9 +35,10 @@ class ThreadPool {
  private:
   using Call = void (*)(const void* context, int index, int thread);
 
+  /// The indices that are one thread's to start with: the next in the low half, and their end in
+  /// the high half. As one word, they are of one job even to a worker that wakes late.
   struct alignas(64) Share {
-    std::atomic<int> next = 0;
-    int end = 0;
+    std::atomic<std::uint64_t> range = 0;
   };
 
   void run(int count, const void* context, Call call);
@@ -51,7 +53,8 @@ class ThreadPool {
   std::exception_ptr failure_;
   std::vector<std::thread> workers_;
   alignas(64) std::atomic<std::uint32_t> job_number_ = 0;
-  alignas(64) std::atomic<int> busy_workers_ = 0;
+  std::atomic<bool> is_stopping_ = false;
+  alignas(64) std::atomic<int> unfinished_tasks_ = 0;
 };
 
 }  // namespace chaski

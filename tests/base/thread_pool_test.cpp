@@ -17,6 +17,16 @@ TEST(ThreadPool, RunsEachIndexOnce) {
   }
 }
 
+TEST(ThreadPool, KeepsJobsApartWhenWorkersComeLate) {
+  // With many more threads than cores, workers wake in the middle of later jobs.
+  ThreadPool pool(24);
+  for (int job = 0; job < 3000; ++job) {
+    std::vector<int> marks(2 + job % 40);
+    pool.for_each(std::ssize(marks), [&marks, job](int index, int) { marks.at(index) += job; });
+    ASSERT_EQ(marks, std::vector(marks.size(), job));
+  }
+}
+
 TEST(ThreadPool, RethrowsAndCarriesOn) {
   ThreadPool pool(3);
   const auto task = [](int index, int) {
