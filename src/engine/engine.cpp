@@ -123,7 +123,7 @@ engine::MemoryPlan load(const model::ModelSpec& spec, const EngineOptions& optio
   if (options.data_parallel_rank == 0) report(capacity, plan, options);
   engine::Loading loading{{capacity.sizes.rows, options.block_size, options.max_loras.value_or(0),
                            options.max_lora_rank.value_or(0), plan.state_slots,
-                           engine::max_draft_tokens(spec, options)},
+                           engine::max_draft_tokens(spec, options, capacity.is_gpu)},
                           plan.context,
                           plan.cache_blocks};
   if (plan.resident_weights < capacity.needs.weights)
@@ -151,7 +151,7 @@ struct Engine::Parts {
       : model(engine::for_drafts(std::move(opened), asked)),
         own_adapter(default_adapter(model, asked)),
         options(with_adapter_limits(asked, model, own_adapter)),
-        speculation(engine::open_drafter(model, options)),
+        speculation(engine::open_draft_model(model, options)),
         runner(engine::open_runner(model, options)),
         plan(load(model.spec, with_sizes(options, runner->capacity().sizes), *runner,
                   speculation.untouched_bytes, requests)),
@@ -173,6 +173,9 @@ struct Engine::Parts {
              }}),
         seed(options.seed ? *options.seed + options.data_parallel_rank : std::random_device()()) {
     if (model.spec.draft_layer) speculation.drafter = open_head_drafter(model, *runner);
+    if (engine::draft_source_of(model.spec, options, runner->capacity().is_gpu) ==
+        engine::DraftSource::Ngram)
+      speculation.drafter = engine::ngram_drafter();
   }
 
   const model::Model model;
@@ -189,14 +192,15 @@ struct Engine::Parts {
   std::atomic<bool> has_failed = false;
 
   engine::SchedulerLimits scheduler_limits() const {
-    return {.step_rows = runner->capacity().sizes.rows,
-            .running = plan.sequences,
-            .block_size = options.block_size,
-            .blocks = plan.cache_blocks,
-            .prefix_caching = options.enable_prefix_caching,
-            .draft_tokens = engine::max_draft_tokens(model.spec, options),
-            .cache = cache_layout_of(model.spec),
-            .states = plan.state_slots};
+    return {
+        .step_rows = runner->capacity().sizes.rows,
+        .running = plan.sequences,
+        .block_size = options.block_size,
+        .blocks = plan.cache_blocks,
+        .prefix_caching = options.enable_prefix_caching,
+        .draft_tokens = engine::max_draft_tokens(model.spec, options, runner->capacity().is_gpu),
+        .cache = cache_layout_of(model.spec),
+        .states = plan.state_slots};
   }
 
   /// Checks all of a request, and returns its grammar's matcher or null.

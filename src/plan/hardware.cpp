@@ -38,8 +38,8 @@ DeviceProfile on_card(const Device& device, const model::Model& share,
                 .weights = footprint_of(share.spec, share.weights, share.cache_type).weight_bytes,
                 .working = working,
                 .cache_per_token = budget.cache_bytes_per_token(),
-                .state =
-                    budget.workload().state.bytes(engine::max_draft_tokens(share.spec, options))},
+                .state = budget.workload().state.bytes(
+                    engine::max_draft_tokens(share.spec, options, true))},
       .runtime_bytes = kDriverBytes,
       .touched_bytes = [working](int /*rows*/, int /*outputs*/) { return working; },
       .peaks = [peaks = std::move(peaks)] { return peaks; },

@@ -97,7 +97,8 @@ void EngineFlags::declare(Flags& flags) {
   flags.value("--max-lora-rank", options_.max_lora_rank,
               "Default: 16, or that of the adapters named");
   flags.value("--speculative-model,--md,--model-draft", options_.speculative_model,
-              "ngram, mtp, none, or a smaller model; default: mtp if the model has a draft head");
+              "ngram, mtp, none, or a smaller model; default: mtp if the model has a draft head, "
+              "else ngram on the CPU");
   flags.value("--num-speculative-tokens,--draft-max", options_.num_speculative_tokens,
               "The most tokens in a draft; default: 8, or 4 for mtp");
 

@@ -72,11 +72,9 @@ class DraftModel final : public Drafter {
 
 }  // namespace
 
-Speculation open_drafter(const model::Model& target, const EngineOptions& options) {
+Speculation open_draft_model(const model::Model& target, const EngineOptions& options) {
   const std::string& name = options.speculative_model;
-  const DraftSource source = draft_source_of(target.spec, options);
-  if (source == DraftSource::Ngram) return {ngram_drafter()};
-  if (source != DraftSource::Model) return {};
+  if (draft_source_of(target.spec, options) != DraftSource::Model) return {};
 
   EngineOptions own{{.model = name,
                      .offline = options.offline,
@@ -88,6 +86,7 @@ Speculation open_drafter(const model::Model& target, const EngineOptions& option
                     options.threads};
   const model::Model draft = without_draft_head(model::open_model(own));
   check_vocabulary(draft, target);
+  own.speculative_model = "none";
   own.max_num_seqs = Drafter::kMaxSequences;
   own.block_size = options.block_size;
   own.max_model_len =

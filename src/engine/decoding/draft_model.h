@@ -12,6 +12,6 @@ struct Speculation {
 };
 
 /// Loads a draft model, if `options` name one. Refuses one with another vocabulary.
-Speculation open_drafter(const model::Model& target, const EngineOptions& options);
+Speculation open_draft_model(const model::Model& target, const EngineOptions& options);
 
 }  // namespace chaski::engine

@@ -8,11 +8,13 @@ namespace chaski::engine {
 
 enum class DraftSource { None, Ngram, Head, Model };
 
-/// With no flag, a model that has a draft head uses it. Refuses flags that cannot be followed.
-DraftSource draft_source_of(const model::ModelSpec& spec, const EngineOptions& options);
+/// With no flag, a model that has a draft head uses it, and any other drafts n-grams on the CPU,
+/// where drafts change no bit. Refuses flags that cannot be followed.
+DraftSource draft_source_of(const model::ModelSpec& spec, const EngineOptions& options,
+                            bool is_gpu = false);
 
 /// The most tokens in a draft, or 0.
-int max_draft_tokens(const model::ModelSpec& spec, const EngineOptions& options);
+int max_draft_tokens(const model::ModelSpec& spec, const EngineOptions& options, bool is_gpu);
 
 /// Leaves out a draft head that will not be used.
 model::Model for_drafts(model::Model model, const EngineOptions& options);

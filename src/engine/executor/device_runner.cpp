@@ -117,7 +117,8 @@ DeviceCapacity capacity_of(const model::Model& model, const EngineOptions& optio
            .can_leave_weights = device.can_leave_weights() && options.mmap && !options.mlock &&
                                 options.load_format != "dummy",
            .expert_weights = cost.expert_bytes,
-           .state = state_layout_of(held.spec).bytes(max_draft_tokens(held.spec, options))}};
+           .state = state_layout_of(held.spec).bytes(
+               max_draft_tokens(held.spec, options, device.is_asynchronous()))}};
 }
 
 std::unique_ptr<Runner> open_device_runner(model::Model model, const EngineOptions& options,
