@@ -35,7 +35,7 @@ chaski_library(backend EXCEPT cpu/kernels/ cuda/nvidia/ USES ops parallel)
 target_sources(chaski_backend PRIVATE $<TARGET_OBJECTS:chaski_kernels>)
 # Their plain loops are on the path of every token, and only -O3 vectorises them.
 set_source_files_properties(step.cpp cpu/operations.cpp cpu/row_sampler.cpp cpu/attention/attention.cpp
-  cpu/attention/kv_store.cpp cpu/experts/grouped_matmul.cpp
+  cpu/attention/kv_store.cpp cpu/attention/softmax_rows.cpp cpu/experts/grouped_matmul.cpp
   cpu/matmul/adapters.cpp cpu/matmul/band_runner.cpp
   cpu/matmul/dispatcher.cpp cpu/matmul/packed_matrix.cpp cpu/state/delta_net.cpp
   cpu/state/convolution.cpp cpu/stream_operations.cpp

@@ -66,24 +66,27 @@ struct IndexShape {
   constexpr bool operator==(const IndexShape&) const = default;
 };
 
-/// The first three are FloatType's. The others have a scale for each head of each token.
-enum class CacheType { F32, F16, BF16, Int8, Fp8 };
+/// The first three are FloatType's. The others have a scale for each head of each token. Only the
+/// CPU has Int16, which it takes in place of 16-bit floats.
+enum class CacheType { F32, F16, BF16, Int8, Fp8, Int16 };
 
 constexpr CacheType cache_type_of(FloatType type) {
   return static_cast<CacheType>(type);
 }
 
 constexpr bool has_scales(CacheType type) {
-  return type == CacheType::Int8 || type == CacheType::Fp8;
+  return type == CacheType::Int8 || type == CacheType::Fp8 || type == CacheType::Int16;
 }
 
 constexpr std::string_view name_of(CacheType type) {
+  if (type == CacheType::Int16) return "int16";
   if (has_scales(type)) return type == CacheType::Int8 ? "int8" : "fp8";
   return name_of(static_cast<FloatType>(type));
 }
 
 /// Of one key or value.
 constexpr int cache_bytes(CacheType type, int head_size) {
+  if (type == CacheType::Int16) return 2 * head_size + 4;
   return has_scales(type) ? head_size + 4 : head_size * size_of(static_cast<FloatType>(type));
 }
 
@@ -97,6 +100,7 @@ template <typename Visit>
 void with_cache_type(CacheType type, const Visit& visit) {
   if (type == CacheType::Int8) return visit(std::int8_t{});
   if (type == CacheType::Fp8) return visit(Float8{});
+  if (type == CacheType::Int16) return visit(std::int16_t{});
   with_float_type(static_cast<FloatType>(type), visit);
 }
 

@@ -14,9 +14,15 @@ using ops::CacheType;
 
 constexpr int kTokens = 150;
 
+float qkv_value(int position, int column) {
+  return static_cast<float>(3 * random_fraction(position, column) - 1.5);
+}
+
 struct Variant {
   AttentionParams params;
   ops::Positions positions;
+  int tokens = kTokens;
+  float (*value)(int position, int column) = qkv_value;
 };
 
 std::vector<Variant> variants() {
@@ -30,16 +36,12 @@ std::vector<Variant> variants() {
            {.query_scaling = {0.1, 40}}}};
 }
 
-float qkv_value(int position, int column) {
-  return static_cast<float>(3 * random_fraction(position, column) - 1.5);
-}
-
 /// Feeds one sequence in chunks, through blocks that are in reverse order.
 std::vector<float> attend(const Kernels& kernels, const Variant& variant, CacheType type, int chunk,
-                          int block_size) {
+                          int block_size, int threads = 2) {
   const ops::Heads& heads = variant.params.heads;
-  ThreadPool pool(2);
-  std::vector<int> blocks(divide_up(kTokens, block_size));
+  ThreadPool pool(threads);
+  std::vector<int> blocks(divide_up(variant.tokens, block_size));
   std::iota(blocks.rbegin(), blocks.rend(), 0);
   Workload workload = testing::workload_with({variant.params});
   workload.cache_type = type;
@@ -48,10 +50,10 @@ std::vector<float> attend(const Kernels& kernels, const Variant& variant, CacheT
   FloatRows qkv(chunk, heads.qkv_width());
   FloatRows out(chunk, heads.query_width());
   std::vector<float> outputs;
-  for (int first = 0; first < kTokens; first += chunk) {
-    const int rows = std::min(chunk, kTokens - first);
+  for (int first = 0; first < variant.tokens; first += chunk) {
+    const int rows = std::min(chunk, variant.tokens - first);
     for (int row = 0; row < rows; ++row) {
-      for (int i = 0; i < heads.qkv_width(); ++i) qkv.row(row)[i] = qkv_value(first + row, i);
+      for (int i = 0; i < heads.qkv_width(); ++i) qkv.row(row)[i] = variant.value(first + row, i);
     }
     const int hidden_blocks = std::max(0, first + 1 - variant.params.window) / block_size;
     std::fill_n(blocks.begin(), hidden_blocks, Step::kNoBlock);
@@ -78,45 +80,57 @@ std::vector<double> plain_attention(const Variant& variant, int position, int he
   for (int seen = std::max(0, position - params.window + 1); seen <= position; ++seen) {
     double score = 0;
     for (int i = 0; i < heads.size; ++i) {
-      score += factor * qkv_value(position, head * heads.size + i) * qkv_value(seen, key + i);
+      score +=
+          factor * variant.value(position, head * heads.size + i) * variant.value(seen, key + i);
     }
     if (params.softcap != 0) score = params.softcap * std::tanh(score / params.softcap);
     const double weight = std::exp(score + slope * (seen - position));
     total += weight;
     for (int i = 0; i < heads.size; ++i) {
-      output[i] += weight * qkv_value(seen, key + heads.kv_width() + i);
+      output[i] += weight * variant.value(seen, key + heads.kv_width() + i);
     }
   }
   for (double& value : output) value /= total;
   return output;
 }
 
+void expect_plain_attention(const std::vector<float>& got, const Variant& variant,
+                            const std::vector<int>& positions, double error) {
+  const ops::Heads& heads = variant.params.heads;
+  for (const int position : positions) {
+    for (int head = 0; head < heads.queries; ++head) {
+      const float* own = &got[position * heads.query_width() + head * heads.size];
+      for (const double expected : plain_attention(variant, position, head))
+        ASSERT_NEAR(*own++, expected, error) << "at " << position;
+    }
+  }
+}
+
+/// The types of cache that `kernels` take, each with the error that it may cause.
+std::vector<std::pair<CacheType, double>> cache_types(const Kernels& kernels) {
+  using enum CacheType;
+  std::vector<std::pair<CacheType, double>> types = {
+      {F32, 1e-5}, {F16, 3e-3}, {BF16, 2e-2}, {Int8, 2e-2}, {Fp8, 0.12}};
+  if (kernels.multiplies_int16) types.emplace_back(Int16, 1e-3);
+  return types;
+}
+
 using Attention = testing::OnEachPath;
 CHASKI_ON_EACH_PATH(Attention);
 
 TEST_P(Attention, MatchesThePlainDefinition) {
-  using enum CacheType;
   for (const Variant& variant : variants()) {
-    for (const auto& [type, error] :
-         {std::pair(F32, 1e-5), {F16, 3e-3}, {BF16, 2e-2}, {Int8, 2e-2}, {Fp8, 0.12}}) {
-      const std::vector<float> got = attend(kernels(), variant, type, 100, 16);
-      for (const int position : {0, 1, 63, 64, 99, 100, 149}) {
-        for (int head = 0; head < variant.params.heads.queries; ++head) {
-          const float* own = &got[position * variant.params.heads.query_width() +
-                                  head * variant.params.heads.size];
-          for (const double expected : plain_attention(variant, position, head)) {
-            ASSERT_NEAR(*own++, expected, error) << name_of(type) << " at " << position;
-          }
-        }
-      }
+    for (const auto& [type, error] : cache_types(kernels())) {
+      SCOPED_TRACE(name_of(type));
+      expect_plain_attention(attend(kernels(), variant, type, 100, 16), variant,
+                             {0, 1, 63, 64, 99, 100, 149}, error);
     }
   }
 }
 
 TEST_P(Attention, HasTheSameBitsForAnyChunksAndBlocks) {
   for (const Variant& variant : variants()) {
-    for (const CacheType type :
-         {CacheType::F32, CacheType::F16, CacheType::BF16, CacheType::Int8, CacheType::Fp8}) {
+    for (const auto& [type, error] : cache_types(kernels())) {
       const std::vector<float> whole = attend(kernels(), variant, type, kTokens, 16);
       for (const auto& [chunk, block_size] :
            {std::pair(1, 16), {7, 1}, {64, 5}, {33, 128}, {1, 3}}) {
@@ -124,6 +138,37 @@ TEST_P(Attention, HasTheSameBitsForAnyChunksAndBlocks) {
       }
     }
   }
+}
+
+TEST_P(Attention, MergesSegmentsToTheSameBitsOnAnyThreads) {
+  constexpr int kLong = 2 * kSegmentSlots + 40;
+  const CacheType type = kernels().multiplies_int16 ? CacheType::Int16 : CacheType::F32;
+  for (const Variant& variant :
+       {Variant{testing::attention_with({1, 1, 16}), {}, kLong},
+        Variant{{.heads = {2, 1, 16}, .window = 90, .scale = 0.3, .sinks = {0, 2}}, {}, kLong}}) {
+    const std::vector<float> alone = attend(kernels(), variant, type, 500, 16, 1);
+    expect_plain_attention(alone, variant, {1023, 1024, 1112, 1113, kLong - 1}, 1e-3);
+    for (const int chunk : {5, 130})
+      EXPECT_EQ(attend(kernels(), variant, type, chunk, 16, 3), alone) << chunk;
+  }
+}
+
+TEST_P(Attention, HoldsAlignedAndTinyHeadsInInt16) {
+  if (!kernels().multiplies_int16) GTEST_SKIP() << "this path has no cache of int16";
+  // Equal keys, queries and values make the largest integer sums that there can be.
+  Variant variant{testing::attention_with({1, 1, ops::kMaxHeadSize})};
+  variant.value = [](int position, int /*column*/) { return position % 50 == 7 ? -0.9F : 1.0F; };
+  expect_plain_attention(attend(kernels(), variant, CacheType::Int16, 100, 16), variant,
+                         {0, 7, 63, 149}, 1e-3);
+  // The first token takes nearly all the weight and has no value, as in real models.
+  variant.params = testing::attention_with({1, 1, 16});
+  variant.value = [](int position, int column) {
+    if (column < 16) return 1.0F;
+    if (column < 32) return position == 0 ? 4.0F : 0.0F;
+    return position == 0 ? 0 : 1e5F * qkv_value(position, column);
+  };
+  expect_plain_attention(attend(kernels(), variant, CacheType::Int16, 100, 16), variant,
+                         {0, 1, 63, 149}, 1e-3);
 }
 
 }  // namespace

@@ -208,7 +208,12 @@ DeviceInfo describe_device() {
 
 std::unique_ptr<Device> open_device(Workload workload, const EngineOptions& options,
                                     const RankPlacement& placement) {
-  return std::make_unique<CpuDevice>(std::move(workload), choose_kernels(options.isa),
+  const Kernels& kernels = choose_kernels(options.isa);
+  // Int16 is more exact than either 16-bit float, and twice as quick to multiply.
+  if (kernels.multiplies_int16 && options.kv_cache_dtype == "auto" &&
+      workload.cache_type != ops::CacheType::F32)
+    workload.cache_type = ops::CacheType::Int16;
+  return std::make_unique<CpuDevice>(std::move(workload), kernels,
                                      options.threads.value_or(usable_cores()), placement);
 }
 

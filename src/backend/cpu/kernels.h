@@ -51,12 +51,18 @@ struct PlainMatmul {
   int tokens;
 };
 
-/// The queries of some tokens of a sequence, for the heads that share one head of the cache.
+/// A softmax over some slots, for each row, before it is divided by its total.
+struct SoftmaxSums {
+  float* outputs;  ///< [row][padded_head_size()]: Σ exp(score − peak) × value
+  float* peaks;
+  float* totals;  ///< Σ exp(score − peak), or 0 for a row that sees none of the slots
+};
+
+/// The queries of some tokens of a sequence, for the heads that share one head of the cache, over
+/// one segment. A row is one head of one token.
 struct AttentionTask {
   const float* queries;
   std::size_t query_stride;  ///< between tokens
-  float* outputs;
-  std::size_t output_stride;
   int tokens;
   int heads;
   int head_size;
@@ -66,18 +72,19 @@ struct AttentionTask {
   int sliding_window;   ///< how many tokens each one sees, itself included
   int origin;           ///< see AttentionParams
   const float* slopes;  ///< ALiBi's, one for each head, or null
-  const float* sinks;   ///< likewise
 
   ops::CacheType cache_type;
   const std::byte* keys;
   const std::byte* values;
-  const float* key_scales;  ///< one for each slot, in a cache of 8 bits
+  const float* key_scales;  ///< one for each slot, in a cache that has scales
   const float* value_scales;
   const int* blocks;  ///< negative for a block that the window hides
   int block_stride;
   int block_size;
 
-  float* scratch;  ///< attention_scratch_floats()
+  int segment;
+  SoftmaxSums sums;  ///< written
+  float* scratch;    ///< attention_scratch_floats()
   /// Null, or the positions that one token sees. It then attends as if they were all its sequence.
   const int* positions = nullptr;
 };
@@ -133,7 +140,7 @@ constexpr int padded_head_size(int head_size) {
 
 /// `rows` is tokens times heads.
 constexpr std::size_t attention_scratch_floats(std::size_t rows, int head_size) {
-  return (2 * rows + kTileSlots) * padded_head_size(head_size) + rows * (kTileSlots + 2);
+  return (rows + kTileSlots) * (padded_head_size(head_size) + kTileSlots + 2 * kRunSlots);
 }
 
 /// The inner loops, compiled for one instruction set. They read and write rows of floats in whole
@@ -141,8 +148,10 @@ constexpr std::size_t attention_scratch_floats(std::size_t rows, int head_size) 
 struct Kernels {
   const char* name;
   bool multiplies_bfloat16;
+  bool multiplies_int16;       ///< so `attend` takes a cache of int16
 
-  /// Stores some columns of one token for `multiply`. `first` starts a block.
+  /// Stores some columns of one token for `multiply`. `first` starts a block, or a span
+  /// for TwoLevel.
   void (*prepare_input)(const InputFormat& format, const float* values, int first, int columns,
                         std::byte* spans, std::size_t span_stride);
   void (*multiply)(const SpanMatmul& matmul);
@@ -167,6 +176,8 @@ struct Kernels {
   /// Writes exp((value − shift) × scale), and returns their sum.
   float (*exponentials)(const float* values, int count, float shift, float scale, float* out);
   void (*round_floats)(const float* values, int count, FloatType type, std::byte* out);
+  /// Rounds a head for a cache of int16, and returns its scale. A key has `bounds_norm`.
+  float (*round_to_int16)(const float* values, int count, bool bounds_norm, std::int16_t* out);
 
   // Loops that find the machine's limits. Results go to `sink` so that they are not optimised away.
   void (*read_memory)(const std::byte* bytes, std::size_t count, int streams, float* sink);

@@ -62,11 +62,16 @@ constexpr int span_bytes(InputFormat::Type type) {
 }
 
 /// Slots of the KV cache come in runs. A run of one head's keys is [dimension][slot], and a run of
-/// its values is [slot][dimension], with the dimensions padded to whole runs too.
+/// its values is [slot][dimension], with the dimensions padded to whole runs too. In int16, which
+/// is multiplied in pairs, they are [dimension / 2][slot][2] and [slot / 2][dimension][2].
 inline constexpr int kRunSlots = 16;
 
 /// Attention goes through a sequence in tiles that start at multiples of this, so its rounding
 /// does not depend on how the sequence was cut into steps.
 inline constexpr int kTileSlots = 64;
+
+/// Each segment of this many positions is summed on its own, and the segments are then merged in
+/// order. So threads can share a long sequence, with the bits that one thread would give.
+inline constexpr int kSegmentSlots = 1024;
 
 }  // namespace chaski::backend::cpu

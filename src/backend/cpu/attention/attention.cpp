@@ -10,6 +10,9 @@ namespace {
 // Enough rows, of tokens times heads, that converting a tile of the cache weighs little.
 constexpr int kQueryTileRows = 96;
 
+// With fewer tasks, the threads would end at very different times.
+constexpr int kTasksPerThread = 4;
+
 int tile_tokens(ops::Heads heads) {
   return std::max(1, kQueryTileRows / heads.group());
 }
@@ -18,10 +21,17 @@ int scratch_floats(const Workload& workload) {
   std::size_t floats = 0;
   for (const AttentionParams& layer : workload.attention) {
     const ops::Heads& heads = layer.heads;
-    floats =
-        std::max(floats, attention_scratch_floats(tile_tokens(heads) * heads.group(), heads.size));
+    const int rows = tile_tokens(heads) * heads.group();
+    floats = std::max(floats, attention_scratch_floats(rows, heads.size) +
+                                  2 * SoftmaxRows::floats_for(rows, heads.size));
   }
   return static_cast<int>(floats);
+}
+
+/// The segments that some row of the task sees.
+std::pair<int, int> segment_range(const AttentionTask& task) {
+  return {std::max(0, task.first_position + 1 - task.sliding_window) / kSegmentSlots,
+          divide_up(task.first_position + task.tokens, kSegmentSlots)};
 }
 
 void rotate_pairs(float* __restrict first, float* __restrict second, const float* cosines,
@@ -94,41 +104,106 @@ void PagedAttention::begin(const Step& step) {
 
 void PagedAttention::attend(const AttentionParams& params, const RopeTables& rope,
                             const CacheView& cache, FloatRows& qkv, FloatRows& out) {
-  const ops::Heads& heads = params.heads;
-  rotate_and_cache(heads, rope, cache, qkv);
-
+  const Call call{params, rope, cache, qkv, out};
   cut_into_tiles(params);
-  const int tiles = static_cast<int>(tiles_.size());
-  const std::vector<float>& slopes = rope.positions.slopes;
-  pool_.for_each(heads.kv * tiles, [&](int index, int thread) {
-    const int head = index / tiles;
-    const QueryTile& tile = tiles_[index % tiles];
-    const int row = tile.chunk->first_row + tile.first;
-    const int column = head * heads.group() * heads.size;
-    AttentionTask task{
-        .queries = qkv.row(row) + column,
-        .query_stride = qkv.stride(),
-        .outputs = out.row(row) + column,
-        .output_stride = out.stride(),
-        .tokens = tile.tokens,
-        .heads = heads.group(),
-        .head_size = heads.size,
-        .first_position = tile.chunk->position + tile.first,
-        .scale = params.scale,
-        .softcap = params.softcap,
-        .sliding_window = params.window,
-        .origin = params.origin,
-        .slopes = slopes.empty() ? nullptr : &slopes[head * heads.group()],
-        .sinks = params.sinks.empty() ? nullptr : &params.sinks[head * heads.group()],
-        .blocks = &step_->blocks[tile.chunk->first_block + cache.place.group],
-        .block_stride = step_->cache_groups,
-        .block_size = block_size_,
-        .scratch = scratch_.row(thread)};
-    stores_[cache.place.store].locate(head, task);
+  const bool shares_segments = cut_into_segments(call);
+  // A lone tile's task is the only reader of the keys and values that it writes, so it can write
+  // them itself, which saves a barrier.
+  const bool tasks_write = tiles_.size() == 1 && !shares_segments;
+  tasks_write ? make_rotations(rope) : rotate_and_cache(params.heads, rope, cache, qkv);
+  if (shares_segments) return attend_by_segments(call);
+
+  pool_.for_each(params.heads.kv * std::ssize(tiles_), [&](int index, int thread) {
+    for (int row = 0; tasks_write && row < step_->rows(); ++row)
+      rotate_and_cache_head(params.heads, rope, cache, row, index, qkv.row(row));
+    AttentionTask task = task_for(call, index);
     if (task.first_position >= first_sparse_position(params))
-      keep_to_chosen(params, row, thread, task);
+      keep_to_chosen(params, tiles_[index % tiles_.size()].first_row(), thread, task);
+    const std::size_t floats = SoftmaxRows::floats_for(task.tokens * task.heads, task.head_size);
+    const SoftmaxRows merged(scratch_.row(thread), task);
+    const SoftmaxRows later(scratch_.row(thread) + floats, task);
+    task.scratch = scratch_.row(thread) + 2 * floats;
+    const auto [first, end] = segment_range(task);
+    for (task.segment = first; task.segment < end; ++task.segment) {
+      task.sums = (task.segment == first ? merged : later).sums();
+      kernels_.attend(task);
+      if (task.segment != first) merged.merge(later);
+    }
+    finish(call, index, merged);
+  });
+}
+
+bool PagedAttention::cut_into_segments(const Call& call) {
+  const int tasks = call.params.heads.kv * std::ssize(tiles_);
+  if (pool_.size() == 1 || tasks >= kTasksPerThread * pool_.size()) return false;
+  segments_.clear();
+  std::size_t floats = 0;
+  for (int index = 0; index < tasks; ++index) {
+    const AttentionTask task = task_for(call, index);
+    if (task.first_position >= first_sparse_position(call.params)) return false;
+    const auto [first, end] = segment_range(task);
+    for (int segment = first; segment < end; ++segment) {
+      segments_.push_back({index, segment, floats});
+      floats += SoftmaxRows::floats_for(task.tokens * task.heads, task.head_size);
+    }
+  }
+  if (std::ssize(segments_) == tasks) return false;
+  // The sums are a small part of what one layer's cache holds for the same segments.
+  if (floats > shared_floats_) {
+    shared_floats_ = 2 * floats;
+    shared_sums_ = Pages(shared_floats_ * sizeof(float), Pages::Size::Small);
+  }
+  return true;
+}
+
+void PagedAttention::attend_by_segments(const Call& call) {
+  float* memory = shared_sums_.data<float>();
+  pool_.for_each(std::ssize(segments_), [&](int index, int thread) {
+    AttentionTask task = task_for(call, segments_[index].task);
+    task.segment = segments_[index].number;
+    task.sums = SoftmaxRows(memory + segments_[index].sums, task).sums();
+    task.scratch = scratch_.row(thread);
     kernels_.attend(task);
   });
+  pool_.for_each(segments_.back().task + 1, [&](int index, int /*thread*/) {
+    const AttentionTask task = task_for(call, index);
+    const std::span own = std::ranges::equal_range(segments_, index, {}, &Segment::task);
+    const SoftmaxRows merged(memory + own[0].sums, task);
+    for (const Segment& later : own.subspan(1)) merged.merge({memory + later.sums, task});
+    finish(call, index, merged);
+  });
+}
+
+AttentionTask PagedAttention::task_for(const Call& call, int index) const {
+  const AttentionParams& params = call.params;
+  const ops::Heads& heads = params.heads;
+  const int head = index / std::ssize(tiles_);
+  const QueryTile& tile = tiles_[index % tiles_.size()];
+  const std::vector<float>& slopes = call.rope.positions.slopes;
+  AttentionTask task{.queries = call.qkv.row(tile.first_row()) + head * heads.group() * heads.size,
+                     .query_stride = call.qkv.stride(),
+                     .tokens = tile.tokens,
+                     .heads = heads.group(),
+                     .head_size = heads.size,
+                     .first_position = tile.chunk->position + tile.first,
+                     .scale = params.scale,
+                     .softcap = params.softcap,
+                     .sliding_window = params.window,
+                     .origin = params.origin,
+                     .slopes = slopes.empty() ? nullptr : &slopes[head * heads.group()],
+                     .blocks = &step_->blocks[tile.chunk->first_block + call.cache.place.group],
+                     .block_stride = step_->cache_groups,
+                     .block_size = block_size_};
+  stores_[call.cache.place.store].locate(head, task);
+  return task;
+}
+
+void PagedAttention::finish(const Call& call, int index, const SoftmaxRows& merged) const {
+  const AttentionParams& params = call.params;
+  const int first_head = index / std::ssize(tiles_) * params.heads.group();
+  float* row = call.out.row(tiles_[index % tiles_.size()].first_row());
+  merged.finish(params.sinks.empty() ? nullptr : &params.sinks[first_head],
+                row + first_head * params.heads.size, call.out.stride());
 }
 
 void PagedAttention::make_rotations(const RopeTables& rope) {
@@ -141,21 +216,26 @@ void PagedAttention::make_rotations(const RopeTables& rope) {
 void PagedAttention::rotate_and_cache(ops::Heads heads, const RopeTables& rope,
                                       const CacheView& cache, FloatRows& qkv) {
   make_rotations(rope);
-  if (cache.is_borrowed) heads.kv = 0;
-  pool_.for_each(step_->rows(), [&](int row, int /*thread*/) {
-    const auto [chunk, position] = rows_[row];
-    for (int head = 0; head < heads.queries + heads.kv; ++head)
-      rope.rotate(rope.rotations.row(row), qkv.row(row) + head * heads.size);
-    if (const float factor = rope.positions.query_scaling.at(position); factor != 1) {
-      for (float& value : std::span(qkv.row(row), heads.query_width())) value *= factor;
-    }
-    const int slot = step_->slot_of(*chunk, position, cache.place.group, block_size_);
-    for (int head = 0; head < heads.kv; ++head) {
-      const float* key = qkv.row(row) + heads.query_width() + head * heads.size;
-      stores_[cache.place.store].write(kernels_, head, slot, key, key + heads.kv_width(),
-                                       cache.scales);
-    }
+  pool_.for_each(step_->rows() * heads.kv, [&](int index, int /*thread*/) {
+    const int row = index / heads.kv;
+    rotate_and_cache_head(heads, rope, cache, row, index % heads.kv, qkv.row(row));
   });
+}
+
+void PagedAttention::rotate_and_cache_head(ops::Heads heads, const RopeTables& rope,
+                                           const CacheView& cache, int row, int head, float* qkv) {
+  const auto [chunk, position] = rows_[row];
+  const std::span queries(qkv + head * heads.group() * heads.size, heads.group() * heads.size);
+  for (int query = 0; query < heads.group(); ++query)
+    rope.rotate(rope.rotations.row(row), &queries[query * heads.size]);
+  if (const float factor = rope.positions.query_scaling.at(position); factor != 1) {
+    for (float& value : queries) value *= factor;
+  }
+  if (cache.is_borrowed) return;
+  float* key = qkv + heads.query_width() + head * heads.size;
+  rope.rotate(rope.rotations.row(row), key);
+  const int slot = step_->slot_of(*chunk, position, cache.place.group, block_size_);
+  stores_[cache.place.store].write(kernels_, head, slot, key, key + heads.kv_width(), cache.scales);
 }
 
 void PagedAttention::cut_into_tiles(const AttentionParams& params) {

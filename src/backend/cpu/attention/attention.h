@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/cpu/attention/kv_store.h"
+#include "backend/cpu/attention/softmax_rows.h"
 #include "backend/cpu/float_rows.h"
 #include "backend/cpu/state/chunk_order.h"
 #include "backend/cpu/state/history.h"
@@ -72,11 +73,36 @@ class PagedAttention {
     const Step::Chunk* chunk;
     int first;
     int tokens;
+
+    int first_row() const { return chunk->first_row + first; }
+  };
+  /// The arguments of `attend`. It has a task for each head of the cache and each query tile.
+  struct Call {
+    const AttentionParams& params;
+    const RopeTables& rope;
+    const CacheView& cache;
+    FloatRows& qkv;
+    FloatRows& out;
+  };
+  /// One segment of a task that threads share.
+  struct Segment {
+    int task;
+    int number;
+    std::size_t sums;  ///< where they start in `shared_sums_`
   };
 
   /// Unless the step has them already.
   void make_rotations(const RopeTables& rope);
+  /// For one head of the cache, and the queries that share it.
+  void rotate_and_cache_head(ops::Heads heads, const RopeTables& rope, const CacheView& cache,
+                             int row, int head, float* qkv);
   void cut_into_tiles(const AttentionParams& params);
+  /// Returns whether threads should share `segments_`, as whole tasks would leave some idle.
+  bool cut_into_segments(const Call& call);
+  void attend_by_segments(const Call& call);
+  /// Without a segment and its memory.
+  AttentionTask task_for(const Call& call, int index) const;
+  void finish(const Call& call, int index, const SoftmaxRows& merged) const;
   /// The first position that has more runs before it than it may see.
   static int first_sparse_position(const AttentionParams& params);
   /// Limits a task of one token to the positions that its row has chosen.
@@ -87,11 +113,14 @@ class PagedAttention {
   int block_size_;
   std::vector<KvStore> stores_;
   FloatRows scratch_;  ///< a row for each thread
+  Pages shared_sums_;
+  std::size_t shared_floats_ = 0;
 
   const Step* step_ = nullptr;
   std::uint64_t step_number_ = 0;
   std::vector<Row> rows_;
   std::vector<QueryTile> tiles_;
+  std::vector<Segment> segments_;
 
   /// What one thread needs for block-sparse attention.
   struct SparseScratch {

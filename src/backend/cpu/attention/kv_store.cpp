@@ -32,6 +32,25 @@ float round_to_bytes(std::span<const float> values, float fixed, Element* rounde
   return rounder.scale();
 }
 
+/// Where the elements of one slot are in the planes of layout.h.
+template <typename Element>
+struct Place {
+  static constexpr int kTogether = std::is_same_v<Element, std::int16_t> ? 2 : 1;
+
+  Place(std::byte* keys, std::byte* values, std::size_t slot, int width)
+      : first_key(reinterpret_cast<Element*>(keys) + slot / kRunSlots * kRunSlots * width +
+                  slot % kRunSlots * kTogether),
+        first_value(reinterpret_cast<Element*>(values) + slot / kTogether * kTogether * width +
+                    slot % kTogether) {}
+
+  /// The first of `kTogether` neighbours, for an `i` that is a multiple of that.
+  Element* key(int i) const { return first_key + i * kRunSlots; }
+  Element& value(int i) const { return first_value[i * kTogether]; }
+
+  Element* first_key;
+  Element* first_value;
+};
+
 }  // namespace
 
 KvStore::KvStore(ops::KvShape shape, ops::CacheType type, std::size_t slots)
@@ -65,38 +84,40 @@ void KvStore::write(const Kernels& kernels, int head, std::size_t slot, const fl
   std::byte* keys = plane(head, 0);
   std::byte* values = plane(head, 1);
   with_cache_type(type_, [&]<typename Element>(Element) {
-    std::array<Element, ops::kMaxHeadSize> rounded_key;
-    Element* rounded_value = reinterpret_cast<Element*>(values) + slot * width;
-    if constexpr (sizeof(Element) == 1) {
+    std::array<Element, ops::kMaxHeadSize> rounded_key, rounded_value;
+    if constexpr (std::is_same_v<Element, std::int16_t>) {
+      scales_of(keys)[slot] = kernels.round_to_int16(key, head_size_, true, rounded_key.data());
+      scales_of(values)[slot] =
+          kernels.round_to_int16(value, head_size_, false, rounded_value.data());
+    } else if constexpr (sizeof(Element) == 1) {
       scales_of(keys)[slot] =
           round_to_bytes({key, key + head_size_}, fixed.key, rounded_key.data());
       scales_of(values)[slot] =
-          round_to_bytes({value, value + head_size_}, fixed.value, rounded_value);
+          round_to_bytes({value, value + head_size_}, fixed.value, rounded_value.data());
     } else {
       const auto type = static_cast<FloatType>(type_);
       kernels.round_floats(key, width, type, reinterpret_cast<std::byte*>(rounded_key.data()));
-      kernels.round_floats(value, width, type, reinterpret_cast<std::byte*>(rounded_value));
+      kernels.round_floats(value, width, type, reinterpret_cast<std::byte*>(rounded_value.data()));
     }
-    Element* run = reinterpret_cast<Element*>(keys) + slot / kRunSlots * kRunSlots * width;
-    for (int i = 0; i < head_size_; ++i) run[i * kRunSlots + slot % kRunSlots] = rounded_key[i];
+    const Place<Element> place(keys, values, slot, width);
+    const int size = head_size_;
+    for (int i = 0; i < size; i += place.kTogether)
+      std::copy_n(&rounded_key[i], place.kTogether, place.key(i));
+    for (int i = 0; i < size; ++i) place.value(i) = rounded_value[i];
   });
 }
 
 void KvStore::copy(std::size_t from, std::size_t to, int count) {
   if (index_bytes_ > 0) std::copy_n(index_key(from), count * index_bytes_, index_key(to));
-  const int width = padded_head_size(head_size_);
-  const auto key_at = [&](std::size_t slot) {
-    return slot / kRunSlots * kRunSlots * width + slot % kRunSlots;
-  };
+  const int size = head_size_, width = padded_head_size(size);
   with_cache_type(type_, [&]<typename Element>(Element) {
     for (int head = 0; head < heads_; ++head) {
-      auto* keys = reinterpret_cast<Element*>(plane(head, 0));
-      auto* values = reinterpret_cast<Element*>(plane(head, 1));
-      std::copy_n(values + from * width, count * width, values + to * width);
       for (int slot = 0; slot < count; ++slot) {
-        const Element* source = keys + key_at(from + slot);
-        Element* target = keys + key_at(to + slot);
-        for (int i = 0; i < head_size_; ++i) target[i * kRunSlots] = source[i * kRunSlots];
+        const Place<Element> source(plane(head, 0), plane(head, 1), from + slot, width);
+        const Place<Element> target(plane(head, 0), plane(head, 1), to + slot, width);
+        for (int i = 0; i < size; i += source.kTogether)
+          std::copy_n(source.key(i), source.kTogether, target.key(i));
+        for (int i = 0; i < size; ++i) target.value(i) = source.value(i);
       }
       for (int which = 0; which < 2 && has_scales(type_); ++which) {
         float* scales = scales_of(plane(head, which));

@@ -1,63 +1,41 @@
 #pragma once
 
+#include "backend/cpu/kernels/attention_slots.h"
 #include "backend/cpu/kernels/float_matmul.h"
+#include "backend/cpu/kernels/int16_attention.h"
 
 namespace chaski::backend::cpu {
 namespace {
 
-/// Softmax attention, one tile of the cache after another. A row is one head of one token.
+/// Softmax attention in float32, to which each tile of the cache is converted in its turn.
 template <typename Element>
-class Attention {
+class FloatAttention : AttentionSlots {
  public:
-  explicit Attention(const AttentionTask& task)
-      : task_(task),
-        rows_(task.tokens * task.heads),
-        width_(padded_head_size(task.head_size)),
-        end_(task.first_position + task.tokens),
+  explicit FloatAttention(const AttentionTask& task)
+      : AttentionSlots(task),
         tile_(task.scratch),
         queries_(tile_ + kTileSlots * width_),
-        outputs_(queries_ + rows_ * width_),
-        scores_(outputs_ + rows_ * width_),
-        peaks_(scores_ + rows_ * kTileSlots),
-        totals_(peaks_ + rows_) {}
+        scores_(queries_ + rows_ * width_) {}
 
   void run() {
     start_rows();
-    const int oldest = task_.first_position + 1 - task_.sliding_window;
-    for (int first = oldest > 0 ? oldest / kTileSlots * kTileSlots : 0; first < end_;
-         first += kTileSlots) {
-      const int slots = end_ - first < kTileSlots ? end_ - first : kTileSlots;
-      // Tokens before the tile see none of it.
-      const int row =
-          first > task_.first_position ? (first - task_.first_position) * task_.heads : 0;
-
+    for_each_tile_of_slots([&](int first, int slots, int first_token) {
+      const int top = first_token * task_.heads;
       read_keys(first, slots);
       std::memset(scores_, 0, sizeof(float) * rows_ * kTileSlots);
       const FloatTile scoring{queries_, width_, task_.head_size, scores_, kTileSlots};
-      multiply_tile(scoring.from_token(row), rows_ - row, task_.values, first);
-      for (int r = row; r < rows_; ++r) {
-        const int position = task_.first_position + r / task_.heads;
-        to_weights(r, position + 1 - first, window_at(position));
-      }
+      multiply_tile(scoring.from_token(top), rows_ - top, task_.values, first);
+      for (int row = top; row < rows_; ++row) to_weights(row, sight_of(row / task_.heads, first));
 
       read_values(first, slots);
-      const FloatTile mixing{scores_, kTileSlots, slots, outputs_, width_};
-      multiply_tile(mixing.from_token(row), rows_ - row, task_.keys, first + kTileSlots);
-    }
-    finish_rows();
+      const FloatTile mixing{scores_, kTileSlots, slots, task_.sums.outputs, width_};
+      multiply_tile(mixing.from_token(top), rows_ - top, task_.keys, first + kTileSlots);
+    });
   }
 
  private:
   static constexpr bool kHasScales = sizeof(Element) == 1;
   static constexpr int kMaxWaitingRows = 24;
-
-  /// Any block can stand for one that the window hides: its keys are masked, and values are finite.
-  std::size_t slot_of(int position) const {
-    if (task_.positions != nullptr) position = task_.positions[position];
-    const int entry = task_.blocks[position / task_.block_size * task_.block_stride];
-    const std::size_t block = entry < 0 ? 0 : entry;
-    return block * task_.block_size + position % task_.block_size;
-  }
 
   const Element* keys_of(std::size_t slot) const {
     return reinterpret_cast<const Element*>(task_.keys) + slot / kRunSlots * kRunSlots * width_ +
@@ -66,10 +44,6 @@ class Attention {
 
   const Element* values_of(std::size_t slot) const {
     return reinterpret_cast<const Element*>(task_.values) + slot * width_;
-  }
-
-  bool blocks_hold_runs() const {
-    return task_.block_size % kRunSlots == 0 && task_.positions == nullptr;
   }
 
   /// Meanwhile it fetches the tile of `plane` that starts at the position `next`. Few rows wait
@@ -95,31 +69,12 @@ class Attention {
   }
 
   void start_rows() {
+    clear_sums();
     for (int row = 0; row < rows_; ++row) {
-      const float* query = task_.queries + row / task_.heads * task_.query_stride +
-                           row % task_.heads * task_.head_size;
-      for (int i = 0; i < width_; i += kLanes) {
+      const float* query = query_of(row / task_.heads, row % task_.heads);
+      for (int i = 0; i < width_; i += kLanes)
         store(queries_ + row * width_ + i, load_floats(query + i) * task_.scale);
-        store(outputs_ + row * width_ + i, Floats{});
-      }
-      // A sink is a first score whose value is zero.
-      peaks_[row] = task_.sinks != nullptr ? task_.sinks[row % task_.heads] : -kInfinity;
-      totals_[row] = task_.sinks != nullptr ? 1 : 0;
     }
-  }
-
-  void finish_rows() {
-    for (int row = 0; row < rows_; ++row) {
-      float* output = outputs_ + row * width_;
-      scale(output, 1 / totals_[row]);
-      std::memcpy(task_.outputs + row / task_.heads * task_.output_stride +
-                      row % task_.heads * task_.head_size,
-                  output, sizeof(float) * task_.head_size);
-    }
-  }
-
-  void scale(float* output, float factor) const {
-    for (int i = 0; i < width_; i += kLanes) store(output + i, load_floats(output + i) * factor);
   }
 
   /// As [dimension][slot]. What lies past `slots` is masked later.
@@ -178,62 +133,54 @@ class Attention {
     }
   }
 
-  /// A token before the origin sees itself alone.
-  int window_at(int position) const {
-    const int since_origin = position < task_.origin ? 1 : position + 1 - task_.origin;
-    return since_origin < task_.sliding_window ? since_origin : task_.sliding_window;
-  }
-
-  /// Turns a row's scores for the first `visible` slots into weights, and rescales what it has
-  /// gathered so far to match.
-  void to_weights(int row, int visible, int window) {
-    constexpr int kVectors = kTileSlots / kLanes;
+  /// Turns a row's scores into weights, and rescales what it has gathered so far to match.
+  void to_weights(int row, Sight sight) {
     float* scores = scores_ + row * kTileSlots;
-    Floats masked[kVectors];
-    Floats peaks = splat(peaks_[row]);
-    CHASKI_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Ints age = visible - 1 - v * kLanes - lane_numbers();
-      Floats score = load_floats(scores + v * kLanes);
-      if (task_.softcap != 0) score = soft_capped(score, task_.softcap);
-      if (task_.slopes != nullptr) score -= task_.slopes[row % task_.heads] * to_floats(age);
-      masked[v] = as<Bits>(age) < static_cast<std::uint32_t>(window) ? score : splat(-kInfinity);
-      peaks = larger(peaks, masked[v]);
-    }
-    if (visible - window >= kTileSlots) {
+    if (sight.sees_none()) {
       std::memset(scores, 0, sizeof(float) * kTileSlots);
       return;
     }
+    const SoftmaxSums& sums = task_.sums;
+    Floats masked[kTileVectors];
+    Floats peaks = splat(sums.peaks[row]);
+    CHASKI_UNROLL for (int v = 0; v < kTileVectors; ++v) {
+      Floats score = load_floats(scores + v * kLanes);
+      if (task_.softcap != 0) score = soft_capped(score, task_.softcap);
+      if (task_.slopes != nullptr)
+        score -= task_.slopes[row % task_.heads] * to_floats(sight.ages(v));
+      masked[v] = sight.masked(v, score, -kInfinity);
+      peaks = larger(peaks, masked[v]);
+    }
     const float peak = largest_lane(peaks);
-    if (peak != peaks_[row]) {
-      const float decay = exponential(splat(peaks_[row] - peak))[0];
-      scale(outputs_ + row * width_, decay);
-      totals_[row] *= decay;
-      peaks_[row] = peak;
+    if (peak != sums.peaks[row]) {
+      const float decay = exponential(splat(sums.peaks[row] - peak))[0];
+      scale(output_of(row), decay);
+      sums.totals[row] *= decay;
+      sums.peaks[row] = peak;
     }
     Floats total = {};
-    CHASKI_UNROLL for (int v = 0; v < kVectors; ++v) {
+    CHASKI_UNROLL for (int v = 0; v < kTileVectors; ++v) {
       const Floats weights = exponential(masked[v] - peak);
       store(scores + v * kLanes, weights);
       total += weights;
     }
-    totals_[row] += sum_of_lanes(total);
+    sums.totals[row] += sum_of_lanes(total);
   }
 
-  const AttentionTask task_;
-  const int rows_;
-  const int width_;
-  const int end_;
   float* const tile_;
   float* const queries_;
-  float* const outputs_;
   float* const scores_;
-  float* const peaks_;
-  float* const totals_;
 };
 
-inline void attend(const AttentionTask& task) {
-  with_cache_type(task.cache_type,
-                  [&]<typename Element>(Element) { Attention<Element>(task).run(); });
+template <typename Int16Dot>
+void attend(const AttentionTask& task) {
+  with_cache_type(task.cache_type, [&]<typename Element>(Element) {
+    if constexpr (!std::is_same_v<Element, std::int16_t>) {
+      FloatAttention<Element>(task).run();
+    } else if constexpr (!std::is_void_v<Int16Dot>) {
+      Int16Attention<Int16Dot>(task).run();
+    }
+  });
 }
 
 inline void score_index_keys(const IndexScores& task) {

@@ -48,5 +48,12 @@ struct WideDot {
   CHASKI_INLINE static Ints end(Ints sum) { return sum; }
 };
 
+/// See Int16Attention.
+struct Int16Dot {
+  CHASKI_INLINE static Ints add(Ints sum, Ints a, Ints b) {
+    return as<Ints>(as<Bits>(sum) + as<Bits>(multiply_short_pairs(a, b)));
+  }
+};
+
 }  // namespace
 }  // namespace chaski::backend::cpu

@@ -23,5 +23,13 @@ struct VnniDot {
   CHASKI_INLINE static Ints end(Ints sum) { return sum; }
 };
 
+/// See Int16Attention.
+struct VnniInt16Dot {
+  CHASKI_INLINE static Ints multiply(Ints a, Ints b) { return multiply_short_pairs(a, b); }
+  CHASKI_INLINE static Ints add(Ints sum, Ints a, Ints b) {
+    return as<Ints>(_mm512_dpwssd_epi32(as<__m512i>(sum), as<__m512i>(a), as<__m512i>(b)));
+  }
+};
+
 }  // namespace
 }  // namespace chaski::backend::cpu

@@ -43,14 +43,15 @@ void multiply(const SpanMatmul& matmul) {
 }
 
 /// `Narrow` is the dot product for inputs in a narrow format, and `Wide` the one for any.
-template <typename Narrow, typename Wide, typename BFloat16Dot = void>
+template <typename Narrow, typename Wide, typename Int16Dot = void, typename BFloat16Dot = void>
 constexpr Kernels kernel_table(const char* name) noexcept {
   return {.name = name,
           .multiplies_bfloat16 = !std::is_void_v<BFloat16Dot>,
+          .multiplies_int16 = !std::is_void_v<Int16Dot>,
           .prepare_input = prepare_input<Narrow, Wide>,
           .multiply = multiply<Narrow, Wide, BFloat16Dot>,
           .multiply_plain = multiply_plain,
-          .attend = attend,
+          .attend = attend<Int16Dot>,
           .score_index_keys = score_index_keys,
           .run_delta_net = run_delta_net,
           .normalize = normalize,
@@ -61,6 +62,7 @@ constexpr Kernels kernel_table(const char* name) noexcept {
           .largest = largest,
           .exponentials = exponentials,
           .round_floats = round_floats,
+          .round_to_int16 = round_to_int16,
           .read_memory = read_memory,
           .do_arithmetic = do_arithmetic<Narrow, Wide, BFloat16Dot>};
 }

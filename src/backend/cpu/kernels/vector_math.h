@@ -32,7 +32,8 @@ CHASKI_INLINE Vector larger(Vector a, Vector b) {
   return b > a ? b : a;
 }
 
-CHASKI_INLINE Floats smaller(Floats a, Floats b) {
+template <typename Vector>
+CHASKI_INLINE Vector smaller(Vector a, Vector b) {
   return b < a ? b : a;
 }
 
@@ -200,6 +201,18 @@ CHASKI_INLINE void for_each_tile(int tokens, const Visit& visit) {
     const int count = left >= Most * Most ? Most : tiles_for(left, tiles_for(left, Most));
     with_constant<Most>(count, [&](auto constant) { visit(first, constant); });
     first += count;
+  }
+}
+
+/// The same cuts, with equal neighbours in one call of `visit(first, tokens, count)`.
+template <int Most, typename Visit>
+CHASKI_INLINE void for_each_run_of_tiles(int tokens, const Visit& visit) {
+  const int tiles = tiles_for(tokens, Most), shorter = tokens / tiles, longer_ones = tokens % tiles;
+  for (const bool is_longer : {true, false}) {
+    const int first = is_longer ? 0 : longer_ones * (shorter + 1);
+    const int count = is_longer ? longer_ones : tiles - longer_ones;
+    if (count == 0) continue;
+    with_constant<Most>(shorter + is_longer, [&](auto size) { visit(first, size, count); });
   }
 }
 

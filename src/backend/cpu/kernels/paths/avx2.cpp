@@ -6,6 +6,6 @@
 
 namespace chaski::backend::cpu {
 
-extern const Kernels kAvx2Kernels = kernel_table<NarrowDot, WideDot>("avx2");
+extern const Kernels kAvx2Kernels = kernel_table<NarrowDot, WideDot, Int16Dot>("avx2");
 
 }  // namespace chaski::backend::cpu

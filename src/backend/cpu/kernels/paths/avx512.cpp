@@ -6,6 +6,6 @@
 
 namespace chaski::backend::cpu {
 
-extern const Kernels kAvx512Kernels = kernel_table<NarrowDot, WideDot>("avx512");
+extern const Kernels kAvx512Kernels = kernel_table<NarrowDot, WideDot, Int16Dot>("avx512");
 
 }  // namespace chaski::backend::cpu

@@ -15,6 +15,6 @@ struct BFloat16Dot {
 }  // namespace
 
 extern const Kernels kAvx512Bf16Kernels =
-    kernel_table<VnniDot, VnniDot, BFloat16Dot>("avx512-bf16");
+    kernel_table<VnniDot, VnniDot, VnniInt16Dot, BFloat16Dot>("avx512-bf16");
 
 }  // namespace chaski::backend::cpu

@@ -5,6 +5,7 @@
 
 namespace chaski::backend::cpu {
 
-extern const Kernels kAvx512VnniKernels = kernel_table<VnniDot, VnniDot>("avx512-vnni");
+extern const Kernels kAvx512VnniKernels =
+    kernel_table<VnniDot, VnniDot, VnniInt16Dot>("avx512-vnni");
 
 }  // namespace chaski::backend::cpu

@@ -63,8 +63,12 @@ CHASKI_INLINE Ints multiply_byte_pairs(Ints unsigned_bytes, Ints signed_bytes) {
   return as<Ints>(_mm256_maddubs_epi16(as<__m256i>(unsigned_bytes), as<__m256i>(signed_bytes)));
 }
 
+CHASKI_INLINE Ints multiply_short_pairs(Ints a, Ints b) {
+  return as<Ints>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b)));
+}
+
 CHASKI_INLINE Ints add_short_pairs(Ints shorts) {
-  return as<Ints>(_mm256_madd_epi16(as<__m256i>(shorts), _mm256_set1_epi16(1)));
+  return multiply_short_pairs(shorts, Ints{} + 0x10001);
 }
 
 struct SignedBytes {

@@ -61,8 +61,12 @@ CHASKI_INLINE Ints multiply_byte_pairs(Ints unsigned_bytes, Ints signed_bytes) {
   return as<Ints>(_mm512_maddubs_epi16(as<__m512i>(unsigned_bytes), as<__m512i>(signed_bytes)));
 }
 
+CHASKI_INLINE Ints multiply_short_pairs(Ints a, Ints b) {
+  return as<Ints>(_mm512_madd_epi16(as<__m512i>(a), as<__m512i>(b)));
+}
+
 CHASKI_INLINE Ints add_short_pairs(Ints shorts) {
-  return as<Ints>(_mm512_madd_epi16(as<__m512i>(shorts), _mm512_set1_epi16(1)));
+  return multiply_short_pairs(shorts, Ints{} + 0x10001);
 }
 
 struct SignedBytes {

@@ -19,7 +19,8 @@ CHASKI_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
   return a * b + c;
 }
 
-/// Keeps the compiler from regrouping a chain of integer sums, which would spill registers.
+/// Keeps the compiler from regrouping a chain of integer sums, which would spill registers, and
+/// from loading a vector again for each use.
 CHASKI_INLINE void pin(Ints& /*sum*/) {}
 
 /// Replaces each byte, which is below 16, with its entry in `table`.
