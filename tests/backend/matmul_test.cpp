@@ -76,14 +76,26 @@ void expect_matmul(const std::vector<float>& got, const quant::WeightRows& sourc
   }
 }
 
+/// Every format, and those with scales of two levels again in whole spans, which have a kernel of
+/// their own.
+std::vector<std::pair<quant::Format, int>> formats_and_columns() {
+  std::vector<std::pair<quant::Format, int>> all;
+  for (const quant::Format& format : all_formats()) all.emplace_back(format, kColumns);
+  for (const quant::Format& format : all_formats()) {
+    const auto* tile = std::get_if<TileFormat>(&format.encoding);
+    if (tile != nullptr && tile->two_level) all.emplace_back(format, 2 * kSpanColumns);
+  }
+  return all;
+}
+
 using Matmuls = testing::OnEachPath;
 CHASKI_ON_EACH_PATH(Matmuls);
 
 TEST_P(Matmuls, MatchSumsInDouble) {
-  const FloatRows inputs = random_inputs(7, kColumns);
-  for (int index = 0; const quant::Format& format : all_formats()) {
+  for (int index = 0; const auto& [format, columns] : formats_and_columns()) {
     SCOPED_TRACE(index++);
-    const quant::Weights source = quant::random_rows(kRows, kColumns, format, 1);
+    const FloatRows inputs = random_inputs(7, columns);
+    const quant::Weights source = quant::random_rows(kRows, columns, format, 1);
     expect_matmul(Matmul(kernels(), {{source}}, FloatType::F32).of(inputs, 0, 7), *source, inputs,
                   2e-6);
     expect_matmul(Matmul(kernels(), {{source}}, FloatType::F16).of(inputs, 0, 7), *source, inputs,
@@ -93,10 +105,10 @@ TEST_P(Matmuls, MatchSumsInDouble) {
 
 TEST_P(Matmuls, GiveATokenTheSameBitsInAnyCompany) {
   constexpr int kTokens = 270;
-  const FloatRows inputs = random_inputs(kTokens, kColumns);
-  for (int index = 0; const quant::Format& format : all_formats()) {
+  for (int index = 0; const auto& [format, columns] : formats_and_columns()) {
     SCOPED_TRACE(index++);
-    const ops::LinearWeights linear{{quant::random_rows(kRows, kColumns, format, 2)}};
+    const FloatRows inputs = random_inputs(kTokens, columns);
+    const ops::LinearWeights linear{{quant::random_rows(kRows, columns, format, 2)}};
     const std::vector<float> together =
         Matmul(kernels(), linear, FloatType::F16, 3).of(inputs, 0, kTokens);
     Matmul matmul(kernels(), linear, FloatType::F16);
@@ -136,12 +148,12 @@ TEST_P(Matmuls, DoNotSaturateOnTheLargestCodesAndInputs) {
       tile.offsets = {};
     }
   };
-  FloatRows inputs(2, kColumns);
-  std::fill_n(inputs.row(0), kColumns, 1.0F);
-  std::fill_n(inputs.row(1), kColumns, -1.0F);
-  for (const quant::Format& format : all_formats()) {
+  for (const auto& [format, columns] : formats_and_columns()) {
+    FloatRows inputs(2, columns);
+    std::fill_n(inputs.row(0), columns, 1.0F);
+    std::fill_n(inputs.row(1), columns, -1.0F);
     if (!std::holds_alternative<TileFormat>(format.encoding)) continue;
-    const auto source = std::make_shared<Extreme>(Extreme::Shape{4, kColumns, format.encoding});
+    const auto source = std::make_shared<Extreme>(Extreme::Shape{4, columns, format.encoding});
     expect_matmul(Matmul(kernels(), {{source}}, FloatType::F16).of(inputs, 0, 2), *source, inputs,
                   1e-5);
   }
@@ -186,10 +198,10 @@ TEST_P(Matmuls, FollowGroupsInAnyOrderAndOfAnySize) {
 }
 
 TEST_P(Matmuls, PassOnANaN) {
-  FloatRows inputs = random_inputs(1, kColumns);
-  inputs.row(0)[40] = NAN;
-  for (const quant::Format& format : quant::formats()) {
-    const ops::LinearWeights linear{{quant::random_rows(kRows, kColumns, format, 4)}};
+  for (const auto& [format, columns] : formats_and_columns()) {
+    FloatRows inputs = random_inputs(1, columns);
+    inputs.row(0)[40] = NAN;
+    const ops::LinearWeights linear{{quant::random_rows(kRows, columns, format, 4)}};
     EXPECT_TRUE(std::isnan(Matmul(kernels(), linear, FloatType::F16).of(inputs, 0, 1)[5]))
         << format.name;
   }

@@ -148,6 +148,7 @@ constexpr std::size_t attention_scratch_floats(std::size_t rows, int head_size) 
 struct Kernels {
   const char* name;
   bool multiplies_bfloat16;
+  bool multiplies_two_levels;  ///< so `multiply` takes inputs of the type TwoLevel
   bool multiplies_int16;       ///< so `attend` takes a cache of int16
 
   /// Stores some columns of one token for `multiply`. `first` starts a block, or a span

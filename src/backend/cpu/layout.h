@@ -37,13 +37,16 @@ inline int summed_columns(const quant::TileFormat& format) {
 
 /// How a matmul's input is stored: as [span][token], each a whole span wide.
 struct InputFormat {
-  enum class Type { Float32, BFloat16, Int8 };
+  enum class Type { Float32, BFloat16, Int8, TwoLevel };
 
   Type type = Type::Float32;
-  // Int8 only: what the weights need added to each group's sum.
+  // Integers only: what the weights need added to each group's sum.
   int group = 0;
   int zero = 0;
   bool narrow = false;  ///< half a group's products, less the zero, fit in 16 bits
+  // TwoLevel only.
+  int top = 0;                 ///< how far the highest level is above the zero
+  bool has_one_scale = false;  ///< for a whole span
 
   bool operator==(const InputFormat&) const = default;
 };
@@ -56,7 +59,21 @@ struct Int8Span {
   float totals[quant::kMaxGroups];         ///< of the inputs, which the weights' offset multiplies
 };
 
+/// The same, for tiles whose scales have two levels; see two_level_matmul.h.
+struct TwoLevelSpan {
+  std::int32_t quads[kSpanColumns / 4];
+  float scales[kSpanColumns / kBlockColumns];  ///< only the first, if the span has one scale
+  // For each pair of groups, in the halves of a word.
+  std::int32_t starts[quant::kMaxGroups / 2];
+  std::int32_t totals[quant::kMaxGroups / 2];
+};
+
+/// One scale for a whole span of inputs is coarser than one for each block, so it is only for
+/// weights of so few bits that their own rounding is far larger.
+inline constexpr int kMaxBitsForOneScale = 4;
+
 constexpr int span_bytes(InputFormat::Type type) {
+  if (type == InputFormat::Type::TwoLevel) return sizeof(TwoLevelSpan);
   if (type == InputFormat::Type::Int8) return sizeof(Int8Span);
   return kSpanColumns * (type == InputFormat::Type::Float32 ? 4 : 2);
 }

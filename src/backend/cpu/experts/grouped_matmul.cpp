@@ -83,7 +83,9 @@ void GroupedMatmul::sort_pairs(const Call& call) {
     if (count == 0) continue;
     const PackedExpert& expert = call.experts.at(index);
     const auto input = [&](const PackedMatrix& matrix, const Pages& pages, std::size_t bytes) {
-      return runner_.input_for(matrix.segments()[0], pages.data() + first * bytes, count);
+      using enum BandRunner::Written;
+      return runner_.input_for(matrix.segments()[0], pages.data() + first * bytes, count,
+                               &matrix == &expert.down ? ByBands : ByRows);
     };
     Group group{&expert,
                 first,

@@ -79,8 +79,9 @@ struct FloatTile {
 inline constexpr int kColumnsATurn = 8;
 
 template <int Tokens, int Vectors, typename Weights>
-[[gnu::noinline]] void multiply_float_tile(const Weights weights, const FloatTile tile, int output,
-                                           Prefetcher& shared_prefetcher) {
+[[gnu::noinline]] void multiply_float_tile(const Weights weights, const FloatTile& given,
+                                           int output, Prefetcher& shared_prefetcher) {
+  const FloatTile tile = given;
   using Input = typename Weights::Input;
   Prefetcher prefetcher = shared_prefetcher;
   Floats sums[Tokens][Vectors];
@@ -211,7 +212,8 @@ inline void multiply_float32(const SpanMatmul& matmul) {
   const int tokens = matmul.tokens;
   auto* widened = reinterpret_cast<float*>(matmul.scratch);
   const FloatTile tile{matmul.inputs, kSpanColumns, matmul.columns, matmul.sums, kBandRows};
-  Prefetcher prefetcher(matmul.ahead, float_turns(tokens, matmul.columns, kBandRows));
+  Prefetcher prefetcher(matmul.ahead, float_turns(tokens, matmul.columns, kBandRows),
+                        matmul.fetches_near && tokens == 1);
   const auto multiply_widened = [&](const float* weights) {
     multiply_floats(PlainWeights<float>{weights, kBandRows}, tile, tokens, kBandRows, prefetcher);
   };
@@ -260,7 +262,8 @@ inline void multiply_plain(const PlainMatmul& matmul) {
 template <typename BFloat16Dot>
 void multiply_bfloat16(const SpanMatmul& matmul) {
   const int pairs = matmul.columns / 2;
-  Prefetcher prefetcher(matmul.ahead, float_turns(matmul.tokens, pairs, kBandRows));
+  Prefetcher prefetcher(matmul.ahead, float_turns(matmul.tokens, pairs, kBandRows),
+                        matmul.fetches_near && matmul.tokens == 1);
   multiply_floats(NativePairs<BFloat16Dot>{matmul.weights},
                   {matmul.inputs, kSpanColumns / 2, pairs, matmul.sums, kBandRows}, matmul.tokens,
                   kBandRows, prefetcher);

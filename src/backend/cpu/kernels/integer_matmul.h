@@ -9,15 +9,20 @@ namespace {
 
 inline constexpr int kMaxIntegerVectors = 4;
 
+/// Compared as integers, a NaN is the largest, and so reaches the output through the scale.
+template <int Count>
+CHASKI_INLINE float largest_magnitude(const float* values) {
+  Ints magnitudes = {};
+  CHASKI_UNROLL for (int at = 0; at < Count; at += kLanes) {
+    magnitudes = larger(magnitudes, load<Ints>(values + at) & 0x7FFFFFFF);
+  }
+  return as<float>(largest_lane(magnitudes));
+}
+
 template <typename Dot>
 void round_block(const InputFormat& format, const float* values, int block, Int8Span& span) {
   constexpr int kVectors = kBlockColumns / kLanes;
-  // Compared as integers, a NaN is the largest, and so reaches the output through the scale.
-  Ints magnitudes = {};
-  CHASKI_UNROLL for (int v = 0; v < kVectors; ++v) {
-    magnitudes = larger(magnitudes, load<Ints>(values + v * kLanes) & 0x7FFFFFFF);
-  }
-  const auto peak = as<float>(largest_lane(magnitudes));
+  const float peak = largest_magnitude<kBlockColumns>(values);
   const float scale = peak / 127;
   const float inverse = peak > 1e-30F ? 127 / peak : 0;
 
@@ -41,7 +46,8 @@ void round_block(const InputFormat& format, const float* values, int block, Int8
   }
 }
 
-/// What one call of the innermost loop works on.
+/// What one call of the innermost loop works on. The loop takes it by reference and copies it: as
+/// an argument it would be moved as one vector, which waits for the stores of its members.
 struct IntegerTile {
   const SpanFactors* factors;
   const Int8Span* inputs;  ///< [token]
@@ -63,6 +69,7 @@ CHASKI_INLINE void sum_group(const SpanLevels& levels, const Int8Span* inputs, G
     typename Dot::Weights weights[Vectors];
     CHASKI_UNROLL for (int v = 0; v < Vectors; ++v) {
       weights[v] = Dot::prepare(levels.at(block, quad, row + v * kLanes));
+      if constexpr (requires { Dot::kIsOneInstruction; }) pin(weights[v]);
     }
     CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
       const Ints input = splat(inputs[t].quads[block * kQuadsPerBlock + quad]);
@@ -130,8 +137,9 @@ CHASKI_INLINE void prefetch_next_tile(const IntegerTile& tile, int block) {
 }
 
 template <typename Dot, int Tokens, int Quads, typename SpanLevels>
-[[gnu::noinline]] void multiply_in_memory(const SpanLevels levels, const IntegerTile tile,
+[[gnu::noinline]] void multiply_in_memory(const SpanLevels levels, const IntegerTile& given,
                                           Prefetcher& shared_prefetcher) {
+  const IntegerTile tile = given;
   constexpr int kVectors = vectors_for(Tokens, Dot::kSums, kMaxIntegerVectors);
   Prefetcher prefetcher = shared_prefetcher;
   for (int block = 0; block < tile.blocks; ++block) {
@@ -159,8 +167,9 @@ template <typename Dot, int Tokens, int Quads, typename SpanLevels>
 
 /// The same, where the registers hold a whole band's sums beside its dots.
 template <typename Dot, int Tokens, int Quads, typename SpanLevels>
-[[gnu::noinline]] void multiply_in_registers(const SpanLevels levels, const IntegerTile tile,
+[[gnu::noinline]] void multiply_in_registers(const SpanLevels levels, const IntegerTile& given,
                                              Prefetcher& shared_prefetcher) {
+  const IntegerTile tile = given;
   constexpr int kSums = Tokens * kBandVectors;
   Floats sums[kSums];
   const auto add = [&](int t, int v, Floats a, Floats b) __attribute__((always_inline)) {

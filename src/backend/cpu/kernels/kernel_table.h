@@ -6,13 +6,26 @@
 #include "backend/cpu/kernels/integer_matmul.h"
 #include "backend/cpu/kernels/limit_loops.h"
 #include "backend/cpu/kernels/row_operations.h"
+#include "backend/cpu/kernels/two_level_matmul.h"
 
 namespace chaski::backend::cpu {
 namespace {
 
+template <typename Dot>
+constexpr bool kMultipliesTwoLevels = requires { Dot::kIsOneInstruction; };
+
 template <typename Narrow, typename Wide>
 void prepare_input(const InputFormat& format, const float* values, int first, int columns,
                    std::byte* spans, std::size_t span_stride) {
+  if constexpr (kMultipliesTwoLevels<Wide>) {
+    if (format.type == InputFormat::Type::TwoLevel) {
+      for (int at = 0; at < columns; at += kSpanColumns) {
+        std::byte* span = spans + (first + at) / kSpanColumns * span_stride;
+        round_span(format, values + at, *reinterpret_cast<TwoLevelSpan*>(span));
+      }
+      return;
+    }
+  }
   for (int column = first; column < first + columns;
        column += kBlockColumns, values += kBlockColumns) {
     std::byte* span = spans + column / kSpanColumns * span_stride;
@@ -30,11 +43,15 @@ void prepare_input(const InputFormat& format, const float* values, int first, in
   }
 }
 
-template <typename Narrow, typename Wide, typename BFloat16Dot>
+template <typename Narrow, typename Wide, typename Int16Dot, typename BFloat16Dot>
 void multiply(const SpanMatmul& matmul) {
   const InputFormat& input = matmul.input_format;
   if (input.type == InputFormat::Type::Int8) {
     return input.narrow ? multiply_integers<Narrow>(matmul) : multiply_integers<Wide>(matmul);
+  }
+  if constexpr (kMultipliesTwoLevels<Wide>) {
+    if (input.type == InputFormat::Type::TwoLevel)
+      return multiply_two_level<Wide, Int16Dot>(matmul);
   }
   if constexpr (!std::is_void_v<BFloat16Dot>) {
     if (input.type == InputFormat::Type::BFloat16) return multiply_bfloat16<BFloat16Dot>(matmul);
@@ -47,9 +64,10 @@ template <typename Narrow, typename Wide, typename Int16Dot = void, typename BFl
 constexpr Kernels kernel_table(const char* name) noexcept {
   return {.name = name,
           .multiplies_bfloat16 = !std::is_void_v<BFloat16Dot>,
+          .multiplies_two_levels = kMultipliesTwoLevels<Wide>,
           .multiplies_int16 = !std::is_void_v<Int16Dot>,
           .prepare_input = prepare_input<Narrow, Wide>,
-          .multiply = multiply<Narrow, Wide, BFloat16Dot>,
+          .multiply = multiply<Narrow, Wide, Int16Dot, BFloat16Dot>,
           .multiply_plain = multiply_plain,
           .attend = attend<Int16Dot>,
           .score_index_keys = score_index_keys,

@@ -9,8 +9,9 @@ namespace {
 
 /// How far ahead a few tokens fetch their weights.
 struct Lookahead {
-  int bytes;  ///< within a matrix
-  int spans;  ///< where the stream jumps between matrices
+  int bytes;        ///< within a matrix
+  int spans;        ///< where the stream jumps between matrices
+  int float_bytes;  ///< for one token of floats; 0 leaves it to the processor
   bool is_near;
 };
 
@@ -25,7 +26,7 @@ bool is_amd() {
 /// AMD's cores stream best into the nearest cache. Intel's keep more lines in flight for the
 /// second.
 Lookahead best_lookahead() {
-  return is_amd() ? Lookahead{8192, 1, true} : Lookahead{16384, 2, false};
+  return is_amd() ? Lookahead{8192, 1, 2048, true} : Lookahead{16384, 2, 0, false};
 }
 
 constexpr std::size_t kSumBytes =
@@ -54,15 +55,28 @@ int summed_zero(const quant::TileFormat& format) {
   return format.has_offset && format.code_bits > 4 ? 1 << (format.code_bits - 1) : format.zero;
 }
 
+/// The lowest and the highest level that a format has.
+std::pair<int, int> level_range(const quant::TileFormat& format) {
+  const int codes = 1 << format.code_bits;
+  if (!format.table) return {0, codes - 1};
+  const auto [lowest, highest] = std::ranges::minmax(std::span(*format.table).first(codes));
+  return {lowest, highest};
+}
+
 bool sums_fit_16_bits(const quant::TileFormat& format) {
   if (format.code_bits == 8 || format.zero == 128) return false;
-  const int codes = 1 << format.code_bits, zero = summed_zero(format);
-  const auto [lowest, highest] =
-      format.table ? std::pair<int, int>(std::ranges::min(std::span(*format.table).first(codes)),
-                                         std::ranges::max(std::span(*format.table).first(codes)))
-                   : std::pair(0, codes - 1);
-  const int farthest = std::max(zero - lowest, highest - zero);
+  const auto [lowest, highest] = level_range(format);
+  const int zero = summed_zero(format), farthest = std::max(zero - lowest, highest - zero);
   return farthest * 127 * summed_columns(format) / 2 <= std::numeric_limits<std::int16_t>::max();
+}
+
+/// Where half a group's sum always fits in 16 bits, a whole one nearly always does. Weights whose
+/// inputs have a scale for each block need both groups of a pair in one block, and no offsets.
+bool takes_two_levels(const quant::WeightRows::Shape& segment, const InputFormat& format) {
+  if (!format.narrow || segment.stored_columns() % kSpanColumns != 0) return false;
+  const auto& tile = std::get<quant::TileFormat>(segment.encoding);
+  if (!tile.two_level || tile.zero_points || tile.group > kBlockColumns) return false;
+  return tile.code_bits <= kMaxBitsForOneScale || (tile.group < kBlockColumns && !tile.has_offset);
 }
 
 void gather(const float* row, const std::vector<int>& order, float* out) {
@@ -79,9 +93,9 @@ std::span<const std::byte> wanted_soon(const Cursor& cursor, int span, const std
   if (matmul.tile != nullptr && cursor.then != nullptr)
     return {cursor.ahead(span, lookahead.spans), bytes};
   if (matmul.tile != nullptr) return {matmul.weights + lookahead.bytes, bytes};
-  // One token reads floats so evenly that the processor's own prefetcher does better alone. More
-  // may take several passes over a span.
-  return {following, matmul.tokens == 1 ? 0 : bytes};
+  // Several tokens may take several passes over a span of floats.
+  if (matmul.tokens > 1) return {following, bytes};
+  return {matmul.weights + lookahead.float_bytes, lookahead.float_bytes > 0 ? bytes : 0};
 }
 
 void start_sums(const std::vector<float>& bias, const PackedMatrix::Band& band, int tokens,
@@ -131,8 +145,15 @@ std::size_t BandRunner::bytes_for(int threads) {
 }
 
 PreparedInput BandRunner::input_for(const quant::WeightRows::Shape& segment, std::byte* spans,
-                                    int tokens) const {
-  const InputFormat format = input_format_for(segment.encoding, kernels_, dtype_);
+                                    int tokens, Written written) const {
+  InputFormat format = input_format_for(segment.encoding, kernels_, dtype_);
+  if (kernels_.multiplies_two_levels && written == Written::ByRows &&
+      takes_two_levels(segment, format)) {
+    format.type = InputFormat::Type::TwoLevel;
+    const auto& tile = std::get<quant::TileFormat>(segment.encoding);
+    format.top = level_range(tile).second - format.zero;
+    format.has_one_scale = tile.code_bits <= kMaxBitsForOneScale;
+  }
   return {format, segment.order.get(), spans, std::size_t{1} * tokens * span_bytes(format.type)};
 }
 

@@ -56,9 +56,12 @@ class BandRunner {
 
   static std::size_t bytes_for(int threads);
 
+  /// Whether inputs come as whole rows, or as bands straight from another matmul.
+  enum class Written { ByRows, ByBands };
+
   /// The layout for `tokens` inputs of `segment`, starting at `spans`.
-  PreparedInput input_for(const quant::WeightRows::Shape& segment, std::byte* spans,
-                          int tokens) const;
+  PreparedInput input_for(const quant::WeightRows::Shape& segment, std::byte* spans, int tokens,
+                          Written written = Written::ByRows) const;
 
   /// Writes one token of `input`.
   void prepare(const float* row, int columns, const PreparedInput& input, int token, int thread);

@@ -1,0 +1,263 @@
+#pragma once
+
+#include "backend/cpu/kernels/integer_matmul.h"
+
+// Tiles whose scales have two levels, times int8 inputs. Multiplications bound a matmul's speed,
+// and here the scales take few: the sums of two groups share a lane, as int16, and one dot product
+// applies both fine scales. If the inputs have one scale, a whole span is one exact integer sum.
+namespace chaski::backend::cpu {
+namespace {
+
+/// Added to both halves of a lane, it keeps the lower from borrowing from the upper.
+inline constexpr std::uint32_t kPairBias = 0x80008000;
+
+CHASKI_INLINE Ints swap_halves(Ints lanes) {
+  return as<Ints>(as<Bits>(lanes) << 16 | as<Bits>(lanes) >> 16);
+}
+
+/// Rounds the `index`-th run of `Columns` inputs, with `largest_code` for their peak. Returns the
+/// largest sum, either way, that any weights could make of one of their groups.
+template <int Columns, int Group>
+int round_groups(const InputFormat& format, const float* values, int index, float peak,
+                 int largest_code, TwoLevelSpan& span) {
+  constexpr int kGroups = Columns / Group;
+  const auto codes_in_peak = static_cast<float>(largest_code);
+  const float inverse = peak > 1e-30F ? codes_in_peak / peak : 0;
+  span.scales[index] = peak / codes_in_peak;
+  int worst = 0, totals[kGroups];
+  CHASKI_UNROLL for (int group = 0; group < kGroups; ++group) {
+    // The positive codes are summed in the lower half, and the negative ones in the upper.
+    Bits halves = {};
+    CHASKI_UNROLL for (int at = group * Group; at < (group + 1) * Group; at += kLanes) {
+      const Ints codes = nearest_ints(load_floats(values + at) * inverse);
+      store_int8s(&span.quads[(index * Columns + at) / 4], codes);
+      halves += codes < 0 ? -as<Bits>(codes) << 16 : as<Bits>(codes);
+    }
+    const std::uint32_t both = sum_of_lanes(halves);
+    const int up = both & 0xFFFF, down = both >> 16;
+    worst = larger(
+        worst, larger(format.top * up + format.zero * down, format.top * down + format.zero * up));
+    totals[group] = up - down;
+  }
+  for (int group = 0, pair = index * kGroups / 2; group < kGroups; group += 2, ++pair) {
+    const int first = totals[group], second = totals[group + 1];
+    span.starts[pair] = kPairBias - format.zero * (first + (std::uint32_t{1} << 16) * second);
+    span.totals[pair] = pair_of_shorts(second, first);
+  }
+  return worst;
+}
+
+/// Gives each run of `Columns` inputs a scale. A run in which a group's sum could leave 16 bits is
+/// rounded again to fewer steps. That takes a group whose inputs are nearly all as large as the
+/// peak, so they lose little by it.
+template <int Columns, int Group>
+void round_runs(const InputFormat& format, const float* values, TwoLevelSpan& span) {
+  constexpr int kLargestSum = std::numeric_limits<std::int16_t>::max();
+  for (int index = 0; index < kSpanColumns / Columns; ++index, values += Columns) {
+    const float peak = largest_magnitude<Columns>(values);
+    for (int largest_code = 127;;) {
+      const int worst =
+          round_groups<Columns, Group>(format, values, index, peak, largest_code, span);
+      if (worst <= kLargestSum || !(peak < kInfinity)) break;
+      largest_code = largest_code * kLargestSum / worst;
+    }
+  }
+}
+
+inline void round_span(const InputFormat& format, const float* values, TwoLevelSpan& span) {
+  constexpr int kHalf = kBlockColumns / 2;
+  if (!format.has_one_scale) return round_runs<kBlockColumns, kHalf>(format, values, span);
+  if (format.group == kHalf) return round_runs<kSpanColumns, kHalf>(format, values, span);
+  round_runs<kSpanColumns, kBlockColumns>(format, values, span);
+}
+
+/// A span's scales or its offsets. The fine ones are in pairs, with the first in the upper half.
+struct alignas(kCacheLine) PairedFactors {
+  float coarse[kBandRows];
+  std::int32_t fine[quant::kMaxGroups / 2][kBandRows];
+
+  void read(const quant::TileFormat& format, const std::byte* packed) {
+    CHASKI_UNROLL for (int row = 0; row < kBandRows; row += kLanes) {
+      store(coarse + row,
+            format.wide ? load<Floats>(packed + 4 * row) : load_halves(packed + 2 * row));
+    }
+    const std::byte* bytes = packed + format.coarse_bytes() * kBandRows;
+    const int pairs = format.groups() / 2;
+    for (int pair = 0; pair < pairs; ++pair, bytes += 2 * kBandRows) {
+      CHASKI_UNROLL for (int row = 0; row < kBandRows; row += kLanes) {
+        store(&fine[pair][row], as<Bits>(load_int8s(bytes + row)) << 16 |
+                                    (as<Bits>(load_int8s(bytes + kBandRows + row)) & 0xFFFF));
+      }
+    }
+  }
+};
+
+/// What one call of the innermost loop works on.
+struct TwoLevelTile {
+  const PairedFactors* scales;
+  const PairedFactors* offsets;  ///< null if there are none
+  const TwoLevelSpan* inputs;    ///< [token]
+  float* sums;
+};
+
+/// The columns that the loop over a span takes at a time.
+inline constexpr int kPairColumns = 2 * kBlockColumns;
+
+/// Adds the pair of groups that starts at the quad `first` of the two blocks from `block` on.
+/// Without `OneScale`, the sums are the bits of floats.
+template <typename Dot, typename Int16Dot, int Quads, bool OneScale, int Tokens,
+          typename SpanLevels>
+CHASKI_INLINE void add_pair_of_groups(const SpanLevels& levels, const TwoLevelTile& tile, int block,
+                                      int first, Ints (&sums)[Tokens][kBandVectors]) {
+  const int pair = (block * kQuadsPerBlock + first) / (2 * Quads);
+  Ints dots[Tokens][kBandVectors];
+  CHASKI_UNROLL for (int quad = first; quad < first + 2 * Quads; ++quad) {
+    Ints weights[kBandVectors];
+    CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
+      weights[v] = levels.at(block + quad / kQuadsPerBlock, quad % kQuadsPerBlock, v * kLanes);
+      pin(weights[v]);
+    }
+    CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
+      const Ints input = splat(tile.inputs[t].quads[block * kQuadsPerBlock + quad]);
+      CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
+        Ints& dot = dots[t][v];
+        if (quad == first) dot = splat(tile.inputs[t].starts[pair]);
+        // The first group is done. It trades places with the second one's start.
+        if (quad == first + Quads) dot = swap_halves(dot);
+        dot = Dot::add(dot, weights[v], input);
+        pin(dot);
+      }
+    }
+  }
+  CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
+    const auto scales = load<Ints>(&tile.scales->fine[pair][v * kLanes]);
+    CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
+      const auto both = as<Ints>(as<Bits>(dots[t][v]) ^ kPairBias);
+      if constexpr (OneScale) {
+        sums[t][v] = Int16Dot::add(sums[t][v], both, scales);
+      } else {
+        sums[t][v] =
+            as<Ints>(multiply_add(to_floats(Int16Dot::multiply(both, scales)),
+                                  splat(tile.inputs[t].scales[pair]), as<Floats>(sums[t][v])));
+      }
+      pin(sums[t][v]);
+    }
+  }
+}
+
+/// Applies the coarse scales and the offsets to a span's integer sums, and adds them to the tile's.
+template <typename Int16Dot, int Pairs, int Tokens>
+CHASKI_INLINE void add_span(const TwoLevelTile& tile, const Ints (&sums)[Tokens][kBandVectors]) {
+  Floats scaled[Tokens][kBandVectors];
+  CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
+    const Floats coarse = load_floats(&tile.scales->coarse[v * kLanes]);
+    CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) scaled[t][v] = to_floats(sums[t][v]) * coarse;
+  }
+  if (tile.offsets != nullptr) {
+    Ints offsets[Tokens][kBandVectors] = {};
+    CHASKI_UNROLL for (int pair = 0; pair < Pairs; ++pair) {
+      CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
+        const auto fine = load<Ints>(&tile.offsets->fine[pair][v * kLanes]);
+        CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
+          offsets[t][v] = Int16Dot::add(offsets[t][v], fine, splat(tile.inputs[t].totals[pair]));
+          pin(offsets[t][v]);
+        }
+      }
+    }
+    CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
+      const Floats coarse = load_floats(&tile.offsets->coarse[v * kLanes]);
+      CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
+        scaled[t][v] = multiply_add(-to_floats(offsets[t][v]), coarse, scaled[t][v]);
+      }
+    }
+  }
+  CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
+    const Floats input_scale = splat(tile.inputs[t].scales[0]);
+    CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
+      float* out = tile.sums + t * kBandRows + v * kLanes;
+      store(out, multiply_add(scaled[t][v], input_scale, load_floats(out)));
+    }
+  }
+}
+
+/// The same for sums of floats, which have the inputs' scales in them.
+template <int Tokens>
+CHASKI_INLINE void add_scaled_span(const TwoLevelTile& tile,
+                                   const Ints (&sums)[Tokens][kBandVectors]) {
+  CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
+    const Floats coarse = load_floats(&tile.scales->coarse[v * kLanes]);
+    CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
+      float* out = tile.sums + t * kBandRows + v * kLanes;
+      store(out, multiply_add(as<Floats>(sums[t][v]), coarse, load_floats(out)));
+    }
+  }
+}
+
+/// For `count` tiles of `Tokens` tokens, from `first` on.
+template <typename Dot, typename Int16Dot, int Tokens, int Quads, bool OneScale,
+          typename SpanLevels>
+[[gnu::noinline]] void multiply_two_level_tiles(const SpanLevels levels, const TwoLevelTile& first,
+                                                int count, Prefetcher& shared_prefetcher) {
+  constexpr int kTurns = kSpanColumns / kPairColumns;
+  Prefetcher prefetcher = shared_prefetcher;
+  for (TwoLevelTile tile = first; count > 0;
+       --count, tile.inputs += Tokens, tile.sums += Tokens * kBandRows) {
+    Ints sums[Tokens][kBandVectors] = {};
+    _Pragma("GCC unroll 1") for (int turn = 0; turn < kTurns; ++turn) {
+      if constexpr (Tokens == Dot::kTokens) {
+        prefetch_part<Tokens * sizeof(TwoLevelSpan), kTurns>(tile.inputs + Tokens, turn);
+        prefetch_part<Tokens * kBandRows * sizeof(float), kTurns>(tile.sums, turn);
+      }
+      prefetcher.take_turn();
+      CHASKI_UNROLL for (int quad = 0; quad < kPairColumns / 4; quad += 2 * Quads) {
+        add_pair_of_groups<Dot, Int16Dot, Quads, OneScale>(levels, tile, 2 * turn, quad, sums);
+      }
+    }
+    if constexpr (OneScale) {
+      add_span<Int16Dot, kSpanColumns / (8 * Quads)>(tile, sums);
+    } else {
+      add_scaled_span(tile, sums);
+    }
+    leave_in_memory();
+  }
+  shared_prefetcher = prefetcher;
+}
+
+template <typename Dot, typename Int16Dot>
+void multiply_two_level(const SpanMatmul& matmul) {
+  const quant::TileFormat& format = *matmul.tile;
+  const bool is_direct = matmul.tokens <= kMaxDirectTokens || matmul.has_spare_pipes;
+  const int turns = tiles_for(matmul.tokens, Dot::kTokens) * (kSpanColumns / kPairColumns) +
+                    (is_direct ? 0 : matmul.blocks());
+  Prefetcher prefetcher(matmul.ahead, turns + 1, matmul.fetches_near);
+  prefetcher.take_turn();
+  PairedFactors scales, offsets;
+  scales.read(format, matmul.weights);
+  if (format.has_offset) offsets.read(format, matmul.weights + kBandRows * format.scale_bytes());
+
+  const auto multiply_tokens = [&]<int Quads, bool OneScale>(auto levels) {
+    for_each_run_of_tiles<Dot::kTokens>(matmul.tokens, [&](int first, auto tokens, int count) {
+      const TwoLevelTile tile{&scales, format.has_offset ? &offsets : nullptr,
+                              reinterpret_cast<const TwoLevelSpan*>(matmul.inputs) + first,
+                              matmul.sums + first * kBandRows};
+      multiply_two_level_tiles<Dot, Int16Dot, tokens, Quads, OneScale>(levels, tile, count,
+                                                                       prefetcher);
+    });
+  };
+  const auto multiply_groups = [&]<bool OneScale>(std::bool_constant<OneScale>, auto levels) {
+    if constexpr (OneScale) {
+      if (format.group == kBlockColumns)
+        return multiply_tokens.template operator()<kQuadsPerBlock, true>(levels);
+    }
+    multiply_tokens.template operator()<kQuadsPerBlock / 2, OneScale>(levels);
+  };
+  with_levels(
+      format, matmul.weights, [&]<int CodeBits, bool HasTable>(Levels<CodeBits, HasTable> levels) {
+        constexpr std::bool_constant<CodeBits <= kMaxBitsForOneScale> kOneScale;
+        if (is_direct) return multiply_groups(kOneScale, levels);
+        multiply_groups(kOneScale, unpack(levels, matmul.blocks(), matmul.scratch, prefetcher));
+      });
+}
+
+}  // namespace
+}  // namespace chaski::backend::cpu
