@@ -133,7 +133,9 @@ TEST(Engine, SumsPastTheRangeOfFloat16StayFinite) {
       layer.mlp_norm->scale.assign(model.spec.hidden, 1e5);
     }
     // The keys and values are past its range too, so they need another cache.
-    Engine narrow(model, {.threads = 1});
+    EngineOptions in_float16{.threads = 1};
+    in_float16.kv_cache_dtype = "float16";
+    Engine narrow(model, in_float16);
     EXPECT_EQ(reply_to(narrow, {{1, 2, 3}, {.max_tokens = 4}}).finish_reason, FinishReason::Error);
     model.cache_type = ops::CacheType::BF16;
     Engine engine(model, {.threads = 1});

@@ -13,7 +13,8 @@ using ops::CacheType;
 
 TEST(Overflow, InAFloat16CacheFailsOneRequest) {
   for (const int row : {kKeyRow, kValueRow})
-    expect_lone_failure(model_with_outlier(row, FloatType::F16, CacheType::F16), "cpu", 0);
+    expect_lone_failure(model_with_outlier(row, FloatType::F16, CacheType::F16), "cpu", 0,
+                        "float16");
 }
 
 TEST(Overflow, OtherCachesHoldTheSameValue) {
@@ -29,6 +30,7 @@ TEST(Overflow, OfFloat32FailsOneRequestWithAnyCache) {
     model::Model model = model_with_outlier(kValueRow, FloatType::F32, cache);
     model.weights.layers[0].attention_norm.scale[0] = 1e35F;
     expect_lone_failure(model, "cpu", 0);
+    if (cache == CacheType::BF16) expect_lone_failure(model, "cpu", 0, "bfloat16");
   }
 }
 

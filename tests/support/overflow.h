@@ -48,13 +48,14 @@ inline std::vector<float> logprobs_of(const Completion& reply) {
 /// The request with kOutlier fails. One beside it, one that shares the blocks before the outlier,
 /// and one that reuses its blocks are as they are on an engine that never saw it.
 inline void expect_lone_failure(const model::Model& model, const std::string& device,
-                                double tolerance) {
-  const EngineOptions options{.device = device,
-                              .threads = 1,
-                              .max_model_len = 64,
-                              .max_num_seqs = 4,
-                              .max_num_batched_tokens = 64,
-                              .num_gpu_blocks_override = 4};
+                                double tolerance, const std::string& kv_cache_dtype = "auto") {
+  EngineOptions options{.device = device,
+                        .threads = 1,
+                        .max_model_len = 64,
+                        .max_num_seqs = 4,
+                        .max_num_batched_tokens = 64,
+                        .num_gpu_blocks_override = 4};
+  options.kv_cache_dtype = kv_cache_dtype;
   const SamplingParams sampling{.max_tokens = 2, .temperature = 0, .logprobs = 0};
   Request bad{random_tokens(24, 1), sampling}, sharing = bad;
   bad.prompt[20] = kOutlier;

@@ -210,9 +210,10 @@ std::unique_ptr<Device> open_device(Workload workload, const EngineOptions& opti
                                     const RankPlacement& placement) {
   const Kernels& kernels = choose_kernels(options.isa);
   // Int16 is more exact than either 16-bit float, and twice as quick to multiply.
+  using enum ops::CacheType;
   if (kernels.multiplies_int16 && options.kv_cache_dtype == "auto" &&
-      workload.cache_type != ops::CacheType::F32)
-    workload.cache_type = ops::CacheType::Int16;
+      (workload.cache_type == F16 || workload.cache_type == BF16))
+    workload.cache_type = Int16;
   return std::make_unique<CpuDevice>(std::move(workload), kernels,
                                      options.threads.value_or(usable_cores()), placement);
 }
