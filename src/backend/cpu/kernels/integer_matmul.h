@@ -106,13 +106,33 @@ CHASKI_INLINE void sum_group_in_pairs(const SpanLevels& levels, const Int8Span* 
   }
 }
 
+/// The same sums of unpacked levels, for a processor without vectors.
+template <typename Dot, int Quads, int Tokens, int Vectors>
+CHASKI_INLINE void sum_group_by_lanes(const ByteLevels& levels, const Int8Span* inputs,
+                                      GroupPlace place, Ints (&dots)[Tokens][Vectors]) {
+  const auto [block, first, group, row] = place;
+  const int quad = block * kQuadsPerBlock + first;
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(levels.words) + quad * kWordBytes;
+  for (int t = 0; t < Tokens; ++t) {
+    const auto* own = reinterpret_cast<const std::int8_t*>(&inputs[t].quads[quad]);
+    std::int32_t sums[Vectors * kLanes];
+    for (int i = 0; i < Vectors * kLanes; ++i) {
+      sums[i] = inputs[t].starts[group] +
+                Dot::template sum_lane<Quads>(bytes + 4 * (row + i), kWordBytes, own);
+    }
+    std::memcpy(dots[t], sums, sizeof sums);
+  }
+}
+
 /// `add(token, vector, weighted, input_scale)` adds the matmul of its last two to a sum.
 template <typename Dot, int Tokens, int Vectors, int Quads, typename SpanLevels>
 CHASKI_INLINE void add_group(const SpanLevels& levels, const IntegerTile& tile, int block,
                              int first, int row, const auto& add) {
   const int group = block * (kQuadsPerBlock / Quads) + first / Quads;
   Ints dots[Tokens][Vectors];
-  if constexpr (Tokens > 1 && requires { &Dot::add_pairs; }) {
+  if constexpr (requires { Dot::kUnpacksFirst; } && std::is_same_v<SpanLevels, ByteLevels>) {
+    sum_group_by_lanes<Dot, Quads>(levels, tile.inputs, {block, first, group, row}, dots);
+  } else if constexpr (Tokens > 1 && requires { &Dot::add_pairs; }) {
     sum_group_in_pairs<Dot, Quads>(levels, tile.inputs, {block, first, group, row}, dots);
   } else {
     sum_group<Dot, Quads>(levels, tile.inputs, {block, first, group, row}, dots);
@@ -209,13 +229,14 @@ void multiply_tile(const SpanLevels levels, const IntegerTile& tile, Prefetcher&
 template <typename SpanLevels>
 ByteLevels unpack(const SpanLevels levels, int blocks, std::byte* bytes, Prefetcher& prefetcher) {
   if constexpr (std::is_same_v<SpanLevels, ByteLevels>) return levels;
+  auto* words = reinterpret_cast<std::int32_t*>(bytes);
   for (int block = 0; block < blocks; ++block) {
     prefetcher.take_turn();
     for (int row = 0; row < kBandRows; row += kLanes) {
-      CHASKI_UNROLL for (int quad = 0; quad < kQuadsPerBlock; ++quad) {
-        store(bytes + (block * kQuadsPerBlock + quad) * kWordBytes + 4 * row,
+      for_each_constant<kQuadsPerBlock>([&](int quad) __attribute__((always_inline)) {
+        store(words + (block * kQuadsPerBlock + quad) * kBandRows + row,
               levels.at(block, quad, row));
-      }
+      });
     }
   }
   return {bytes, nullptr};
@@ -238,6 +259,7 @@ void multiply_tokens(const SpanMatmul& matmul, const SpanLevels levels, const Sp
 template <typename Dot>
 bool unpacks_in_registers(const SpanMatmul& matmul) {
   constexpr int kMaxTokensOfAnyFormat = 24;
+  if constexpr (requires { Dot::kUnpacksFirst; }) return false;
   if (matmul.tokens <= kMaxDirectTokens) return true;
   if constexpr (requires { Dot::kIsOneInstruction; }) {
     static_assert(Dot::kTokens == kMaxDirectTokens);

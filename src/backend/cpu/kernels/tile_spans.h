@@ -20,11 +20,11 @@ struct Levels {
     const auto* first =
         reinterpret_cast<const std::uint32_t*>(words) + block * CodeBits * kBandRows + row;
     Bits codes = {};
-    CHASKI_UNROLL for (int index = 0; index < quant::kMaxFields; ++index) {
+    for_each_constant<quant::kMaxFields>([&](int index) __attribute__((always_inline)) {
       const quant::Field field = quant::field_of(CodeBits, quad, index);
       const auto word = load<Bits>(first + field.word * kBandRows);
       codes |= word >> (field.shift - field.first_bit) & field.mask();
-    }
+    });
     return HasTable ? look_up(table, as<Ints>(codes)) : as<Ints>(codes);
   }
 };

@@ -179,6 +179,15 @@ CHASKI_INLINE void prefetch_part(const void* first, int part) {
   }
 }
 
+/// Calls `visit` with each number below `Count` as a constant, whatever the compiler unrolls.
+template <int Count, typename Visit>
+CHASKI_INLINE void for_each_constant(const Visit& visit) {
+  if constexpr (Count > 0) {
+    for_each_constant<Count - 1>(visit);
+    visit(std::integral_constant<int, Count - 1>());
+  }
+}
+
 /// Calls `visit` with `count`, which is from 1 to `Most`, as a constant.
 template <int Most, typename Visit>
 CHASKI_INLINE void with_constant(int count, const Visit& visit) {

@@ -37,6 +37,22 @@ struct PortableDot {
   static constexpr int kTokens = 3;  ///< the most that share a load of the weights
   static constexpr int kSums = 6;    ///< vectors of sums that fit in registers
 
+#if defined(__riscv) && !defined(__riscv_vector)
+  // For a processor without vectors, clang unrolls no loop that has vector types in it. So the
+  // levels are unpacked first, by code that needs no unrolling, and multiplied as plain bytes.
+  static constexpr bool kUnpacksFirst = true;
+
+  /// The sum of one lane over `Quads` words that are `stride` bytes apart.
+  template <int Quads>
+  CHASKI_INLINE static std::int32_t sum_lane(const std::uint8_t* levels, int stride,
+                                             const std::int8_t* inputs) {
+    std::int32_t sum = 0;
+    CHASKI_UNROLL for (int i = 0; i < 4 * Quads; ++i) sum +=
+        levels[i / 4 * stride + i % 4] * inputs[i];
+    return sum;
+  }
+#endif
+
   struct Weights {
     Shorts even, odd;
   };
