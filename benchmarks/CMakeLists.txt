@@ -4,6 +4,9 @@ target_link_libraries(product_benchmark PRIVATE chaski_backend)
 add_executable(verify_benchmark verifying.cpp)
 target_link_libraries(verify_benchmark PRIVATE chaski_engine)
 
+add_executable(barrier_benchmark barriers.cpp)
+target_link_libraries(barrier_benchmark PRIVATE chaski_engine)
+
 add_executable(mask_benchmark masks.cpp)
 target_link_libraries(mask_benchmark PRIVATE chaski_checkpoint chaski_grammar)
 

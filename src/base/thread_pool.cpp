@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/job_log.h"
 
 namespace chaski {
 namespace {
@@ -63,6 +64,9 @@ void ThreadPool::run(int count, const void* context, Call call) {
     for (int index = 0; index < count; ++index) call(context, index, 0);
     return;
   }
+  using Clock = std::chrono::steady_clock;
+  JobLog* log = JobLog::current();
+  const Clock::time_point start = log != nullptr ? Clock::now() : Clock::time_point();
   context_ = context;
   call_ = call;
   unfinished_tasks_.store(count, std::memory_order_relaxed);
@@ -76,6 +80,8 @@ void ThreadPool::run(int count, const void* context, Call call) {
 
   work(0);
   while (const int left = unfinished_tasks_.load()) wait_for_change(unfinished_tasks_, left);
+  if (log != nullptr)
+    log->jobs.push_back({count, std::chrono::duration<double>(Clock::now() - start).count()});
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 

@@ -1,6 +1,7 @@
 #include "base/thread_pool.h"
 
 #include "base/error.h"
+#include "base/job_log.h"
 #include "support/refusal.h"
 
 namespace chaski {
@@ -25,6 +26,14 @@ TEST(ThreadPool, KeepsJobsApartWhenWorkersComeLate) {
     pool.for_each(std::ssize(marks), [&marks, job](int index, int) { marks.at(index) += job; });
     ASSERT_EQ(marks, std::vector(marks.size(), job));
   }
+}
+
+TEST(ThreadPool, LogsOnlyTheJobsThatItShares) {
+  ThreadPool pool(2);
+  JobLog log;
+  for (const int count : {0, 1, 9}) pool.for_each(count, [](int, int) {});
+  ASSERT_EQ(log.jobs.size(), 1);
+  EXPECT_EQ(log.jobs[0].tasks, 9);
 }
 
 TEST(ThreadPool, RethrowsAndCarriesOn) {
