@@ -32,6 +32,15 @@ float mass_above(const float* weights, int count, float floor) {
   return total;
 }
 
+/// `value` is among the logits. They are searched a band at a time, which vectorises.
+TokenId first_place_of(const float* logits, float value) {
+  for (const float* band = logits;; band += kBandRows) {
+    int matches = 0;
+    for (int i = 0; i < kBandRows; ++i) matches += band[i] == value ? 1 : 0;
+    if (matches > 0) return static_cast<TokenId>(std::find(band, band + kBandRows, value) - logits);
+  }
+}
+
 std::vector<TokenLogprob> likeliest(std::span<const float> logits, std::size_t count) {
   const auto before = [](const TokenLogprob& a, const TokenLogprob& b) {
     return a.logprob != b.logprob ? a.logprob > b.logprob : a.token < b.token;
@@ -79,9 +88,7 @@ OutputResult RowSampler::run(const Step& step, const Step::Output& output, float
 
 TokenId RowSampler::choose(const Step::Output& output, const float* logits, float peak) {
   if (!std::isfinite(peak)) return -1;
-  if (output.temperature == 0) {
-    return static_cast<TokenId>(std::find(logits, logits + vocabulary_, peak) - logits);
-  }
+  if (output.temperature == 0) return first_place_of(logits, peak);
   kernels_->exponentials(logits, padded_size(), peak, 1 / output.temperature, weights_.data());
   const auto mass = [&](float floor) { return mass_above(weights_.data(), padded_size(), floor); };
 

@@ -21,7 +21,8 @@ void prepare_input(const InputFormat& format, const float* values, int first, in
     if (format.type == InputFormat::Type::TwoLevel) {
       for (int at = 0; at < columns; at += kSpanColumns) {
         std::byte* span = spans + (first + at) / kSpanColumns * span_stride;
-        round_span(format, values + at, *reinterpret_cast<TwoLevelSpan*>(span));
+        round_span<sizeof(typename Wide::Weights) / 4>(format, values + at,
+                                                       *reinterpret_cast<TwoLevelSpan*>(span));
       }
       return;
     }

@@ -22,6 +22,8 @@ inline void normalize(const NormTask& task) {
 
   Floats squares = {};
   for (int i = 0; i < task.count; i += kLanes) {
+    // A step's weights have pushed the scale out of the caches, and the other threads are waiting.
+    __builtin_prefetch(task.scale + i);
     const Floats values =
         lane_numbers() < task.count - i ? load_floats(task.in + i) - mean : Floats{};
     squares = multiply_add(values, values, squares);

@@ -24,21 +24,18 @@ int round_groups(const InputFormat& format, const float* values, int index, floa
   const auto codes_in_peak = static_cast<float>(largest_code);
   const float inverse = peak > 1e-30F ? codes_in_peak / peak : 0;
   span.scales[index] = peak / codes_in_peak;
-  int worst = 0, totals[kGroups];
-  CHASKI_UNROLL for (int group = 0; group < kGroups; ++group) {
-    // The positive codes are summed in the lower half, and the negative ones in the upper.
-    Bits halves = {};
-    CHASKI_UNROLL for (int at = group * Group; at < (group + 1) * Group; at += kLanes) {
-      const Ints codes = nearest_ints(load_floats(values + at) * inverse);
-      store_int8s(&span.quads[(index * Columns + at) / 4], codes);
-      halves += codes < 0 ? -as<Bits>(codes) << 16 : as<Bits>(codes);
-    }
-    const std::uint32_t both = sum_of_lanes(halves);
-    const int up = both & 0xFFFF, down = both >> 16;
-    worst = larger(
-        worst, larger(format.top * up + format.zero * down, format.top * down + format.zero * up));
-    totals[group] = up - down;
+  // The positive codes are summed in the lower half of a lane, and the negative ones in the upper.
+  Bits halves[kGroups] = {};
+  CHASKI_UNROLL for (int at = 0; at < Columns; at += kLanes) {
+    const Ints codes = nearest_ints(load_floats(values + at) * inverse);
+    store_int8s(&span.quads[(index * Columns + at) / 4], codes);
+    halves[at / Group] += codes < 0 ? -as<Bits>(codes) << 16 : as<Bits>(codes);
   }
+  const Bits both = sums_of_lanes(halves);
+  const auto up = as<Ints>(both & 0xFFFF), down = as<Ints>(both >> 16);
+  const int worst = largest_lane<kGroups / 2>(
+      larger(format.top * up + format.zero * down, format.top * down + format.zero * up));
+  const Ints totals = up - down;
   for (int group = 0, pair = index * kGroups / 2; group < kGroups; group += 2, ++pair) {
     const int first = totals[group], second = totals[group + 1];
     span.starts[pair] = kPairBias - format.zero * (first + (std::uint32_t{1} << 16) * second);
@@ -64,7 +61,10 @@ void round_runs(const InputFormat& format, const float* values, TwoLevelSpan& sp
   }
 }
 
-inline void round_span(const InputFormat& format, const float* values, TwoLevelSpan& span) {
+/// Only for a path whose vectors have a lane for each group.
+template <int Lanes>
+  requires(Lanes >= quant::kMaxGroups)
+void round_span(const InputFormat& format, const float* values, TwoLevelSpan& span) {
   constexpr int kHalf = kBlockColumns / 2;
   if (!format.has_one_scale) return round_runs<kBlockColumns, kHalf>(format, values, span);
   if (format.group == kHalf) return round_runs<kSpanColumns, kHalf>(format, values, span);
@@ -226,7 +226,8 @@ template <typename Dot, typename Int16Dot, int Tokens, int Quads, bool OneScale,
 template <typename Dot, typename Int16Dot>
 void multiply_two_level(const SpanMatmul& matmul) {
   const quant::TileFormat& format = *matmul.tile;
-  const bool is_direct = matmul.tokens <= kMaxDirectTokens || matmul.has_spare_pipes;
+  // More tokens than this do better to share one unpacked span.
+  const bool is_direct = matmul.tokens <= (matmul.has_spare_pipes ? 64 : kMaxDirectTokens);
   const int turns = tiles_for(matmul.tokens, Dot::kTokens) * (kSpanColumns / kPairColumns) +
                     (is_direct ? 0 : matmul.blocks());
   Prefetcher prefetcher(matmul.ahead, turns + 1, matmul.fetches_near);
