@@ -77,7 +77,8 @@ def test_gemma_3_4b_takes_a_quarter_of_full_attentions_cache_and_the_plan_agrees
     planned = plan["bytes_per_card"]["kv_cache"]
     assert planned <= full / 4
 
-    # The engine names the cache that it needs when it has too little memory.
+    # The engine names the cache that it needs when it has too little memory. A card's is of floats.
+    shape += ("--kv-cache-dtype", "bfloat16")
     message = refusal(
         "generate", *shape, "-p", "a", "-c", context, "--gpu-memory-utilization", 1e-4
     )
