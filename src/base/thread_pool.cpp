@@ -103,8 +103,8 @@ void ThreadPool::work(int thread) {
       ++finished;
     }
   }
-  if (finished > 0 && (unfinished_tasks_ -= finished) == 0 && thread != 0)
-    unfinished_tasks_.notify_one();
+  const bool ended_job = finished > 0 && unfinished_tasks_.fetch_sub(finished) == finished;
+  if (ended_job && thread != 0) unfinished_tasks_.notify_one();
 }
 
 void ThreadPool::serve(int thread) {
