@@ -28,6 +28,12 @@ int scratch_floats(const Workload& workload) {
   return static_cast<int>(floats);
 }
 
+/// Kernels read a head in whole runs. Otherwise they would read into the next head, which another
+/// thread must not be rotating.
+bool stand_apart(ops::Heads heads) {
+  return heads.size % kRunSlots == 0;
+}
+
 /// The segments that some row of the task sees.
 std::pair<int, int> segment_range(const AttentionTask& task) {
   return {std::max(0, task.first_position + 1 - task.sliding_window) / kSegmentSlots,
@@ -109,7 +115,7 @@ void PagedAttention::attend(const AttentionParams& params, const RopeTables& rop
   const bool shares_segments = cut_into_segments(call);
   // A lone tile's task is the only reader of the keys and values that it writes, so it can write
   // them itself, which saves a barrier.
-  const bool tasks_write = tiles_.size() == 1 && !shares_segments;
+  const bool tasks_write = tiles_.size() == 1 && !shares_segments && stand_apart(params.heads);
   tasks_write ? make_rotations(rope) : rotate_and_cache(params.heads, rope, cache, qkv);
   if (shares_segments) return attend_by_segments(call);
 
@@ -216,9 +222,11 @@ void PagedAttention::make_rotations(const RopeTables& rope) {
 void PagedAttention::rotate_and_cache(ops::Heads heads, const RopeTables& rope,
                                       const CacheView& cache, FloatRows& qkv) {
   make_rotations(rope);
-  pool_.for_each(step_->rows() * heads.kv, [&](int index, int /*thread*/) {
-    const int row = index / heads.kv;
-    rotate_and_cache_head(heads, rope, cache, row, index % heads.kv, qkv.row(row));
+  const int parts = stand_apart(heads) ? heads.kv : 1;
+  pool_.for_each(step_->rows() * parts, [&](int index, int /*thread*/) {
+    const int row = index / parts;
+    for (int head = index % parts; head < heads.kv; head += parts)
+      rotate_and_cache_head(heads, rope, cache, row, head, qkv.row(row));
   });
 }
 
