@@ -26,8 +26,9 @@ def main() -> None:
     for panel, phase in zip(panels, ("prompt", "decode"), strict=True):
         rows = [row for row in table if row["Phase"] == phase]
         for index, (engine, colour) in enumerate(COLOURS.items()):
-            places = [place + (index - 1) * BAR for place in range(len(rows))]
-            rates = [float(row[engine].rstrip("*")) for row in rows]
+            measured = [place for place, row in enumerate(rows) if row[engine]]
+            places = [place + (index - 1) * BAR for place in measured]
+            rates = [float(rows[place][engine].rstrip("*")) for place in measured]
             bars = panel.barh(places, rates, BAR, color=colour, label=engine)
             panel.bar_label(bars, fmt="%.0f", padding=2, fontsize=8)
         panel.set_yticks(range(len(rows)), [row["Work"] for row in rows])
