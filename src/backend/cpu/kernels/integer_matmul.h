@@ -258,13 +258,13 @@ void multiply_tokens(const SpanMatmul& matmul, const SpanLevels levels, const Sp
 /// span, which costs fewer operations but more loads and stores.
 template <typename Dot>
 bool unpacks_in_registers(const SpanMatmul& matmul) {
-  constexpr int kMaxTokensOfAnyFormat = 24;
   if constexpr (requires { Dot::kUnpacksFirst; }) return false;
   if (matmul.tokens <= kMaxDirectTokens) return true;
   if constexpr (requires { Dot::kIsOneInstruction; }) {
     static_assert(Dot::kTokens == kMaxDirectTokens);
-    return matmul.has_spare_pipes &&
-           (matmul.tile->code_bits == 4 || matmul.tokens <= kMaxTokensOfAnyFormat);
+    const bool is_cheap = matmul.tile->code_bits == 4;
+    if (matmul.has_spare_pipes) return is_cheap || matmul.tokens <= 24;
+    return matmul.tokens <= (is_cheap ? 16 : 8);
   }
   return false;
 }

@@ -71,19 +71,25 @@ void round_span(const InputFormat& format, const float* values, TwoLevelSpan& sp
   round_runs<kSpanColumns, kBlockColumns>(format, values, span);
 }
 
-/// A span's scales or its offsets. The fine ones are in pairs, with the first in the upper half.
-struct alignas(kCacheLine) PairedFactors {
+/// A span's scales or its offsets.
+struct alignas(kCacheLine) TwoLevelFactors {
   float coarse[kBandRows];
+  /// In pairs, with the first in the upper half, or else each alone in a lower half.
   std::int32_t fine[quant::kMaxGroups / 2][kBandRows];
 
-  void read(const quant::TileFormat& format, const std::byte* packed) {
+  void read(const quant::TileFormat& format, const std::byte* packed, bool is_paired = true) {
     CHASKI_UNROLL for (int row = 0; row < kBandRows; row += kLanes) {
       store(coarse + row,
             format.wide ? load<Floats>(packed + 4 * row) : load_halves(packed + 2 * row));
     }
     const std::byte* bytes = packed + format.coarse_bytes() * kBandRows;
-    const int pairs = format.groups() / 2;
-    for (int pair = 0; pair < pairs; ++pair, bytes += 2 * kBandRows) {
+    const int groups = format.groups();
+    for (int group = 0; !is_paired && group < groups; ++group, bytes += kBandRows) {
+      CHASKI_UNROLL for (int row = 0; row < kBandRows; row += kLanes) {
+        store(&fine[group][row], load_int8s(bytes + row) & 0xFFFF);
+      }
+    }
+    for (int pair = 0; is_paired && pair < groups / 2; ++pair, bytes += 2 * kBandRows) {
       CHASKI_UNROLL for (int row = 0; row < kBandRows; row += kLanes) {
         store(&fine[pair][row], as<Bits>(load_int8s(bytes + row)) << 16 |
                                     (as<Bits>(load_int8s(bytes + kBandRows + row)) & 0xFFFF));
@@ -92,42 +98,56 @@ struct alignas(kCacheLine) PairedFactors {
   }
 };
 
+/// How the fine scales are applied. The last two give the same bits.
+enum class Scaling {
+  ByBlock,  ///< to a pair of groups, and then as floats the scale of that block of inputs
+  ByPairs,  ///< to a pair of groups, for inputs of one scale
+  ByGroups  ///< to one group of a whole block, for inputs of one scale and levels with no zero
+};
+
 /// What one call of the innermost loop works on.
 struct TwoLevelTile {
-  const PairedFactors* scales;
-  const PairedFactors* offsets;  ///< null if there are none
-  const TwoLevelSpan* inputs;    ///< [token]
+  const TwoLevelFactors* scales;
+  const TwoLevelFactors* offsets;  ///< null if there are none
+  const TwoLevelSpan* inputs;      ///< [token]
   float* sums;
 };
 
 /// The columns that the loop over a span takes at a time.
 inline constexpr int kPairColumns = 2 * kBlockColumns;
 
+/// Adds the products of one quad, which is counted from the start of `block`.
+template <typename Dot, int Tokens>
+CHASKI_INLINE void add_quad(const auto& levels, const TwoLevelTile& tile, int block, int quad,
+                            Ints (&dots)[Tokens][kBandVectors], const auto& dot_before) {
+  Ints weights[kBandVectors];
+  CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
+    weights[v] = levels.at(block + quad / kQuadsPerBlock, quad % kQuadsPerBlock, v * kLanes);
+    pin(weights[v]);
+  }
+  CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
+    const Ints input = splat(tile.inputs[t].quads[block * kQuadsPerBlock + quad]);
+    CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
+      dots[t][v] = Dot::add(dot_before(t, dots[t][v]), weights[v], input);
+      pin(dots[t][v]);
+    }
+  }
+}
+
 /// Adds the pair of groups that starts at the quad `first` of the two blocks from `block` on.
 /// Without `OneScale`, the sums are the bits of floats.
-template <typename Dot, typename Int16Dot, int Quads, bool OneScale, int Tokens,
-          typename SpanLevels>
-CHASKI_INLINE void add_pair_of_groups(const SpanLevels& levels, const TwoLevelTile& tile, int block,
+template <typename Dot, typename Int16Dot, int Quads, bool OneScale, int Tokens>
+CHASKI_INLINE void add_pair_of_groups(const auto& levels, const TwoLevelTile& tile, int block,
                                       int first, Ints (&sums)[Tokens][kBandVectors]) {
   const int pair = (block * kQuadsPerBlock + first) / (2 * Quads);
   Ints dots[Tokens][kBandVectors];
   CHASKI_UNROLL for (int quad = first; quad < first + 2 * Quads; ++quad) {
-    Ints weights[kBandVectors];
-    CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
-      weights[v] = levels.at(block + quad / kQuadsPerBlock, quad % kQuadsPerBlock, v * kLanes);
-      pin(weights[v]);
-    }
-    CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
-      const Ints input = splat(tile.inputs[t].quads[block * kQuadsPerBlock + quad]);
-      CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
-        Ints& dot = dots[t][v];
-        if (quad == first) dot = splat(tile.inputs[t].starts[pair]);
-        // The first group is done. It trades places with the second one's start.
-        if (quad == first + Quads) dot = swap_halves(dot);
-        dot = Dot::add(dot, weights[v], input);
-        pin(dot);
-      }
-    }
+    const auto dot_before = [&](int t, const Ints& dot) __attribute__((always_inline)) {
+      if (quad == first) return splat(tile.inputs[t].starts[pair]);
+      // The first group is done. It trades places with the second one's start.
+      return quad == first + Quads ? swap_halves(dot) : dot;
+    };
+    add_quad<Dot>(levels, tile, block, quad, dots, dot_before);
   }
   CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
     const auto scales = load<Ints>(&tile.scales->fine[pair][v * kLanes]);
@@ -140,6 +160,26 @@ CHASKI_INLINE void add_pair_of_groups(const SpanLevels& levels, const TwoLevelTi
             as<Ints>(multiply_add(to_floats(Int16Dot::multiply(both, scales)),
                                   splat(tile.inputs[t].scales[pair]), as<Floats>(sums[t][v])));
       }
+      pin(sums[t][v]);
+    }
+  }
+}
+
+/// Adds the group that is the block `block`. Its sum is all in the lower half of a lane.
+template <typename Dot, typename Int16Dot, int Tokens>
+CHASKI_INLINE void add_lone_group(const auto& levels, const TwoLevelTile& tile, int block,
+                                  Ints (&sums)[Tokens][kBandVectors]) {
+  Ints dots[Tokens][kBandVectors];
+  CHASKI_UNROLL for (int quad = 0; quad < kQuadsPerBlock; ++quad) {
+    const auto dot_before = [&](int /*t*/, const Ints& dot) __attribute__((always_inline)) {
+      return quad == 0 ? Dot::fresh_zero() : dot;
+    };
+    add_quad<Dot>(levels, tile, block, quad, dots, dot_before);
+  }
+  CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
+    const auto scales = load<Ints>(&tile.scales->fine[block][v * kLanes]);
+    CHASKI_UNROLL for (int t = 0; t < Tokens; ++t) {
+      sums[t][v] = Int16Dot::add(sums[t][v], dots[t][v], scales);
       pin(sums[t][v]);
     }
   }
@@ -194,8 +234,7 @@ CHASKI_INLINE void add_scaled_span(const TwoLevelTile& tile,
 }
 
 /// For `count` tiles of `Tokens` tokens, from `first` on.
-template <typename Dot, typename Int16Dot, int Tokens, int Quads, bool OneScale,
-          typename SpanLevels>
+template <typename Dot, typename Int16Dot, int Tokens, int Quads, Scaling How, typename SpanLevels>
 [[gnu::noinline]] void multiply_two_level_tiles(const SpanLevels levels, const TwoLevelTile& first,
                                                 int count, Prefetcher& shared_prefetcher) {
   constexpr int kTurns = kSpanColumns / kPairColumns;
@@ -209,14 +248,20 @@ template <typename Dot, typename Int16Dot, int Tokens, int Quads, bool OneScale,
         prefetch_part<Tokens * kBandRows * sizeof(float), kTurns>(tile.sums, turn);
       }
       prefetcher.take_turn();
-      CHASKI_UNROLL for (int quad = 0; quad < kPairColumns / 4; quad += 2 * Quads) {
-        add_pair_of_groups<Dot, Int16Dot, Quads, OneScale>(levels, tile, 2 * turn, quad, sums);
+      if constexpr (How == Scaling::ByGroups) {
+        add_lone_group<Dot, Int16Dot>(levels, tile, 2 * turn, sums);
+        add_lone_group<Dot, Int16Dot>(levels, tile, 2 * turn + 1, sums);
+      } else {
+        CHASKI_UNROLL for (int quad = 0; quad < kPairColumns / 4; quad += 2 * Quads) {
+          add_pair_of_groups<Dot, Int16Dot, Quads, How == Scaling::ByPairs>(levels, tile, 2 * turn,
+                                                                            quad, sums);
+        }
       }
     }
-    if constexpr (OneScale) {
-      add_span<Int16Dot, kSpanColumns / (8 * Quads)>(tile, sums);
-    } else {
+    if constexpr (How == Scaling::ByBlock) {
       add_scaled_span(tile, sums);
+    } else {
+      add_span<Int16Dot, kSpanColumns / (8 * Quads)>(tile, sums);
     }
     leave_in_memory();
   }
@@ -227,30 +272,40 @@ template <typename Dot, typename Int16Dot>
 void multiply_two_level(const SpanMatmul& matmul) {
   const quant::TileFormat& format = *matmul.tile;
   // More tokens than this do better to share one unpacked span.
-  const bool is_direct = matmul.tokens <= (matmul.has_spare_pipes ? 64 : kMaxDirectTokens);
+  const bool is_direct =
+      matmul.has_spare_pipes ? matmul.tokens <= 64 : unpacks_in_registers<Dot>(matmul);
+  // Where every operation takes a dot product's pipe, sharing a lane costs more than it saves.
+  const bool is_paired = matmul.has_spare_pipes || format.code_bits != 4 || format.table ||
+                         format.group != kBlockColumns || matmul.input_format.zero != 0;
   const int turns = tiles_for(matmul.tokens, Dot::kTokens) * (kSpanColumns / kPairColumns) +
                     (is_direct ? 0 : matmul.blocks());
   Prefetcher prefetcher(matmul.ahead, turns + 1, matmul.fetches_near);
   prefetcher.take_turn();
-  PairedFactors scales, offsets;
-  scales.read(format, matmul.weights);
+  TwoLevelFactors scales, offsets;
+  scales.read(format, matmul.weights, is_paired);
   if (format.has_offset) offsets.read(format, matmul.weights + kBandRows * format.scale_bytes());
 
-  const auto multiply_tokens = [&]<int Quads, bool OneScale>(auto levels) {
+  const auto multiply_tokens = [&]<int Quads, Scaling How>(auto levels) {
     for_each_run_of_tiles<Dot::kTokens>(matmul.tokens, [&](int first, auto tokens, int count) {
       const TwoLevelTile tile{&scales, format.has_offset ? &offsets : nullptr,
                               reinterpret_cast<const TwoLevelSpan*>(matmul.inputs) + first,
                               matmul.sums + first * kBandRows};
-      multiply_two_level_tiles<Dot, Int16Dot, tokens, Quads, OneScale>(levels, tile, count,
-                                                                       prefetcher);
+      multiply_two_level_tiles<Dot, Int16Dot, tokens, Quads, How>(levels, tile, count, prefetcher);
     });
   };
-  const auto multiply_groups = [&]<bool OneScale>(std::bool_constant<OneScale>, auto levels) {
+  const auto multiply_groups = [&]<bool OneScale, typename SpanLevels>(std::bool_constant<OneScale>,
+                                                                       SpanLevels levels) {
+    if constexpr (OneScale && (std::is_same_v<SpanLevels, Levels<4, false>> ||
+                               std::is_same_v<SpanLevels, ByteLevels>)) {
+      if (!is_paired)
+        return multiply_tokens.template operator()<kQuadsPerBlock, Scaling::ByGroups>(levels);
+    }
     if constexpr (OneScale) {
       if (format.group == kBlockColumns)
-        return multiply_tokens.template operator()<kQuadsPerBlock, true>(levels);
+        return multiply_tokens.template operator()<kQuadsPerBlock, Scaling::ByPairs>(levels);
     }
-    multiply_tokens.template operator()<kQuadsPerBlock / 2, OneScale>(levels);
+    multiply_tokens.template
+    operator()<kQuadsPerBlock / 2, OneScale ? Scaling::ByPairs : Scaling::ByBlock>(levels);
   };
   with_levels(
       format, matmul.weights, [&]<int CodeBits, bool HasTable>(Levels<CodeBits, HasTable> levels) {
