@@ -153,6 +153,17 @@ TEST_P(Attention, MergesSegmentsToTheSameBitsOnAnyThreads) {
   }
 }
 
+TEST_P(Attention, FollowsScoresThatKeepRising) {
+  const CacheType type = kernels().multiplies_int16 ? CacheType::Int16 : CacheType::F32;
+  // From one tile to the next they rise by less than a peak's slack, and by more.
+  for (const float slope : {0.05F, 0.08F, 0.5F}) {
+    const Variant variant{testing::attention_with({1, 1, 16}), {.slopes = {slope}}, 600};
+    const std::vector<float> whole = attend(kernels(), variant, type, 600, 16);
+    expect_plain_attention(whole, variant, {127, 128, 191, 255, 383, 599}, 1e-3);
+    EXPECT_EQ(attend(kernels(), variant, type, 7, 16), whole);
+  }
+}
+
 TEST_P(Attention, HoldsAlignedAndTinyHeadsInInt16) {
   if (!kernels().multiplies_int16) GTEST_SKIP() << "this path has no cache of int16";
   // Equal keys, queries and values make the largest integer sums that there can be.

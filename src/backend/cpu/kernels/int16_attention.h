@@ -42,19 +42,37 @@ inline float round_to_int16(const float* values, int count, bool bounds_norm, st
   return peak / largest_code;
 }
 
-/// eˣ within 4e-6, for x ≤ 0. It stops falling at e⁻⁴⁰, which no int16 weight can tell from 0.
-CHASKI_INLINE Floats short_exponential(Floats x) {
-  const Floats doublings = larger(x, splat(-40.0F)) * kLog2E;
-  const Floats shifted = doublings + kRounder;
-  const Floats rest = doublings - (shifted - kRounder);
-  Floats series = splat(9.5828e-3F);
-  CHASKI_UNROLL for (const float term : {5.590643e-2F, 0.24024099F, 0.69312419F, 1.0F}) {
-    series = multiply_add(series, rest, splat(term));
-  }
-  return as<Floats>(as<Bits>(series) + (as<Bits>(shifted) << 23));
+/// 2ˣ within 4e-6, for x up to 127. It stops falling at 2⁻⁵⁸, which no int16 weight can tell from
+/// 0.
+CHASKI_INLINE Floats short_power_of_two(Floats x) {
+  const auto near_one = [](Floats rest) __attribute__((always_inline)) {
+    Floats series = splat(9.5828e-3F);
+    CHASKI_UNROLL for (const float term : {5.590643e-2F, 0.24024099F, 0.69312419F, 1.0F}) {
+      series = multiply_add(series, rest, splat(term));
+    }
+    return series;
+  };
+  // Against a constant that it knows, g++ takes two instructions for a maximum.
+  auto lowest = as<Ints>(splat(-58.0F));
+  pin(lowest);
+  const Floats bounded = larger(x, as<Floats>(lowest));
+#ifdef CHASKI_SCALES_BY_POWERS
+  const Floats rest = less_nearest_integer(bounded);
+  return times_power_of_two(near_one(rest), bounded - rest);
+#else
+  const Floats shifted = bounded + kRounder;
+  return as<Floats>(as<Bits>(near_one(bounded - (shifted - kRounder))) + (as<Bits>(shifted) << 23));
+#endif
 }
 
-/// `Int16Dot::add(sum, a, b)` adds both products of two pairs of int16 to each lane.
+#ifndef CHASKI_SCALES_BY_POWERS
+CHASKI_INLINE bool any_above(Floats values, Floats bounds) {
+  return largest_lane(larger(bounds, values)) > bounds[0];
+}
+#endif
+
+/// `Int16Dot::add(sum, a, b)` adds both products of two pairs of int16 to each lane. Until the
+/// end, scores and peaks are logarithms to base 2.
 template <typename Int16Dot>
 class Int16Attention : AttentionSlots {
  public:
@@ -67,7 +85,9 @@ class Int16Attention : AttentionSlots {
         totals_(reinterpret_cast<float*>(scores_ + rows_ * kTileSlots)),
         queries_(reinterpret_cast<Pair*>(totals_ + rows_ * kLanes)),
         query_steps_(reinterpret_cast<float*>(queries_ + rows_ * pairs_)),
-        weight_steps_(query_steps_ + rows_) {}
+        weight_steps_(query_steps_ + rows_),
+        inverse_steps_(weight_steps_ + rows_ + kLanes),
+        weight_sums_(totals_ + (inverse_steps_ + rows_ + 2 * kLanes - totals_) / kLanes * kLanes) {}
 
   void run() {
     start_rows();
@@ -77,15 +97,19 @@ class Int16Attention : AttentionSlots {
       const int top = first_token * task_.heads;
       // Only the first rows fetch the next tile.
       for_each_tile<kRowsTogether>(rows_ - top, [&](int row, auto count) {
-        score<count>(top + row, tile, row == 0 ? next : tile);
+        row == 0 ? score<count, true>(top, tile, next) : score<count, false>(top + row, tile, next);
       });
       to_weights(first, first_token, tile);
       for_each_tile<kRowsTogether>(rows_ - top, [&](int row, auto count) {
-        mix<count>(top + row, tile, row == 0 ? next : tile, tiles_for(slots, kRunSlots));
+        const int runs = tiles_for(slots, kRunSlots);
+        row == 0 ? mix<count, true>(top, tile, next, runs)
+                 : mix<count, false>(top + row, tile, next, runs);
       });
     });
-    for (int row = 0; row < rows_; ++row)
+    for (int row = 0; row < rows_; ++row) {
       task_.sums.totals[row] = sum_of_lanes(load_floats(totals_ + row * kLanes));
+      task_.sums.peaks[row] /= kLog2E;
+    }
   }
 
  private:
@@ -93,6 +117,10 @@ class Int16Attention : AttentionSlots {
 
   static constexpr int kRuns = kTileSlots / kRunSlots;
   static constexpr int kRowsTogether = 6;
+  static constexpr int kRowsSummedTogether = 4;
+  /// A row keeps its peak until a score is this far above it. That is rare, and loses nothing,
+  /// since each tile's weights are rounded to a step of their own.
+  static constexpr float kPeakSlack = 8;
   static constexpr int kVectorsTogether = kRegisters / 8;
 
   struct Run {
@@ -111,8 +139,8 @@ class Int16Attention : AttentionSlots {
     for (int token = 0, row = 0; token < task_.tokens; ++token) {
       for (int head = 0; head < task_.heads; ++head, ++row) {
         auto* codes = reinterpret_cast<std::int16_t*>(queries_ + row * pairs_);
-        query_steps_[row] =
-            task_.scale * round_to_int16(query_of(token, head), task_.head_size, true, codes);
+        query_steps_[row] = kLog2E * task_.scale *
+                            round_to_int16(query_of(token, head), task_.head_size, true, codes);
       }
     }
   }
@@ -173,7 +201,7 @@ class Int16Attention : AttentionSlots {
     }
   }
 
-  template <int Rows>
+  template <int Rows, bool Fetches>
   [[gnu::noinline]] void score(int row, const Tile& tile, const Tile& ahead) const {
     const int pairs = pairs_;
     const Pair* queries = queries_ + row * pairs;
@@ -186,7 +214,7 @@ class Int16Attention : AttentionSlots {
         CHASKI_UNROLL for (int v = 0; v < kVectorsTogether; ++v) {
           const int run = v * kLanes / kRunSlots, lane = v * kLanes % kRunSlots;
           keys[v] = load<Ints>(runs[run].keys + pair * kRunSlots + lane);
-          if (lane == 0) __builtin_prefetch(later[run].keys + pair * kRunSlots);
+          if (Fetches && lane == 0) __builtin_prefetch(later[run].keys + pair * kRunSlots);
         }
         add_pair(sums, keys, queries + pair, pairs);
       }
@@ -215,11 +243,12 @@ class Int16Attention : AttentionSlots {
                  : exponentiate<false>(row, head, sight, key_steps, value_steps);
       }
     }
+    for (int row = top; row < rows_; row += kRowsSummedTogether) choose_steps(row);
     for (int row = top; row < rows_; ++row) round_weights(row);
   }
 
   /// Replaces a row's scores with their exponentials times the values' steps, and leaves the sum of
-  /// those in `weight_steps_`. It rescales what the row has gathered so far to match.
+  /// those in `weight_sums_`. It rescales what the row has gathered so far to match.
   template <bool IsPlain>
   CHASKI_INLINE void exponentiate(int row, int head, Sight sight,
                                   const Floats (&key_steps)[kTileVectors],
@@ -231,15 +260,17 @@ class Int16Attention : AttentionSlots {
     CHASKI_UNROLL for (int v = 0; v < kTileVectors; ++v) {
       scores[v] = to_floats(load<Ints>(own + v * kLanes)) * key_steps[v] * query_steps_[row];
       if constexpr (!IsPlain) {
-        if (task_.softcap != 0) scores[v] = soft_capped(scores[v], task_.softcap);
-        if (task_.slopes != nullptr) scores[v] -= task_.slopes[head] * to_floats(sight.ages(v));
+        if (task_.softcap != 0) scores[v] = soft_capped(scores[v], kLog2E * task_.softcap);
+        if (task_.slopes != nullptr)
+          scores[v] -= kLog2E * task_.slopes[head] * to_floats(sight.ages(v));
         scores[v] = sight.masked(v, scores[v], -kInfinity);
       }
       peaks = larger(peaks, scores[v]);
     }
     Floats total = load_floats(totals_ + row * kLanes);
-    if (const float higher = largest_lane(peaks); higher != peak) [[unlikely]] {
-      const Floats decay = short_exponential(splat(peak - higher));
+    if (any_above(peaks, splat(peak + kPeakSlack))) [[unlikely]] {
+      const float higher = largest_lane(peaks);
+      const Floats decay = short_power_of_two(splat(peak - higher));
       scale(output_of(row), decay[0]);
       total *= decay;
       peak = higher;
@@ -247,7 +278,7 @@ class Int16Attention : AttentionSlots {
     const Floats shift = splat(peak);
     Floats sum = {};
     CHASKI_UNROLL for (int v = 0; v < kTileVectors; ++v) {
-      Floats weights = short_exponential(scores[v] - shift);
+      Floats weights = short_power_of_two(scores[v] - shift);
       if constexpr (!IsPlain) weights = sight.masked(v, weights, 0);
       total += weights;
       weights *= value_steps[v];
@@ -255,32 +286,43 @@ class Int16Attention : AttentionSlots {
       store(own + v * kLanes, weights);
     }
     store(totals_ + row * kLanes, total);
-    weight_steps_[row] = larger(1e-30F, sum_of_lanes(sum) * (1 / kLargestInt16));
+    store(weight_sums_ + row * kLanes, sum);
+  }
+
+  /// For the rows from `first` on. The last stands for any past the end.
+  CHASKI_INLINE void choose_steps(int first) const {
+    Floats sums[kRowsSummedTogether];
+    CHASKI_UNROLL for (int i = 0; i < kRowsSummedTogether; ++i) {
+      sums[i] = load_floats(weight_sums_ + smaller(first + i, rows_ - 1) * kLanes);
+    }
+    const Floats steps = larger(splat(1e-30F), sums_of_lanes(sums) * (1 / kLargestInt16));
+    store(weight_steps_ + first, steps);
+    store(inverse_steps_ + first, 1 / steps);
   }
 
   /// Rounds a row's weights in place. Their sum fits in int16, so the mixed values fit in 32 bits.
   CHASKI_INLINE void round_weights(int row) const {
     Pair* own = scores_ + row * kTileSlots;
-    const Floats inverse = splat(1 / weight_steps_[row]);
+    const Floats inverse = splat(inverse_steps_[row]);
     CHASKI_UNROLL for (int v = 0; v < kTileVectors; ++v) {
       const Floats shifted = multiply_add(load<Floats>(own + v * kLanes), inverse, splat(kRounder));
       store_uint16s(own + v * kLanes / 2, as<Ints>(shifted) & 0xFFFF);
     }
   }
 
-  template <int Rows>
+  template <int Rows, bool Fetches>
   void mix(int row, const Tile& tile, const Tile& ahead, int runs) const {
     constexpr int kTogether = kVectorsTogether * kLanes;
     int first = 0;
     for (; first + kTogether <= width_; first += kTogether)
-      mix_dimensions<Rows, kVectorsTogether>(row, first, tile, ahead, runs);
+      mix_dimensions<Rows, Fetches, kVectorsTogether>(row, first, tile, ahead, runs);
     if constexpr (kTogether > kRunSlots) {
       for (; first < width_; first += kLanes)
-        mix_dimensions<Rows, 1>(row, first, tile, ahead, runs);
+        mix_dimensions<Rows, Fetches, 1>(row, first, tile, ahead, runs);
     }
   }
 
-  template <int Rows, int Vectors>
+  template <int Rows, bool Fetches, int Vectors>
   [[gnu::noinline]] void mix_dimensions(int row, int first, const Tile& tile, const Tile& ahead,
                                         int runs) const {
     const int width = width_;
@@ -289,13 +331,15 @@ class Int16Attention : AttentionSlots {
     for (int run = 0; run < runs; ++run) {
       const Pair* own = tile.runs[run].values + first;
       const Pair* later = ahead.runs[run].values + first;
-      __builtin_prefetch(ahead.runs[run].key_steps);
-      __builtin_prefetch(ahead.runs[run].value_steps);
+      if constexpr (Fetches) {
+        __builtin_prefetch(ahead.runs[run].key_steps);
+        __builtin_prefetch(ahead.runs[run].value_steps);
+      }
       for (int pair = 0; pair < kRunSlots / 2; ++pair, own += width, later += width) {
         Ints values[Vectors];
         CHASKI_UNROLL for (int v = 0; v < Vectors; ++v) {
           values[v] = load<Ints>(own + v * kLanes);
-          if (v * sizeof(Ints) % kCacheLine == 0) __builtin_prefetch(later + v * kLanes);
+          if (Fetches && v * sizeof(Ints) % kCacheLine == 0) __builtin_prefetch(later + v * kLanes);
         }
         add_pair(sums, values, weights++, kTileSlots);
       }
@@ -319,6 +363,8 @@ class Int16Attention : AttentionSlots {
   Pair* const queries_;
   float* const query_steps_;
   float* const weight_steps_;
+  float* const inverse_steps_;
+  float* const weight_sums_;  ///< a vector for each row, of one tile
 };
 
 }  // namespace

@@ -67,15 +67,15 @@ CHASKI_INLINE auto sum_of_lanes(Vector values) {
 }
 
 /// Lane i gets the sum of the lanes of `vectors[i % Count]`. They share their shuffles.
-template <int Distance = 1, int Count>
-CHASKI_INLINE Bits sums_of_lanes(const Bits (&vectors)[Count]) {
+template <int Distance = 1, typename Vector, int Count>
+CHASKI_INLINE Vector sums_of_lanes(const Vector (&vectors)[Count]) {
   if constexpr (Distance == kLanes) {
     return vectors[0];
   } else {
     const Ints is_second = (lane_numbers() & Distance) != 0;
-    Bits halved[(Count + 1) / 2];
+    Vector halved[(Count + 1) / 2];
     CHASKI_UNROLL for (int i = 0; i < Count; i += 2) {
-      const Bits first = vectors[i], second = vectors[Count > 1 ? i + 1 : i];
+      const Vector first = vectors[i], second = vectors[Count > 1 ? i + 1 : i];
       halved[i / 2] =
           (is_second ? second : first) + swap_lanes<Distance>(is_second ? first : second);
     }

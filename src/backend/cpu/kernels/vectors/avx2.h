@@ -4,7 +4,7 @@
 
 #include "backend/cpu/kernels/lanes.h"
 
-// See vector_portable.h for what each function does.
+// See generic.h and portable.h for what each function does.
 namespace chaski::backend::cpu {
 namespace {
 
@@ -55,6 +55,29 @@ CHASKI_INLINE void store_int8s(void* target, Ints values) {
 CHASKI_INLINE Ints look_up(const std::uint8_t* table, Ints codes) {
   const __m256i entries = _mm256_broadcastsi128_si256(load<__m128i>(table));
   return as<Ints>(_mm256_shuffle_epi8(entries, as<__m256i>(codes)));
+}
+
+// For compressed_bfloat16.h. The last three work within each run of kInterleavedBytes.
+#define CHASKI_COMPRESSES_BFLOAT16
+
+/// A bit for each value.
+CHASKI_INLINE std::uint32_t shorts_below(UnsignedShorts values, std::uint16_t bound) {
+  const auto below = as<__m256i>(values < bound);
+  return _mm_movemask_epi8(
+      _mm_packs_epi16(_mm256_castsi256_si128(below), _mm256_extracti128_si256(below, 1)));
+}
+
+/// The values fit.
+CHASKI_INLINE Bits narrow_to_bytes(UnsignedShorts first, UnsignedShorts second) {
+  return as<Bits>(_mm256_packus_epi16(as<__m256i>(first), as<__m256i>(second)));
+}
+
+CHASKI_INLINE Bits interleave_first_bytes(Bits low, Bits high) {
+  return as<Bits>(_mm256_unpacklo_epi8(as<__m256i>(low), as<__m256i>(high)));
+}
+
+CHASKI_INLINE Bits interleave_second_bytes(Bits low, Bits high) {
+  return as<Bits>(_mm256_unpackhi_epi8(as<__m256i>(low), as<__m256i>(high)));
 }
 
 // For dot_pairs.h.

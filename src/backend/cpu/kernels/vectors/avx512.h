@@ -4,8 +4,8 @@
 
 #include "backend/cpu/kernels/lanes.h"
 
-// See vector_portable.h for what each function does. The masked forms of some intrinsics stand in
-// for the plain ones, in which g++ 12 sees an uninitialised variable.
+// See generic.h and portable.h for what each function does. The masked forms of some intrinsics
+// stand in for the plain ones, in which g++ 12 sees an uninitialised variable.
 namespace chaski::backend::cpu {
 namespace {
 
@@ -53,6 +53,42 @@ CHASKI_INLINE void store_int8s(void* target, Ints values) {
 CHASKI_INLINE Ints look_up(const std::uint8_t* table, Ints codes) {
   const __m512i entries = _mm512_maskz_broadcast_i32x4(kAllLanes, load<__m128i>(table));
   return as<Ints>(_mm512_shuffle_epi8(entries, as<__m512i>(codes)));
+}
+
+// For int16_attention.h, which has plainer forms for the other layers.
+#define CHASKI_SCALES_BY_POWERS
+
+CHASKI_INLINE bool any_above(Floats values, Floats bounds) {
+  return _mm512_cmp_ps_mask(values, bounds, _CMP_GT_OQ) != 0;
+}
+
+CHASKI_INLINE Floats less_nearest_integer(Floats values) {
+  return _mm512_maskz_reduce_ps(kAllLanes, values, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+CHASKI_INLINE Floats times_power_of_two(Floats values, Floats integers) {
+  return _mm512_maskz_scalef_ps(kAllLanes, values, integers);
+}
+
+// For compressed_bfloat16.h. The last three work within each run of kInterleavedBytes.
+#define CHASKI_COMPRESSES_BFLOAT16
+
+/// A bit for each value.
+CHASKI_INLINE std::uint32_t shorts_below(UnsignedShorts values, std::uint16_t bound) {
+  return _mm512_cmplt_epu16_mask(as<__m512i>(values), as<__m512i>(UnsignedShorts{} + bound));
+}
+
+/// The values fit.
+CHASKI_INLINE Bits narrow_to_bytes(UnsignedShorts first, UnsignedShorts second) {
+  return as<Bits>(_mm512_packus_epi16(as<__m512i>(first), as<__m512i>(second)));
+}
+
+CHASKI_INLINE Bits interleave_first_bytes(Bits low, Bits high) {
+  return as<Bits>(_mm512_unpacklo_epi8(as<__m512i>(low), as<__m512i>(high)));
+}
+
+CHASKI_INLINE Bits interleave_second_bytes(Bits low, Bits high) {
+  return as<Bits>(_mm512_unpackhi_epi8(as<__m512i>(low), as<__m512i>(high)));
 }
 
 // For dot_pairs.h.
