@@ -13,7 +13,8 @@
 //
 //   float32     a word for each column
 //   float16     half a word for each column
-//   bfloat16    a word for each two columns, side by side in a row's four bytes
+//   bfloat16    a word for each two columns, side by side in a row's four bytes;
+//               or compressed, as compressed_span.h says
 //   tiles       the factors' arrays; then `code_bits` words for each block of 32 columns
 namespace chaski::backend::cpu {
 
@@ -21,6 +22,14 @@ inline constexpr int kBandRows = 64;
 inline constexpr int kSpanColumns = quant::kTileWidth;
 inline constexpr int kBlockColumns = 32;
 inline constexpr int kWordBytes = 4 * kBandRows;
+
+/// Rows of outputs are too far apart for the processor to fetch them by itself, so whoever writes
+/// one band of each fetches this many rows ahead.
+inline constexpr int kRowsAhead = 8;
+
+[[gnu::always_inline]] inline void prefetch_band(const float* outputs) {
+  for (int i = 0; i < kBandRows; i += 16) __builtin_prefetch(outputs + i, 1);
+}
 
 /// A quad is four neighbouring columns, whose codes go to the four bytes that a row has in a word.
 inline constexpr int kQuadsPerBlock = kBlockColumns / 4;

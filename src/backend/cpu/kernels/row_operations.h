@@ -77,6 +77,7 @@ inline void gate(const ops::Gating& gating, float* gates, const float* ups, int 
 inline void add_weighted(const WeightedSums& task) {
   const auto [sums, tokens, rows, weights, out, out_stride, columns] = task;
   for (int token = 0; token < tokens; ++token) {
+    if (token + kRowsAhead < tokens) prefetch_band(out + rows[token + kRowsAhead] * out_stride);
     float* row = out + rows[token] * out_stride;
     const Floats weight = splat(weights[token]);
     CHASKI_UNROLL for (int i = 0; i < kBandRows; i += kLanes) {

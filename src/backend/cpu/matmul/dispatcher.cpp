@@ -17,6 +17,8 @@ std::size_t input_bytes_for(int rows, int columns, Type type = Type::Float32) {
 void write_sums(const float* sums, const PackedMatrix::Band& band, int first_token, int tokens,
                 MatmulDispatcher::Write write, FloatRows& out) {
   for (int token = 0; token < tokens; ++token, sums += kBandRows) {
+    if (token + kRowsAhead < tokens)
+      prefetch_band(out.row(first_token + token + kRowsAhead) + band.first_row);
     float* row = out.row(first_token + token) + band.first_row;
     if (write == MatmulDispatcher::Write::Add) {
       for (int i = 0; i < band.rows; ++i) row[i] += sums[i];
