@@ -26,7 +26,8 @@ void time_format(const Kernels& kernels, ThreadPool& pool, const quant::Format& 
   const std::size_t bytes = rows * quant::packed_row_bytes(format.encoding, columns);
   std::vector<std::unique_ptr<PackedMatrix>> copies(kWeightBytes / bytes);
   const ops::LinearWeights linear{{quant::random_rows(rows, columns, format, 0)}};
-  for (auto& copy : copies) copy = std::make_unique<PackedMatrix>(linear, pool, progress);
+  for (auto& copy : copies)
+    copy = std::make_unique<PackedMatrix>(linear, Packer{kernels, pool}, progress);
   FloatRows inputs(kMaxTokens, columns);
   FloatRows outputs(kMaxTokens, rows);
   for (int token = 0; token < kMaxTokens; ++token) {
@@ -47,7 +48,7 @@ void time_format(const Kernels& kernels, ThreadPool& pool, const quant::Format& 
     // Other work on the machine only ever adds time.
     std::ranges::sort(times);
     const double seconds = times[times.size() / 4];
-    if (tokens == 1) fmt::print(" {:5.1f} GB/s; Gop/s:", bytes / seconds / 1e9);
+    if (tokens == 1) fmt::print(" {:5.1f} GB/s; Gop/s:", copies[0]->held_bytes() / seconds / 1e9);
     fmt::print(" {:4.0f} at {},", 2e-9 * tokens * rows * columns / seconds, tokens);
   }
   fmt::print("\n");

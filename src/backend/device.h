@@ -42,6 +42,13 @@ struct DeviceLimits {
   double attention_operations_per_second = 0;
 };
 
+/// The share of their footprint that weights take in a device's memory. It is below 1 where the
+/// device has compressed them.
+struct HeldShares {
+  double dense = 1;  ///< of the matrices that every step reads
+  double experts = 1;
+};
+
 /// Where a process stands among others.
 struct RankPlacement {
   parallel::Group* group = nullptr;  ///< the ranks that share its model, which outlive the device
@@ -104,6 +111,9 @@ class Device {
   virtual std::unique_ptr<NgramTable> open_ngram_table(const ops::NgramTableWeights& weights);
   virtual std::unique_ptr<Indexer> upload_indexer(const ops::IndexShape& shape,
                                                   const ops::NormWeights& key_norm, float epsilon);
+
+  /// Of the weights that were uploaded so far.
+  virtual HeldShares held_shares() const { return {}; }
 
   /// How many experts the steps so far have read. One counts once in a step, whatever its tokens.
   virtual std::uint64_t experts_read() const { return 0; }

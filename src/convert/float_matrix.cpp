@@ -34,7 +34,7 @@ void Algebra::add_product(MatrixView left, MatrixView right, float factor, Matri
   Progress progress("packing", 0);
   const cpu::PackedMatrix packed({{quant::computed_rows(right.rows, right.columns, FloatType::F32,
                                                         std::bind_front(copy_row, right))}},
-                                 pool_, progress);
+                                 {cpu::choose_kernels("auto"), pool_}, progress);
   cpu::FloatRows inputs(std::min(kRowsAtOnce, left.rows), left.columns);
   cpu::FloatRows outputs(std::min(kRowsAtOnce, left.rows), right.rows);
   for (int first = 0; first < left.rows; first += kRowsAtOnce) {

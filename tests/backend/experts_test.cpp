@@ -75,7 +75,7 @@ TEST_P(RoutedExperts, MatchThePlainDefinition) {
 
   ThreadPool pool(2);
   Progress progress("packing", 1);
-  PackedExperts packed(experts, pool, progress);
+  PackedExperts packed(experts, {kernels(), pool}, progress);
   const CpuRouter router(weights, kTwoOfFive);
   FloatRows routes(kRoutedRows, route_columns(kTwoOfFive));
   router.route(kernels(), pool, in, kRoutedRows, routes);

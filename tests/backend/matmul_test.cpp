@@ -31,7 +31,8 @@ class Matmul {
   Matmul(const Kernels& kernels, const ops::LinearWeights& linear, FloatType dtype, int threads = 1,
          bool is_in_file = false)
       : pool_(threads),
-        weights_(is_in_file ? PackedMatrix(linear) : PackedMatrix(linear, pool_, progress_)),
+        weights_(is_in_file ? PackedMatrix(linear)
+                            : PackedMatrix(linear, {kernels, pool_}, progress_)),
         matmuls_(kernels, pool_, dtype, 300, weights_.columns()),
         rows_(weights_.bands().back().first_row + weights_.bands().back().rows) {}
 
@@ -121,6 +122,39 @@ TEST_P(Matmuls, GiveATokenTheSameBitsInAnyCompany) {
   }
 }
 
+TEST_P(Matmuls, GiveTheSameBitsWhicheverPipesTheCoreHas) {
+  constexpr int kTokens = 70;
+  const FloatRows inputs = random_inputs(kTokens, kSpanColumns);
+  BandRunner runner(kernels(), 1, FloatType::F16, kSpanColumns);
+  const Pages spans(kTokens * span_bytes(InputFormat::Type::Float32), Pages::Size::Small);
+  const Pages scratch(kMatmulScratchBytes, Pages::Size::Small);
+  for (const quant::Format& format : all_formats()) {
+    const auto* tile = std::get_if<TileFormat>(&format.encoding);
+    if (tile == nullptr) continue;
+    const Matmul packed(kernels(), {{quant::random_rows(kBandRows, kSpanColumns, format, 2)}},
+                        FloatType::F16);
+    const PreparedInput input =
+        runner.input_for(packed.weights().segments()[0], spans.data(), kTokens);
+    for (int token = 0; token < kTokens; ++token)
+      runner.prepare(inputs.row(token), kSpanColumns, input, token, 0);
+    const auto sums_of = [&](int tokens, bool has_spare_pipes) {
+      FloatRows sums(1, tokens * kBandRows);
+      kernels().multiply({.tile = tile,
+                          .weights = packed.weights().bands()[0].bytes,
+                          .columns = kSpanColumns,
+                          .has_spare_pipes = has_spare_pipes,
+                          .input_format = input.format,
+                          .inputs = input.spans,
+                          .tokens = tokens,
+                          .sums = sums.row(0),
+                          .scratch = scratch.data()});
+      return std::vector(sums.row(0), sums.row(0) + tokens * kBandRows);
+    };
+    for (const int tokens : {1, 8, 20, kTokens})
+      ASSERT_EQ(sums_of(tokens, false), sums_of(tokens, true)) << format.name << ", " << tokens;
+  }
+}
+
 TEST_P(Matmuls, GiveTheSameBitsFromTheFile) {
   const FloatRows inputs = random_inputs(27, kColumns);
   for (int index = 0; const quant::Format& format : all_formats()) {
@@ -204,6 +238,47 @@ TEST_P(Matmuls, PassOnANaN) {
     const ops::LinearWeights linear{{quant::random_rows(kRows, columns, format, 4)}};
     EXPECT_TRUE(std::isnan(Matmul(kernels(), linear, FloatType::F16).of(inputs, 0, 1)[5]))
         << format.name;
+  }
+}
+
+/// One band of bfloat16 in which every `period`-th weight has any bits at all up to `largest_odd`.
+quant::Weights band_with_odd_weights(int period, int largest_odd) {
+  return quant::computed_rows(
+      kBandRows, kColumns, FloatType::BF16, [=](int row, int first, std::span<float> weights) {
+        for (float& weight : weights) {
+          const std::uint64_t bits = random_bits(row, first++);
+          const auto odd = static_cast<std::uint16_t>((bits >> 32) % (largest_odd + 1));
+          weight = bits % period == 0 ? to_float(BFloat16{odd}) : 1.0F + (bits >> 8) % 127;
+          if (bits >> 63 != 0) weight = -weight;
+        }
+      });
+}
+
+TEST_P(Matmuls, GiveTheSameBitsFromCompressedWeights) {
+  constexpr int kOne = 0x3F80, kFarAbove = 0x7000;
+  const FloatRows inputs = random_inputs(27, kColumns);
+  // Few exceptions, many, zeros, too many, and outliers that make exceptions of the rest.
+  for (const auto& [period, largest_odd, compresses] : {std::tuple(5000, kOne, true),
+                                                        {30, kOne, true},
+                                                        {50, 0, true},
+                                                        {2, kOne, false},
+                                                        {300, kFarAbove, false}}) {
+    SCOPED_TRACE(period);
+    const ops::LinearWeights linear{
+        {band_with_odd_weights(period, largest_odd), band_with_odd_weights(1000, kOne)}};
+    for (const FloatType dtype : {FloatType::F32, FloatType::BF16}) {
+      Matmul packed(kernels(), linear, dtype, 2), plain(kernels(), linear, dtype, 1, true);
+      const bool can_compress = kernels().compress_span != nullptr;
+      EXPECT_EQ(packed.weights().bands()[0].header_bytes > 0, compresses && can_compress);
+      EXPECT_EQ(packed.weights().held_bytes() < 0.9 * packed.weights().bytes(), can_compress);
+      for (const int count : {1, 2, 6, 7, 27})
+        ASSERT_EQ(packed.of(inputs, 0, count), plain.of(inputs, 0, count)) << count << " tokens";
+      std::vector<float> weights(kColumns);
+      for (int row = 0; row < 2 * kBandRows; ++row) {
+        packed.weights().read_row(row, weights.data());
+        ASSERT_EQ(weights, exact_row(*linear.segments[row / kBandRows], row % kBandRows));
+      }
+    }
   }
 }
 

@@ -20,6 +20,19 @@ constexpr BatchLimits kDefaultBatch{.rows = 512, .sequences = 256};
 // An expert gets only its share of a step's rows, so a model with many takes longer steps.
 constexpr int kRowsForAnExpert = 128, kMaxRowsForExperts = 2048;
 
+/// What some weights take in memory, and what they would take uncompressed.
+struct HeldBytes {
+  std::uint64_t held = 0, plain = 0;
+
+  void add(const auto& weights) {
+    held += weights.held_bytes();
+    plain += weights.bytes();
+  }
+  double share() const {
+    return plain == 0 ? 1 : static_cast<double>(held) / static_cast<double>(plain);
+  }
+};
+
 class CpuDevice final : public Device {
  public:
   CpuDevice(Workload workload, const Kernels& kernels, int threads, const RankPlacement& placement)
@@ -81,12 +94,13 @@ class CpuDevice final : public Device {
   std::unique_ptr<Matrix> upload(const ops::LinearWeights& weights, MatrixUse use,
                                  Progress& progress) override {
     const std::uint64_t bytes = PackedMatrix::bytes_for(weights);
-    if (room_for_weights_) {
-      if (bytes > *room_for_weights_ || use == MatrixUse::Lookup)
-        return std::make_unique<PackedMatrix>(weights);
-      *room_for_weights_ -= bytes;
-    }
-    return std::make_unique<PackedMatrix>(weights, pool_, progress);
+    const bool stays_in_file =
+        room_for_weights_ && (bytes > *room_for_weights_ || use == MatrixUse::Lookup);
+    if (room_for_weights_ && !stays_in_file) *room_for_weights_ -= bytes;
+    auto matrix = stays_in_file ? std::make_unique<PackedMatrix>(weights)
+                                : std::make_unique<PackedMatrix>(weights, packer(), progress);
+    if (use == MatrixUse::Matmul) dense_.add(*matrix);
+    return matrix;
   }
 
   std::unique_ptr<Norm> upload(const ops::NormWeights& weights, float epsilon) override {
@@ -104,9 +118,13 @@ class CpuDevice final : public Device {
 
   std::unique_ptr<Experts> upload_experts(std::span<const ops::ExpertWeights> weights,
                                           Progress& progress) override {
-    if (!room_for_weights_) return std::make_unique<PackedExperts>(weights, pool_, progress);
-    if (!expert_cache_) expert_cache_.emplace(*room_for_weights_, pool_);
-    return std::make_unique<PackedExperts>(weights, *expert_cache_);
+    if (room_for_weights_) {
+      if (!expert_cache_) expert_cache_.emplace(*room_for_weights_, packer());
+      return std::make_unique<PackedExperts>(weights, *expert_cache_);
+    }
+    auto experts = std::make_unique<PackedExperts>(weights, packer(), progress);
+    for (int index = 0; index < std::ssize(weights); ++index) experts_.add(experts->at(index));
+    return experts;
   }
 
   std::unique_ptr<DeltaNet> upload_delta_net(const ops::DeltaNetShape& shape,
@@ -133,6 +151,8 @@ class CpuDevice final : public Device {
                                           float epsilon) override {
     return std::make_unique<CpuIndexer>(shape, key_norm, epsilon, limits_);
   }
+
+  HeldShares held_shares() const override { return {dense_.share(), experts_.share()}; }
 
   std::uint64_t experts_read() const override {
     return operations_ ? operations_->experts_read() : 0;
@@ -165,6 +185,8 @@ class CpuDevice final : public Device {
   }
 
  private:
+  Packer packer() { return {kernels_, pool_}; }
+
   std::uint64_t buffer_bytes(int rows, int logit_rows) const {
     std::uint64_t bytes = PagedAttention::bytes_for(pool_.size(), workload_, rows) +
                           CpuSampler::bytes_for(pool_.size(), workload_.vocabulary, logit_rows);
@@ -189,6 +211,7 @@ class CpuDevice final : public Device {
 
   std::optional<std::uint64_t> room_for_weights_;
   std::optional<ExpertCache> expert_cache_;
+  HeldBytes dense_, experts_;
   StepLimits limits_{};
   std::optional<StepState> state_;
   std::optional<CpuOps> operations_;

@@ -17,6 +17,7 @@ struct SpanMatmul {
   const quant::TileFormat* tile;  ///< null for floats
   FloatType float_type;
   const std::byte* weights;
+  int header_bytes = 0;              ///< above 0 for compressed bfloat16
   int columns;                       ///< whole blocks
   std::span<const std::byte> ahead;  ///< weights to fetch meanwhile
   bool fetches_near = false;         ///< into the nearest cache, and not the second
@@ -54,8 +55,8 @@ struct PlainMatmul {
 /// A softmax over some slots, for each row, before it is divided by its total.
 struct SoftmaxSums {
   float* outputs;  ///< [row][padded_head_size()]: Σ exp(score − peak) × value
-  float* peaks;
-  float* totals;  ///< Σ exp(score − peak), or 0 for a row that sees none of the slots
+  float* peaks;    ///< the largest score, or one a little below it
+  float* totals;   ///< Σ exp(score − peak), or 0 for a row that sees none of the slots
 };
 
 /// The queries of some tokens of a sequence, for the heads that share one head of the cache, over
@@ -157,6 +158,11 @@ struct Kernels {
                         std::byte* spans, std::size_t span_stride);
   void (*multiply)(const SpanMatmul& matmul);
   void (*multiply_plain)(const PlainMatmul& matmul);
+  // Both take a plain span of bfloat16; see compressed_span.h. They are null on a path that does
+  // not compress.
+  int (*count_exceptions)(const std::byte* plain, int columns) = nullptr;
+  void (*compress_span)(const std::byte* plain, int columns, int header_bytes,
+                        std::byte* out) = nullptr;
   void (*attend)(const AttentionTask& task);
   void (*score_index_keys)(const IndexScores& task);
   void (*run_delta_net)(const DeltaNetTask& task);

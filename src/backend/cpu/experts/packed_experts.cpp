@@ -21,10 +21,10 @@ void prefetch_bytes(std::span<const std::byte> bytes) {
 
 }  // namespace
 
-void PackedExpert::pack(std::byte* memory, ThreadPool& pool, Progress* progress) {
+void PackedExpert::pack(std::byte* memory, Packer packer, Progress* progress) {
   for (PackedMatrix* matrix : {&gate, &up, &down}) {
-    matrix->pack(memory, pool, progress);
-    memory += matrix->bytes();
+    matrix->pack(memory, packer, progress);
+    memory += matrix->held_bytes();
   }
 }
 
@@ -55,17 +55,17 @@ void ExpertCache::offer(PackedExpert& expert) {
   }
   const Entry& entry = entries_.emplace_back(Entry{&expert, {expert.bytes(), Pages::Size::Huge}});
   room_ -= expert.bytes();
-  expert.pack(entry.pages.data(), pool_, nullptr);
+  expert.pack(entry.pages.data(), packer_, nullptr);
 }
 
-PackedExperts::PackedExperts(std::span<const ops::ExpertWeights> weights, ThreadPool& pool,
+PackedExperts::PackedExperts(std::span<const ops::ExpertWeights> weights, Packer packer,
                              Progress& progress) {
   std::size_t bytes = 0;
   for (const ops::ExpertWeights& own : weights) bytes += experts_.emplace_back(own).bytes();
   pages_ = Pages(bytes, Pages::Size::Huge);
   for (std::byte* memory = pages_.data(); PackedExpert & expert : experts_) {
-    expert.pack(memory, pool, &progress);
-    memory += expert.bytes();
+    expert.pack(memory, packer, &progress);
+    memory += expert.held_bytes();
   }
   // Reading one expert maps some pages of its neighbours again.
   for (const PackedExpert& expert : experts_) expert.release_source();

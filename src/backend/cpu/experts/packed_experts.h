@@ -15,9 +15,10 @@ struct PackedExpert {
       : gate(weights.gate), up(weights.up), down(weights.down) {}
 
   std::size_t bytes() const { return gate.bytes() + up.bytes() + down.bytes(); }
+  std::size_t held_bytes() const { return gate.held_bytes() + up.held_bytes() + down.held_bytes(); }
   bool is_in_memory() const { return gate.bands()[0].bytes != nullptr; }
 
-  void pack(std::byte* memory, ThreadPool& pool, Progress* progress);
+  void pack(std::byte* memory, Packer packer, Progress* progress);
   void leave_in_file();
   void release_source() const;
   void prefetch_layout() const;
@@ -29,8 +30,8 @@ struct PackedExpert {
 /// Keeps the most used experts of all layers in a limited room.
 class ExpertCache {
  public:
-  /// `room` is what is left of the memory for weights. It and `pool` must outlive this.
-  ExpertCache(std::uint64_t& room, ThreadPool& pool) : room_(room), pool_(pool) {}
+  /// `room` is what is left of the memory for weights. It must outlive this.
+  ExpertCache(std::uint64_t& room, Packer packer) : room_(room), packer_(packer) {}
 
   /// Packs an expert that is in its file, if there is room or it is clearly used more than another.
   void offer(PackedExpert& expert);
@@ -42,14 +43,14 @@ class ExpertCache {
   };
 
   std::uint64_t& room_;
-  ThreadPool& pool_;
+  Packer packer_;
   std::vector<Entry> entries_;
 };
 
 class PackedExperts final : public Experts {
  public:
   /// Packs them all.
-  PackedExperts(std::span<const ops::ExpertWeights> weights, ThreadPool& pool, Progress& progress);
+  PackedExperts(std::span<const ops::ExpertWeights> weights, Packer packer, Progress& progress);
 
   /// Leaves them in their files until `cache` takes them. It must not be used once these are gone.
   PackedExperts(std::span<const ops::ExpertWeights> weights, ExpertCache& cache);

@@ -244,6 +244,37 @@ inline void multiply_float32(const SpanMatmul& matmul) {
   }
 }
 
+/// Few tokens take a span of floats in pieces. What is made of a piece then stays in the nearest
+/// cache, and memory stands idle for less long while that is made.
+inline int piece_columns(int tokens) {
+  return tokens <= 24 ? 64 : kSpanColumns;
+}
+
+/// The columns from `first` on, with their share of the fetching. Its `weights` are the whole
+/// span's.
+inline SpanMatmul piece_of(const SpanMatmul& matmul, int first) {
+  SpanMatmul piece = matmul;
+  piece.columns = smaller(piece_columns(matmul.tokens), matmul.columns - first);
+  piece.inputs += first * (span_bytes(matmul.input_format.type) / kSpanColumns);
+  const auto fetched_before = [&](int column) {
+    return matmul.ahead.begin() + static_cast<int>(matmul.ahead.size()) * column / matmul.columns;
+  };
+  piece.ahead = {fetched_before(first), fetched_before(first + piece.columns)};
+  return piece;
+}
+
+/// Like multiply_float32, but 16-bit weights that have to be widened go in pieces.
+inline void multiply_float32_in_pieces(const SpanMatmul& matmul) {
+  if (matmul.tile != nullptr || matmul.float_type == FloatType::F32 ||
+      matmul.tokens <= kFloatTokens)
+    return multiply_float32(matmul);
+  for (int first = 0; first < matmul.columns; first += piece_columns(matmul.tokens)) {
+    SpanMatmul piece = piece_of(matmul, first);
+    piece.weights += first * kWordBytes / 2;
+    multiply_float32(piece);
+  }
+}
+
 inline void multiply_plain(const PlainMatmul& matmul) {
   const auto& [weights, type, columns, outputs, inputs, input_stride, sums, sum_stride, tokens] =
       matmul;

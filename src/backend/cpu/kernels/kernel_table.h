@@ -8,6 +8,10 @@
 #include "backend/cpu/kernels/row_operations.h"
 #include "backend/cpu/kernels/two_level_matmul.h"
 
+#ifdef CHASKI_COMPRESSES_BFLOAT16
+#include "backend/cpu/kernels/compressed_bfloat16.h"
+#endif
+
 namespace chaski::backend::cpu {
 namespace {
 
@@ -54,10 +58,15 @@ void multiply(const SpanMatmul& matmul) {
     if (input.type == InputFormat::Type::TwoLevel)
       return multiply_two_level<Wide, Int16Dot>(matmul);
   }
+  void (*multiply_plain_span)(const SpanMatmul&) = multiply_float32_in_pieces;
   if constexpr (!std::is_void_v<BFloat16Dot>) {
-    if (input.type == InputFormat::Type::BFloat16) return multiply_bfloat16<BFloat16Dot>(matmul);
+    if (input.type == InputFormat::Type::BFloat16)
+      multiply_plain_span = multiply_bfloat16<BFloat16Dot>;
   }
-  multiply_float32(matmul);
+#ifdef CHASKI_COMPRESSES_BFLOAT16
+  if (matmul.header_bytes > 0) return multiply_compressed(matmul, multiply_plain_span);
+#endif
+  multiply_plain_span(matmul);
 }
 
 /// `Narrow` is the dot product for inputs in a narrow format, and `Wide` the one for any.
@@ -70,6 +79,10 @@ constexpr Kernels kernel_table(const char* name) noexcept {
           .prepare_input = prepare_input<Narrow, Wide>,
           .multiply = multiply<Narrow, Wide, Int16Dot, BFloat16Dot>,
           .multiply_plain = multiply_plain,
+#ifdef CHASKI_COMPRESSES_BFLOAT16
+          .count_exceptions = count_exceptions,
+          .compress_span = compress_span,
+#endif
           .attend = attend<Int16Dot>,
           .score_index_keys = score_index_keys,
           .run_delta_net = run_delta_net,

@@ -11,7 +11,7 @@ namespace {
 struct Lookahead {
   int bytes;        ///< within a matrix
   int spans;        ///< where the stream jumps between matrices
-  int float_bytes;  ///< for one token of floats; 0 leaves it to the processor
+  int float_bytes;  ///< for one token of plain floats; 0 leaves it to the processor
   bool is_near;
 };
 
@@ -95,6 +95,7 @@ std::span<const std::byte> wanted_soon(const Cursor& cursor, int span, const std
   if (matmul.tile != nullptr) return {matmul.weights + lookahead.bytes, bytes};
   // Several tokens may take several passes over a span of floats.
   if (matmul.tokens > 1) return {following, bytes};
+  if (matmul.header_bytes > 0) return {matmul.weights + lookahead.bytes, bytes};
   return {matmul.weights + lookahead.float_bytes, lookahead.float_bytes > 0 ? bytes : 0};
 }
 
@@ -185,6 +186,7 @@ float* BandRunner::run(std::span<const Job> jobs, int first_token, int tokens, i
         {.tile = std::get_if<quant::TileFormat>(&encoding),
          .float_type = type != nullptr ? *type : FloatType::F32,
          .weights = band.bytes != nullptr ? band.bytes : packed_span,
+         .header_bytes = band.header_bytes,
          .fetches_near = tokens <= (type != nullptr ? kMaxDirectTokens : kMaxStreamingTokens) &&
                          best_lookahead().is_near,
          .has_spare_pipes = is_amd(),
@@ -193,7 +195,7 @@ float* BandRunner::run(std::span<const Job> jobs, int first_token, int tokens, i
          .tokens = tokens,
          .sums = sums,
          .scratch = own + kSumBytes},
-        band.bytes != nullptr ? band_bytes(encoding, kSpanColumns) : 0,
+        band.bytes != nullptr ? band.span_stride() : 0,
         input.span_stride,
         round_up(band.segment->stored_columns(), kBlockColumns),
         &band,

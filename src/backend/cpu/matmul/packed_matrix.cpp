@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/cpu/compressed_span.h"
 #include "base/error.h"
 #include "base/units.h"
 
@@ -14,6 +15,8 @@ using quant::TileFormat;
 
 // The source of so many bytes is in memory beside its packed copy.
 constexpr std::size_t kBytesPerRelease = 16 << 20;
+// Bands that wait to be compressed are in memory a third time, and should stay in the cache.
+constexpr std::size_t kBytesPerCompression = 4 << 20;
 
 template <int CodeBits>
 void pack_codes(const std::uint8_t* codes, int blocks, std::byte* words) {
@@ -102,21 +105,94 @@ void pack_columns(const Band& band, int first, int count, std::byte* out) {
   pack_floats<std::uint32_t>(band, first, count, out);
 }
 
-void pack_segment(std::span<const Band> bands, std::size_t band_size, ThreadPool& pool,
-                  Progress* progress) {
-  const std::size_t most = std::max<std::size_t>(kBytesPerRelease / band_size, pool.size());
+void pack_band(const Band& band, std::byte* out) {
+  pack_columns(band, 0, band.segment->stored_columns(), out);
+}
+
+std::size_t plain_size(const Band& band) {
+  return band_bytes(band.segment->encoding, band.segment->stored_columns());
+}
+
+/// Calls `visit(span, columns)` for each span of a band, with its columns in whole blocks.
+void for_each_span(const Band& band, const auto& visit) {
+  const int columns = band.segment->stored_columns();
+  for (int first = 0; first < columns; first += kSpanColumns)
+    visit(first / kSpanColumns, blocks_in_span(columns, first) * kBlockColumns);
+}
+
+std::size_t held_size(const Band& band) {
+  if (band.header_bytes == 0) return plain_size(band);
+  std::size_t size = 0;
+  for_each_span(band, [&](int /*span*/, int columns) {
+    size += compressed_span_bytes(columns, band.header_bytes);
+  });
+  return size;
+}
+
+/// Gives the bands their places from `memory` on, and moves that past them.
+void place(std::span<Band> bands, std::byte*& memory) {
+  for (Band& band : bands) band.bytes = std::exchange(memory, memory + held_size(band));
+}
+
+/// Compresses each band that gains an eighth by it. `plain` has room for all of them, uncompressed.
+void pack_compressed(std::span<Band> bands, Packer packer, std::byte* plain, std::byte*& memory) {
+  const std::size_t size = plain_size(bands[0]), stride = band_bytes(FloatType::BF16, kSpanColumns);
+  packer.pool.for_each(std::ssize(bands), [&](int index, int /*thread*/) {
+    Band& band = bands[index];
+    std::byte* own = plain + index * size;
+    if (band.rows < kBandRows) std::fill_n(own, size, std::byte{0});
+    pack_band(band, own);
+    int most = 0;
+    for_each_span(band, [&](int span, int columns) {
+      most = std::max(most, packer.kernels.count_exceptions(own + span * stride, columns));
+    });
+    band.header_bytes = header_bytes_for(most);
+    if (held_size(band) > size - size / 8) band.header_bytes = 0;
+  });
+  place(bands, memory);
+  packer.pool.for_each(std::ssize(bands), [&](int index, int /*thread*/) {
+    const Band& band = bands[index];
+    const std::byte* own = plain + index * size;
+    if (band.header_bytes == 0) return void(std::copy_n(own, size, band.bytes));
+    for_each_span(band, [&](int span, int columns) {
+      packer.kernels.compress_span(own + span * stride, columns, band.header_bytes,
+                                   band.bytes + span * band.span_stride());
+    });
+  });
+}
+
+/// Moves `memory` past the bands.
+void pack_segment(std::span<Band> bands, Packer packer, Progress* progress, std::byte*& memory) {
+  const std::size_t size = plain_size(bands[0]);
+  const bool compresses = packer.kernels.compress_span != nullptr &&
+                          bands[0].segment->encoding == quant::Encoding(FloatType::BF16);
+  const std::size_t most =
+      std::min(bands.size(),
+               std::max<std::size_t>((compresses ? kBytesPerCompression : kBytesPerRelease) / size,
+                                     packer.pool.size()));
+  const Pages plain(compresses ? most * size : 0, Pages::Size::Huge);
   for (std::size_t first = 0; first < bands.size(); first += most) {
     const std::span batch = bands.subspan(first, std::min(most, bands.size() - first));
-    pool.for_each(static_cast<int>(batch.size()), [&](int index, int /*thread*/) {
-      pack_columns(batch[index], 0, batch[index].segment->stored_columns(), batch[index].bytes);
-    });
+    if (compresses) {
+      pack_compressed(batch, packer, plain.data(), memory);
+    } else {
+      place(batch, memory);
+      packer.pool.for_each(std::ssize(batch), [&](int index, int /*thread*/) {
+        pack_band(batch[index], batch[index].bytes);
+      });
+    }
     const int rows = batch.back().first_row + batch.back().rows - batch[0].first_row;
     batch[0].source->release(batch[0].first_source_row, rows);
-    if (progress != nullptr) progress->add(rows * band_size / kBandRows);
+    if (progress != nullptr) progress->add(rows * size / kBandRows);
   }
 }
 
 }  // namespace
+
+std::size_t Band::span_stride() const {
+  return header_bytes > 0 ? compressed_span_bytes(kSpanColumns, header_bytes)
+                          : band_bytes(segment->encoding, kSpanColumns);
+}
 
 void Band::pack_span(int span, std::byte* out) const {
   const int first = span * kSpanColumns;
@@ -141,25 +217,29 @@ PackedMatrix::PackedMatrix(const ops::LinearWeights& linear)
   }
 }
 
-PackedMatrix::PackedMatrix(const ops::LinearWeights& linear, ThreadPool& pool, Progress& progress)
+PackedMatrix::PackedMatrix(const ops::LinearWeights& linear, Packer packer, Progress& progress)
     : PackedMatrix(linear) {
   pages_ = Pages(bytes_, Pages::Size::Huge);
-  pack(pages_.data(), pool, &progress);
+  pack(pages_.data(), packer, &progress);
 }
 
-void PackedMatrix::pack(std::byte* memory, ThreadPool& pool, Progress* progress) {
+void PackedMatrix::pack(std::byte* memory, Packer packer, Progress* progress) {
+  std::byte* end = memory;
   std::span<Band> rest = bands_;
   for (const quant::WeightRows::Shape& segment : segments_) {
-    const std::size_t size = band_bytes(segment.encoding, segment.stored_columns());
     const std::span own = rest.first(divide_up(segment.rows, kBandRows));
-    for (Band& band : own) band.bytes = std::exchange(memory, memory + size);
-    pack_segment(own, size, pool, progress);
+    if (!own.empty()) pack_segment(own, packer, progress, end);
     rest = rest.subspan(own.size());
   }
+  held_bytes_ = end - memory;
 }
 
 void PackedMatrix::leave_in_file() {
-  for (Band& band : bands_) band.bytes = nullptr;
+  for (Band& band : bands_) {
+    band.bytes = nullptr;
+    band.header_bytes = 0;
+  }
+  held_bytes_ = bytes_;
 }
 
 void PackedMatrix::release_source() const {
@@ -183,6 +263,13 @@ void PackedMatrix::read_row(int row, float* weights) const {
   if (band.bytes == nullptr)
     return dequantize_row(*band.source, band.first_source_row + row,
                           {weights, weights + columns()});
+  if (band.header_bytes > 0) {
+    return for_each_span(band, [&](int span, int /*columns*/) {
+      const int first = span * kSpanColumns;
+      read_compressed_row(band.bytes + span * band.span_stride(), band.header_bytes, row,
+                          {weights + first, weights + std::min(first + kSpanColumns, columns())});
+    });
+  }
   if (const auto* type = std::get_if<FloatType>(&encoding)) {
     return with_float_type(*type, [&]<typename T>(T) {
       constexpr int kTogether = std::is_same_v<T, BFloat16> ? 2 : 1;

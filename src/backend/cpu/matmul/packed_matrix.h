@@ -3,12 +3,18 @@
 #include <cstddef>
 #include <vector>
 
-#include "backend/cpu/layout.h"
+#include "backend/cpu/kernels.h"
 #include "backend/device.h"
 #include "base/system/pages.h"
 #include "base/thread_pool.h"
 
 namespace chaski::backend::cpu {
+
+/// Who packs matrices, and for which kernels.
+struct Packer {
+  const Kernels& kernels;
+  ThreadPool& pool;
+};
 
 /// A matrix in the layout of layout.h.
 class PackedMatrix final : public Matrix {
@@ -21,8 +27,11 @@ class PackedMatrix final : public Matrix {
     int rows;
     const quant::WeightRows* source;
     int first_source_row;
+    int header_bytes = 0;  ///< of each span, if the band is compressed bfloat16
 
-    /// Writes one span as it would be in `bytes`.
+    /// From one span in `bytes` to the next.
+    std::size_t span_stride() const;
+    /// Writes one span as it would be in `bytes`, but never compressed.
     void pack_span(int span, std::byte* out) const;
   };
 
@@ -31,18 +40,21 @@ class PackedMatrix final : public Matrix {
   explicit PackedMatrix(const ops::LinearWeights& linear);
 
   /// In memory of its own. It releases the source's pages as it goes.
-  PackedMatrix(const ops::LinearWeights& linear, ThreadPool& pool, Progress& progress);
+  PackedMatrix(const ops::LinearWeights& linear, Packer packer, Progress& progress);
 
   /// Moves it to `bytes()` of the caller's memory, which must last until `leave_in_file`.
-  /// `progress` may be null.
-  void pack(std::byte* memory, ThreadPool& pool, Progress* progress);
+  /// It touches only the first `held_bytes()`. `progress` may be null.
+  void pack(std::byte* memory, Packer packer, Progress* progress);
 
   void leave_in_file();
 
   /// Drops the pages of its file from this process.
   void release_source() const;
 
+  /// The most that it can take in memory.
   std::size_t bytes() const { return bytes_; }
+  /// Less than that if some bands are compressed.
+  std::size_t held_bytes() const { return held_bytes_; }
   static std::size_t bytes_for(const ops::LinearWeights& linear);
 
   int columns() const { return segments_[0].columns; }
@@ -59,6 +71,7 @@ class PackedMatrix final : public Matrix {
   std::vector<Band> bands_;
   std::vector<float> bias_;
   std::size_t bytes_;
+  std::size_t held_bytes_ = bytes_;
   Pages pages_;
 };
 
