@@ -35,6 +35,9 @@ struct EngineInfo {
   /// For the states and snapshots of a model with recurrent layers.
   int state_slots = 0;
   std::uint64_t state_bytes = 0;  ///< of one slot
+  /// The share of their size that the weights take in memory, which is below 1 if compressed.
+  double held_dense_share = 1;
+  double held_experts_share = 1;
 };
 
 struct EngineStats {

@@ -78,7 +78,8 @@ void time_round(Engine& engine, const std::vector<Request>& requests, Progress& 
     const auto experts = static_cast<double>(after.experts_read - before.experts_read);
     phase.steps += 1;
     phase.experts += experts;
-    phase.bytes += cost.streamed_bytes + cost.bytes_of_experts(experts);
+    phase.bytes += engine.info().held_dense_share * cost.streamed_bytes +
+                   engine.info().held_experts_share * cost.bytes_of_experts(experts);
     decoded.add_to(phase, cost);
     if (only_decoded) phase.tokens += decoded.tokens;
   }

@@ -109,10 +109,14 @@ void report(const engine::DeviceCapacity& capacity, const engine::MemoryPlan& pl
                   : "the rest is read from the file for each token");
 }
 
+struct Loaded {
+  engine::MemoryPlan plan;
+  backend::HeldShares held;
+};
+
 /// Sizes the KV cache, and loads the weights.
-engine::MemoryPlan load(const model::ModelSpec& spec, const EngineOptions& options,
-                        engine::Runner& runner, std::uint64_t drafter_bytes,
-                        const engine::RequestMemory& requests) {
+Loaded load(const model::ModelSpec& spec, const EngineOptions& options, engine::Runner& runner,
+            std::uint64_t drafter_bytes, const engine::RequestMemory& requests) {
   engine::DeviceCapacity capacity = runner.capacity();
   if (!capacity.is_gpu) capacity.needs.working += drafter_bytes;
   engine::MemoryPlan plan = plan_memory(spec, capacity.needs, options,
@@ -128,8 +132,7 @@ engine::MemoryPlan load(const model::ModelSpec& spec, const EngineOptions& optio
                           plan.cache_blocks};
   if (plan.resident_weights < capacity.needs.weights)
     loading.resident_weights = plan.resident_weights;
-  runner.load(loading);
-  return plan;
+  return {plan, runner.load(loading)};
 }
 
 std::unique_ptr<engine::Drafter> open_head_drafter(const model::Model& model,
@@ -153,8 +156,8 @@ struct Engine::Parts {
         options(with_adapter_limits(asked, model, own_adapter)),
         speculation(engine::open_draft_model(model, options)),
         runner(engine::open_runner(model, options)),
-        plan(load(model.spec, with_sizes(options, runner->capacity().sizes), *runner,
-                  speculation.untouched_bytes, requests)),
+        loaded(load(model.spec, with_sizes(options, runner->capacity().sizes), *runner,
+                    speculation.untouched_bytes, requests)),
         info{runner->capacity().description,
              plan.usable_context,
              options.block_size,
@@ -163,7 +166,9 @@ struct Engine::Parts {
              plan.request_memory,
              plan.sequences,
              plan.state_slots,
-             runner->capacity().needs.state},
+             runner->capacity().needs.state,
+             loaded.held.dense,
+             loaded.held.experts},
         scheduler(
             scheduler_limits(),
             {plan.usable_context, model.end_tokens, model.tokenizer.get(), model.spec.vocabulary},
@@ -183,7 +188,8 @@ struct Engine::Parts {
   const EngineOptions options;
   engine::Speculation speculation;
   const std::unique_ptr<engine::Runner> runner;
-  const engine::MemoryPlan plan;
+  const Loaded loaded;
+  const engine::MemoryPlan& plan = loaded.plan;
   const EngineInfo info;
   engine::Scheduler scheduler;
   const std::uint64_t seed;

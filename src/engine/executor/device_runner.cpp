@@ -37,7 +37,7 @@ class DeviceRunner final : public Runner {
 
   const DeviceCapacity& capacity() const override { return capacity_; }
 
-  void load(const Loading& loading) override {
+  backend::HeldShares load(const Loading& loading) override {
     if (loading.resident_weights) device_->limit_weights(*loading.resident_weights);
     device_->reserve(loading.limits, loading.cache_blocks);
     Progress progress("loading", capacity_.needs.weights);
@@ -49,6 +49,7 @@ class DeviceRunner final : public Runner {
     runs_from_files_ =
         loading.resident_weights || std::ranges::any_of(model_.spec.layers, has_table);
     if (locks_pages_) lock_pages();
+    return device_->held_shares();
   }
 
   void load_adapter(int slot, const model::Adapter& adapter) override {

@@ -76,8 +76,7 @@ class Rank {
         return pack(Reply::Done, share.runner->capacity());
       case Command::Load: {
         const QuietThread quiet(!share.shows_progress);
-        share.runner->load(message.next<Loading>());
-        return pack(Reply::Done);
+        return pack(Reply::Done, share.runner->load(message.next<Loading>()));
       }
       case Command::LoadAdapter: {
         const auto slot = message.next<int>();

@@ -85,9 +85,12 @@ class RankRunner final : public Runner {
 
   const DeviceCapacity& capacity() const override { return capacity_; }
 
-  void load(const Loading& loading) override {
+  backend::HeldShares load(const Loading& loading) override {
     send(Command::Load, loading);
-    for (int rank = 0; rank < ranks_; ++rank) receive();
+    backend::HeldShares mean{0, 0};
+    for (const backend::HeldShares& own : receive_from_all<backend::HeldShares>())
+      mean = {mean.dense + own.dense / ranks_, mean.experts + own.experts / ranks_};
+    return mean;
   }
 
   void load_adapter(int slot, const model::Adapter& adapter) override {

@@ -38,7 +38,7 @@ class Runner {
   virtual ~Runner() = default;
 
   virtual const DeviceCapacity& capacity() const = 0;
-  virtual void load(const Loading& loading) = 0;
+  virtual backend::HeldShares load(const Loading& loading) = 0;
   /// For the steps that start from now on.
   virtual void load_adapter(int slot, const model::Adapter& adapter) = 0;
 
