@@ -9,10 +9,11 @@ namespace {
 
 /// How far ahead a few tokens fetch their weights.
 struct Lookahead {
-  int bytes;        ///< within a matrix
-  int spans;        ///< where the stream jumps between matrices
-  int float_bytes;  ///< for one token of plain floats; 0 leaves it to the processor
-  bool is_near;
+  int bytes;         ///< within a matrix
+  int spans;         ///< where the stream jumps between matrices
+  int float_bytes;   ///< for one token of plain floats; 0 leaves it to the processor
+  int near_tokens;   ///< up to so many fetch into the nearest cache, and not the second
+  bool opens_pages;  ///< those tokens also call `open_pages`
 };
 
 bool is_amd() {
@@ -23,10 +24,24 @@ bool is_amd() {
 #endif
 }
 
-/// AMD's cores stream best into the nearest cache. Intel's keep more lines in flight for the
-/// second.
 Lookahead best_lookahead() {
-  return is_amd() ? Lookahead{8192, 1, 2048, true} : Lookahead{16384, 2, 0, false};
+#if defined(__x86_64__)
+  return is_amd() ? Lookahead{8192, 1, 2048, BandRunner::kMaxStreamingTokens, false}
+                  : Lookahead{4096, 1, 0, 4, true};
+#else
+  return {16384, 2, 0, 0, false};
+#endif
+}
+
+/// Fetches the first lines of each page that starts in `bytes`. Intel's own prefetcher stops at the
+/// end of a page, and this starts it on the next ones early, so more lines are in flight.
+[[gnu::always_inline]] inline void open_pages(std::span<const std::byte> bytes) {
+  constexpr std::size_t kPageBytes = 4096, kLineBytes = 64, kLines = 8;
+  const std::size_t first = -reinterpret_cast<std::uintptr_t>(bytes.data()) % kPageBytes;
+  for (std::size_t page = first; page < bytes.size(); page += kPageBytes) {
+    for (std::size_t line = 0; line < kLines; ++line)
+      __builtin_prefetch(bytes.data() + page + line * kLineBytes, 0, 2);
+  }
 }
 
 constexpr std::size_t kSumBytes =
@@ -173,6 +188,7 @@ float* BandRunner::run(std::span<const Job> jobs, int first_token, int tokens, i
   std::byte* own = thread_pages_.data() + thread * kThreadBytes;
   std::byte* packed_span = own + kSumBytes + kMatmulScratchBytes;
   const int count = std::ssize(jobs);
+  const Lookahead lookahead = best_lookahead();
   std::array<Cursor, kMaxBands> cursors;
   int spans = 0;
   for (int index = 0; index < count; ++index) {
@@ -187,8 +203,8 @@ float* BandRunner::run(std::span<const Job> jobs, int first_token, int tokens, i
          .float_type = type != nullptr ? *type : FloatType::F32,
          .weights = band.bytes != nullptr ? band.bytes : packed_span,
          .header_bytes = band.header_bytes,
-         .fetches_near = tokens <= (type != nullptr ? kMaxDirectTokens : kMaxStreamingTokens) &&
-                         best_lookahead().is_near,
+         .fetches_near =
+             tokens <= lookahead.near_tokens && (type == nullptr || tokens <= kMaxDirectTokens),
          .has_spare_pipes = is_amd(),
          .input_format = input.format,
          .inputs = input.token(first_token),
@@ -214,6 +230,8 @@ float* BandRunner::run(std::span<const Job> jobs, int first_token, int tokens, i
         streams || count == 1 || (next_job == 0 && span + 1 == spans && next != nullptr);
     matmul.ahead =
         wanted_soon(cursor, span, goes_on ? cursor.ahead(span, 1) : cursors[next_job].next.weights);
+    if (lookahead.opens_pages && tokens <= lookahead.near_tokens)
+      open_pages({cursor.ahead(span, 2), cursor.weight_stride});
     if (cursor.band->bytes == nullptr) cursor.band->pack_span(span, packed_span);
     kernels_.multiply(matmul);
     matmul.weights += cursor.weight_stride;
