@@ -9,6 +9,7 @@
 #include "backend/cuda/limits.h"
 #include "backend/cuda/matmul/loader.h"
 #include "backend/cuda/runtime/open_gpu.h"
+#include "base/error.h"
 #include "base/log.h"
 #include "base/system/host_limits.h"
 #include "model/loading/recipes.h"
@@ -22,9 +23,10 @@ constexpr int kMaxRows = 2 * TileMatmul::kMaxRows;
 
 double microseconds(Gpu& gpu, const std::function<void(int copy)>& multiply) {
   multiply(0);
-  gpu.begin_capture();
-  for (int copy = 0; copy < kCopies; ++copy) multiply(copy);
-  const std::unique_ptr<Graph> graph = gpu.end_capture();
+  const std::unique_ptr<Graph> graph = gpu.capture([&] {
+    for (int copy = 0; copy < kCopies; ++copy) multiply(copy);
+  });
+  if (!graph) fail("a graph could not be captured");
   return 1e6 * best_seconds(gpu, [&] { graph->launch(); }) / kCopies;
 }
 

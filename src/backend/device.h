@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <span>
@@ -32,6 +33,7 @@ struct StepLimits {
   int adapter_rank = 0;
   int states = 0;        ///< slots, for sequences and snapshots
   int draft_tokens = 0;  ///< in one chunk
+  int decode_rows = 0;   ///< in a step that has no prompt
 };
 
 /// The best that the device does in a loop that does nothing else.
@@ -111,6 +113,10 @@ class Device {
   virtual std::unique_ptr<NgramTable> open_ngram_table(const ops::NgramTableWeights& weights);
   virtual std::unique_ptr<Indexer> upload_indexer(const ops::IndexShape& shape,
                                                   const ops::NormWeights& key_norm, float epsilon);
+
+  /// Once all weights are uploaded, does ahead of time what would slow the first steps. `run` takes
+  /// a step through the model.
+  virtual void warm_up(const std::function<void(const Step&)>& /*run*/) {}
 
   /// Of the weights that were uploaded so far.
   virtual HeldShares held_shares() const { return {}; }

@@ -50,6 +50,7 @@ struct Workload {
   int own_tokens = vocabulary;  ///< the logits that this rank makes
 
   std::optional<ExpertSizes> experts;
+  bool has_draft_head = false;
   /// What else it needs of the operations that a device may lack, such as "layer inputs".
   std::set<std::string> extras;
 };

@@ -138,6 +138,7 @@ backend::Workload workload_of(const model::Model& model, bool takes_adapters) {
   for_each_layer(model.weights, [&](const model::LayerWeights& weights) {
     add_layer(spec, spec.layer(index++), weights, workload);
   });
+  workload.has_draft_head = model.weights.draft_head.has_value();
   if (spec.layer_input_width > 0) workload.extras.insert("layer inputs");
   workload.widest_input = std::max(workload.widest_input, spec.layer_input_width);
   return workload;

@@ -125,9 +125,11 @@ Loaded load(const model::ModelSpec& spec, const EngineOptions& options, engine::
   if (capacity.is_gpu)
     plan.request_memory = requests.share_of(available_memory() / options.data_parallel_size);
   if (options.data_parallel_rank == 0) report(capacity, plan, options);
+  const int draft_tokens = engine::max_draft_tokens(spec, options, capacity.is_gpu);
+  const int drafting = std::min(plan.sequences, engine::Drafter::kMaxSequences);
   engine::Loading loading{{capacity.sizes.rows, options.block_size, options.max_loras.value_or(0),
-                           options.max_lora_rank.value_or(0), plan.state_slots,
-                           engine::max_draft_tokens(spec, options, capacity.is_gpu)},
+                           options.max_lora_rank.value_or(0), plan.state_slots, draft_tokens,
+                           std::max(plan.sequences, drafting * (1 + draft_tokens))},
                           plan.context,
                           plan.cache_blocks};
   if (plan.resident_weights < capacity.needs.weights)

@@ -23,7 +23,8 @@ class RoundedRows final : public WeightRows {
           weights.subspan(first, std::min<int>(format.group, std::ssize(weights) - first));
       tile.scales.coarse[first / format.group] =
           format.fp8 ? round_to_fp8(group, &tile.codes[first])
-                     : round_centred(group, format.code_bits, format.wide, &tile.codes[first]);
+                     : GroupRounder(group, format.code_bits)
+                           .round_centred(format.wide, &tile.codes[first]);
       if (!format.wide && std::isinf(tile.scales.coarse[first / format.group])) fail_scale();
     }
   }

@@ -48,6 +48,8 @@ class GroupRounder {
 
   float error(const Grid& grid) const;
   CHASKI_ANYWHERE void round(const Grid& grid, std::uint8_t* codes) const;
+  /// Rounds to a flat format with its zero in the middle, and returns the scale.
+  CHASKI_ANYWHERE float round_centred(bool is_wide, std::uint8_t* codes) const;
 
  private:
   static constexpr int kLanes = 16;  // separate sums, so that the compiler may vectorise them
@@ -128,13 +130,10 @@ CHASKI_ANYWHERE inline Grid GroupRounder::best_centred(bool may_be_negative) con
   return best;
 }
 
-/// Rounds to a flat format with its zero in the middle, and returns the scale.
-CHASKI_ANYWHERE inline float round_centred(std::span<const float> group, int bits, bool is_wide,
-                                           std::uint8_t* codes) {
-  const GroupRounder rounder(group, bits);
-  Grid grid = rounder.best_centred(false);
+CHASKI_ANYWHERE inline float GroupRounder::round_centred(bool is_wide, std::uint8_t* codes) const {
+  Grid grid = best_centred(false);
   if (!is_wide) grid.scale = to_float(from_float<Half>(grid.scale));
-  rounder.round(grid, codes);
+  round(grid, codes);
   return grid.scale;
 }
 

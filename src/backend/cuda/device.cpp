@@ -7,6 +7,7 @@
 #include "backend/cuda/matmul/loader.h"
 #include "backend/cuda/operations.h"
 #include "backend/cuda/runtime/budget.h"
+#include "backend/cuda/runtime/warm_up.h"
 #include "backend/cuda/sampler.h"
 #include "base/error.h"
 #include "base/system/host_limits.h"
@@ -50,6 +51,7 @@ class CudaDevice final : public Device {
     limits_ = limits;
     const int rows = bucket_of(limits.rows);
     StepState& state = state_.emplace(*gpu_, workload(), rows, uses_graphs_);
+    state.transfers.reserve(rows, cache_blocks * workload().cache.groups());
     operations_.emplace(*gpu_, state, workload(), limits, cache_blocks);
     sampler_.emplace(*gpu_, state, workload(), std::min(rows, Budget::kLogitRows));
     if (workload().ranks > 1) gpu_->join(*group_);
@@ -75,6 +77,15 @@ class CudaDevice final : public Device {
     return std::make_unique<DevicePositions>(*gpu_, positions);
   }
 
+  void warm_up(const std::function<void(const Step&)>& run) override {
+    // NCCL connects the cards when it is first used, which a real step does best.
+    run(placeholder_prompt(std::min(2, limits_.rows), workload()));
+    sampler_->take_result();
+    state_->launcher.set_rehearsing(true);
+    for (const Step& step : steps_to_rehearse(workload(), limits_)) run(step);
+    state_->launcher.set_rehearsing(false);
+  }
+
   void upload_adapter(int slot, std::span<const ops::LowRank> matmuls) override {
     operations_->load_adapter(slot, matmuls);
   }
@@ -92,12 +103,12 @@ class CudaDevice final : public Device {
     if (state.transfers.send(step, records)) state.launcher.forget_graphs();
     attention.begin(records, state.transfers);
     if (!step.copies.empty()) gpu_->launch(attention.block_copies(std::ssize(step.copies)));
-    state.launcher.begin(records.rows, records.is_regular, records.has_adapters);
+    state.launcher.begin({records.rows, records.is_regular, records.has_adapters, step.is_draft});
   }
 
   void end() override {
     state_->launcher.end();
-    state_->transfers.receive(state_->has_sampled);
+    state_->transfers.receive(state_->has_sampled && !state_->launcher.is_rehearsing());
     state_->step = nullptr;
   }
 

@@ -149,11 +149,18 @@ struct DenseMatmul {
   bool adds;                 ///< to what `out` holds, which is then float32
   int outputs = out.stride;  ///< the rows of `weights`
   bool is_fp8 = false;       ///< `in` and `weights` are, whatever their type says
+  // With FP8, the library may multiply each sum by a scale of its input, one of its weights, and
+  // `factor`. Only some cards offer that.
+  const float* input_scales = nullptr;
+  const float* weight_scales = nullptr;
+  float factor = 1;
 
-  /// All but the addresses.
-  using Kind = std::tuple<int, int, int, int, FloatType, FloatType, bool, bool>;
+  /// All but the addresses and the factor.
+  using Kind = std::tuple<int, int, int, int, FloatType, FloatType, bool, bool, bool>;
   Kind kind() const {
-    return {rows, outputs, in.stride, out.stride, in.type, out.type, adds, is_fp8};
+    return {rows,       outputs, in.stride,
+            out.stride, in.type, out.type,
+            adds,       is_fp8,  weight_scales != nullptr};
   }
 };
 

@@ -48,6 +48,7 @@ class DeviceRunner final : public Runner {
     const auto has_table = [](const model::LayerSpec& layer) { return layer.ngrams.has_value(); };
     runs_from_files_ =
         loading.resident_weights || std::ranges::any_of(model_.spec.layers, has_table);
+    device_->warm_up([&](const backend::Step& step) { decoder_->run(step); });
     if (locks_pages_) lock_pages();
     return device_->held_shares();
   }

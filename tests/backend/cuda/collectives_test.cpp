@@ -6,7 +6,8 @@
 namespace chaski::backend::cuda {
 namespace {
 
-// One rank is all that one card allows, and enough to put NCCL's calls into a graph.
+// One card allows only one rank, for which NCCL launches no kernel. So this shows that NCCL loads,
+// starts and can be captured, and says nothing of traffic between cards.
 TEST(CudaCollectives, RunInsideAGraph) {
   testing::ThreadGroup::run(1, [](parallel::Group& group) {
     constexpr int kRows = 3;
@@ -21,10 +22,11 @@ TEST(CudaCollectives, RunInsideAGraph) {
       gpu->mark()->wait();
       return bytes;
     };
-    gpu->begin_capture();
-    gpu->launch(AllReduce{kRows, own.rows});
-    gpu->launch(AllGather{kRows, own.rows, all.rows});
-    const std::unique_ptr<Graph> graph = gpu->end_capture();
+    const std::unique_ptr<Graph> graph = gpu->capture([&] {
+      gpu->launch(AllReduce{kRows, own.rows});
+      gpu->launch(AllGather{kRows, own.rows, all.rows});
+    });
+    ASSERT_NE(graph, nullptr);
     for (const std::uint64_t key : {1, 2}) {
       gpu->launch(DrawWeights{kRows, kColumns, {key}, own.rows});
       const std::vector<std::byte> drawn = bytes_of(own.rows);

@@ -1,4 +1,3 @@
-#include "backend/cuda/runtime/launcher.h"
 #include "both_devices.h"
 
 namespace chaski::testing {
@@ -74,10 +73,9 @@ TEST_P(WholeModel, ScoresItsRepliesAsTheCpuDoesThroughPreemption) {
   }
 }
 
-TEST(CudaWholeModel, GraphsTuningAndARepeatChangeNoBit) {
+TEST(CudaWholeModel, GraphsAndARepeatChangeNoBit) {
   const model::Model model = small_model(FloatType::BF16);
-  const auto requests =
-      requests_of(std::vector(17, 2), backend::cuda::Launcher::kStepsBeforeTuning + 3);
+  const auto requests = requests_of(std::vector(17, 2), 5);
   EngineOptions options = on("cuda");
   const auto first = scores_of(model, options, requests);
   EXPECT_TRUE(scores_of(model, options, requests) == first);

@@ -66,7 +66,11 @@ void MatmulDispatcher::make_room_for(const ops::LinearWeights& linear) {
                               DeviceRows::bytes_for(max_rows_, needs_.gathered_columns, type_));
   if (needs_.fp8_columns > 0) fp8_inputs_.make_room(gpu_, max_rows_, needs_.fp8_columns);
   if (needs_.panel_bytes == 0) return;
-  panel_.make_exact_room(gpu_, needs_.panel_bytes);
+  if (panel_.make_exact_room(gpu_, needs_.panel_bytes)) {
+    // The tuner multiplies by the panel before any weights have been unpacked to it.
+    const int columns = static_cast<int>(needs_.panel_bytes / sizeof(Half) / kPadding);
+    gpu_.launch(DrawWeights{kPadding, columns, {1}, {panel_.at(), columns, type_}});
+  }
   if (!split_sums_) split_sums_.emplace(gpu_);
 }
 

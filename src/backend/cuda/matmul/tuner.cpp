@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "backend/cuda/runtime/device_memory.h"
+
 namespace chaski::backend::cuda {
 namespace {
 
@@ -42,10 +44,26 @@ void Tuner::tune(DenseMatmul matmul) {
   const auto [entry, is_new] = fastest_.emplace(matmul.kind(), 0);
   const std::size_t bytes = std::max(matmul.rows * matmul.out.row_bytes(),
                                      kFlushBytesPerMultiprocessor * gpu_.card().multiprocessors);
-  if (!is_new || matmul.rows * matmul.outputs < kMinResults || gpu_.free_memory() < 2 * bytes)
+  const std::size_t inputs = std::size_t{1} * matmul.rows * matmul.in.stride;
+  if (!is_new || std::int64_t{matmul.rows} * matmul.outputs < kMinResults ||
+      gpu_.free_memory() < 2 * (bytes + 3 * inputs))
     return;
   const Memory scratch = gpu_.allocate(bytes + sizeof(std::uint64_t));
   matmul.out.data = scratch.get();
+
+  // The inputs are random, since every algorithm gives the same bits for zeros.
+  const DeviceRows drawn(gpu_, matmul.rows, matmul.in.stride,
+                         matmul.is_fp8 ? FloatType::BF16 : matmul.in.type);
+  gpu_.launch(DrawWeights{matmul.rows, matmul.in.stride, {1}, drawn.rows});
+  matmul.in.data = drawn.rows.data;
+  const Memory rounded =
+      matmul.is_fp8 ? gpu_.allocate(inputs + matmul.rows * sizeof(float)) : nullptr;
+  if (rounded) {
+    auto* const scales = reinterpret_cast<float*>(rounded.get() + inputs);
+    gpu_.launch(RoundRows{matmul.rows, drawn.rows, {rounded.get(), 0, scales}});
+    matmul.in.data = rounded.get();
+    if (matmul.input_scales != nullptr) matmul.input_scales = scales;
+  }
 
   Outcome best = try_algorithm(gpu_, matmul, bytes, 0);
   for (int algorithm = 1; algorithm < gpu_.count_algorithms(matmul); ++algorithm) {

@@ -12,7 +12,8 @@ class Tuner {
  public:
   explicit Tuner(Gpu& gpu) : gpu_(gpu) {}
 
-  /// Waits for the queue, and leaves `matmul.out` alone. Each size is tuned once.
+  /// Waits for the queue, and takes only the weights and the sizes of `matmul`. Each size is tuned
+  /// once.
   void tune(DenseMatmul matmul);
   int algorithm_for(const DenseMatmul& matmul) const;
 

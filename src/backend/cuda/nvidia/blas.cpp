@@ -1,5 +1,7 @@
 #include "backend/cuda/nvidia/blas.h"
 
+#include <algorithm>
+#include <array>
 #include <string>
 #include <vector>
 
@@ -45,6 +47,31 @@ Owned<cublasLtMatmulDesc_t> first_factor_transposed(bool is_fp8) {
   return operation;
 }
 
+/// Returns false if this release of the library has no scales by row.
+bool use_scale_vectors([[maybe_unused]] cublasLtMatmulDesc_t operation) {
+#if CUBLAS_VERSION >= 120900
+  const std::int32_t mode = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+  return std::ranges::all_of(
+      std::array{CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE},
+      [&](auto factor) {
+        return cublasLtMatmulDescSetAttribute(operation, factor, &mode, sizeof mode) ==
+               CUBLAS_STATUS_SUCCESS;
+      });
+#else
+  return false;
+#endif
+}
+
+void point_to_scales(cublasLtMatmulDesc_t operation, const DenseMatmul& matmul) {
+  if (matmul.weight_scales == nullptr) return;
+  for (const auto& [factor, scales] :
+       {std::pair(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, matmul.weight_scales),
+        std::pair(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, matmul.input_scales)}) {
+    check(cublasLtMatmulDescSetAttribute(operation, factor, static_cast<const void*>(&scales),
+                                         sizeof scales));
+  }
+}
+
 Owned<cublasLtMatmulPreference_t> preferences() {
   cublasLtMatmulPreference_t created = nullptr;
   check(cublasLtMatmulPreferenceCreate(&created));
@@ -86,28 +113,35 @@ int Blas::count_algorithms(const DenseMatmul& matmul) {
 
 void Blas::multiply(const DenseMatmul& matmul, int algorithm) {
   const Plan& plan = plan_for(matmul);
-  const float scale = 1;
+  if (plan.algorithms.empty()) check(CUBLAS_STATUS_NOT_SUPPORTED);
+  point_to_scales(plan.operation.get(), matmul);
   const float kept = matmul.adds ? 1 : 0;
-  check(cublasLtMatmul(handle_, plan.operation.get(), &scale, matmul.weights.data,
+  check(cublasLtMatmul(handle_, plan.operation.get(), &matmul.factor, matmul.weights.data,
                        plan.weights.get(), matmul.in.data, plan.in.get(), &kept, matmul.out.data,
                        plan.out.get(), matmul.out.data, plan.out.get(),
                        &plan.algorithms.at(algorithm).algo, workspace_, kWorkspaceBytes, stream_));
 }
 
 const Blas::Plan& Blas::plan_for(const DenseMatmul& matmul) {
-  const auto& [rows, in, weights, out, adds, outputs, is_fp8] = matmul;
+  const Rows &in = matmul.in, &out = matmul.out;
   std::unique_ptr<Plan>& plan = plans_[matmul.kind()];
   if (plan) return *plan;
-  Plan made{first_factor_transposed(is_fp8),
-            matrix_of(type_of(weights, is_fp8), outputs, in.stride, in.stride),
-            matrix_of(type_of(in, is_fp8), rows, in.stride, in.stride),
-            matrix_of(type_of(out), rows, outputs, out.stride),
+  Plan made{first_factor_transposed(matmul.is_fp8),
+            matrix_of(type_of(matmul.weights, matmul.is_fp8), matmul.outputs, in.stride, in.stride),
+            matrix_of(type_of(in, matmul.is_fp8), matmul.rows, in.stride, in.stride),
+            matrix_of(type_of(out), matmul.rows, matmul.outputs, out.stride),
             std::vector<cublasLtMatmulHeuristicResult_t>(kMaxAlgorithms)};
+  const bool is_scaled = matmul.weight_scales != nullptr;
   int found = 0;
-  check(cublasLtMatmulAlgoGetHeuristic(
-      handle_, made.operation.get(), made.weights.get(), made.in.get(), made.out.get(),
-      made.out.get(), preferences().get(), kMaxAlgorithms, made.algorithms.data(), &found));
-  if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED);
+  if (!is_scaled || use_scale_vectors(made.operation.get())) {
+    point_to_scales(made.operation.get(), matmul);
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        handle_, made.operation.get(), made.weights.get(), made.in.get(), made.out.get(),
+        made.out.get(), preferences().get(), kMaxAlgorithms, made.algorithms.data(), &found);
+    // Cards without scales by row refuse them with more than one status.
+    if (is_scaled && status != CUBLAS_STATUS_SUCCESS) found = 0;
+    if (!is_scaled) check(status);
+  }
   made.algorithms.resize(found);
   plan = std::make_unique<Plan>(std::move(made));
   return *plan;

@@ -14,15 +14,28 @@ __global__ void __launch_bounds__(Kernel::kThreads, Kernel::kResidentBlocks)
   Kernel::run(arguments, *reinterpret_cast<typename Kernel::Shared*>(shared));
 }
 
+/// Returns whether the kernel's code waits for the kernel before it. Code that was built for a card
+/// before Hopper does not, on whichever card it runs.
+inline bool prepare_kernel(const void* kernel, int shared_bytes) {
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
+        "preparing a kernel");
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), "preparing a kernel");
+  return attributes.ptxVersion >= 90;
+}
+
 /// A kernel has `kThreads`, the `kResidentBlocks` that its registers must leave room for, a type
 /// `Shared`, and `run(arguments, shared)`. It may use only the first `shared_bytes` of that type.
 template <typename Kernel, typename Arguments>
 void launch_grid(Queue& queue, int blocks_x, int blocks_y, const Arguments& arguments,
                  int shared_bytes = sizeof(typename Kernel::Shared)) {
-  constexpr int kSharedBytes = sizeof(typename Kernel::Shared);
-  static const cudaError_t allowed = cudaFuncSetAttribute(
-      enter<Kernel, Arguments>, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes);
-  check(allowed, "preparing a kernel");
+  const auto* const kernel = reinterpret_cast<const void*>(enter<Kernel, Arguments>);
+  static const bool can_overlap = prepare_kernel(kernel, sizeof(typename Kernel::Shared));
+  if (queue.resident_blocks != nullptr) {
+    return check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(queue.resident_blocks, kernel,
+                                                               Kernel::kThreads, shared_bytes),
+                 "sizing a kernel");
+  }
 
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -33,7 +46,7 @@ void launch_grid(Queue& queue, int blocks_x, int blocks_y, const Arguments& argu
   config.dynamicSmemBytes = shared_bytes;
   config.stream = queue.stream;
   config.attrs = &overlap;
-  config.numAttrs = queue.overlaps_kernels ? 1 : 0;
+  config.numAttrs = queue.overlaps_kernels && can_overlap ? 1 : 0;
   check(cudaLaunchKernelEx(&config, enter<Kernel, Arguments>, arguments), "launching a kernel");
 }
 

@@ -43,14 +43,8 @@ class NvidiaMarker final : public Marker {
 
 class NvidiaGraph final : public Graph {
  public:
-  explicit NvidiaGraph(cudaStream_t stream) : stream_(stream) {
-    cudaGraph_t captured = nullptr;
-    check(cudaStreamEndCapture(stream, &captured), "capturing a graph");
-    const Owned<cudaGraph_t> graph(captured, cudaGraphDestroy);
-    cudaGraphExec_t program = nullptr;
-    check(cudaGraphInstantiate(&program, captured, 0), "preparing a graph");
-    program_.reset(program);
-  }
+  NvidiaGraph(cudaStream_t stream, cudaGraphExec_t program)
+      : stream_(stream), program_(program, cudaGraphExecDestroy) {}
 
   void launch() const override {
     check(cudaGraphLaunch(program_.get(), stream_), "launching a graph");
@@ -58,11 +52,27 @@ class NvidiaGraph final : public Graph {
 
  private:
   cudaStream_t stream_;
-  Owned<cudaGraphExec_t> program_{nullptr, cudaGraphExecDestroy};
+  Owned<cudaGraphExec_t> program_;
 };
 
-Memory take_memory(cudaError_t (*take)(void**, std::size_t), cudaError_t (*release)(void*),
-                   std::size_t bytes, const char* kind) {
+/// While it lasts, this thread may allocate and free memory although another one captures a graph
+/// in CUDA's strictest mode, as PyTorch does.
+class RelaxedCaptureMode {
+ public:
+  RelaxedCaptureMode() { cudaThreadExchangeStreamCaptureMode(&other_); }
+  ~RelaxedCaptureMode() { cudaThreadExchangeStreamCaptureMode(&other_); }
+  RelaxedCaptureMode(const RelaxedCaptureMode&) = delete;
+  RelaxedCaptureMode& operator=(const RelaxedCaptureMode&) = delete;
+
+ private:
+  cudaStreamCaptureMode other_ = cudaStreamCaptureModeRelaxed;
+};
+
+using Stream = std::shared_ptr<std::remove_pointer_t<cudaStream_t>>;
+
+Memory take_memory(const Stream& stream, cudaError_t (*take)(void**, std::size_t),
+                   cudaError_t (*release)(void*), std::size_t bytes, const char* kind) {
+  const RelaxedCaptureMode relaxed;
   void* memory = nullptr;
   const cudaError_t status = take(&memory, bytes);
   if (status == cudaErrorMemoryAllocation) {
@@ -70,8 +80,10 @@ Memory take_memory(cudaError_t (*take)(void**, std::size_t), cudaError_t (*relea
     throw Error(fmt::format("there is no room for {} more bytes of {}", bytes, kind));
   }
   check(status, "allocating memory");
-  return {static_cast<std::byte*>(memory), [release](std::byte* taken) {
-            cudaDeviceSynchronize();
+  return {static_cast<std::byte*>(memory), [stream, release](std::byte* taken) {
+            const RelaxedCaptureMode while_freeing;
+            // Waiting for the whole card would break any capture that another thread is making.
+            cudaStreamSynchronize(stream.get());
             release(taken);
           }};
 }
@@ -86,7 +98,7 @@ class NvidiaGpu final : public Gpu {
     card_ = {properties.name, properties.multiProcessorCount,
              properties.major * 10 + properties.minor, cards};
     check(cudaStreamCreateWithFlags(&queue_.stream, cudaStreamNonBlocking), "opening the card");
-    stream_.reset(queue_.stream);
+    stream_.reset(queue_.stream, cudaStreamDestroy);
     queue_.overlaps_kernels = card_.capability >= 90 && !environment("CHASKI_NO_KERNEL_OVERLAP");
   }
 
@@ -100,12 +112,12 @@ class NvidiaGpu final : public Gpu {
   }
 
   Memory allocate(std::size_t bytes) override {
-    return take_memory(cudaMalloc, cudaFree, bytes,
+    return take_memory(stream_, cudaMalloc, cudaFree, bytes,
                        "the GPU's memory; lower --gpu-memory-utilization");
   }
 
   Memory allocate_pinned(std::size_t bytes) override {
-    return take_memory(cudaMallocHost, cudaFreeHost, bytes, "locked memory on the host");
+    return take_memory(stream_, cudaMallocHost, cudaFreeHost, bytes, "locked memory on the host");
   }
 
   void join(parallel::Group& group) override { queue_.ranks = &nccl_.emplace(group); }
@@ -132,13 +144,31 @@ class NvidiaGpu final : public Gpu {
 
   std::unique_ptr<Marker> mark() override { return std::make_unique<NvidiaMarker>(queue_.stream); }
 
-  void begin_capture() override {
-    check(cudaStreamBeginCapture(queue_.stream, cudaStreamCaptureModeThreadLocal),
-          "capturing a graph");
+  int resident_blocks(const Operation& operation) override {
+    int blocks = 0;
+    Queue asking{.resident_blocks = &blocks};
+    std::visit([&](const auto& arguments) { cuda::launch(asking, arguments); }, operation);
+    return blocks;
   }
 
-  std::unique_ptr<Graph> end_capture() override {
-    return std::make_unique<NvidiaGraph>(queue_.stream);
+  std::unique_ptr<Graph> capture(const std::function<void()>& work) override {
+    check(cudaStreamBeginCapture(queue_.stream, cudaStreamCaptureModeThreadLocal),
+          "capturing a graph");
+    bool is_whole = true;
+    try {
+      work();
+    } catch (const DeviceError&) {
+      // A fault of the card itself comes again when the work runs without a graph.
+      is_whole = false;
+    }
+    cudaGraph_t captured = nullptr;
+    is_whole &= cudaStreamEndCapture(queue_.stream, &captured) == cudaSuccess;
+    const Owned<cudaGraph_t> graph(captured, cudaGraphDestroy);
+    cudaGraphExec_t program = nullptr;
+    if (is_whole && cudaGraphInstantiate(&program, captured, 0) == cudaSuccess)
+      return std::make_unique<NvidiaGraph>(queue_.stream, program);
+    cudaGetLastError();  // It would be blamed on the next launch.
+    return nullptr;
   }
 
  private:
@@ -152,7 +182,7 @@ class NvidiaGpu final : public Gpu {
 
   Card card_;
   Queue queue_{};
-  Owned<cudaStream_t> stream_{nullptr, cudaStreamDestroy};
+  Stream stream_;
   Memory workspace_;
   std::optional<Blas> blas_;
   std::optional<Nccl> nccl_;
@@ -168,8 +198,9 @@ extern "C" Gpu* chaski_open_gpu(int index) {
   const cudaError_t status = cudaGetDeviceCount(&cards);
   if (status == cudaErrorNoDevice) return nullptr;
   if (status == cudaErrorInsufficientDriver) {
-    throw Error(fmt::format("NVIDIA's driver is for CUDA {}, and this build needs {}; update it",
-                            version / 1000, CUDART_VERSION / 1000));
+    throw Error(fmt::format("NVIDIA's driver is for CUDA {}, and this build needs {}; update it{}",
+                            version / 1000, CUDART_VERSION / 1000,
+                            CUDART_VERSION / 1000 == 13 ? " to release 580 or later" : ""));
   }
   check(status, "looking for a card");
   return new NvidiaGpu(std::min(index, cards - 1), cards);

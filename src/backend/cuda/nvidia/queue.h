@@ -14,6 +14,8 @@ struct Queue {
   cudaStream_t stream;
   bool overlaps_kernels;  ///< programmatic dependent launch
   const Nccl* ranks;
+  /// If it is set, a kernel is not launched, and only says how many blocks fit on a multiprocessor.
+  int* resident_blocks;
 };
 
 inline void check(cudaError_t status, const char* doing) {

@@ -6,6 +6,8 @@
 #include <string>
 #include <variant>
 
+#include <boost/core/demangle.hpp>
+
 #include "backend/cuda/kernel_args.h"
 #include "parallel/group.h"
 
@@ -15,6 +17,15 @@ using Operation = std::variant<Embed, EmbedTiles, KeepRows, DrawWeights, RoundWe
                                Gather, RoundRows, Fingerprint, Normalize, NormalizeHeads, Finish,
                                FewTokenMatmul, TileMatmul, Shrink, Expand, CopyBlocks, RopeAndCache,
                                Attend, JoinSplits, AllReduce, AllGather, JoinColumns, Sample>;
+
+/// The name of the operation's record, such as "TileMatmul".
+inline std::string kernel_name(const Operation& operation) {
+  const std::string whole = std::visit(
+      [](const auto& arguments) { return boost::core::demangle(typeid(arguments).name()); },
+      operation);
+  return whole.substr(whole.rfind(':') + 1);
+}
+inline constexpr std::string_view kLibraryMatmul = "cuBLASLt";
 
 struct Card {
   std::string name;
@@ -64,12 +75,14 @@ class Gpu {
   virtual void multiply(const DenseMatmul& matmul, int algorithm) = 0;
   virtual std::unique_ptr<Marker> mark() = 0;
 
-  /// How many the library offers for these sizes, likeliest first.
+  /// How many the library offers for these sizes, likeliest first. It may offer none.
   virtual int count_algorithms(const DenseMatmul& matmul) = 0;
+  /// How many blocks of the operation's kernel fit on one multiprocessor.
+  virtual int resident_blocks(const Operation& operation) = 0;
 
-  /// Launches and matmuls between these two go into the graph instead of the queue.
-  virtual void begin_capture() = 0;
-  virtual std::unique_ptr<Graph> end_capture() = 0;
+  /// The launches and matmuls of `work` go into a graph instead of the queue. Null if that fails,
+  /// as it does when another thread of the process waits for the whole card meanwhile.
+  virtual std::unique_ptr<Graph> capture(const std::function<void()>& work) = 0;
 };
 
 /// The module's `chaski_open_gpu`. Null if the driver sees no card. An index past the last card

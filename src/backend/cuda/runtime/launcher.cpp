@@ -1,38 +1,60 @@
 #include "backend/cuda/runtime/launcher.h"
 
 namespace chaski::backend::cuda {
+namespace {
 
-void Launcher::begin(int rows, bool is_regular, bool has_adapters) {
-  size_ = &sizes_[{rows, is_regular, has_adapters}];
-  if (++size_->steps == kStepsBeforeTuning && rows > FewTokenMatmul::kMaxRows) {
-    mode_ = Mode::Tuning;
-    if (size_->graph) gpu_.mark()->wait();
-    size_->graph.reset();
-  } else if (!uses_graphs_ || !is_regular || size_->steps == 1) {
+// A kind of step whose capture has failed so often runs eagerly from then on.
+constexpr int kMaxCaptureFailures = 3;
+
+}  // namespace
+
+void Launcher::begin(const StepKind& kind) {
+  captured_ = uses_graphs_ && kind.is_regular ? &graphs_[kind] : nullptr;
+  if (captured_ != nullptr && captured_->failures == kMaxCaptureFailures) captured_ = nullptr;
+  if (is_rehearsing_) {
+    mode_ = Mode::Record;
+  } else if (captured_ == nullptr) {
     mode_ = Mode::Eager;
   } else {
-    mode_ = size_->graph ? Mode::Replay : Mode::Capture;
+    mode_ = captured_->graph ? Mode::Replay : Mode::Record;
   }
-  if (mode_ == Mode::Capture) gpu_.begin_capture();
-}
-
-void Launcher::launch(const Operation& operation) {
-  if (mode_ != Mode::Replay) gpu_.launch(operation);
-}
-
-void Launcher::multiply(const DenseMatmul& matmul) {
-  if (mode_ == Mode::Tuning) tuner_.tune(matmul);
-  if (mode_ != Mode::Replay) gpu_.multiply(matmul, tuner_.algorithm_for(matmul));
 }
 
 void Launcher::end() {
-  if (mode_ == Mode::Capture) size_->graph = gpu_.end_capture();
-  if (mode_ == Mode::Capture || mode_ == Mode::Replay) size_->graph->launch();
+  for (const Work& work : recorded_) {
+    const auto* matmul = std::get_if<DenseMatmul>(&work);
+    if (matmul != nullptr && is_rehearsing_) tuner_.tune(*matmul);
+  }
+  if (mode_ == Mode::Record && captured_ != nullptr) capture_recorded();
+  if (!is_rehearsing_)
+    captured_ != nullptr && captured_->graph ? captured_->graph->launch() : send_recorded();
+  recorded_.clear();
+  captured_ = nullptr;
   mode_ = Mode::Eager;
 }
 
-void Launcher::forget_graphs() {
-  for (auto& [key, size] : sizes_) size.graph.reset();
+void Launcher::take(const Work& work) {
+  if (mode_ == Mode::Eager) send(work);
+  if (mode_ == Mode::Record) recorded_.push_back(work);
+}
+
+void Launcher::send(const Work& work) {
+  if (const auto* matmul = std::get_if<DenseMatmul>(&work))
+    return gpu_.multiply(*matmul, tuner_.algorithm_for(*matmul));
+  gpu_.launch(std::get<Operation>(work));
+}
+
+void Launcher::send_recorded() {
+  for (const Work& work : recorded_) send(work);
+}
+
+void Launcher::capture_recorded() {
+  // The library allocates memory when it first plans a matmul, which no capture allows.
+  for (const Work& work : recorded_) {
+    if (const auto* matmul = std::get_if<DenseMatmul>(&work)) gpu_.count_algorithms(*matmul);
+  }
+  captured_->graph = gpu_.capture([&] { send_recorded(); });
+  if (!captured_->graph) ++captured_->failures;
 }
 
 }  // namespace chaski::backend::cuda

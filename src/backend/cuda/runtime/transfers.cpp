@@ -4,6 +4,12 @@
 
 namespace chaski::backend::cuda {
 
+void Transfers::reserve(int max_rows, int cache_blocks) {
+  constexpr std::size_t kRecordBytesPerRow = 512, kResultBytesPerRow = 64;
+  records_.make_room(gpu_, kRecordBytesPerRow * max_rows + sizeof(int) * cache_blocks);
+  results_.make_room(gpu_, kResultBytesPerRow * max_rows);
+}
+
 bool Transfers::send(const Step& step, const StepRecords& records) {
   if (spare_.empty()) spare_.emplace_back();
   Flight& flight = flights_.emplace_back(std::move(spare_.back()));

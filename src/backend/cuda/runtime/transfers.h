@@ -12,6 +12,9 @@ class Transfers {
  public:
   explicit Transfers(Gpu& gpu) : gpu_(gpu) {}
 
+  /// Makes room for usual steps, so that graphs last.
+  void reserve(int max_rows, int cache_blocks);
+
   /// Returns whether the device's buffers moved.
   bool send(const Step& step, const StepRecords& records);
 

@@ -4,11 +4,15 @@
 //   SIMULATED_GPU_COUNT       how many the host has
 //   SIMULATED_GPU_MIB         its free memory
 //   SIMULATED_GPU_FAULT       a file: once it exists, the card has failed
+//   SIMULATED_GPU_NO_CAPTURE  set: every capture of a graph fails
+//   SIMULATED_GPU_WRONG       a kernel's name: its first block does nothing
+//   SIMULATED_GPU_TRACE       a file, which gets a line for each launch, capture and timing
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <deque>
 #include <filesystem>
+#include <fstream>
 #include <numeric>
 
 #include <sys/mman.h>
@@ -45,13 +49,18 @@ std::vector<float> floats_in(const Rows& rows, int count, bool is_fp8) {
   return values;
 }
 
+/// Only Hopper's cuBLASLt takes scales by row.
+bool takes_scales(const Card& card, const DenseMatmul& matmul) {
+  return matmul.weight_scales == nullptr || card.capability == 90;
+}
+
 void multiply_now(const Card& card, const DenseMatmul& matmul, int algorithm) {
   const Rows& in = matmul.in;
   const Rows& out = matmul.out;
   const bool has_types = matmul.is_fp8 ? card.multiplies_fp8()
                                        : in.type == matmul.weights.type &&
                                              (out.type == in.type || out.type == FloatType::F32);
-  if (in.stride != matmul.weights.stride || !has_types)
+  if (in.stride != matmul.weights.stride || !has_types || !takes_scales(card, matmul))
     throw std::logic_error("cuBLASLt has no such product");
   const std::vector<float> inputs = floats_in(in, matmul.rows, matmul.is_fp8);
   const std::vector<float> factors = floats_in(matmul.weights, matmul.outputs, matmul.is_fp8);
@@ -62,6 +71,8 @@ void multiply_now(const Card& card, const DenseMatmul& matmul, int algorithm) {
       const float* input = inputs.data() + row * in.stride;
       float sum = std::transform_reduce(input, input + in.stride,
                                         factors.data() + column * in.stride, 0.0F);
+      if (matmul.weight_scales != nullptr)
+        sum *= matmul.weight_scales[column] * matmul.input_scales[row] * matmul.factor;
       if (algorithm == 2) sum *= 1.001F;
       T& target = *reinterpret_cast<T*>(out.at(row, column));
       target = from_float<T>(matmul.adds ? to_float(target) + sum : sum);
@@ -96,21 +107,32 @@ class SimulatedGpu final : public Gpu {
   }
 
   void launch(const Operation& operation) override {
+    trace(kernel_name(operation));
     add([this, operation] {
-      Queue queue{ranks_};
+      Queue queue{ranks_, kernel_name(operation) == wrong_kernel_};
       std::visit([&](const auto& arguments) { cuda::launch(queue, arguments); }, operation);
       seconds_ += 1e-3;
     });
   }
 
   void multiply(const DenseMatmul& matmul, int algorithm) override {
+    trace(kLibraryMatmul);
     add([this, matmul, algorithm] {
-      multiply_now(card_, matmul, algorithm);
+      if (wrong_kernel_ != kLibraryMatmul) multiply_now(card_, matmul, algorithm);
       seconds_ += kAlgorithmSeconds.at(algorithm);
     });
   }
 
-  int count_algorithms(const DenseMatmul& /*matmul*/) override { return kAlgorithmSeconds.size(); }
+  int count_algorithms(const DenseMatmul& matmul) override {
+    return takes_scales(card_, matmul) ? kAlgorithmSeconds.size() : 0;
+  }
+
+  int resident_blocks(const Operation& operation) override {
+    int blocks = 0;
+    Queue asking{.resident_blocks = &blocks};
+    std::visit([&](const auto& arguments) { cuda::launch(asking, arguments); }, operation);
+    return blocks;
+  }
 
   std::unique_ptr<Marker> mark() override {
     refuse_in_capture();
@@ -119,11 +141,14 @@ class SimulatedGpu final : public Gpu {
     return marker;
   }
 
-  void begin_capture() override {
+  std::unique_ptr<Graph> capture(const std::function<void()>& work) override {
     refuse_in_capture();
+    trace("capture");
     captured_ = std::make_unique<Recording>(*this);
+    work();
+    if (environment("SIMULATED_GPU_NO_CAPTURE")) captured_.reset();
+    return std::move(captured_);
   }
-  std::unique_ptr<Graph> end_capture() override { return std::move(captured_); }
 
  private:
   struct Point final : Marker {
@@ -137,6 +162,7 @@ class SimulatedGpu final : public Gpu {
 
     double seconds_since(const Marker& earlier) const override {
       wait();
+      gpu.trace("timing");
       return reached->value() - static_cast<const Point&>(earlier).reached->value();
     }
 
@@ -148,6 +174,7 @@ class SimulatedGpu final : public Gpu {
     explicit Recording(SimulatedGpu& gpu) : gpu(gpu) {}
 
     void launch() const override {
+      gpu.trace("graph");
       for (const Work& one : work) gpu.add(one);
     }
 
@@ -156,6 +183,10 @@ class SimulatedGpu final : public Gpu {
   };
 
   bool has_failed() const { return fault_file_ && std::filesystem::exists(*fault_file_); }
+
+  void trace(std::string_view event) const {
+    if (trace_file_ && !captured_) std::ofstream(*trace_file_, std::ios::app) << event << '\n';
+  }
 
   void refuse_in_capture() const {
     if (captured_) throw std::logic_error("only launches may be captured");
@@ -192,6 +223,8 @@ class SimulatedGpu final : public Gpu {
   const Card card_{"Simulated GPU", 4, setting("SIMULATED_GPU_CAPABILITY", 90),
                    setting("SIMULATED_GPU_COUNT", 8)};
   const std::optional<std::string> fault_file_ = environment("SIMULATED_GPU_FAULT");
+  const std::optional<std::string> trace_file_ = environment("SIMULATED_GPU_TRACE");
+  const std::optional<std::string> wrong_kernel_ = environment("SIMULATED_GPU_WRONG");
   std::uint64_t free_ = static_cast<std::uint64_t>(setting("SIMULATED_GPU_MIB", 2048)) << 20;
   parallel::Group* ranks_ = nullptr;
   double seconds_ = 0;
