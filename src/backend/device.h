@@ -94,6 +94,8 @@ class Device {
   virtual std::unique_ptr<Buffer> allocate(const BufferSpec& spec) = 0;
   virtual std::unique_ptr<Matrix> upload(const ops::LinearWeights& weights, MatrixUse use,
                                          Progress& progress) = 0;
+  /// Says that these two only ever serve one MLP, so that the device may keep them together.
+  virtual void pair_up(Matrix& /*gate*/, Matrix& /*up*/) {}
   virtual std::unique_ptr<Norm> upload(const ops::NormWeights& weights, float epsilon) = 0;
   virtual std::unique_ptr<PositionTables> upload(const ops::Positions& positions) = 0;
   // For a device that runs experts.

@@ -47,7 +47,9 @@ ActivatedLinear::ActivatedLinear(const LayerSource& layer, const model::MlpSpec&
     : activation_(spec.activation),
       gate_(spec.gated ? std::optional(Linear(layer, Part::Gate, input)) : std::nullopt),
       up_(layer, Part::Up, input),
-      gates_(layer.workspace.optional_buffer(Use::Gates, spec.width)) {}
+      gates_(layer.workspace.optional_buffer(Use::Gates, spec.width)) {
+  if (gate_) layer.workspace.device().pair_up(*gate_->matrix_, *up_.matrix_);
+}
 
 void ActivatedLinear::forward(const Pass& pass, View in, View out) const {
   if (!pass.has_adapters) {

@@ -69,6 +69,10 @@ class CudaDevice final : public Device {
     return loader_->load(weights, workload().dtype, progress);
   }
 
+  void pair_up(Matrix& gate, Matrix& up) override {
+    join_gate_and_up(*gpu_, static_cast<DeviceMatrix&>(gate), static_cast<DeviceMatrix&>(up));
+  }
+
   std::unique_ptr<Norm> upload(const ops::NormWeights& weights, float epsilon) override {
     return std::make_unique<DeviceNorm>(*gpu_, weights, epsilon);
   }

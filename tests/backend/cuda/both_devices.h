@@ -85,7 +85,9 @@ class Device {
 
   void write(const Floats& values, View out) { device_->write(values, out); }
 
-  const backend::Matrix& load(const ops::LinearWeights& linear) {
+  void pair_up(backend::Matrix& gate, backend::Matrix& up) { device_->pair_up(gate, up); }
+
+  backend::Matrix& load(const ops::LinearWeights& linear) {
     Progress progress("loading", 0);
     return *matrices_.emplace_back(device_->upload(linear, backend::MatrixUse::Matmul, progress));
   }

@@ -2,6 +2,7 @@
 #include "backend/cuda/runtime/open_gpu.h"
 #include "both_devices.h"
 #include "quant/grouped_rows.h"
+#include "support/scoped_variable.h"
 
 namespace chaski::testing {
 namespace {
@@ -81,6 +82,36 @@ TEST_P(Fp8Matmuls, RoundTheirInputsWithAFixedScaleOrEachTokens) {
     };
     expect_alike(workload_with(), 3 * coarse(), [&](Device& device) { work(false, device); });
     expect_alike(workload_with(), 8 * coarse(), [&](Device& device) { work(true, device); });
+  }
+}
+
+TEST_P(Fp8Matmuls, TakeAGateAndItsUpAsOneOnAnyCard) {
+  constexpr int kColumns = 352, kOutputs = 2100;
+  // The simulated Hopper takes scales inside its library, and Ada does not.
+  for (const char* capability : {"89", "90"}) {
+    const ScopedVariable card("SIMULATED_GPU_CAPABILITY", capability);
+    for (const auto activation : {ops::Activation::Silu, ops::Activation::TanhGelu}) {
+      expect_alike(workload_with(), 8 * coarse(), [&](Device& device) {
+        auto& gate =
+            device.load(ops::LinearWeights{{fp8_rows(kOutputs, kColumns, kEachTokensOwn, 1)}});
+        auto& up =
+            device.load(ops::LinearWeights{{fp8_rows(kOutputs, kColumns, kEachTokensOwn, 5000)}});
+        device.pair_up(gate, up);
+        for (const int rows : {1, 33}) {
+          const Step step = step_of(rows);
+          device.begin(step);
+          const View in = device.rows(kColumns, inputs_for(device, rows, kColumns, kEachTokensOwn));
+          const View out = device.rows(kOutputs);
+          const View residual =
+              device.rows(kOutputs, random_floats(rows * kOutputs, 3), Precision::Residual);
+          device->activated_linear(in, &gate, up, activation, out);
+          device->add_linear(in, up, residual);
+          device.keep(out, kOutputs);
+          device.keep(residual, kOutputs);
+          device.end();
+        }
+      });
+    }
   }
 }
 

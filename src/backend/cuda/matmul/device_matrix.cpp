@@ -68,4 +68,27 @@ std::optional<float> common_input_scale(std::optional<float> one, std::optional<
   return one == 0 || other == 0 ? 0 : std::max(*one, *other);
 }
 
+void join_gate_and_up(Gpu& gpu, DeviceMatrix& gate, DeviceMatrix& up) {
+  if (!gate.input_scale || !up.input_scale || gate.parts[0].encoding != up.parts[0].encoding)
+    return;
+  const int rows = gate.parts[0].outputs;
+  Tiles both = std::get<Tiles>(gate.parts[0].weights);
+  const std::size_t tile_bytes = both.code_bytes(2 * rows) + both.factor_bytes(2 * rows);
+  Memory memory = gpu.allocate(tile_bytes + 2 * rows * sizeof(float));
+  both.codes = memory.get();
+  both.factors = both.codes + both.code_bytes(2 * rows);
+  auto* const row_scales = reinterpret_cast<float*>(memory.get() + tile_bytes);
+  for (const auto& [matrix, first] : {std::pair(&gate, 0), {&up, rows}}) {
+    auto& own = std::get<Tiles>(matrix->parts[0].weights);
+    gpu.copy(both.from(first).codes, own.codes, own.code_bytes(rows));
+    gpu.copy(both.from(first).factors, own.factors, own.factor_bytes(rows));
+    gpu.copy(row_scales + first, matrix->row_scales, rows * sizeof(float));
+    own = both.from(first);
+    matrix->row_scales = row_scales + first;
+    matrix->parts[0].memory.reset();
+  }
+  gate.parts[0].memory = std::move(memory);
+  gate.joined_up = &up;
+}
+
 }  // namespace chaski::backend::cuda

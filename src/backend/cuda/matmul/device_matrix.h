@@ -50,6 +50,11 @@ struct DeviceMatrix final : Matrix {
   /// Set if it is one part that the card can multiply in FP8.
   std::optional<float> input_scale;
   const float* row_scales = nullptr;
+  /// For a gate: the up projection whose codes and row scales follow its own, in its memory.
+  const DeviceMatrix* joined_up = nullptr;
 };
+
+/// Moves two FP8 matrices of one shape into one piece of memory. It leaves any others as they are.
+void join_gate_and_up(Gpu& gpu, DeviceMatrix& gate, DeviceMatrix& up);
 
 }  // namespace chaski::backend::cuda

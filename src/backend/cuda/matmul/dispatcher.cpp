@@ -43,9 +43,13 @@ void MatmulDispatcher::Needs::add(const Card& card, const ops::LinearWeights& li
   }
 }
 
+std::uint64_t MatmulDispatcher::Needs::sum_bytes(int max_rows) const {
+  // In FP8, a gate and its up projection are one matmul.
+  return (fp8_columns > 0 ? 2 : 1) * DeviceRows::bytes_for(max_rows, sum_columns, FloatType::F16);
+}
+
 std::uint64_t MatmulDispatcher::Needs::bytes(const Card& card, int max_rows) const {
-  return DeviceRows::bytes_for(max_rows, sum_columns, FloatType::F16) +
-         DeviceRows::bytes_for(max_rows, gathered_columns, FloatType::F16) +
+  return sum_bytes(max_rows) + DeviceRows::bytes_for(max_rows, gathered_columns, FloatType::F16) +
          Fp8Inputs::bytes_for(max_rows, fp8_columns) +
          (panel_bytes > 0 ? panel_bytes + SplitSums::bytes_for(card) : 0);
 }
@@ -56,11 +60,11 @@ MatmulDispatcher::MatmulDispatcher(Gpu& gpu, Launcher& launcher, FloatType type,
       launcher_(launcher),
       type_(type),
       max_rows_(max_rows),
-      needs_{.sum_columns = sum_columns},
-      sums_(gpu.allocate(DeviceRows::bytes_for(max_rows, sum_columns, type))) {}
+      needs_{.sum_columns = sum_columns} {}
 
 void MatmulDispatcher::make_room_for(const ops::LinearWeights& linear) {
   needs_.add(gpu_.card(), linear, type_);
+  sums_.make_exact_room(gpu_, needs_.sum_bytes(max_rows_));
   if (needs_.gathered_columns > 0)
     gathered_.make_exact_room(gpu_,
                               DeviceRows::bytes_for(max_rows_, needs_.gathered_columns, type_));
@@ -92,7 +96,7 @@ void MatmulDispatcher::multiply(const Task& task) {
       multiply_part(task, part, gate != nullptr ? gate->parts.data() : nullptr, epilogue);
     return;
   }
-  const Rows gates = gate != nullptr ? Rows{sums_.get(), out.stride, type_} : Rows();
+  const Rows gates = gate != nullptr ? Rows{sums_.at(), out.stride, type_} : Rows();
   if (gate != nullptr) {
     for (const Part& part : gate->parts) multiply_part({rows, in, *gate, gates}, part);
   }
@@ -101,33 +105,54 @@ void MatmulDispatcher::multiply(const Task& task) {
     launcher_.launch(Finish{rows, epilogue, out, gates, out});
 }
 
+MatmulDispatcher::Fp8Plan MatmulDispatcher::plan_in_fp8(const Task& task, const Fp8Rows& inputs,
+                                                        bool is_scaled) const {
+  const Rows& out = task.out;
+  Fp8Plan plan;
+  const auto multiply_into = [&](const DeviceMatrix& matrix, const Rows& sums, bool adds) {
+    const int stride = task.in.stride;
+    DenseMatmul& matmul = plan.matmuls.emplace_back(
+        DenseMatmul{.rows = task.rows,
+                    .in = {inputs.codes, stride},
+                    .weights = {std::get<Tiles>(matrix.parts[0].weights).codes, stride},
+                    .out = sums,
+                    .adds = adds,
+                    .is_fp8 = true});
+    if (!is_scaled) return sums;
+    matmul.weight_scales = matrix.row_scales;
+    matmul.input_scales = inputs.fixed_scale == 0 ? inputs.scales : fp8_inputs_.ones();
+    matmul.factor = inputs.fixed_scale == 0 ? 1 : inputs.fixed_scale;
+    return sums;
+  };
+  // Sums that have no scales yet would overflow float16.
+  const FloatType type = is_scaled ? type_ : FloatType::BF16;
+  if (task.gate != nullptr && task.gate->joined_up == &task.weights) {
+    plan.gates = multiply_into(*task.gate, {sums_.at(), 2 * out.stride, type}, false);
+    plan.sums = plan.gates.from(0, out.stride);
+    return plan;
+  }
+  const Rows aside{sums_.at(), out.stride, type};
+  const Rows in_place{out.data, out.stride, out.type == type_ ? type : out.type};
+  if (task.gate != nullptr) plan.gates = multiply_into(*task.gate, aside, false);
+  plan.sums = multiply_into(task.weights, task.adds && !is_scaled ? aside : in_place,
+                            task.adds && is_scaled);
+  return plan;
+}
+
 void MatmulDispatcher::multiply_in_fp8(const Task& task, float input_scale,
                                        const Epilogue& epilogue) {
   const auto& [rows, in, weights, out, adds, activation, gate, consumer_scale] = task;
   const Fp8Rows inputs = fp8_inputs_.of(launcher_, rows, in, input_scale);
-  const auto multiply_into = [&](const DeviceMatrix& matrix, const Rows& sums) {
-    const int stride = task.in.stride;
-    launcher_.multiply({.rows = task.rows,
-                        .in = {inputs.codes, stride},
-                        .weights = {std::get<Tiles>(matrix.parts[0].weights).codes, stride},
-                        .out = sums,
-                        .is_fp8 = true});
-    return sums;
-  };
-  // The sums have no scales yet, and would overflow float16.
-  const Rows aside{sums_.get(), out.stride, FloatType::BF16};
-  const Rows in_place{out.data, out.stride, out.type == type_ ? FloatType::BF16 : out.type};
-  const Rows gates = gate != nullptr ? multiply_into(*gate, aside) : Rows();
-  const Rows sums = multiply_into(weights, adds ? aside : in_place);
-  launcher_.launch(
-      Finish{rows,
-             epilogue,
-             sums,
-             gates,
-             out,
-             adds,
-             {weights.row_scales, gate != nullptr ? gate->row_scales : nullptr, inputs},
-             fp8_inputs_.beside(out, consumer_scale)});
+  Fp8Plan plan = plan_in_fp8(task, inputs, true);
+  const bool is_scaled = std::ranges::all_of(
+      plan.matmuls, [&](const DenseMatmul& matmul) { return gpu_.count_algorithms(matmul) > 0; });
+  if (!is_scaled) plan = plan_in_fp8(task, inputs, false);
+  for (const DenseMatmul& matmul : plan.matmuls) launcher_.multiply(matmul);
+  if (is_scaled && !epilogue.activates && epilogue.bias == nullptr) return;
+  const SumScales scales{weights.row_scales, gate != nullptr ? gate->row_scales : nullptr, inputs};
+  launcher_.launch(Finish{rows, epilogue, plan.sums, plan.gates, out, adds && !is_scaled,
+                          is_scaled ? SumScales() : scales,
+                          fp8_inputs_.beside(out, consumer_scale)});
 }
 
 void MatmulDispatcher::multiply_part(const Task& task, const Part& part, const Part* gate,

@@ -31,6 +31,7 @@ class MatmulDispatcher {
     std::uint64_t panel_bytes = 0;
 
     void add(const Card& card, const ops::LinearWeights& linear, FloatType type);
+    std::uint64_t sum_bytes(int max_rows) const;
     std::uint64_t bytes(const Card& card, int max_rows) const;
   };
 
@@ -50,6 +51,14 @@ class MatmulDispatcher {
  private:
   using Part = DeviceMatrix::Part;
 
+  /// The library's part of an FP8 matmul, and where that leaves its results.
+  struct Fp8Plan {
+    std::vector<DenseMatmul> matmuls;
+    Rows sums, gates;
+  };
+
+  /// If it `is_scaled`, the library applies the scales and adds to the residual.
+  Fp8Plan plan_in_fp8(const Task& task, const Fp8Rows& inputs, bool is_scaled) const;
   void multiply_in_fp8(const Task& task, float input_scale, const Epilogue& epilogue);
   /// Only our own kernels take a gate or an epilogue.
   void multiply_part(const Task& task, const Part& part, const Part* gate = nullptr,
@@ -62,7 +71,7 @@ class MatmulDispatcher {
   int max_rows_;
   Needs needs_;
   Fp8Inputs fp8_inputs_;
-  Memory sums_;
+  GrowingMemory sums_{GrowingMemory::Place::Device};
   GrowingMemory gathered_{GrowingMemory::Place::Device}, panel_{GrowingMemory::Place::Device};
   std::optional<SplitSums> split_sums_;
 };

@@ -4,7 +4,8 @@ namespace chaski::backend::cuda {
 
 void Fp8Inputs::make_room(Gpu& gpu, int rows, int columns) {
   codes_.make_exact_room(gpu, std::size_t{1} * rows * padded(columns));
-  scales_.make_exact_room(gpu, rows * sizeof(float));
+  if (scales_.make_exact_room(gpu, rows * sizeof(float)))
+    ones_.emplace(gpu, std::vector(rows, 1.0F));
   forget();
 }
 

@@ -12,7 +12,7 @@ namespace chaski::backend::cuda {
 class Fp8Inputs {
  public:
   static std::uint64_t bytes_for(int rows, int columns) {
-    return std::uint64_t{1} * rows * (padded(columns) + sizeof(float));
+    return std::uint64_t{1} * rows * (padded(columns) + 2 * sizeof(float));
   }
   void make_room(Gpu& gpu, int rows, int columns);
 
@@ -26,8 +26,11 @@ class Fp8Inputs {
 
   /// The copy for a matmul.
   Fp8Rows of(Launcher& launcher, int rows, const Rows& in, float scale);
+  /// Stand for the rows' scales when all have one fixed scale.
+  const float* ones() const { return ones_->data(); }
 
  private:
+  std::optional<DeviceFloats> ones_;
   GrowingMemory codes_{GrowingMemory::Place::Device}, scales_{GrowingMemory::Place::Device};
   const std::byte* source_ = nullptr;  ///< of what the copy holds
   float scale_ = 0;
