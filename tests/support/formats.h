@@ -38,13 +38,6 @@ inline std::vector<quant::Format> all_formats() {
   return formats;
 }
 
-/// Those that CUDA runs.
-inline std::vector<quant::Format> card_formats() {
-  std::vector<quant::Format> formats = all_formats();
-  std::erase_if(formats, [](const quant::Format& format) { return format.name.ends_with("FP4"); });
-  return formats;
-}
-
 inline int scattered_code(int row, int column) {
   return static_cast<int>(random_bits(row, column) % 16);
 }

@@ -139,7 +139,8 @@ struct Epilogue {
   const float* gate_bias = nullptr;
   bool activates = false;
   ops::Activation activation = ops::Activation::Silu;
-  bool is_gated = false;  ///< the activation is of the gate, and multiplies the sum
+  bool is_gated = false;       ///< the activation is of the gate, and multiplies the sum
+  float limit = 0, slope = 1;  ///< as in ops::Gating
 };
 
 /// out = in × weightsᵀ, by the vendor's library.
@@ -197,12 +198,29 @@ struct FewTokenMatmul {
 /// What blocks need to share out a matmul's columns. They do so only as long as that leaves no
 /// multiprocessor more than kMaxBlocks.
 struct Splitting {
-  static constexpr int kMaxBlocks = 2;
+  static constexpr int kMaxBlocks = 3;
   static constexpr int kMaxBlockSums = 128 * 64;
 
   int multiprocessors;
   float* partials;          ///< the sums of that many blocks
-  std::uint32_t* arrivals;  ///< a zero for each multiprocessor, and so again afterwards
+  std::uint32_t* arrivals;  ///< two zeros for each multiprocessor, and so again afterwards
+};
+
+/// Neighbouring inputs of a grouped matmul, which all go to one expert.
+struct Segment {
+  int expert;
+  int first_pair;
+  int pairs;  ///< 0 for a segment that only fills the grid
+};
+
+/// Makes a TileMatmul grouped. Its weights and biases are then those of all experts, one below the
+/// other, and its `rows` is the most pairs in a segment.
+struct Grouping {
+  const Segment* segments = nullptr;
+  int count = 0;
+  // By expert, in the place of TileLayout::unit.
+  const float* units = nullptr;
+  const float* gate_units = nullptr;
 };
 
 /// A whole matmul of quantised weights and any number of tokens. Each 64 unpack the weights anew.
@@ -217,6 +235,7 @@ struct TileMatmul {
   Tiles gate_weights;  ///< in the same layout; null unless the activation is gated
   Epilogue epilogue;
   Splitting splitting;
+  Grouping grouping;
 };
 
 /// One matmul of one adapter, as ops::LowRank has it.

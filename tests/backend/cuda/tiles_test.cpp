@@ -15,8 +15,6 @@ constexpr int kTileOutputs = 75;
 constexpr int kColumns = 352;
 constexpr std::array kTileTokenCounts = {1, 7, 16, 33, 300};
 
-/// Back ends size their buffers by it.
-
 const quant::Format& format_named(std::string_view name) {
   return *quant::find_format(name);
 }
@@ -76,7 +74,7 @@ void look_up(Device& device, const quant::Weights& table) {
 }
 
 TEST_P(TileMatmuls, AgreeInEveryFormatAtEachNumberOfTokens) {
-  for (int index = 0; const quant::Format& format : card_formats()) {
+  for (int index = 0; const quant::Format& format : all_formats()) {
     SCOPED_TRACE(index++);
     const ops::LinearWeights linear = with_bias({weight_only(kTileOutputs, kColumns, format, 1)});
     expect_alike(workload_with(), 6,
@@ -85,7 +83,7 @@ TEST_P(TileMatmuls, AgreeInEveryFormatAtEachNumberOfTokens) {
 }
 
 TEST_P(TileMatmuls, EmbedFromEveryFormat) {
-  for (int index = 0; const quant::Format& format : card_formats()) {
+  for (int index = 0; const quant::Format& format : all_formats()) {
     SCOPED_TRACE(index++);
     expect_alike(workload_with(), 3,
                  [&](Device& device) { look_up(device, weight_only(19, 544, format, 2)); });
@@ -115,6 +113,24 @@ TEST_P(TileMatmuls, ShareOutLongRowsAndJoinThemAgain) {
                [&](Device& device) { multiply(device, linear(1), std::array{1, 9, 17, 65, 1}); });
   expect_alike(workload_with(), 20,
                [&](Device& device) { multiply(device, linear(1), std::array{3, 33}, &gate); });
+}
+
+TEST_P(TileMatmuls, TakeAFewTokensThroughLongRowsOfEachCommon4BitFormat) {
+  const quant::TileFormat awq{
+      .code_bits = 4, .group = 128, .zero = 8, .has_offset = true, .zero_points = true};
+  for (const quant::Format& format :
+       {format_named("Q4_0"), format_named("Q4_K"), format_named("MXFP4"), {"AWQ", 0, 0, awq}}) {
+    SCOPED_TRACE(format.name);
+    const auto linear = [&](std::uint64_t key) {
+      return with_bias({weight_only(20, 4480, format, key)});
+    };
+    const ops::LinearWeights gate = linear(2);
+    expect_alike(workload_with(), 6, [&](Device& device) {
+      multiply(device, linear(1), std::array{1, 4, 8}, nullptr, true);
+    });
+    expect_alike(workload_with(), 20,
+                 [&](Device& device) { multiply(device, linear(1), std::array{3, 5}, &gate); });
+  }
 }
 
 TEST_P(TileMatmuls, UnpackALargeMatrixInSeveralPanels) {

@@ -13,13 +13,14 @@ inline constexpr int kLargestSlotBytes = chunk_code_bytes(8) + kLanes * kLineByt
 /// A lane's weights in one chunk, as pairs: [row][half of its 16 columns].
 using LaneWeights = std::array<std::array<ptx::Words, 2>, 2>;
 
-/// A lane copies up to two lines of codes, and one of factors.
+/// A lane copies up to two lines of codes and one of factors, or four lines of floats.
 class StripFetcher {
  public:
   CHASKI_DEVICE StripFetcher(const Tiles& tiles, int row)
       : codes_(tiles.codes + tiles.code_bytes(row)), factors_(tiles.factors_at(row, 0)) {
     const TileLayout& layout = tiles.layout;
-    codes_ += layout.code_bits == 8 ? lane() / 4 * 2 * tiles.stride + lane() % 4 * kLaneColumns
+    codes_ += layout.code_bits >= 8 ? (lane() / 4 * 2 * tiles.stride + lane() % 4 * kLaneColumns) *
+                                          (layout.code_bits / 8)
                                     : lane() * kLineBytes;
     const int line = chunk_code_bytes(layout.code_bits) + lane() * kLineBytes;
     int offset = 0;
@@ -36,6 +37,16 @@ class StripFetcher {
   CHASKI_DEVICE void fetch(const Tiles& tiles, unsigned chunk, std::byte* slot) const {
     constexpr int kWarpBytes = kLanes * kLineBytes;
     const TileLayout& layout = tiles.layout;
+    if (layout.codes == TileLayout::Codes::Floats) {
+#pragma unroll
+      for (int line = 0; line < 4; ++line) {
+        ptx::copy_async(slot + line * kWarpBytes + lane() * kLineBytes,
+                        codes_ + (line / 2 * tiles.stride + chunk * kChunkColumns) * sizeof(Half) +
+                            line % 2 * kLineBytes,
+                        true);
+      }
+      return;
+    }
     const bool has_bytes = layout.code_bits == 8;
     const int code_bytes = chunk_code_bytes(layout.code_bits);
     const std::byte* codes = codes_ + chunk * (has_bytes ? kChunkColumns : code_bytes);
@@ -63,7 +74,9 @@ class ChunkUnpacker {
  public:
   using Weights = std::array<LaneWeights, Strips>;
 
-  CHASKI_DEVICE explicit ChunkUnpacker(const TileLayout& layout) : layout_(layout) {
+  /// `units` take the place of the layout's own.
+  CHASKI_DEVICE ChunkUnpacker(const TileLayout& layout, const Floats<Strips>& units)
+      : layout_(layout), units_(units) {
     const int group = lane() % 4 * kLaneColumns >> layout.group_shift;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -75,10 +88,11 @@ class ChunkUnpacker {
 
   CHASKI_DEVICE Weights unpack(const std::byte* slots) const {
     using Codes = TileLayout::Codes;
+    if (layout_.codes == Codes::Floats) return read_floats(slots);
     std::array<Factors, Strips> factors;
 #pragma unroll
     for (int strip = 0; strip < Strips; ++strip)
-      factors[strip] = read_factors(slots + strip * layout_.slot_bytes);
+      factors[strip] = read_factors(slots + strip * layout_.slot_bytes, units_[strip]);
     const int bits = layout_.code_bits;
     if (layout_.codes == Codes::Integers) {
       if (bits == 4) return unpack<4, IntegerLevels<T, 4>>(slots, factors);
@@ -120,8 +134,22 @@ class ChunkUnpacker {
     return {values[0] * to_float(fine[0]), values[1] * to_float(fine[1])};
   }
 
-  CHASKI_DEVICE Factors read_factors(const std::byte* slot) const {
+  CHASKI_DEVICE Weights read_floats(const std::byte* slots) const {
+    Weights weights;
+#pragma unroll
+    for (int line = 0; line < 4 * Strips; ++line)
+      weights[line / 4][line / 2 % 2][line % 2] =
+          ptx::load(slots + (line * kLanes + lane()) * kLineBytes);
+    return weights;
+  }
+
+  CHASKI_DEVICE Factors read_factors(const std::byte* slot, float unit) const {
     using enum quant::FactorArray::Index;
+    if (!has(CoarseScales)) {
+      const auto* bytes = reinterpret_cast<const std::uint8_t*>(slot + places_[FineScales]);
+      return {{unit * byte_scale(layout_.byte_scale, bytes[0]),
+               unit * byte_scale(layout_.byte_scale, bytes[1])}};
+    }
     Factors factors{times_fine(coarse(slot, CoarseScales), slot, FineScales)};
     if (has(CoarseOffsets) || has(FineOffsets)) {
       factors.offsets = times_fine(
@@ -183,6 +211,7 @@ class ChunkUnpacker {
   }
 
   const TileLayout& layout_;
+  Floats<Strips> units_;
   std::array<int, 4> places_;  ///< of the lane's factors in a slot
 };
 

@@ -67,6 +67,13 @@ struct Fp8Levels {
   }
 };
 
+/// The scale of a group of MXFP4 or NVFP4, without its unit.
+CHASKI_DEVICE float byte_scale(quant::TileFormat::ByteScale kind, std::uint32_t byte) {
+  if (kind == quant::TileFormat::ByteScale::PowerOfTwo) return std::bit_cast<float>(byte << 23);
+  return 256 *
+         ptx::widen(Half{static_cast<std::uint16_t>((byte & 0x7F) << 7 | (byte & 0x80) << 8)});
+}
+
 /// The table's bytes for four codes.
 template <int Bits>
 CHASKI_DEVICE std::uint32_t look_up(const ptx::Words& table, std::uint32_t quad) {

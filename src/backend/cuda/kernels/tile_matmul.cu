@@ -5,6 +5,7 @@
 
 #include "backend/cuda/kernels/chunks.h"
 #include "backend/cuda/kernels/epilogue.h"
+#include "backend/cuda/kernels/tile_shares.h"
 
 namespace chaski::backend::cuda {
 namespace {
@@ -20,14 +21,12 @@ struct Plan {
   int stages, stage_bytes;
 };
 
-/// With a gate, a warp's second strip is the gate of its first.
-constexpr int outputs_per_warp(const TileMatmul& matmul) {
-  return matmul.gate_weights.codes != nullptr ? kStripRows : 2 * kStripRows;
-}
-
 template <typename T, int RowWarps, int TokenTiles>
-struct TileKernel : Block<256> {
-  static constexpr int kResidentBlocks = 2;
+struct TileKernel {
+  // The sums of 64 tokens need more registers than 16 warps on a multiprocessor would have.
+  static constexpr int kWarps = TokenTiles < 8 ? 8 : 4;
+  static constexpr int kResidentBlocks = TokenTiles < 8 ? 2 : 3;
+  static constexpr int kThreads = kWarps * kLanes;
   static constexpr int kColumnWarps = kWarps / RowWarps;
   static constexpr int kStepColumns = kColumnWarps * kChunkColumns;
   static constexpr int kTokens = 8 * TokenTiles;
@@ -35,7 +34,8 @@ struct TileKernel : Block<256> {
   // Each is a line longer than it need be, so that neighbouring tokens lie in other banks.
   static constexpr int kInputBytes = kStepColumns * sizeof(T) + kLineBytes;
   static constexpr int kSumStride = kRows + 4;
-  static_assert(kRows * kTokens <= Splitting::kMaxBlockSums);
+  static_assert(kRows * kTokens <= Splitting::kMaxBlockSums &&
+                kResidentBlocks <= Splitting::kMaxBlocks);
 
   /// First a ring of stages, each the warps' slots and then the inputs. At the end, the sums as
   /// [column warp][token][row].
@@ -44,20 +44,23 @@ struct TileKernel : Block<256> {
   };
   using Sums = std::array<std::array<Floats<4>, TokenTiles>, 2>;
 
-  /// A block's part of the output.
-  struct Share {
-    int first_token, tokens, first_output;
-  };
-
   static CHASKI_DEVICE int row_warp() { return warp() / kColumnWarps; }
   static CHASKI_DEVICE int column_warp() { return warp() % kColumnWarps; }
 
-  static CHASKI_DEVICE void run(const Plan& plan, Shared& shared) {
+  static CHASKI_DEVICE Share share_of(const Plan& plan) {
     const TileMatmul& matmul = plan.matmul;
+    const int outputs = RowWarps * outputs_per_warp(matmul);
+    if (matmul.grouping.segments != nullptr) return grouped_share(matmul, outputs);
     // Blocks with the same weights are neighbours, so that all but one find them in the cache.
     const int first_token = ptx::block_x() % plan.token_blocks * kTokens;
-    const Share share{first_token, std::min(+kTokens, matmul.rows - first_token),
-                      ptx::block_x() / plan.token_blocks * RowWarps * outputs_per_warp(matmul)};
+    return plain_share(matmul, first_token, std::min(+kTokens, matmul.rows - first_token),
+                       ptx::block_x() / plan.token_blocks * outputs);
+  }
+
+  static CHASKI_DEVICE void run(const Plan& plan, Shared& shared) {
+    const TileMatmul& matmul = plan.matmul;
+    const Share share = share_of(plan);
+    if (share.tokens == 0) return;
     const Sums sums = multiply(plan, share, shared.bytes.data());
     ptx::start_next();
 
@@ -101,8 +104,9 @@ struct TileKernel : Block<256> {
     const int inputs = 2 * kWarps * weights.layout.slot_bytes;
 
     // A warp past the last row repeats that, and its sums are dropped.
-    const int row = std::min(share.first_output + row_warp() * outputs_per_warp(matmul),
-                             matmul.outputs - outputs_per_warp(matmul));
+    const int row =
+        share.first_row + std::min(share.first_output + row_warp() * outputs_per_warp(matmul),
+                                   matmul.outputs - outputs_per_warp(matmul));
     const bool is_gated = matmul.gate_weights.codes != nullptr;
     const StripFetcher first(weights, row);
     const StripFetcher second(is_gated ? matmul.gate_weights : weights,
@@ -122,7 +126,7 @@ struct TileKernel : Block<256> {
     for (int i = 0; i < ahead; ++i)
       fetch_inputs(matmul.in, share, begin + i, end, ring + i * plan.stage_bytes + inputs);
 
-    const ChunkUnpacker<T, 2> unpacker(weights.layout);
+    const ChunkUnpacker<T, 2> unpacker(weights.layout, share.units);
     Sums sums{};
     std::byte* const last = ring + ahead * plan.stage_bytes;
     std::byte* spare = last;
@@ -159,7 +163,7 @@ struct TileKernel : Block<256> {
       const int token = ptx::thread() / kLines + turn * (kThreads / kLines);
       if (step >= end || column >= in.stride || token >= share.tokens) break;
       ptx::copy_async(target + token * kInputBytes + line * kLineBytes,
-                      first + (share.first_token + token) * in.stride, true);
+                      first + std::size_t{1} * (share.first_token + token) * in.stride, true);
     }
     ptx::commit_copies();
   }
@@ -226,7 +230,7 @@ struct TileKernel : Block<256> {
       const Floats<kRun> gates =
           per_warp == kStripRows ? total(token, row + kStripRows) : Floats<kRun>{};
       write_run(matmul.out, share.first_token + token, column, matmul.adds,
-                apply(matmul.epilogue, column, total(token, row), gates));
+                apply(matmul.epilogue, share.first_row + column, total(token, row), gates));
     }
   }
 };
@@ -235,12 +239,16 @@ template <typename T, int RowWarps, int TokenTiles>
 void launch_shaped(Queue& queue, const TileMatmul& matmul) {
   using Kernel = TileKernel<T, RowWarps, TokenTiles>;
   const int tokens = std::min(matmul.rows, +Kernel::kTokens);
-  Plan plan{matmul, divide_up(matmul.rows, tokens)};
+  const bool is_grouped = matmul.grouping.segments != nullptr;
+  Plan plan{matmul, is_grouped ? matmul.grouping.count : divide_up(matmul.rows, tokens)};
   const int blocks =
       plan.token_blocks * divide_up(matmul.outputs, RowWarps * outputs_per_warp(matmul));
   plan.splits =
-      std::max(1, std::min(Splitting::kMaxBlocks * matmul.splitting.multiprocessors / blocks,
-                           matmul.in.stride / Kernel::kStepColumns / kMinSplitSteps));
+      is_grouped
+          ? 1
+          : std::max(1,
+                     std::min(Kernel::kResidentBlocks * matmul.splitting.multiprocessors / blocks,
+                              matmul.in.stride / Kernel::kStepColumns / kMinSplitSteps));
   plan.stage_bytes =
       2 * Kernel::kWarps * matmul.weights.layout.slot_bytes + tokens * Kernel::kInputBytes;
   plan.stages = std::min(kMaxStages, kMaxSharedBytes / plan.stage_bytes);
@@ -260,6 +268,7 @@ void launch_as(Queue& queue, const TileMatmul& matmul) {
 }  // namespace
 
 void launch(Queue& queue, const TileMatmul& matmul) {
+  if (launch_for_nibbles(queue, matmul)) return;
   (matmul.in.type == FloatType::F16 ? launch_as<Half> : launch_as<BFloat16>)(queue, matmul);
 }
 

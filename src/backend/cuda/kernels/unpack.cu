@@ -22,7 +22,7 @@ struct ChunkKernel : Block<256> {
     ptx::commit_copies();
     ptx::wait_for_copies<0>();
     ptx::sync_warp();
-    return ChunkUnpacker<T, 1>(tiles.layout).unpack(slot)[0];
+    return ChunkUnpacker<T, 1>(tiles.layout, {tiles.layout.unit}).unpack(slot)[0];
   }
 };
 

@@ -10,6 +10,7 @@
 // serve as the tensor cores' fragments, and each row's share lies within one group.
 //
 //   codes of 8 bits   [row][column], which is also what cuBLASLt reads
+//   floats            the same; the grouped matmul takes them as codes of 16 bits with no factors
 //   other codes       [strip][chunk]; a lane's eight quads fill the words of quant::Field
 //   factors           [strip][tile], each the arrays of quant::FactorArray
 namespace chaski::backend::cuda {
@@ -33,7 +34,7 @@ constexpr int word_offset(int code_bits, int word, int lane) {
 /// A quant::TileFormat, with what kernels would otherwise work out from it. A slot is a chunk's
 /// copy in shared memory: its codes, and the factors that they need.
 struct TileLayout {
-  enum class Codes { Integers, Table, Fp8 };
+  enum class Codes { Integers, Table, Fp8, Floats };
 
   struct Array : quant::FactorArray {
     int in_tile, in_slot;
@@ -47,7 +48,12 @@ struct TileLayout {
   std::array<Array, 4> arrays{};
   int factor_bytes = 0;  ///< of a tile of a strip
   int slot_bytes = 0;
+  quant::TileFormat::ByteScale byte_scale{};
+  float unit = 1;  ///< multiplies byte scales
 };
+
+inline constexpr TileLayout kFloatLayout{
+    .codes = TileLayout::Codes::Floats, .code_bits = 16, .slot_bytes = chunk_code_bytes(16)};
 
 constexpr TileLayout layout_of(const quant::TileFormat& format) {
   using enum TileLayout::Codes;
@@ -57,14 +63,17 @@ constexpr TileLayout layout_of(const quant::TileFormat& format) {
                     .code_bits = format.code_bits,
                     .zero = format.zero,
                     .group_shift = std::countr_zero(1U * format.group),
-                    .slot_bytes = chunk_code_bytes(format.code_bits)};
+                    .slot_bytes = chunk_code_bytes(format.code_bits),
+                    .byte_scale = format.byte_scale,
+                    .unit = format.unit};
   if (format.table) {
     // Kernels take 128 off, and to add much of that back would cancel their digits.
     layout.zero = 128;
     for (int code = 0; code < 16; ++code)
       layout.table[code / 4] |= (format.level(code) - format.zero + 128U) % 256 << code % 4 * 8;
   }
-  for (int index = 0; const quant::FactorArray array : factor_arrays(format)) {
+  int index = 0;
+  for (const quant::FactorArray array : factor_arrays(format)) {
     layout.arrays[index++] = {array, layout.factor_bytes, layout.slot_bytes};
     const int bytes = kStripRows * array.bytes;
     layout.factor_bytes += bytes * (array.by_group ? format.groups() : 1);

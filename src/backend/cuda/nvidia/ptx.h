@@ -69,6 +69,20 @@ CHASKI_DEVICE float exp2(float power) {
   return result;
 }
 
+/// To within a unit of the last place.
+CHASKI_DEVICE float reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+/// (bits & mask) | other, as the one instruction that the compiler would not make of it.
+CHASKI_DEVICE std::uint32_t and_or(std::uint32_t bits, std::uint32_t mask, std::uint32_t other) {
+  std::uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(bits), "r"(mask), "r"(other));
+  return result;
+}
+
 /// Two 16-bit floats in a word.
 template <typename T>
 CHASKI_DEVICE std::uint32_t pack(float low, float high) {

@@ -53,13 +53,6 @@ std::string obstacle_for(const Workload& workload) {
                          Attend::kLargestHead, layer.heads.size);
     }
   }
-  for (const ops::LinearWeights& matrix : workload.matrices) {
-    for (const quant::Weights& segment : matrix.segments) {
-      const auto* tile = std::get_if<quant::TileFormat>(&segment->encoding());
-      if (tile != nullptr && tile->has_byte_scales())
-        return because(fmt::format("it has {} weights", segment->shape().format));
-    }
-  }
   return "";
 }
 

@@ -35,7 +35,7 @@ SplitSums::SplitSums(Gpu& gpu) : memory(gpu.allocate(bytes_for(gpu.card()))) {
   const std::size_t bytes = bytes_for(gpu.card());
   gpu.clear(memory.get(), bytes);
   splitting = {count, reinterpret_cast<float*>(memory.get()),
-               reinterpret_cast<std::uint32_t*>(memory.get() + bytes) - count};
+               reinterpret_cast<std::uint32_t*>(memory.get() + bytes) - 2 * count};
 }
 
 bool GrowingMemory::make_room(Gpu& gpu, std::size_t bytes) {

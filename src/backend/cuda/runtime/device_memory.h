@@ -46,7 +46,7 @@ struct SplitSums {
 
   static std::uint64_t bytes_for(const Card& card) {
     return sizeof(float) * card.multiprocessors *
-           (Splitting::kMaxBlocks * Splitting::kMaxBlockSums + 1);
+           (Splitting::kMaxBlocks * Splitting::kMaxBlockSums + 2);
   }
 
   Memory memory;

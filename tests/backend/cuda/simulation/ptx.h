@@ -64,6 +64,14 @@ inline float exp2(float power) {
   return power < -126 ? 0 : std::exp2(power);
 }
 
+inline float reciprocal(float value) {
+  return 1 / value;
+}
+
+inline std::uint32_t and_or(std::uint32_t bits, std::uint32_t mask, std::uint32_t other) {
+  return (bits & mask) | other;
+}
+
 template <typename T>
 std::uint32_t pack(float low, float high) {
   return std::uint32_t{from_float<T>(high).bits} << 16 | from_float<T>(low).bits;
