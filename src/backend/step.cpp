@@ -2,8 +2,33 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 
 namespace chaski::backend {
+
+std::vector<std::vector<const Step::Chunk*>> Step::state_waves() const {
+  /// The first waves in which a slot may be read, and written.
+  struct Ready {
+    int to_read = 0, to_write = 0;
+  };
+
+  std::vector<std::vector<const Chunk*>> waves;
+  std::map<int, Ready> slots;
+  for (const Chunk& chunk : chunks) {
+    if (chunk.state.slot == kNoState) continue;
+    std::vector written = {chunk.state.slot};
+    for (const Snapshot& snapshot : snapshots_of(chunk)) written.push_back(snapshot.slot);
+    Ready& source = slots[chunk.state.source];
+    int wave = source.to_read;
+    for (const int slot : written) wave = std::max(wave, slots[slot].to_write);
+
+    source.to_write = std::max(source.to_write, wave + 1);
+    for (const int slot : written) slots[slot] = {wave + 1, wave + 1};
+    if (wave == std::ssize(waves)) waves.emplace_back();
+    waves[wave].push_back(&chunk);
+  }
+  return waves;
+}
 
 std::vector<int> Step::adapter_slots() const {
   std::vector<int> slots;

@@ -103,6 +103,9 @@ struct Step {
   std::span<const Snapshot> snapshots_of(const Chunk& chunk) const {
     return std::span(snapshots).subspan(chunk.state.first_snapshot, chunk.state.snapshots);
   }
+  /// The chunks that have a state. Run wave after wave, they give the result that they would one
+  /// after another: no chunk of a wave writes to a slot that another one uses.
+  std::vector<std::vector<const Chunk*>> state_waves() const;
   /// The adapter slot of each row. Empty if no row has an adapter.
   std::vector<int> adapter_slots() const;
   /// The same for the row of each output.

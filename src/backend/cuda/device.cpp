@@ -103,10 +103,13 @@ class CudaDevice final : public Device {
     state.has_sampled = false;
     state.matmuls.fp8_inputs().forget();
     const StepRecords& records =
-        state.records.emplace(step, workload().vocabulary, attention.planner(), limits_.block_size);
+        state.records.emplace(step, workload().vocabulary, attention.planners(), limits_);
     if (state.transfers.send(step, records)) state.launcher.forget_graphs();
     attention.begin(records, state.transfers);
-    if (!step.copies.empty()) gpu_->launch(attention.block_copies(std::ssize(step.copies)));
+    if (!step.copies.empty()) {
+      for (const CopyBlocks& copy : attention.block_copies(std::ssize(step.copies)))
+        gpu_->launch(copy);
+    }
     state.launcher.begin({records.rows, records.is_regular, records.has_adapters, step.is_draft});
   }
 

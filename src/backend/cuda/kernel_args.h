@@ -296,6 +296,7 @@ struct RopeAndCache {
   Rows queries;  ///< gets the turned queries, each as wide as the cache
   KvStore cache;
   float key_scale, value_scale;  ///< as in ops::CacheScales
+  bool only_queries;             ///< an earlier layer has cached the keys and values
 };
 
 /// One block's share of attention, for each KV head. A query is a token with one of the heads that
@@ -311,10 +312,15 @@ struct WorkItem {
 };
 
 struct Attend {
-  static constexpr int kLargestHead = 256;
+  static constexpr int kLargestHead = 512;
   static constexpr int kDecodeQueries = 16;
   static constexpr int kDecodeKeys = 32;
-  static constexpr int prefill_queries(int width) { return width <= 128 ? 128 : 64; }
+  /// From a cache of 8 bits, a decoding block has this many warps, for heads of up to that size.
+  static constexpr int kByteDecodeWarps = 4;
+  static constexpr int kLargestByteDecodeHead = 256;
+  static constexpr int prefill_queries(int width) {
+    return width <= 128 ? 128 : width <= 256 ? 64 : 32;
+  }
   /// A split's result for one query: its sums of values, its largest score and its sum of weights.
   static constexpr int partial_floats(int width) { return width + 4; }
 
@@ -327,7 +333,10 @@ struct Attend {
   ops::Heads heads;
   int window;
   float scale;
+  float softcap;
+  int origin;
   const float* slopes;  ///< null without ALiBi
+  const float* sinks;   ///< null without any
   Rows queries, out;
   KvStore cache;
   float* partials;  ///< [item][KV head][query], for items that are split

@@ -72,7 +72,8 @@ TEST_P(Attention, LlamasGroupedHeads) {
 }
 
 TEST_P(Attention, EveryHeadSize) {
-  for (const int size : {12, 64, 80, 100, 256}) expect_attends_alike(layers_of(2, 2, size, size));
+  for (const int size : {12, 64, 80, 100, 256, 300, 512})
+    expect_attends_alike(layers_of(2, 2, size, size));
 }
 
 TEST_P(Attention, PartlyTurnedHeadsAndAnyBlockSize) {
@@ -98,6 +99,47 @@ TEST_P(Attention, AnotherScaleAndQueriesScaledByPosition) {
   layers.params.scale = 0.07;
   layers.positions.query_scaling = {0.3, 20};
   expect_attends_alike(layers);
+}
+
+TEST_P(Attention, SinksAndCappedScoresAtEachNumberOfTokens) {
+  for (const Cache& cache : {Cache(), {.type = ops::CacheType::Int8}}) {
+    Layers layers = layers_of(4, 2, 64, 0);
+    layers.windows = {37, ops::kNoWindow};
+    layers.params.sinks = {-1, 0.5, 3, 6};
+    expect_attends_alike(layers, cache, {{1}, {7}, {33}, {300}, {1}});
+    layers.params.sinks.clear();
+    layers.params.softcap = 1.5;
+    expect_attends_alike(layers, cache, {{1}, {7}, {33}, {300}, {1}});
+  }
+}
+
+TEST_P(Attention, WideHeadsBesideNarrowOnesAndABorrowedCache) {
+  const std::vector params = {attention_with({4, 2, 64}), attention_with({4, 1, 512}),
+                              attention_with({4, 1, 512})};
+  backend::Workload workload = workload_with(params);
+  workload.cache = ops::CacheLayout(std::array<ops::CacheLayout::Layer, 1>{{{{2, 64}}}});
+  workload.cache.stores.push_back({1, 512});
+  expect_alike(workload, 12, [&](Device& device) {
+    const auto& positions =
+        device.load(ops::Positions{model::Rope{.dimensions = 64}.frequencies()});
+    std::vector<Step> steps = steps_of({{1}, {7}, {33}, {300}, {1}}, 16);
+    // The last step finds its first block at another place.
+    steps.back().copies = {{steps.back().blocks[0], 0}};
+    steps.back().blocks[0] = 0;
+    for (int key = 0; const Step& step : steps) {
+      device.begin(step);
+      for (int layer = 0; layer < 3; ++layer) {
+        const ops::Heads& heads = params[layer].heads;
+        const View qkv = device.rows(heads.qkv_width(),
+                                     random_floats(step.rows() * heads.qkv_width(), ++key, 2));
+        const View out = device.rows(heads.query_width());
+        device->attend(params[layer], positions, {{0, std::min(layer, 1)}, {}, layer == 2}, qkv,
+                       out);
+        device.keep(out, heads.query_width());
+      }
+      device.end();
+    }
+  });
 }
 
 TEST_P(Attention, SlidingWindows) {
@@ -130,12 +172,34 @@ TEST_P(Attention, CachesOfBytesWithFixedScalesThatClip) {
 }
 
 TEST_P(Attention, CachesOfBytesAtEveryHeadSize) {
-  for (const int size : {12, 72, 100, 256}) {
+  for (const int size : {12, 72, 100, 256, 512}) {
     Layers layers = layers_of(2, 2, size, size);
     layers.windows = {ops::kNoWindow, 37};
     expect_attends_alike(layers, {.type = size < 100 ? ops::CacheType::Int8 : ops::CacheType::Fp8},
                          {{67, 1}, {1, 3}});
   }
+}
+
+TEST(CudaAttention, ACacheOfBytesKeepsTheRangeOfBfloat16) {
+  const Layers layers = layers_of(1, 1, 64, 0);
+  const auto result = [&](float size) {
+    Device device(workload_with({layers.params}), FloatType::BF16, "cuda",
+                  {16, ops::CacheType::Fp8});
+    const Step step = step_of(5);
+    device.begin(step);
+    // Larger queries and values, and keys that are as much smaller.
+    Floats values = random_floats(5 * 3 * 64, 1);
+    for (int i = 0; i < std::ssize(values); ++i) values[i] *= i / 64 % 3 == 1 ? 1 / size : size;
+    const View out = device.rows(64);
+    device->attend(layers.params, device.load(layers.positions), {}, device.rows(3 * 64, values),
+                   out);
+    device.keep(out, 64);
+    device.end();
+    Floats scaled = device.kept();
+    for (float& value : scaled) value /= size;
+    return scaled;
+  };
+  for (const float size : {0x1p-30F, 0x1p30F}) EXPECT_EQ(result(size), result(1)) << size;
 }
 
 TEST(CudaAttention, ACacheOfBytesPassesOnANaN) {

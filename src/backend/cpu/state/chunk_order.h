@@ -12,7 +12,10 @@ namespace chaski::backend::cpu {
 class ChunkOrder {
  public:
   /// `step` must last until the next call.
-  void begin(const Step& step);
+  void begin(const Step& step) {
+    step_ = &step;
+    waves_ = step.state_waves();
+  }
   const Step& step() const { return *step_; }
 
   /// Calls `visit(chunk, part, thread)` for each chunk and each part below `parts`.
@@ -26,7 +29,6 @@ class ChunkOrder {
 
  private:
   const Step* step_ = nullptr;
-  /// No chunk of a wave writes to a slot that another one uses.
   std::vector<std::vector<const Step::Chunk*>> waves_;
 };
 

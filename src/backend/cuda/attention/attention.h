@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "backend/cuda/runtime/launcher.h"
 #include "backend/cuda/runtime/transfers.h"
 
@@ -19,7 +21,7 @@ struct DevicePositions final : PositionTables {
   ops::QueryScaling query_scaling;
 };
 
-/// The KV cache, and the kernels that write and read it. All layers have the same heads.
+/// The KV cache, and the kernels that write and read it.
 class PagedAttention {
  public:
   /// One layer's arguments.
@@ -35,24 +37,28 @@ class PagedAttention {
   /// Apart from the cache.
   static std::uint64_t bytes_for(const Card& card, const Workload& workload, int max_rows);
 
-  const SplitKvPlanner& planner() const { return planner_; }
+  /// One for each kind of heads that the layers have.
+  std::span<const SplitKvPlanner> planners() const { return planners_; }
 
   /// Both must last until the step ends.
   void begin(const StepRecords& records, const Transfers& transfers);
-  /// The step's first kernel, which no graph holds.
-  CopyBlocks block_copies(int count) const;
+  /// The step's first kernels, which no graph holds.
+  std::vector<CopyBlocks> block_copies(int count) const;
   void rope_and_cache(Launcher& launcher, const Layer& layer, const Rows& qkv) const;
   /// Takes the queries that `rope_and_cache` left.
   void attend(Launcher& launcher, const Layer& layer, const Rows& out,
               const Fp8Rows& rounded) const;
 
  private:
-  KvStore store_of(const Layer& layer) const;
+  const float* sinks_of(const AttentionParams& params) const;
 
-  int kv_heads_, stores_, groups_;
+  int groups_;
   int block_size_;
-  KvStore shape_;  ///< with no memory
-  SplitKvPlanner planner_;
+  std::vector<ops::Heads> kinds_;
+  std::vector<SplitKvPlanner> planners_;  ///< by kind
+  std::vector<ops::KvShape> shapes_;      ///< by store
+  std::vector<KvStore> stores_;
+  std::map<std::vector<std::uint32_t>, DeviceFloats> sinks_;  ///< by their bits
   DeviceRows queries_;
   Memory partials_, cache_;
   const StepRecords* records_ = nullptr;

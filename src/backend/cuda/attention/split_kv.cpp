@@ -8,22 +8,22 @@
 namespace chaski::backend::cuda {
 namespace {
 
-constexpr int kBlocksPerMultiprocessor = 8;
 constexpr int kMaxSplits = 64;  // one block joins them, one after another
 
 }  // namespace
 
-SplitKvPlanner::SplitKvPlanner(std::span<const AttentionParams> layers, int multiprocessors)
-    : group_(layers[0].heads.group()),
-      prefill_queries_(Attend::prefill_queries(layers[0].heads.size)),
-      widest_window_(std::ranges::max(layers, {}, &AttentionParams::window).window),
-      filling_items_(divide_up(kBlocksPerMultiprocessor * multiprocessors, layers[0].heads.kv)) {}
+SplitKvPlanner::SplitKvPlanner(ops::Heads heads, int widest_window, Occupancy occupancy)
+    : group_(heads.group()),
+      prefill_queries_(Attend::prefill_queries(heads.size)),
+      widest_window_(widest_window),
+      tiles_at_once_(occupancy.tiles_at_once),
+      filling_items_(divide_up(occupancy.blocks, heads.kv)) {}
 
-SplitKvPlanner::WorkItems SplitKvPlanner::cut(const Step& step) const {
+SplitKvPlanner::WorkItems SplitKvPlanner::cut(const Step& step, bool only_decodes) const {
   WorkItems items;
   for (const auto& [first_row, rows, position, first_block, adapter, state] : step.chunks) {
     const int queries = rows * group_;
-    const bool is_prefill = rows > 1 && queries > Attend::kDecodeQueries;
+    const bool is_prefill = !only_decodes && rows > 1 && queries > Attend::kDecodeQueries;
     const int size = is_prefill ? prefill_queries_ : Attend::kDecodeQueries;
     for (int first = 0; first < queries; first += size) {
       (is_prefill ? items.prefill : items.decode)
@@ -51,7 +51,8 @@ int SplitKvPlanner::tiles_of(const WorkItem& item) const {
 std::vector<WorkItem> SplitKvPlanner::split(const std::vector<WorkItem>& whole) const {
   std::int64_t tiles = 0;
   for (const WorkItem& item : whole) tiles += tiles_of(item);
-  const std::int64_t share = divide_up<std::int64_t>(tiles, filling_items_);
+  const std::int64_t share =
+      std::max<std::int64_t>(divide_up<std::int64_t>(tiles, filling_items_), tiles_at_once_);
   std::vector<WorkItem> items;
   for (WorkItem item : whole) {
     item.splits = static_cast<int>(std::clamp<std::int64_t>(tiles_of(item) / share, 1, kMaxSplits));

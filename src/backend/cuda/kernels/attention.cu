@@ -17,21 +17,11 @@ struct JoinKernel : Block<256> {
     for (int index = ptx::thread(); index < item.queries * width / 2; index += kThreads) {
       const int query = 2 * index / width;
       const int dimension = 2 * index % width;
-      float peak = kLowestScore;
-      float mass = 0;
-      Floats<2> sums{};
+      PartialPair pair;
 #pragma unroll 8
-      for (int split = 0; split < item.splits; ++split) {
-        const float* partial = partial_of(attend, item_index(attend) + split, query);
-        const float higher = std::fmax(peak, partial[width]);
-        const float kept = ptx::exp2(peak - higher);
-        const float added = ptx::exp2(partial[width] - higher);
-        peak = higher;
-        mass = mass * kept + partial[width + 1] * added;
-        sums = {sums[0] * kept + partial[dimension] * added,
-                sums[1] * kept + partial[dimension + 1] * added};
-      }
-      write_pair(attend, query_of(attend, item, query), dimension, sums[0] / mass, sums[1] / mass);
+      for (int split = 0; split < item.splits; ++split)
+        pair.join(partial_of(attend, item_index(attend) + split, query), width, dimension);
+      pair.write(attend, item, query, dimension, true);
     }
   }
 };

@@ -21,56 +21,87 @@ struct SharedTile {
 template <int Keys, int Width>
 using KeysAndValues = std::array<SharedTile<Keys, Width>, 2>;
 
-/// Copies `Lines` lines of each key and value to `target(key, part, line)`, of which the cache has
-/// the first `real_lines`.
-template <int Lines, int KeysOfWarp, typename Target>
-CHASKI_DEVICE void fetch_lines(const KvStore& cache, int head, int own_slot, int real_lines,
-                               const Target& target) {
-  const auto* lines = reinterpret_cast<const ptx::Words*>(cache.at(head, 0));
-  const std::size_t slot_lines = cache.slot_bytes() / sizeof(ptx::Words);
-#pragma unroll
-  for (int first = 0; first < KeysOfWarp * 2 * Lines; first += kLanes) {
-    const int key = (first + lane()) / (2 * Lines);
-    const int part = (first + lane()) / Lines % 2;
-    const int line = (first + lane()) % Lines;
-    const int slot = shuffle(own_slot, key);
-    const bool is_real = slot >= 0 && line < real_lines;
-    ptx::copy_async(target(warp() * KeysOfWarp + key, part, line),
-                    lines + (is_real ? slot * slot_lines + part * real_lines + line : 0), is_real);
-  }
-}
+/// The slots of one KV head, in lines of 16 bytes. They take less than 64 GiB, so 32 bits number
+/// their lines.
+struct HeadLines {
+  static constexpr std::uint32_t kNone = ~0U;
+
+  const ptx::Words* lines;
+  std::uint32_t of_slot;
+  int of_key;
+
+  CHASKI_DEVICE HeadLines(const KvStore& cache, int head)
+      : lines(reinterpret_cast<const ptx::Words*>(cache.at(head, 0))),
+        of_slot(cache.slot_bytes() / sizeof(ptx::Words)),
+        of_key(static_cast<int>(of_slot / 2)) {}
+
+  CHASKI_DEVICE std::uint32_t first_of(int slot) const { return slot < 0 ? kNone : slot * of_slot; }
+};
 
 template <int Width, int Warps, int Keys>
 struct FloatStages {
   std::array<KeysAndValues<Keys, Width>, kStages> stages;
 
-  CHASKI_DEVICE void fetch(const KvStore& cache, int head, int own_slot, int stage) {
-    fetch_lines<Width / kRun, Keys / Warps>(
-        cache, head, own_slot, cache.width / kRun,
-        [&](int key, int part, int run) { return stages[stage][part].at(key, run); });
+  /// Eight lanes copy each slot.
+  CHASKI_DEVICE void fetch(const HeadLines& cache, int own_slot, int stage) {
+    constexpr int kKeysOfWarp = Keys / Warps;
+#pragma unroll
+    for (int first = 0; first < kKeysOfWarp; first += 4) {
+      const int key = first + lane() / 8;
+      const std::uint32_t slot = shuffle(cache.first_of(own_slot), key);
+#pragma unroll
+      for (int i = 0; i < 2 * Width / kRun / 8; ++i) {
+        const int part = i % 2, line = i / 2 * 8 + lane() % 8;
+        ptx::copy_async(stages[stage][part].at(warp() * kKeysOfWarp + key, line),
+                        cache.lines + slot + part * cache.of_key + line,
+                        slot != HeadLines::kNone && line < cache.of_key);
+      }
+    }
   }
 
   CHASKI_DEVICE KeysAndValues<Keys, Width>& tiles(int stage) { return stages[stage]; }
 };
 
-/// Levels are widened exactly. Their scales stay apart, to multiply scores and weights in float32.
-template <typename T, int Width, int Warps, int Keys>
-struct ByteStages {
+/// A cache of 8 bits as it is stored. A slot has an odd number of lines, so the same line of 8
+/// neighbours lies in different banks.
+template <int Width, int Warps, int Keys>
+struct ByteSlots {
   static constexpr int kLines = Width / sizeof(ptx::Words);
+  /// The key, the value and their scales.
   using Slot = std::array<ptx::Words, 2 * kLines + 1>;
 
-  KeysAndValues<Keys, Width> widened;
-  std::array<std::array<Slot, Keys>, kStages> stages;
-  std::array<Floats<Keys>, 2> scales;
+  alignas(16) std::array<std::array<Slot, Keys>, kStages> stages;
 
-  CHASKI_DEVICE void fetch(const KvStore& cache, int head, int own_slot, int stage) {
-    fetch_lines<kLines, Keys / Warps>(
-        cache, head, own_slot, cache.width / static_cast<int>(sizeof(ptx::Words)),
-        [&](int key, int part, int line) { return &stages[stage][key][part * kLines + line]; });
-    if (lane() >= Keys / Warps) return;
-    ptx::copy_async(&stages[stage][warp() * (Keys / Warps) + lane()][2 * kLines],
-                    cache.at(head, std::max(own_slot, 0)) + 2 * cache.width, own_slot >= 0);
+  /// Four lanes copy each slot. The next four have the slot four on, which is in other banks.
+  CHASKI_DEVICE void fetch(const HeadLines& cache, int own_slot, int stage) {
+    constexpr int kKeysOfWarp = Keys / Warps;
+#pragma unroll
+    for (int first = 0; first < kKeysOfWarp; first += 8) {
+      const int key = first + lane() / 8 + (lane() & 4);
+      const std::uint32_t slot = shuffle(cache.first_of(own_slot), key);
+      if (kKeysOfWarp < 8 && key >= kKeysOfWarp) return;
+      const bool is_real = slot != HeadLines::kNone;
+      const ptx::Words* keys = cache.lines + lane() % 4 + slot;
+      const ptx::Words* values = keys + cache.of_key;
+      ptx::Words* target = &stages[stage][warp() * kKeysOfWarp + key][lane() % 4];
+#pragma unroll
+      for (int line = 0; line < kLines; line += 4) {
+        const bool is_inside = is_real && line + lane() % 4 < cache.of_key;
+        ptx::copy_async(target + line, keys + line, is_inside);
+        ptx::copy_async(target + kLines + line, values + line, is_inside);
+      }
+      if (lane() % 4 == 0) ptx::copy_async(target + 2 * kLines, values + cache.of_key, is_real);
+    }
   }
+};
+
+/// Levels are widened exactly. Their scales stay apart, to multiply scores and weights in float32.
+template <typename T, int Width, int Warps, int Keys>
+struct ByteStages : ByteSlots<Width, Warps, Keys> {
+  static constexpr int kLines = ByteSlots<Width, Warps, Keys>::kLines;
+
+  KeysAndValues<Keys, Width> widened;
+  std::array<Floats<Keys>, 2> scales;
 
   /// After this and a barrier, the stage is free.
   CHASKI_DEVICE void widen(ops::CacheType type, int stage) {
@@ -85,7 +116,7 @@ struct ByteStages {
   CHASKI_DEVICE void widen_as(int stage) {
     constexpr int kThreadsOfKey = Warps * kLanes / Keys;
     const int key = ptx::thread() % Keys;
-    const Slot& slot = stages[stage][key];
+    const auto& slot = this->stages[stage][key];
 #pragma unroll 4
     for (int line = ptx::thread() / Keys; line < 2 * kLines; line += kThreadsOfKey) {
       const ptx::Words quads = ptx::load(&slot[line]);

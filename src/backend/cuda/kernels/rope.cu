@@ -31,7 +31,7 @@ struct RopeKernel : Block<Threads> {
     const ops::Heads& heads = rope.heads;
     const int width = rope.cache.width;
     const int runs = width / Count;
-    const int all_heads = heads.queries + 2 * heads.kv;
+    const int all_heads = heads.queries + (rope.only_queries ? 0 : 2 * heads.kv);
     const int float_heads = has_scales(rope.cache.type) ? heads.queries : all_heads;
     for (int index = ptx::thread(); index < float_heads * runs; index += Threads) {
       const int head = index / runs;

@@ -121,6 +121,25 @@ CHASKI_DEVICE std::uint32_t multiply_add_pair(std::uint32_t a, std::uint32_t b, 
   return result;
 }
 
+/// Four Float8s, as two pairs of float16.
+CHASKI_DEVICE std::array<std::uint32_t, 2> widen_fp8(std::uint32_t four) {
+#if __CUDA_ARCH__ >= 890
+  std::array<std::uint32_t, 2> pairs;
+  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.rn.f16x2.e4m3x2 %0, low; "
+      "cvt.rn.f16x2.e4m3x2 %1, high; }"
+      : "=r"(pairs[0]), "=r"(pairs[1])
+      : "r"(four));
+  return pairs;
+#else
+  const auto pair = [](std::uint32_t high_bytes) {
+    constexpr std::uint32_t kOtherBias = 0x5C005C00;  // 256, twice
+    return multiply_add_pair<Half>((high_bytes & 0x80008000) | (high_bytes >> 1 & 0x3F803F80),
+                                   kOtherBias, 0);
+  };
+  return {pair(__byte_perm(four, 0, 0x1404)), pair(__byte_perm(four, 0, 0x3424))};
+#endif
+}
+
 /// Each of the four lowest nibbles of `choices` picks one of the eight bytes, by three of its bits.
 CHASKI_DEVICE std::uint32_t pick_bytes(std::uint32_t low, std::uint32_t high,
                                        std::uint32_t choices) {
@@ -169,9 +188,11 @@ CHASKI_DEVICE std::uint32_t shared_address(const void* pointer) {
 
 /// Starts to copy 16 bytes to shared memory. Unless `is_real`, they are zeros and nothing is read.
 CHASKI_DEVICE void copy_async(void* target, const void* source, bool is_real) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
-               "l"(source), "r"(is_real ? 16 : 0)
-               : "memory");
+  asm volatile(
+      "{ .reg .pred ignored; setp.eq.u32 ignored, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, "
+      "ignored; }" ::"r"(shared_address(target)),
+      "l"(source), "r"(is_real ? 1 : 0)
+      : "memory");
 }
 CHASKI_DEVICE void commit_copies() {
   asm volatile("cp.async.commit_group;" ::: "memory");

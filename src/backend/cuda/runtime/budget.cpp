@@ -46,8 +46,6 @@ std::string obstacle_for(const Workload& workload) {
   if (workload.experts) return because("it has experts");
   if (!workload.extras.empty()) return because("it has " + *workload.extras.begin());
   for (const AttentionParams& layer : workload.attention) {
-    if (layer.softcap != 0) return because("it caps attention scores");
-    if (layer.heads != workload.attention[0].heads) return because("its layers' heads differ");
     if (layer.heads.size > Attend::kLargestHead || layer.heads.size % 2 != 0) {
       return fmt::format("on CUDA a head's size must be even and at most {}, not {}",
                          Attend::kLargestHead, layer.heads.size);

@@ -29,6 +29,20 @@ std::vector<Step::Adjustment> sorted_adjustments(const Step& step) {
   return sorted;
 }
 
+/// `first_table` is where the block tables start in the tail.
+StepRecords::Attention append_items(std::vector<std::byte>& bytes, const Step& step,
+                                    const SplitKvPlanner& planner, bool is_regular,
+                                    int first_table) {
+  auto [decode, prefill] = planner.cut(step, is_regular);
+  for (std::vector<WorkItem>* kind : {&decode, &prefill}) {
+    for (WorkItem& item : *kind) item.first_block += first_table;
+  }
+  if (is_regular) decode.resize(planner.max_decoding_items(bucket_of(step.rows())));
+  return {static_cast<int>(decode.size()), static_cast<int>(prefill.size()),
+          is_regular || (!decode.empty() && decode[0].splits > 1), append(bytes, decode),
+          append(bytes, prefill)};
+}
+
 }  // namespace
 
 int bucket_of(int rows) {
@@ -37,13 +51,17 @@ int bucket_of(int rows) {
   return round_up(rows, rows <= 256 ? 16 : rows <= 1024 ? 32 : 128);
 }
 
-StepRecords::StepRecords(const Step& step, int vocabulary, const SplitKvPlanner& planner,
-                         int block_size)
-    : is_regular(std::ssize(step.chunks) == step.rows() &&
-                 std::ssize(step.outputs) == step.rows() &&
-                 std::ranges::none_of(step.outputs, &Step::Output::keep_logits)),
-      rows(bucket_of(step.rows())),
-      outputs(bucket_of(static_cast<int>(step.outputs.size()))) {
+StepRecords::StepRecords(const Step& step, int vocabulary, std::span<const SplitKvPlanner> planners,
+                         const StepLimits& limits)
+    : rows(bucket_of(step.rows())), outputs(bucket_of(static_cast<int>(step.outputs.size()))) {
+  const std::vector<std::vector<const Step::Chunk*>> state_waves = step.state_waves();
+  is_regular = std::ssize(step.outputs) == step.rows() && state_waves.size() <= 1 &&
+               std::ranges::none_of(step.outputs, &Step::Output::keep_logits) &&
+               std::ranges::all_of(step.chunks, [&](const Step::Chunk& chunk) {
+                 return chunk.rows <= 1 + limits.draft_tokens;
+               });
+  counts = append(bytes, std::vector{step.rows(), static_cast<int>(step.outputs.size())});
+
   // A row of padding is the token 0, and is never cached.
   std::vector<TokenId> all_tokens = step.tokens;
   all_tokens.resize(rows);
@@ -53,15 +71,16 @@ StepRecords::StepRecords(const Step& step, int vocabulary, const SplitKvPlanner&
     for (int row = chunk.first_row; row < chunk.first_row + chunk.rows; ++row) {
       const int position = all_positions[row] = chunk.position + row - chunk.first_row;
       for (int group = 0; group < step.cache_groups; ++group)
-        all_slots[group * rows + row] = step.slot_of(chunk, position, group, block_size);
+        all_slots[group * rows + row] = step.slot_of(chunk, position, group, limits.block_size);
     }
   }
   tokens = append(bytes, all_tokens);
   positions = append(bytes, all_positions);
   slots = append(bytes, all_slots);
 
+  const std::size_t adjustment_bytes = std::span(step.adjustments).size_bytes();
   const auto first_mask_word =
-      static_cast<int>(std::span(step.adjustments).size_bytes() / sizeof(int));
+      static_cast<int>((adjustment_bytes + std::span(step.snapshots).size_bytes()) / sizeof(int));
   std::vector<int> sources(outputs);
   std::vector<SampleTask> all_tasks(outputs, {.output = {.token = 0}});
   for (int index = 0; Step::Output output : step.outputs) {
@@ -82,19 +101,21 @@ StepRecords::StepRecords(const Step& step, int vocabulary, const SplitKvPlanner&
   row_adapters = append(bytes, of_rows);
   output_adapters = append(bytes, of_outputs);
 
-  SplitKvPlanner::WorkItems items = planner.cut(step);
-  for (std::vector<WorkItem>* kind : {&items.decode, &items.prefill}) {
-    for (WorkItem& item : *kind)
-      item.first_block += first_mask_word + static_cast<int>(step.masks.size());
+  for (const SplitKvPlanner& planner : planners) {
+    attention.push_back(append_items(bytes, step, planner, is_regular,
+                                     first_mask_word + static_cast<int>(step.masks.size())));
   }
-  if (is_regular) items.decode.resize(planner.max_decoding_items(rows));
-  decode_items = static_cast<int>(items.decode.size());
-  prefill_items = static_cast<int>(items.prefill.size());
-  has_splits = is_regular || (decode_items > 0 && items.decode[0].splits > 1);
-  decode = append(bytes, items.decode);
-  prefill = append(bytes, items.prefill);
+  for (const std::vector<const Step::Chunk*>& wave : state_waves) {
+    std::vector<Step::Chunk> chunks;
+    for (const Step::Chunk* chunk : wave)
+      chunks.emplace_back(*chunk).state.first_snapshot +=
+          static_cast<int>(adjustment_bytes / sizeof(Step::Snapshot));
+    if (is_regular) chunks.resize(rows);
+    waves.push_back({static_cast<int>(chunks.size()), append(bytes, chunks)});
+  }
 
   tail = append(bytes, sorted_adjustments(step));
+  append(bytes, step.snapshots);
   append(bytes, step.masks);
   append(bytes, step.blocks);
   copies = append(bytes, step.copies);

@@ -96,6 +96,14 @@ std::uint32_t multiply_add_pair(std::uint32_t a, std::uint32_t b, std::uint32_t 
   return pack<T>(of_half(0), of_half(1));
 }
 
+inline std::array<std::uint32_t, 2> widen_fp8(std::uint32_t four) {
+  const auto value = [](std::uint8_t code) {
+    return (code & 0x7F) == 0x7F ? NAN : to_float(Float8{code});
+  };
+  return {pack<Half>(value(four), value(four >> 8)),
+          pack<Half>(value(four >> 16), value(four >> 24))};
+}
+
 inline std::uint32_t pick_bytes(std::uint32_t low, std::uint32_t high, std::uint32_t choices) {
   const std::uint64_t bytes = std::uint64_t{high} << 32 | low;
   std::uint32_t picked = 0;
