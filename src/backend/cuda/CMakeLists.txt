@@ -1,5 +1,5 @@
 # The host's side is part of the program. Only what needs NVIDIA's toolkit is in the module.
-file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS kernels/*.cu)
 set_property(GLOBAL PROPERTY chaski_cuda_kernels ${kernels})
 if(NOT CUDAToolkit_FOUND)
   return()
@@ -20,5 +20,5 @@ if(NOT CHASKI_LINT)
   target_include_directories(chaski_cuda PRIVATE nvidia)
   target_compile_options(chaski_cuda PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo;-Werror=all-warnings>")
-  set_source_files_properties(kernels/round_weights.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
+  set_source_files_properties(kernels/matmul/round_weights.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 endif()

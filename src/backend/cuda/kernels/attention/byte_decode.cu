@@ -3,8 +3,8 @@
 //
 // Bytes widen to float16 in the fewest instructions, so that is used whatever the model's type.
 // Queries and weights are scaled to the top of its range, and scaled back in float32.
-#include "backend/cuda/kernels/cache_stages.h"
-#include "backend/cuda/kernels/online_softmax.h"
+#include "backend/cuda/kernels/attention/cache_stages.h"
+#include "backend/cuda/kernels/attention/online_softmax.h"
 
 namespace chaski::backend::cuda {
 namespace {

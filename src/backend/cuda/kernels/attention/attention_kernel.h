@@ -2,8 +2,8 @@
 
 // Flash attention over the paged cache. A warp keeps the scores and sums of its queries in the
 // tensor cores' registers, while tiles of keys and values pass through shared memory.
-#include "backend/cuda/kernels/cache_stages.h"
-#include "backend/cuda/kernels/online_softmax.h"
+#include "backend/cuda/kernels/attention/cache_stages.h"
+#include "backend/cuda/kernels/attention/online_softmax.h"
 
 namespace chaski::backend::cuda {
 namespace {

@@ -3,9 +3,9 @@
 // lie one above the other, and share their inputs.
 #include <algorithm>
 
-#include "backend/cuda/kernels/chunks.h"
 #include "backend/cuda/kernels/epilogue.h"
-#include "backend/cuda/kernels/tile_shares.h"
+#include "backend/cuda/kernels/matmul/chunks.h"
+#include "backend/cuda/kernels/matmul/tile_shares.h"
 
 namespace chaski::backend::cuda {
 namespace {

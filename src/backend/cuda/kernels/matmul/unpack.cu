@@ -1,5 +1,5 @@
 // Kernels that turn tiles into floats, a chunk for each warp.
-#include "backend/cuda/kernels/chunks.h"
+#include "backend/cuda/kernels/matmul/chunks.h"
 
 namespace chaski::backend::cuda {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/kernels/attention_items.h"
+#include "backend/cuda/kernels/attention/attention_items.h"
 
 namespace chaski::backend::cuda {
 

@@ -5,8 +5,8 @@
 // two groups of 32 columns, so the eight columns of a result are four tokens for each group: a lane
 // gives zeros for the inputs of the other one.
 #include "backend/cuda/kernels/epilogue.h"
-#include "backend/cuda/kernels/nibble_formats.h"
-#include "backend/cuda/kernels/tile_shares.h"
+#include "backend/cuda/kernels/matmul/nibble_formats.h"
+#include "backend/cuda/kernels/matmul/tile_shares.h"
 
 namespace chaski::backend::cuda {
 namespace {

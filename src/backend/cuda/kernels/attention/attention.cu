@@ -1,4 +1,4 @@
-#include "backend/cuda/kernels/attention_kernel.h"
+#include "backend/cuda/kernels/attention/attention_kernel.h"
 
 namespace chaski::backend::cuda {
 namespace {
