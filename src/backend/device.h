@@ -98,16 +98,16 @@ class Device {
   virtual void pair_up(Matrix& /*gate*/, Matrix& /*up*/) {}
   virtual std::unique_ptr<Norm> upload(const ops::NormWeights& weights, float epsilon) = 0;
   virtual std::unique_ptr<PositionTables> upload(const ops::Positions& positions) = 0;
-  // For a device that runs experts.
   virtual std::unique_ptr<Router> upload_router(const ops::RouterWeights& weights,
-                                                const ops::Routing& routing);
+                                                const ops::Routing& routing) = 0;
   virtual std::unique_ptr<Experts> upload_experts(std::span<const ops::ExpertWeights> weights,
-                                                  Progress& progress);
-  // For a device that keeps state.
+                                                  Progress& progress) = 0;
   virtual std::unique_ptr<DeltaNet> upload_delta_net(const ops::DeltaNetShape& shape,
                                                      const ops::DeltaNetWeights& weights,
-                                                     float epsilon);
-  virtual std::unique_ptr<History> allocate_history(const ops::HistoryShape& shape);
+                                                     float epsilon) = 0;
+  virtual std::unique_ptr<History> allocate_history(const ops::HistoryShape& shape) = 0;
+
+  // A device that lacks these three refuses the workloads that need them.
   /// `weights` is [column][tap], the last tap on the current token.
   virtual std::unique_ptr<Convolution> upload_convolution(const ops::ConvolutionShape& shape,
                                                           std::span<const float> weights);

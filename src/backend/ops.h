@@ -136,34 +136,48 @@ class Ops {
   /// Moves the row of each of the step's outputs to the output's own place.
   virtual void keep_output_rows(View rows) = 0;
 
-  // A device that lacks the operations below refuses the workloads that need them.
-
   /// Normalises each of `count` runs of the norm's size, from the column `first` on.
-  virtual void norm_runs(const Norm& norm, int first, int count, View rows);
+  virtual void norm_runs(const Norm& norm, int first, int count, View rows) = 0;
 
   /// out = as many columns of `in` as it has, from `first` on
-  virtual void copy_columns(View in, int first, View out);
+  virtual void copy_columns(View in, int first, View out) = 0;
 
   /// Writes `in` to the columns of `out` from `first` on.
-  virtual void write_columns(View in, int first, View out);
+  virtual void write_columns(View in, int first, View out) = 0;
 
   /// The part of `attend` that caches the keys and values.
   virtual void cache_kv(const AttentionParams& params, const PositionTables& positions,
-                        const CacheView& cache, View qkv);
+                        const CacheView& cache, View qkv) = 0;
 
   /// Gives each row of `out` the row of `in` that was one position earlier in its sequence, or
   /// zeros at the start. The history then has `in`.
-  virtual void delay(History& history, View in, View out);
+  virtual void delay(History& history, View in, View out) = 0;
   // The two halves of `delay`, for a step with one row in each chunk and no snapshots.
-  virtual void recall(const History& history, View out);
-  virtual void remember(History& history, View in);
+  virtual void recall(const History& history, View out) = 0;
+  virtual void remember(History& history, View in) = 0;
 
   /// rows *= the sigmoid of as many columns of `in`, from `first` on
-  virtual void gate_by_columns(View in, int first, View rows);
+  virtual void gate_by_columns(View in, int first, View rows) = 0;
 
   /// The convolution, the recurrence and the gated norm of a delta net, for each chunk from its
   /// sequence's state. ops::DeltaNetShape says what a row of `in` holds.
-  virtual void delta_net(DeltaNet& net, View in, View out);
+  virtual void delta_net(DeltaNet& net, View in, View out) = 0;
+
+  /// Chooses and weighs each row's experts. A row whose logits are not finite gets weights of NaN.
+  virtual void route(View in, const Router& router, View routes) = 0;
+
+  /// rows *= the sigmoid of the router's shared gate
+  virtual void gate_shared_expert(const Router& router, View routes, View rows) = 0;
+
+  /// out = Σ weight × expert(in) over a row's experts, in an order that is fixed. If it `adds`, the
+  /// sum starts from `out`.
+  virtual void mix_experts(View in, const Router& router, View routes, Experts& experts,
+                           const ops::Gating& gating, bool adds, View out) = 0;
+
+  /// Normalises each of `count` streams by itself, with its own part of the norm's weights.
+  virtual void norm_streams(View streams, const Norm& norm, int count, View out) = 0;
+
+  // A device that lacks the operations below refuses the workloads that need them.
 
   // Block-sparse attention. A row of `index` is the normalised index queries, and then the key.
   /// Pools, normalises, rotates and caches the index keys of the runs that the step completes.
@@ -174,8 +188,6 @@ class Ops {
                                const CacheView& cache, View index, View qkv, View out);
 
   // A row of `streams` is several residual streams side by side.
-  /// Normalises each of `count` streams by itself, with its own part of the norm's weights.
-  virtual void norm_streams(View streams, const Norm& norm, int count, View out);
   /// out = the mean over the streams of stream × sigmoid(gates). `gates` is of no use afterwards.
   virtual void mix_streams(View streams, View gates, View out);
   /// Stream i gains in × 2 sigmoid(column `first` + i of `gates`).
@@ -188,17 +200,6 @@ class Ops {
   virtual void embed_ngrams(NgramTable& table, View tokens, View out);
   /// out += silu(convolution(in))
   virtual void add_convolved(Convolution& convolution, View in, View out);
-
-  /// Chooses and weighs each row's experts. A row whose logits are not finite gets weights of NaN.
-  virtual void route(View in, const Router& router, View routes);
-
-  /// rows *= the sigmoid of the router's shared gate
-  virtual void gate_shared_expert(const Router& router, View routes, View rows);
-
-  /// out = Σ weight × expert(in) over a row's experts, from the lowest index up. If it `adds`, the
-  /// sum starts from `out`.
-  virtual void mix_experts(View in, const Router& router, View routes, Experts& experts,
-                           const ops::Gating& gating, bool adds, View out);
 };
 
 }  // namespace chaski::backend

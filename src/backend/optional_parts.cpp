@@ -11,43 +11,6 @@ void report_missing_part() {
 
 }  // namespace
 
-void Ops::norm_runs(const Norm& /*norm*/, int /*first*/, int /*count*/, View /*rows*/) {
-  report_missing_part();
-}
-
-void Ops::copy_columns(View /*in*/, int /*first*/, View /*out*/) {
-  report_missing_part();
-}
-
-void Ops::write_columns(View /*in*/, int /*first*/, View /*out*/) {
-  report_missing_part();
-}
-
-void Ops::cache_kv(const AttentionParams& /*params*/, const PositionTables& /*positions*/,
-                   const CacheView& /*cache*/, View /*qkv*/) {
-  report_missing_part();
-}
-
-void Ops::delay(History& /*history*/, View /*in*/, View /*out*/) {
-  report_missing_part();
-}
-
-void Ops::recall(const History& /*history*/, View /*out*/) {
-  report_missing_part();
-}
-
-void Ops::remember(History& /*history*/, View /*in*/) {
-  report_missing_part();
-}
-
-void Ops::gate_by_columns(View /*in*/, int /*first*/, View /*rows*/) {
-  report_missing_part();
-}
-
-void Ops::delta_net(DeltaNet& /*net*/, View /*in*/, View /*out*/) {
-  report_missing_part();
-}
-
 void Ops::cache_index_keys(const AttentionParams& /*params*/, const PositionTables& /*positions*/,
                            const CacheView& /*cache*/, Indexer& /*indexer*/, View /*index*/) {
   report_missing_part();
@@ -55,10 +18,6 @@ void Ops::cache_index_keys(const AttentionParams& /*params*/, const PositionTabl
 
 void Ops::attend_sparsely(const AttentionParams& /*params*/, const PositionTables& /*positions*/,
                           const CacheView& /*cache*/, View /*index*/, View /*qkv*/, View /*out*/) {
-  report_missing_part();
-}
-
-void Ops::norm_streams(View /*streams*/, const Norm& /*norm*/, int /*count*/, View /*out*/) {
   report_missing_part();
 }
 
@@ -80,43 +39,6 @@ void Ops::embed_ngrams(NgramTable& /*table*/, View /*tokens*/, View /*out*/) {
 
 void Ops::add_convolved(Convolution& /*convolution*/, View /*in*/, View /*out*/) {
   report_missing_part();
-}
-
-void Ops::route(View /*in*/, const Router& /*router*/, View /*routes*/) {
-  report_missing_part();
-}
-
-void Ops::gate_shared_expert(const Router& /*router*/, View /*routes*/, View /*rows*/) {
-  report_missing_part();
-}
-
-void Ops::mix_experts(View /*in*/, const Router& /*router*/, View /*routes*/, Experts& /*experts*/,
-                      const ops::Gating& /*gating*/, bool /*adds*/, View /*out*/) {
-  report_missing_part();
-}
-
-std::unique_ptr<Router> Device::upload_router(const ops::RouterWeights& /*weights*/,
-                                              const ops::Routing& /*routing*/) {
-  report_missing_part();
-  return nullptr;
-}
-
-std::unique_ptr<Experts> Device::upload_experts(std::span<const ops::ExpertWeights> /*weights*/,
-                                                Progress& /*progress*/) {
-  report_missing_part();
-  return nullptr;
-}
-
-std::unique_ptr<DeltaNet> Device::upload_delta_net(const ops::DeltaNetShape& /*shape*/,
-                                                   const ops::DeltaNetWeights& /*weights*/,
-                                                   float /*epsilon*/) {
-  report_missing_part();
-  return nullptr;
-}
-
-std::unique_ptr<History> Device::allocate_history(const ops::HistoryShape& /*shape*/) {
-  report_missing_part();
-  return nullptr;
 }
 
 std::unique_ptr<Convolution> Device::upload_convolution(const ops::ConvolutionShape& /*shape*/,

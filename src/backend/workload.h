@@ -12,7 +12,8 @@
 
 namespace chaski::backend {
 
-/// The residual stream adds up every layer, so it needs more range and digits than an operand.
+/// The residual stream adds up every layer, so it needs more range and digits than an operand. A
+/// router's results have as many.
 enum class Precision { Residual, Operand };
 
 struct BufferSpec {
@@ -25,6 +26,12 @@ struct ExpertSizes {
   int experts = 0, chosen = 0;
   int inputs = 0, width = 0;      ///< with the padding that act-order and ranks may add
   bool has_only_integers = true;  ///< no weights are floats or FP8
+};
+
+struct ExpertLayer {
+  ops::Routing routing;
+  ops::Gating gating;
+  std::vector<ops::ExpertWeights> experts;  ///< without their biases
 };
 
 /// All that will be asked of one device, from which it sizes its memory or refuses.
@@ -50,8 +57,9 @@ struct Workload {
   int own_tokens = vocabulary;  ///< the logits that this rank makes
 
   std::optional<ExpertSizes> experts;
+  std::vector<ExpertLayer> expert_layers;
   bool has_draft_head = false;
-  /// What else it needs of the operations that a device may lack, such as "layer inputs".
+  /// What else it needs of the operations that a device may lack, such as "n-gram tables".
   std::set<std::string> extras;
 };
 

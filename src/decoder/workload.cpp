@@ -17,8 +17,11 @@ int count_position_tables(const model::ModelSpec& spec) {
   return static_cast<int>(kinds.size());
 }
 
-void add_experts(const ops::Routing& routing, const model::LayerWeights& layer,
+void add_experts(const model::ExpertsSpec& spec, const model::LayerWeights& layer,
                  backend::Workload& workload) {
+  const ops::Routing& routing = spec.routing;
+  backend::ExpertLayer& own =
+      workload.expert_layers.emplace_back(backend::ExpertLayer{routing, spec.gating});
   backend::ExpertSizes& sizes = workload.experts ? *workload.experts : workload.experts.emplace();
   sizes.experts = std::max(sizes.experts, routing.experts);
   sizes.chosen = std::max(sizes.chosen, routing.chosen);
@@ -32,6 +35,7 @@ void add_experts(const ops::Routing& routing, const model::LayerWeights& layer,
     add(gate, sizes.inputs);
     add(up, sizes.inputs);
     add(down, sizes.width);
+    own.experts.push_back({{gate.segments}, {up.segments}, {down.segments}});
   }
   workload.widest_input = std::max(workload.widest_input, sizes.width);
 }
@@ -65,10 +69,10 @@ void add_layer(const model::ModelSpec& spec, const model::LayerSpec& layer,
                const model::LayerWeights& weights, backend::Workload& workload) {
   const model::AttentionSpec& attention = layer.attention;
   if (!layer.delta_net) workload.attention.push_back(params_of(attention, weights));
-  if (layer.experts) add_experts(layer.experts->routing, weights, workload);
-  if (attention.borrows_kv) workload.extras.insert("layers that share a KV cache");
-  if (attention.value_norm) workload.extras.insert("norms on its values");
-  if (attention.output_gate) workload.extras.insert("gated attention");
+  if (layer.experts) add_experts(*layer.experts, weights, workload);
+  if (!layer.delta_net && attention.index.size > 0)
+    workload.extras.insert("block-sparse attention");
+  if (layer.ngrams) workload.extras.insert("n-gram tables");
   // Padded, a rank's share of act-order columns can be as wide as all of them.
   const int mixed =
       layer.delta_net ? layer.delta_net->value_width() : attention.heads.query_width();
@@ -139,7 +143,7 @@ backend::Workload workload_of(const model::Model& model, bool takes_adapters) {
     add_layer(spec, spec.layer(index++), weights, workload);
   });
   workload.has_draft_head = model.weights.draft_head.has_value();
-  if (spec.layer_input_width > 0) workload.extras.insert("layer inputs");
+  if (spec.streams > 1) workload.extras.insert("several residual streams");
   workload.widest_input = std::max(workload.widest_input, spec.layer_input_width);
   return workload;
 }

@@ -44,8 +44,8 @@ struct BufferKey {
   int columns;
 
   backend::BufferSpec spec() const {
-    return {columns,
-            use == Use::Hidden ? backend::Precision::Residual : backend::Precision::Operand};
+    return {columns, use == Use::Hidden || use == Use::Routes ? backend::Precision::Residual
+                                                              : backend::Precision::Operand};
   }
   auto operator<=>(const BufferKey&) const = default;
 };

@@ -9,6 +9,7 @@
 #include "backend/cuda/runtime/budget.h"
 #include "backend/cuda/runtime/warm_up.h"
 #include "backend/cuda/sampler.h"
+#include "backend/cuda/state/states.h"
 #include "base/error.h"
 #include "base/system/host_limits.h"
 
@@ -64,9 +65,8 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Matrix> upload(const ops::LinearWeights& weights, MatrixUse /*use*/,
                                  Progress& progress) override {
-    if (!loader_) loader_.emplace(*gpu_, threads_);
     state_->matmuls.make_room_for(weights);
-    return loader_->load(weights, workload().dtype, progress);
+    return loader().load(weights, workload().dtype, progress);
   }
 
   void pair_up(Matrix& gate, Matrix& up) override {
@@ -81,10 +81,36 @@ class CudaDevice final : public Device {
     return std::make_unique<DevicePositions>(*gpu_, positions);
   }
 
+  std::unique_ptr<Router> upload_router(const ops::RouterWeights& weights,
+                                        const ops::Routing& routing) override {
+    return std::make_unique<DeviceRouter>(*gpu_, weights, routing);
+  }
+
+  std::unique_ptr<Experts> upload_experts(std::span<const ops::ExpertWeights> weights,
+                                          Progress& progress) override {
+    return std::make_unique<DeviceExperts>(*gpu_, loader(), weights, workload().dtype, progress);
+  }
+
+  std::unique_ptr<DeltaNet> upload_delta_net(const ops::DeltaNetShape& shape,
+                                             const ops::DeltaNetWeights& weights,
+                                             float epsilon) override {
+    return std::make_unique<DeviceDeltaNet>(*gpu_, shape, weights, epsilon, limits_);
+  }
+
+  std::unique_ptr<History> allocate_history(const ops::HistoryShape& shape) override {
+    ensure(shape.depth == 1, "CUDA refuses models with deeper histories");
+    return std::make_unique<DeviceHistory>(*gpu_, shape, limits_);
+  }
+
+  std::uint64_t experts_read() const override {
+    return state_ ? state_->transfers.counted() - read_to_warm_up_ : 0;
+  }
+
   void warm_up(const std::function<void(const Step&)>& run) override {
     // NCCL connects the cards when it is first used, which a real step does best.
     run(placeholder_prompt(std::min(2, limits_.rows), workload()));
     sampler_->take_result();
+    read_to_warm_up_ = state_->transfers.counted();
     state_->launcher.set_rehearsing(true);
     for (const Step& step : steps_to_rehearse(workload(), limits_)) run(step);
     state_->launcher.set_rehearsing(false);
@@ -133,6 +159,7 @@ class CudaDevice final : public Device {
 
  private:
   const Workload& workload() const { return budget_.workload(); }
+  Loader& loader() { return loader_ ? *loader_ : loader_.emplace(*gpu_, threads_); }
   bool has_fp8_matmuls() const { return budget_.matmul_needs().fp8_columns > 0; }
 
   const std::unique_ptr<Gpu> gpu_;
@@ -142,6 +169,7 @@ class CudaDevice final : public Device {
   const Budget budget_;
 
   StepLimits limits_{};
+  std::uint64_t read_to_warm_up_ = 0;
   std::optional<StepState> state_;
   std::optional<Loader> loader_;
   std::optional<CudaOps> operations_;

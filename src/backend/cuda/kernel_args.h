@@ -62,6 +62,20 @@ struct EmbedTiles {
   FloatType type;  ///< that they are unpacked to
 };
 
+/// Works on the first `columns` of each row, which need not be aligned.
+struct MapColumns {
+  enum class Kind {
+    Copy,  ///< out = in
+    Fill,  ///< the same, and the rest of `out` becomes zeros, which a failed row may have spoiled
+    Gate,  ///< out *= sigmoid(in)
+    GateByOne,  ///< the same by the first column of `in` alone
+  };
+
+  Kind kind;
+  int rows, columns;
+  Rows in, out;
+};
+
 /// Moves each output's row to the output's own place.
 struct KeepRows {
   int rows;
@@ -244,13 +258,22 @@ struct LowRankWeights {
   Rows a, b;
 };
 
+/// A few rows that have one adapter, and so share its weights.
+struct AdapterTile {
+  static constexpr int kRows = 8;
+
+  int slot = 0;
+  int count = 0;  ///< 0 for a tile that only fills the grid
+  std::array<int, kRows> rows{};
+};
+
 /// The two halves of an adapter's matmul: `narrow` = in × aᵀ, and then out += narrow × b.
 struct Shrink {
-  int rows, max_rank;
-  const int* slots;               ///< by row
+  int tile_count, max_rank;
+  const AdapterTile* tiles;
   const LowRankWeights* weights;  ///< by slot
   Rows in;
-  float* narrow;  ///< [row][max_rank]
+  float* narrow;  ///< [tile][max_rank][row of the tile]
 };
 
 struct Expand {

@@ -1,5 +1,8 @@
 #include "backend/cuda/operations.h"
 
+#include "backend/cuda/state/states.h"
+#include "base/error.h"
+
 namespace chaski::backend::cuda {
 namespace {
 
@@ -15,6 +18,14 @@ int padded_rows(View view) {
   return bucket_of(view.rows);
 }
 
+int columns_of(View view) {
+  return static_cast<const DeviceRows&>(*view.buffer).columns;
+}
+
+Routes routes_of(const Router& router, View routes) {
+  return {rows_of(routes), static_cast<const DeviceRouter&>(router).routing};
+}
+
 /// Set if the matmul that reads `out` next takes its inputs in FP8.
 std::optional<float> consumer_scale(View out) {
   if (out.consumer == nullptr) return std::nullopt;
@@ -25,7 +36,14 @@ std::optional<float> consumer_scale(View out) {
 
 CudaOps::CudaOps(Gpu& gpu, StepState& state, const Workload& workload, const StepLimits& limits,
                  int cache_blocks)
-    : state_(state), type_(workload.dtype), attention_(gpu, workload, limits, cache_blocks) {
+    : state_(state),
+      type_(workload.dtype),
+      attention_(gpu, workload, limits, cache_blocks),
+      adapter_slots_(limits.adapters) {
+  if (workload.experts) {
+    experts_.emplace(gpu, state.launcher, *workload.experts, type_, bucket_of(limits.rows));
+    state.transfers.watch(experts_->experts_read());
+  }
   if (limits.adapters > 0)
     adapters_.emplace(gpu, workload.adapted_matmuls, limits, bucket_of(limits.rows));
 }
@@ -89,12 +107,14 @@ void CudaOps::add_low_rank(View in, int index, View out) {
   if (in.rows == 0) return;
   fp8_inputs().forget();
   const StepRecords& records = *state_.records;
-  const int* slots = state_.transfers.record<int>(in.holds_outputs ? records.output_adapters
-                                                                   : records.row_adapters);
-  adapters_->add(state_.launcher, padded_rows(in), slots, rows_of(in), index, rows_of(out));
+  const std::span tiles(state_.transfers.record<AdapterTile>(
+                            in.holds_outputs ? records.output_adapters : records.row_adapters),
+                        max_adapter_tiles(padded_rows(in), adapter_slots_));
+  adapters_->add(state_.launcher, tiles, rows_of(in), index, rows_of(out));
 }
 
 void CudaOps::scale(float factor, View rows) {
+  if (rows.rows == 0) return;
   state_.launcher.launch(Finish{.rows = padded_rows(rows),
                                 .sums = rows_of(rows),
                                 .out = rows_of(rows),
@@ -104,6 +124,7 @@ void CudaOps::scale(float factor, View rows) {
 
 void CudaOps::add(View in, float factor, View residual) {
   if (in.rows == 0) return;
+  fp8_inputs().forget();
   state_.launcher.launch(Finish{.rows = padded_rows(in),
                                 .sums = rows_of(in),
                                 .out = rows_of(residual),
@@ -131,6 +152,93 @@ void CudaOps::keep_output_rows(View rows) {
   fp8_inputs().forget();
   state_.launcher.launch(
       KeepRows{kept, state_.transfers.record<int>(state_.records->output_rows), rows_of(rows)});
+}
+
+void CudaOps::norm_runs(const Norm& norm, int first, int count, View rows) {
+  fp8_inputs().forget();
+  state_.launcher.launch(NormalizeHeads{
+      padded_rows(rows), count, 0, factors_of(norm), {}, rows_of(rows).from(0, first)});
+}
+
+void CudaOps::norm_streams(View streams, const Norm& norm, int count, View out) {
+  ensure(count == 1, "CUDA refuses models with several streams");
+  normalize(streams, norm, out, false);
+}
+
+void CudaOps::copy_columns(View in, int first, View out) {
+  map_columns(MapColumns::Kind::Fill, out, rows_of(in).from(0, first), rows_of(out));
+}
+
+void CudaOps::write_columns(View in, int first, View out) {
+  map_columns(MapColumns::Kind::Copy, in, rows_of(in), rows_of(out).from(0, first));
+}
+
+void CudaOps::gate_by_columns(View in, int first, View rows) {
+  map_columns(MapColumns::Kind::Gate, rows, rows_of(in).from(0, first), rows_of(rows));
+}
+
+void CudaOps::cache_kv(const AttentionParams& params, const PositionTables& positions,
+                       const CacheView& cache, View qkv) {
+  attention_.rope_and_cache(state_.launcher,
+                            {params, static_cast<const DevicePositions&>(positions), cache},
+                            rows_of(qkv));
+}
+
+template <typename Stateful>
+void CudaOps::run_waves(const Stateful& stateful, const Rows& in, const Rows& out) {
+  fp8_inputs().forget();
+  const Transfers& transfers = state_.transfers;
+  for (const auto& [count, chunks] : state_.records->waves) {
+    const ChunkWave wave{count, transfers.record<Step::Chunk>(chunks),
+                         transfers.record<Step::Snapshot>(state_.records->tail)};
+    state_.launcher.launch(stateful.kernel_for(wave, in, out));
+  }
+}
+
+void CudaOps::delay(History& history, View in, View out) {
+  run_waves(static_cast<const DeviceHistory&>(history), rows_of(in), rows_of(out));
+}
+
+void CudaOps::recall(const History& history, View out) {
+  run_waves(static_cast<const DeviceHistory&>(history), {}, rows_of(out));
+}
+
+void CudaOps::remember(History& history, View in) {
+  run_waves(static_cast<const DeviceHistory&>(history), rows_of(in), {});
+}
+
+void CudaOps::delta_net(DeltaNet& net, View in, View out) {
+  run_waves(static_cast<const DeviceDeltaNet&>(net), rows_of(in), rows_of(out));
+}
+
+void CudaOps::route(View in, const Router& router, View routes) {
+  if (in.rows == 0) return;
+  const auto& own = static_cast<const DeviceRouter&>(router);
+  state_.launcher.launch(RouterLogits{padded_rows(in), own.logits, rows_of(in), own.weights.rows,
+                                      own.bias.data(), routes_of(router, routes)});
+  state_.launcher.launch(ChooseExperts{padded_rows(in), own.choice_bias.data(), own.scales.data(),
+                                       routes_of(router, routes)});
+}
+
+void CudaOps::gate_shared_expert(const Router& router, View routes, View rows) {
+  const int logit = static_cast<const DeviceRouter&>(router).routing.experts;
+  map_columns(MapColumns::Kind::GateByOne, rows, rows_of(routes).from(0, logit), rows_of(rows));
+}
+
+void CudaOps::mix_experts(View in, const Router& router, View routes, Experts& experts,
+                          const ops::Gating& gating, bool adds, View out) {
+  if (in.rows == 0) return;
+  fp8_inputs().forget();
+  experts_->run({padded_rows(in),
+                 state_.transfers.record<int>(state_.records->counts) + (in.holds_outputs ? 1 : 0),
+                 rows_of(in), routes_of(router, routes), static_cast<const DeviceExperts&>(experts),
+                 gating, adds, rows_of(out)});
+}
+
+void CudaOps::map_columns(MapColumns::Kind kind, View whole, const Rows& in, const Rows& out) {
+  if (whole.rows == 0) return;
+  fp8_inputs().forget();
+  state_.launcher.launch(MapColumns{kind, padded_rows(whole), columns_of(whole), in, out});
 }
 
 Fp8Rows CudaOps::fp8_copy_of(View out) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "backend/cuda/experts/expert_args.h"
 #include "backend/cuda/kernel_args.h"
+#include "backend/cuda/state/state_args.h"
 
 namespace chaski::backend::cuda {
 
@@ -30,5 +32,13 @@ void launch(Queue& queue, const AllReduce& reduce);
 void launch(Queue& queue, const AllGather& gather);
 void launch(Queue& queue, const JoinColumns& join);
 void launch(Queue& queue, const Sample& sample);
+void launch(Queue& queue, const MapColumns& map);
+void launch(Queue& queue, const RouterLogits& logits);
+void launch(Queue& queue, const ChooseExperts& choose);
+void launch(Queue& queue, const SortPairs& sort);
+void launch(Queue& queue, const GatherPairs& gather);
+void launch(Queue& queue, const MixPairs& mix);
+void launch(Queue& queue, const RunDeltaNet& net);
+void launch(Queue& queue, const DelayRows& delay);
 
 }  // namespace chaski::backend::cuda

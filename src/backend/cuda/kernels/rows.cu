@@ -1,4 +1,5 @@
 // Kernels that fill, move or read whole rows.
+#include "backend/cuda/kernels/epilogue.h"
 #include "backend/cuda/kernels/fp8_rows.h"
 #include "quant/random_floats.h"
 
@@ -15,6 +16,31 @@ struct EmbedKernel : Block<256> {
     for (int column = ptx::thread() * kRun; column < embed.out.stride; column += kThreads * kRun)
       store_run(embed.out, row, column,
                 source >= 0 ? load_run(embed.table, source, column) : Floats<kRun>{});
+  }
+};
+
+/// A thread has `Count` neighbouring columns.
+template <int Count>
+struct MapColumnsKernel : Block<256> {
+  static CHASKI_DEVICE void run(const MapColumns& map, Shared& /*shared*/) {
+    take_turn();
+    const int row = ptx::block_x();
+    const int column = (ptx::block_y() * kThreads + ptx::thread()) * Count;
+    const bool fills = map.kind == MapColumns::Kind::Fill;
+    if (column >= map.columns) {
+      if (fills && column < map.out.stride) store_run(map.out, row, column, Floats<Count>{});
+      return;
+    }
+    if (fills || map.kind == MapColumns::Kind::Copy)
+      return store_run(map.out, row, column, load_run<Count>(map.in, row, column));
+    const bool by_one = map.kind == MapColumns::Kind::GateByOne;
+    const float first_gate = load_run<1>(map.in, row, 0)[0];
+    const Floats<Count> gates = by_one ? Floats<Count>{} : load_run<Count>(map.in, row, column);
+    Floats<Count> values = load_run<Count>(map.out, row, column);
+#pragma unroll
+    for (int i = 0; i < Count; ++i)
+      values[i] = times_sigmoid(values[i], by_one ? first_gate : gates[i]);
+    store_run(map.out, row, column, values);
   }
 };
 
@@ -80,14 +106,8 @@ struct GatherKernel : Block<256> {
     const std::array<ptx::Words, 2> order = {ptx::load(gather.order + first),
                                              ptx::load(gather.order + first + 4)};
     ptx::wait_for_earlier();
-    const auto* in = reinterpret_cast<const std::uint16_t*>(gather.in.at(ptx::block_x()));
-    ptx::Words pairs{};
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) {
-      const auto column = static_cast<int>(order[i / 4][i % 4]);
-      if (column >= 0) pairs[i / 2] |= std::uint32_t{in[column]} << i % 2 * 16;
-    }
-    ptx::store(gather.out.at(ptx::block_x(), first), pairs);
+    ptx::store(gather.out.at(ptx::block_x(), first),
+               pick_columns(gather.in.at(ptx::block_x()), order));
   }
 };
 
@@ -134,6 +154,18 @@ struct FingerprintKernel : Block<256> {
 
 void launch(Queue& queue, const Embed& embed) {
   launch_grid<EmbedKernel>(queue, embed.rows, 1, embed);
+}
+
+void launch(Queue& queue, const MapColumns& map) {
+  const auto is_aligned = [](const Rows& rows) {
+    return reinterpret_cast<std::uintptr_t>(rows.data) % sizeof(ptx::Words) == 0;
+  };
+  constexpr int kThreads = MapColumnsKernel<1>::kThreads;
+  if (map.columns % kRun == 0 && is_aligned(map.out) &&
+      (map.kind == MapColumns::Kind::GateByOne || is_aligned(map.in)))
+    return launch_grid<MapColumnsKernel<kRun>>(queue, map.rows,
+                                               divide_up(map.columns, kThreads * kRun), map);
+  launch_grid<MapColumnsKernel<1>>(queue, map.rows, divide_up(map.columns, kThreads), map);
 }
 
 void launch(Queue& queue, const KeepRows& keep) {

@@ -94,6 +94,20 @@ CHASKI_DEVICE void write_run(const Rows& rows, int row, int column, bool adds,
   store_run(rows, row, column, values);
 }
 
+/// Eight of a row's 16-bit elements. A negative column gives a zero.
+CHASKI_DEVICE ptx::Words pick_columns(const std::byte* row,
+                                      const std::array<ptx::Words, 2>& columns) {
+  ptx::Words pairs{};
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) {
+    const auto column = static_cast<int>(columns[i / 4][i % 4]);
+    if (column >= 0)
+      pairs[i / 2] |= std::uint32_t{reinterpret_cast<const std::uint16_t*>(row)[column]}
+                      << i % 2 * 16;
+  }
+  return pairs;
+}
+
 /// Zeros if `vector` is null.
 template <int Count = kRun>
 CHASKI_DEVICE Floats<Count> load_or_zeros(const float* vector, int first) {

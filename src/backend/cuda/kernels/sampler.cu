@@ -11,20 +11,6 @@ constexpr float kLargest = std::numeric_limits<float>::max();
 constexpr float kRuledOut = -std::numeric_limits<float>::infinity();
 constexpr int kDigitBits = 10;  // three digits cover the bits of a weight, which is at most 1
 
-/// A logit and its token as one number. The likeliest, and then the earliest, is the largest, and
-/// NaN is larger still.
-using Ranked = std::uint64_t;
-
-CHASKI_DEVICE Ranked ranked(float logit, TokenId token) {
-  const auto bits = std::bit_cast<std::uint32_t>(logit + 0.0F);
-  const std::uint32_t order = logit < 0 ? ~bits : bits | 0x80000000;
-  return Ranked{order} << 32 | static_cast<std::uint32_t>(~token);
-}
-
-CHASKI_DEVICE TokenId token_of(Ranked entry) {
-  return ~static_cast<TokenId>(entry);
-}
-
 CHASKI_DEVICE bool is_finite(float value) {
   return std::fabs(value) <= kLargest;
 }
@@ -44,7 +30,7 @@ struct SampleKernel : Block<1 << kDigitBits> {
     const auto* logits = reinterpret_cast<const float*>(sample.logits.at(row));
     auto* scratch = reinterpret_cast<float*>(sample.scratch.at(row));
 
-    const TokenId best = token_of(block.best_below(logits, ~Ranked{0}));
+    const TokenId best = index_of(block.best_below(logits, ~Ranked{0}));
     Sampled result{is_finite(logits[best]) ? task.output.token : -1, 0, 0};
     if (is_finite(logits[best]) && task.output.token == Step::Output::kSample) {
       if (task.output.adjustments == 0 && task.output.first_mask_word < 0) {
@@ -52,7 +38,7 @@ struct SampleKernel : Block<1 << kDigitBits> {
       } else {
         block.adjust(logits, scratch);
         result.token =
-            block.choose(scratch, token_of(block.best_below(scratch, ~Ranked{0})), scratch);
+            block.choose(scratch, index_of(block.best_below(scratch, ~Ranked{0})), scratch);
       }
     }
     if (result.token >= 0 && task.output.top_logprobs != Step::Output::kNoScore)
@@ -224,7 +210,7 @@ struct SampleKernel : Block<1 << kDigitBits> {
     for (int i = 0; i < output.top_logprobs; ++i) {
       entry = best_below(logits, entry);
       if (ptx::thread() == 0)
-        top[i] = {token_of(entry), logits[token_of(entry)] - peak - log_total};
+        top[i] = {index_of(entry), logits[index_of(entry)] - peak - log_total};
     }
   }
 

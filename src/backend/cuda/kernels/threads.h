@@ -61,6 +61,20 @@ struct Largest {
   }
 };
 
+/// A value and its index as one number. The highest value, and then the lowest index, is the
+/// largest, and NaN is larger still.
+using Ranked = std::uint64_t;
+
+CHASKI_DEVICE Ranked ranked(float value, int index) {
+  const auto bits = std::bit_cast<std::uint32_t>(value + 0.0F);
+  const std::uint32_t order = value < 0 ? ~bits : bits | 0x80000000;
+  return Ranked{order} << 32 | static_cast<std::uint32_t>(~index);
+}
+
+CHASKI_DEVICE int index_of(Ranked entry) {
+  return ~static_cast<int>(entry);
+}
+
 /// Over each `Lanes` neighbours, which all get the result.
 template <int Lanes = kLanes, typename T, typename Combine>
 CHASKI_DEVICE T across_lanes(T value, Combine combine) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backend/cuda/runtime/step_records.h"
+
 namespace chaski::backend::cuda {
 
 Adapters::Adapters(Gpu& gpu, int matmuls, const StepLimits& limits, int max_rows)
@@ -11,7 +13,13 @@ Adapters::Adapters(Gpu& gpu, int matmuls, const StepLimits& limits, int max_rows
       table_(std::size_t{1} * matmuls * slots_),
       weights_(slots_),
       device_table_(gpu.allocate(std::span(table_).size_bytes())),
-      narrow_(gpu.allocate(sizeof(float) * max_rows * max_rank_)) {}
+      narrow_(gpu.allocate(narrow_bytes(max_rows))) {
+  gpu.clear(narrow_.get(), narrow_bytes(max_rows));
+}
+
+std::size_t Adapters::narrow_bytes(int max_rows) const {
+  return sizeof(float) * max_adapter_tiles(max_rows, slots_) * AdapterTile::kRows * max_rank_;
+}
 
 void Adapters::load(int slot, std::span<const ops::LowRank> matmuls) {
   std::size_t count = 0;
@@ -40,12 +48,15 @@ void Adapters::load(int slot, std::span<const ops::LowRank> matmuls) {
   gpu_.mark()->wait();
 }
 
-void Adapters::add(Launcher& launcher, int rows, const int* slots, const Rows& in, int matmul,
-                   const Rows& out) const {
+void Adapters::add(Launcher& launcher, std::span<const AdapterTile> tiles, const Rows& in,
+                   int matmul, const Rows& out) const {
   const Shrink shrink{
-      rows,  max_rank_,
-      slots, reinterpret_cast<const LowRankWeights*>(device_table_.get()) + matmul * slots_,
-      in,    reinterpret_cast<float*>(narrow_.get())};
+      static_cast<int>(tiles.size()),
+      max_rank_,
+      tiles.data(),
+      reinterpret_cast<const LowRankWeights*>(device_table_.get()) + matmul * slots_,
+      in,
+      reinterpret_cast<float*>(narrow_.get())};
   launcher.launch(shrink);
   launcher.launch(Expand{shrink, out});
 }

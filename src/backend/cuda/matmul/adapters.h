@@ -12,11 +12,13 @@ class Adapters {
   Adapters(Gpu& gpu, int matmuls, const StepLimits& limits, int max_rows);
 
   void load(int slot, std::span<const ops::LowRank> matmuls);
-  /// `slots` is on the device, with one for each of `rows`.
-  void add(Launcher& launcher, int rows, const int* slots, const Rows& in, int matmul,
+  /// `tiles` is on the device.
+  void add(Launcher& launcher, std::span<const AdapterTile> tiles, const Rows& in, int matmul,
            const Rows& out) const;
 
  private:
+  std::size_t narrow_bytes(int max_rows) const;
+
   Gpu& gpu_;
   int slots_, max_rank_;
   std::vector<LowRankWeights> table_;  ///< [matmul][slot]

@@ -63,6 +63,10 @@ std::vector<Stack> stacks_of(const ops::LinearWeights& linear, FloatType type) {
   return line_up ? stacks : stack_up(linear, type, false);
 }
 
+Stack float_stack_of(const ops::LinearWeights& linear, FloatType type) {
+  return stack_up(linear, type, false).at(0);
+}
+
 std::optional<float> common_input_scale(std::optional<float> one, std::optional<float> other) {
   if (!one || !other) return std::nullopt;
   return one == 0 || other == 0 ? 0 : std::max(*one, *other);

@@ -29,6 +29,9 @@ struct Stack {
 /// segments do not allow that, as no published model's do, becomes floats.
 std::vector<Stack> stacks_of(const ops::LinearWeights& linear, FloatType type);
 
+/// All of it as floats.
+Stack float_stack_of(const ops::LinearWeights& linear, FloatType type);
+
 /// The scale of an FP8 input that serves two matmuls.
 std::optional<float> common_input_scale(std::optional<float> one, std::optional<float> other);
 

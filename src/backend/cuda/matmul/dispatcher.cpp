@@ -81,6 +81,13 @@ void MatmulDispatcher::make_room_for(const ops::LinearWeights& linear) {
 void MatmulDispatcher::multiply(const Task& task) {
   const auto& [rows, in, weights, out, adds, activation, gate, consumer_scale] = task;
   if (rows == 0) return;
+  if (in.type == FloatType::F32) {
+    // Only a plain projection reads the residual stream, and that leaves the sums free.
+    const Rows narrowed{sums_.at(), in.stride, type_};
+    fp8_inputs_.forget();
+    launcher_.launch(MapColumns{MapColumns::Kind::Copy, rows, in.stride, in, narrowed});
+    return multiply({rows, narrowed, weights, out});
+  }
   const Epilogue epilogue{weights.bias.data(), gate != nullptr ? gate->bias.data() : nullptr,
                           activation.has_value(), activation.value_or(ops::Activation::Silu),
                           gate != nullptr};

@@ -4,8 +4,7 @@ namespace chaski::backend::cuda {
 
 void Fp8Inputs::make_room(Gpu& gpu, int rows, int columns) {
   codes_.make_exact_room(gpu, std::size_t{1} * rows * padded(columns));
-  if (scales_.make_exact_room(gpu, rows * sizeof(float)))
-    ones_.emplace(gpu, std::vector(rows, 1.0F));
+  if (scales_.make_exact_room(gpu, rows * sizeof(float))) ones_ = {gpu, std::vector(rows, 1.0F)};
   forget();
 }
 

@@ -27,10 +27,10 @@ class Fp8Inputs {
   /// The copy for a matmul.
   Fp8Rows of(Launcher& launcher, int rows, const Rows& in, float scale);
   /// Stand for the rows' scales when all have one fixed scale.
-  const float* ones() const { return ones_->data(); }
+  const float* ones() const { return ones_.data(); }
 
  private:
-  std::optional<DeviceFloats> ones_;
+  DeviceFloats ones_;
   GrowingMemory codes_{GrowingMemory::Place::Device}, scales_{GrowingMemory::Place::Device};
   const std::byte* source_ = nullptr;  ///< of what the copy holds
   float scale_ = 0;

@@ -88,6 +88,14 @@ std::unique_ptr<DeviceMatrix> Loader::load(const ops::LinearWeights& linear, Flo
   return matrix;
 }
 
+void Loader::load_into(const Stack& stack, const Tiles& target, FloatType type,
+                       Progress& progress) {
+  if (stack.tile() == nullptr)
+    return load_floats(stack, {target.codes, target.stride, type}, progress);
+  stack.is_unrounded() ? round_on_device(stack, {target, nullptr}, progress)
+                       : upload_tiles(stack, {target, nullptr}, progress);
+}
+
 void Loader::load_floats(const Stack& stack, Rows target, Progress& progress) {
   for (const quant::Weights& segment : stack.segments) {
     const auto origin = segment->random_origin();

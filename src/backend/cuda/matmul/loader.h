@@ -14,6 +14,8 @@ class Loader {
 
   std::unique_ptr<DeviceMatrix> load(const ops::LinearWeights& linear, FloatType type,
                                      Progress& progress);
+  /// `target` is zeros, and may be wider than the stack.
+  void load_into(const Stack& stack, const Tiles& target, FloatType type, Progress& progress);
 
  private:
   struct Stage {

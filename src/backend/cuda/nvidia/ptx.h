@@ -33,8 +33,9 @@ CHASKI_DEVICE std::uint32_t shuffle(std::uint32_t value, int source) {
   return __shfl_sync(0xFFFFFFFF, value, source);
 }
 
-CHASKI_DEVICE void atomic_add(std::uint32_t* target, std::uint32_t value) {
-  atomicAdd(target, value);
+/// Returns what was there.
+CHASKI_DEVICE std::uint32_t atomic_add(std::uint32_t* target, std::uint32_t value) {
+  return atomicAdd(target, value);
 }
 CHASKI_DEVICE void atomic_add(std::uint64_t* target, std::uint64_t value) {
   atomicAdd(reinterpret_cast<unsigned long long*>(target), value);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cuda/attention/attention.h"
+#include "backend/cuda/experts/grouped_matmul.h"
 #include "base/error.h"
 
 namespace chaski::backend::cuda {
@@ -17,12 +18,27 @@ constexpr BatchLimits kSmallCard{.rows = 2048, .sequences = 256};
 constexpr std::uint64_t kLibraryBytes = 512 << 20;
 constexpr std::uint64_t kNcclBytes = 512 << 20;
 
+std::uint64_t footprint_bytes(const ops::LinearWeights& linear) {
+  std::uint64_t bytes = 0;
+  for (const quant::Weights& rows : linear.segments)
+    bytes += rows->rows() * packed_row_bytes(rows->encoding(), rows->shape().stored_columns());
+  return bytes;
+}
+
 std::uint64_t bytes_beyond_footprint(const ops::LinearWeights& linear, FloatType type) {
+  std::uint64_t taken = 0;
+  for (const Stack& stack : stacks_of(linear, type)) taken += stack.device_bytes();
+  return taken - std::min(taken, footprint_bytes(linear));
+}
+
+std::uint64_t bytes_beyond_footprint(std::span<const ops::ExpertWeights> experts, FloatType type) {
   std::uint64_t counted = 0;
   std::uint64_t taken = 0;
-  for (const quant::Weights& rows : linear.segments)
-    counted += rows->rows() * packed_row_bytes(rows->encoding(), rows->shape().stored_columns());
-  for (const Stack& stack : stacks_of(linear, type)) taken += stack.device_bytes();
+  for (const auto projection :
+       {&ops::ExpertWeights::gate, &ops::ExpertWeights::up, &ops::ExpertWeights::down}) {
+    for (const ops::ExpertWeights& expert : experts) counted += footprint_bytes(expert.*projection);
+    taken += ExpertStacks(experts, projection, type).device_bytes();
+  }
   return taken - std::min(taken, counted);
 }
 
@@ -42,9 +58,12 @@ std::string obstacle_for(const Workload& workload) {
   const auto because = [&](std::string_view cause) {
     return fmt::format("{} does not run on CUDA yet, because {}", workload.name, cause);
   };
-  if (!workload.state.empty()) return because("it has recurrent layers");
-  if (workload.experts) return because("it has experts");
   if (!workload.extras.empty()) return because("it has " + *workload.extras.begin());
+  for (const ops::DeltaNetShape& net : workload.state.delta_nets) {
+    if (const int size = std::max(net.key_size, net.value_size); size > RunDeltaNet::kLargestHead)
+      return fmt::format("on CUDA a delta net's heads must be at most {} wide, not {}",
+                         RunDeltaNet::kLargestHead, size);
+  }
   for (const AttentionParams& layer : workload.attention) {
     if (layer.heads.size > Attend::kLargestHead || layer.heads.size % 2 != 0) {
       return fmt::format("on CUDA a head's size must be even and at most {}, not {}",
@@ -68,6 +87,8 @@ Budget::Budget(Card card, Workload workload)
     needs_.add(card_, matrix, workload_.dtype);
     padding_bytes_ += bytes_beyond_footprint(matrix, workload_.dtype);
   }
+  for (const ExpertLayer& layer : workload_.expert_layers)
+    padding_bytes_ += bytes_beyond_footprint(layer.experts, workload_.dtype);
 }
 
 BatchLimits Budget::default_batch() const {
@@ -82,10 +103,7 @@ std::uint64_t Budget::working_bytes(int rows) const {
                         2 * DeviceRows::bytes_for(logit_rows, workload_.vocabulary, FloatType::F32);
   for (const BufferSpec& buffer : workload_.buffers)
     bytes += DeviceRows::bytes_for(rows, buffer.columns, type_of(buffer));
-  if (const std::optional<ExpertSizes>& experts = workload_.experts) {
-    bytes += DeviceRows::bytes_for(rows * experts->chosen, experts->inputs + experts->width,
-                                   workload_.dtype);
-  }
+  if (workload_.experts) bytes += GroupedMatmul::bytes_for(*workload_.experts, rows);
   if (workload_.ranks == 1) return bytes;
   return bytes + kNcclBytes +
          DeviceRows::bytes_for(logit_rows * (workload_.ranks + 1), workload_.own_tokens,

@@ -22,12 +22,17 @@ DeviceRows::DeviceRows(Gpu& gpu, int count, int columns, FloatType type)
   gpu.clear(memory.get(), bytes_for(count, columns, type));
 }
 
+Memory upload_now(Gpu& gpu, std::span<const std::byte> bytes) {
+  Memory memory = gpu.allocate(bytes.size());
+  copy_now(gpu, memory.get(), bytes.data(), bytes.size());
+  return memory;
+}
+
 DeviceFloats::DeviceFloats(Gpu& gpu, std::span<const float> values) {
   if (values.empty()) return;
   std::vector<float> whole(padded(static_cast<int>(values.size())));
   std::ranges::copy(values, whole.begin());
-  memory_ = gpu.allocate(std::span(whole).size_bytes());
-  copy_now(gpu, memory_.get(), whole.data(), std::span(whole).size_bytes());
+  memory_ = upload_now(gpu, std::as_bytes(std::span(whole)));
 }
 
 SplitSums::SplitSums(Gpu& gpu) : memory(gpu.allocate(bytes_for(gpu.card()))) {

@@ -29,9 +29,13 @@ inline const Rows& rows_of(View view) {
   return static_cast<const DeviceRows&>(*view.buffer).rows;
 }
 
+/// A copy on the device. It waits.
+Memory upload_now(Gpu& gpu, std::span<const std::byte> bytes);
+
 /// Constants on the device, padded with zeros.
 class DeviceFloats {
  public:
+  DeviceFloats() = default;
   DeviceFloats(Gpu& gpu, std::span<const float> values);
 
   /// Null if there are none.

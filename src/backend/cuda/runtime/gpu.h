@@ -8,15 +8,19 @@
 
 #include <boost/core/demangle.hpp>
 
+#include "backend/cuda/experts/expert_args.h"
 #include "backend/cuda/kernel_args.h"
+#include "backend/cuda/state/state_args.h"
 #include "parallel/group.h"
 
 namespace chaski::backend::cuda {
 
-using Operation = std::variant<Embed, EmbedTiles, KeepRows, DrawWeights, RoundWeights, Unpack,
-                               Gather, RoundRows, Fingerprint, Normalize, NormalizeHeads, Finish,
-                               FewTokenMatmul, TileMatmul, Shrink, Expand, CopyBlocks, RopeAndCache,
-                               Attend, JoinSplits, AllReduce, AllGather, JoinColumns, Sample>;
+using Operation =
+    std::variant<Embed, EmbedTiles, KeepRows, DrawWeights, RoundWeights, Unpack, Gather, RoundRows,
+                 Fingerprint, Normalize, NormalizeHeads, Finish, FewTokenMatmul, TileMatmul, Shrink,
+                 Expand, CopyBlocks, RopeAndCache, Attend, JoinSplits, AllReduce, AllGather,
+                 JoinColumns, Sample, MapColumns, RouterLogits, ChooseExperts, SortPairs,
+                 GatherPairs, MixPairs, RunDeltaNet, DelayRows>;
 
 /// The name of the operation's record, such as "TileMatmul".
 inline std::string kernel_name(const Operation& operation) {

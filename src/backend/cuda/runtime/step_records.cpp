@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 #include <span>
 
 #include "base/units.h"
@@ -27,6 +28,21 @@ std::vector<Step::Adjustment> sorted_adjustments(const Step& step) {
       std::ranges::stable_sort(own, {}, &Step::Adjustment::token);
   }
   return sorted;
+}
+
+/// `count` tiles, which have each row that has an adapter.
+std::vector<AdapterTile> adapter_tiles(const std::vector<int>& slots, int count) {
+  std::vector<AdapterTile> tiles;
+  std::map<int, std::size_t> open_tiles;  // by slot
+  for (int row = 0; row < std::ssize(slots); ++row) {
+    if (slots[row] == Step::kNoAdapter) continue;
+    const auto [entry, is_new] = open_tiles.emplace(slots[row], tiles.size());
+    AdapterTile& tile = is_new ? tiles.emplace_back(AdapterTile{slots[row]}) : tiles[entry->second];
+    tile.rows[tile.count++] = row;
+    if (tile.count == AdapterTile::kRows) open_tiles.erase(entry);
+  }
+  tiles.resize(count);
+  return tiles;
 }
 
 /// `first_table` is where the block tables start in the tail.
@@ -93,13 +109,15 @@ StepRecords::StepRecords(const Step& step, int vocabulary, std::span<const Split
   output_rows = append(bytes, sources);
   tasks = append(bytes, all_tasks);
 
-  std::vector<int> of_rows = step.adapter_slots();
+  const std::vector<int> of_rows = step.adapter_slots();
   has_adapters = !of_rows.empty();
-  std::vector<int> of_outputs = step.output_adapter_slots();
-  of_outputs.resize(has_adapters ? outputs : 0, Step::kNoAdapter);
-  of_rows.resize(has_adapters ? rows : 0, Step::kNoAdapter);
-  row_adapters = append(bytes, of_rows);
-  output_adapters = append(bytes, of_outputs);
+  const auto append_tiles = [&](const std::vector<int>& own_slots, int padded_rows) {
+    return append(
+        bytes, adapter_tiles(own_slots,
+                             has_adapters ? max_adapter_tiles(padded_rows, limits.adapters) : 0));
+  };
+  row_adapters = append_tiles(of_rows, rows);
+  output_adapters = append_tiles(step.output_adapter_slots(), outputs);
 
   for (const SplitKvPlanner& planner : planners) {
     attention.push_back(append_items(bytes, step, planner, is_regular,

@@ -11,6 +11,11 @@ namespace chaski::backend::cuda {
 /// Steps are padded to few sizes, so that graphs and tuned matmuls serve again.
 int bucket_of(int rows);
 
+/// Each adapter may leave one tile partly empty.
+constexpr int max_adapter_tiles(int rows, int adapters) {
+  return std::min(rows, rows / AdapterTile::kRows + adapters);
+}
+
 /// A Step as the kernels read it, in one block of bytes.
 struct StepRecords {
   /// The items for the layers that have one kind of heads.
@@ -46,7 +51,8 @@ struct StepRecords {
   std::size_t tokens, positions, output_rows, tasks;
   std::size_t counts;  ///< of the rows and then of the outputs, without their padding
   std::size_t slots;   ///< [cache group][row]
-  std::size_t row_adapters, output_adapters, copies;
+  std::size_t row_adapters, output_adapters;  ///< `max_adapter_tiles` of each
+  std::size_t copies;
   /// The adjustments, snapshots, masks and block tables. Records count from here, each in its own
   /// elements.
   std::size_t tail;

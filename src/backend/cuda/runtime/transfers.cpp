@@ -18,7 +18,7 @@ bool Transfers::send(const Step& step, const StepRecords& records) {
   flight.result_bytes = flight.tops_offset + records.tops * sizeof(TokenLogprob);
   flight.result.assign(step.outputs.size(), {});
   flight.sent.make_room(gpu_, records.bytes.size());
-  flight.received.make_room(gpu_, flight.result_bytes);
+  flight.received.make_room(gpu_, flight.result_bytes + sizeof counted_);
   std::ranges::copy(records.bytes, flight.sent.at());
   flight.tasks = {flight.sent.at<SampleTask>(records.tasks), step.outputs.size()};
 
@@ -37,6 +37,8 @@ void Transfers::keep_logits(int output, const std::byte* logits, int vocabulary)
 void Transfers::receive(bool has_results) {
   Flight& flight = flights_.back();
   if (has_results) gpu_.copy(flight.received.at(), results_.at(), flight.result_bytes);
+  if (counter_ != nullptr)
+    gpu_.copy(flight.received.at(flight.result_bytes), counter_, sizeof counted_);
   flight.landed = gpu_.mark();
   if (has_results) return;
   flight.landed->wait();
@@ -47,6 +49,8 @@ void Transfers::receive(bool has_results) {
 StepResult Transfers::take() {
   Flight& flight = flights_.front();
   flight.landed->wait();
+  if (counter_ != nullptr)
+    counted_ = load_unaligned<std::uint64_t>(flight.received.at(flight.result_bytes));
   StepResult result = std::move(flight.result);
   for (std::size_t index = 0; index < result.size(); ++index) {
     const auto& [output, first_top] = flight.tasks[index];

@@ -33,6 +33,11 @@ class Transfers {
 
   StepResult take();
 
+  /// Each step's results then bring back this counter of the device.
+  void watch(const std::uint64_t* counter) { counter_ = counter; }
+  /// As it was after the last step that was taken.
+  std::uint64_t counted() const { return counted_; }
+
  private:
   struct Flight {
     GrowingMemory sent{GrowingMemory::Place::Host};
@@ -45,6 +50,8 @@ class Transfers {
   };
 
   Gpu& gpu_;
+  const std::uint64_t* counter_ = nullptr;
+  std::uint64_t counted_ = 0;
   std::deque<Flight> flights_;
   std::vector<Flight> spare_;
   // Last, because freeing them waits for the copies into `flights_`.
