@@ -18,7 +18,8 @@ inline backend::Workload workload_with(
   constexpr int kWidest = 4608;
   std::vector<ops::CacheLayout::Layer> cached(layers.size(),
                                               {{layers[0].heads.kv, layers[0].heads.size}});
-  return {.widest_input = kWidest,
+  return {.buffers = {{kWidest}},
+          .widest_input = kWidest,
           .widest_sum = kWidest,
           .attention = std::move(layers),
           .cache = ops::CacheLayout(cached),

@@ -36,7 +36,7 @@ std::vector<Step> steps_of(const std::vector<std::vector<int>>& growth, int bloc
   return steps;
 }
 
-class Attention : public InEachType {
+class Attention : public OnEachTarget {
  protected:
   static void expect_attends_alike(
       const Layers& layers, const Cache& cache = {},
@@ -65,7 +65,7 @@ class Attention : public InEachType {
     expect_alike(workload_with(params), cache.type && turns ? 12 * coarse() : 12, work, cache);
   }
 };
-CHASKI_IN_EACH_TYPE(Attention);
+CHASKI_ON_EVERY_DEVICE(Attention);
 
 TEST_P(Attention, LlamasGroupedHeads) {
   expect_attends_alike(layers_of(8, 2, 128, 128));

@@ -3,8 +3,8 @@
 namespace chaski::testing {
 namespace {
 
-using WholeModel = InEachType;
-CHASKI_IN_EACH_TYPE(WholeModel);
+using WholeModel = OnEachTarget;
+CHASKI_ON_A_CARD(WholeModel);
 
 /// Smaller than tiny_model, with sizes that fill no tile.
 model::Model small_model(FloatType type, std::string_view recipe = "") {

@@ -7,8 +7,8 @@
 namespace chaski::testing {
 namespace {
 
-using Fp8Matmuls = InEachType;
-CHASKI_IN_EACH_TYPE(Fp8Matmuls);
+using Fp8Matmuls = OnEachTarget;
+CHASKI_ON_A_CARD(Fp8Matmuls);
 
 constexpr float kEachTokensOwn = 0;
 
@@ -96,7 +96,7 @@ TEST_P(Fp8Matmuls, TakeAGateAndItsUpAsOneOnAnyCard) {
             device.load(ops::LinearWeights{{fp8_rows(kOutputs, kColumns, kEachTokensOwn, 1)}});
         auto& up =
             device.load(ops::LinearWeights{{fp8_rows(kOutputs, kColumns, kEachTokensOwn, 5000)}});
-        device.pair_up(gate, up);
+        device.device().pair_up(gate, up);
         for (const int rows : {1, 33}) {
           const Step step = step_of(rows);
           device.begin(step);

@@ -6,8 +6,8 @@
 namespace chaski::testing {
 namespace {
 
-using Matmuls = InEachType;
-CHASKI_IN_EACH_TYPE(Matmuls);
+using Matmuls = OnEachTarget;
+CHASKI_ON_EVERY_DEVICE(Matmuls);
 
 constexpr std::array kTokenCounts = {1, 3, 8, 9, 16, 17, 45};
 constexpr int kOutputs = 83;
@@ -70,6 +70,49 @@ TEST_P(Matmuls, TakeStackedSegmentsOfAnyFloatTypeOrDrawnOnTheDevice) {
     device->linear(device.rows(70, random_floats(140, 4)), device.load(stacked), out);
     device.keep(out, 2 * kOutputs + 9);
     device.end();
+  });
+}
+
+TEST_P(Matmuls, ReadTheResidualStream) {
+  expect_alike(workload_with(), 2.5, [&](Device& device) {
+    const auto& weights = device.load(random_linear(72, type(), 1, true));
+    for (const int rows : {1, 33}) {
+      const Step step = step_of(rows);
+      device.begin(step);
+      const View out = device.rows(kOutputs);
+      device->linear(device.rows(72, random_floats(rows * 72, rows), Precision::Residual), weights,
+                     out);
+      device.keep(out, kOutputs);
+      device.end();
+    }
+  });
+}
+
+TEST_P(Matmuls, AddEachRowsOwnAdapter) {
+  constexpr int kColumns = 2200;
+  backend::Workload workload = workload_with();
+  workload.adapted_matmuls = 1;
+  expect_alike(workload, 1.5, [&](Device& device) {
+    for (int slot = 0; const int rank : {15, 0, 2}) {
+      const ops::LowRank adapter{rank, kColumns, kOutputs,
+                                 random_floats(rank * kColumns, slot, 0.0625),
+                                 random_floats(rank * kOutputs, 9 + slot)};
+      device.device().upload_adapter(slot++, {&adapter, 1});
+    }
+    for (const int rows : {1, 7, 33, 300}) {
+      Step step = step_of(rows);
+      step.chunks.clear();
+      for (int row = 0; row < rows; row += step.chunks.back().rows) {
+        const int count = std::min(rows - row, 1 + row % 11);
+        step.chunks.push_back(
+            {row, count, 0, 0, static_cast<int>((step.chunks.size() + 1) % 4) - 1});
+      }
+      device.begin(step);
+      const View out = device.rows(kOutputs, random_floats(rows * kOutputs, 1));
+      device->add_low_rank(device.rows(kColumns, random_floats(rows * kColumns, rows)), 0, out);
+      device.keep(out, kOutputs);
+      device.end();
+    }
   });
 }
 

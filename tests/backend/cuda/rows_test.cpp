@@ -3,8 +3,8 @@
 namespace chaski::testing {
 namespace {
 
-using RowKernels = InEachType;
-CHASKI_IN_EACH_TYPE(RowKernels);
+using RowKernels = OnEachTarget;
+CHASKI_ON_EVERY_DEVICE(RowKernels);
 
 ops::NormWeights random_norm(int size, bool has_bias, std::uint64_t key = 1) {
   return {random_floats(size, key), random_floats(has_bias ? size : 0, key + 1)};
@@ -57,6 +57,48 @@ TEST_P(RowKernels, ScaleAndAddWithAFactor) {
     device->scale(12, residual);
     device->add(device.rows(kSize, random_floats(kRows * kSize, 2)), 0.22, residual);
     device.keep(residual, kSize);
+    device.end();
+  });
+}
+
+TEST_P(RowKernels, CopyGateAndNormaliseColumnsAnywhere) {
+  for (const auto& [first, size] : {std::pair(64, 128), {21, 50}}) {
+    for (const int rows : {1, 7, 33, 300}) {
+      expect_alike(workload_with(), 2.5, [&, first = first, size = size](Device& device) {
+        const int width = first + 2 * size;
+        const Step step = step_of(rows);
+        device.begin(step);
+        const View wide = device.rows(width, random_floats(rows * width, 1, 4));
+        const View part = device.rows(size);
+        device->copy_columns(wide, first, part);
+        device.keep(part, size);
+        device->gate_by_columns(wide, first + size, part);
+        device->write_columns(part, 0, wide);
+        device.keep(wide, width);
+        device->norm_runs(device.load(random_norm(size / 2, false)), size, 2, wide);
+        device.keep(wide, width);
+        device.end();
+      });
+    }
+  }
+}
+
+TEST_P(RowKernels, AFailedRowSpoilsNoLaterOneThatIsCopiedToItsPlace) {
+  constexpr int kSize = 20;
+  expect_alike(workload_with(), 3, [&](Device& device) {
+    const auto& weights = device.load(linear_of(random_floats(kSize * kSize, 1), kSize, type()));
+    const Step step = step_of(1);
+    device.begin(step);
+    const View in = device.rows(kSize), gates = device.rows(kSize), gated = device.rows(kSize),
+               out = device.rows(kSize);
+    for (const Floats& values : {Floats(kSize, NAN), random_floats(kSize, 2)}) {
+      device.write(values, in);
+      device->linear(in, weights, gates);
+      device->copy_columns(in, 0, gated);
+      device->activate(ops::Activation::Silu, &gates, gated);
+      device->linear(gated, weights, out);
+    }
+    device.keep(out, kSize);
     device.end();
   });
 }

@@ -7,8 +7,10 @@
 namespace chaski::testing {
 namespace {
 
-using TileMatmuls = InEachType;
-CHASKI_IN_EACH_TYPE(TileMatmuls);
+using RoundingAtLoad = OnEachTarget;
+CHASKI_ON_A_CARD(RoundingAtLoad);
+using TileMatmuls = OnEachTarget;
+CHASKI_ON_EVERY_DEVICE(TileMatmuls);
 
 // Neither fills a strip, a chunk or a tile.
 constexpr int kTileOutputs = 75;
@@ -164,7 +166,7 @@ TEST_P(TileMatmuls, TakeSegmentsOfMixedFormatsAndOrders) {
   }
 }
 
-TEST_P(TileMatmuls, RoundAtLoadToTheHostsBits) {
+TEST_P(RoundingAtLoad, GivesTheHostsBits) {
   for (const char* recipe : {"w8a16", "w4a16"}) {
     for (const auto& [columns, stored] : {std::pair{384, "F32"}, {192, "BF16"}, {4200, "F16"}}) {
       const auto tile =
@@ -184,7 +186,7 @@ TEST_P(TileMatmuls, RoundAtLoadToTheHostsBits) {
   }
 }
 
-TEST_P(TileMatmuls, RoundToFp8AtLoadWithAScaleForEachRow) {
+TEST_P(RoundingAtLoad, GivesFp8AScaleForEachRow) {
   const quant::Weights source = quant::random_rows(19, kColumns, format_named("BF16"), 1);
   const auto tile = std::get<quant::TileFormat>(model::load_time_format("fp8", kColumns)->encoding);
   const auto by_row = [&](int row, int first, std::span<float> weights) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 #include "base/numbers.h"
 #include "block.h"
@@ -46,8 +47,8 @@ inline std::uint32_t shuffle(std::uint32_t value, int source) {
 }
 
 template <typename T>
-void atomic_add(T* target, T value) {
-  *target += value;
+T atomic_add(T* target, T value) {
+  return std::exchange(*target, *target + value);
 }
 
 inline bool arrive(std::uint32_t* count, int blocks) {
