@@ -25,7 +25,8 @@ def assert_same_values(path, model):
     for flags in ((), ("--tp", 2)):
         assert distance(our_logprobs(path, *FLOAT32, *flags), expected) < 1e-4
     # Rounded inputs may make a router choose otherwise for a few tokens.
-    assert np.median(np.abs(our_logprobs(path) - expected)) < 0.02
+    rounded = our_logprobs(path, "--kv-cache-dtype", "float16")
+    assert np.median(np.abs(rounded - expected)) < 0.02
 
 
 class SeparateExperts(torch.nn.ModuleList):
