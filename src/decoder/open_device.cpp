@@ -4,6 +4,7 @@
 #include "backend/cuda/device.h"
 #include "backend/cuda/runtime/budget.h"
 #include "backend/cuda/runtime/open_gpu.h"
+#include "backend/cuda/self_check.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "decoder/workload.h"
@@ -19,8 +20,9 @@ std::unique_ptr<backend::Device> open_card(const model::Model& model, const Engi
   if (options.device != "cuda") cuda::require_driver();
   backend::Workload workload = workload_of(for_card(model), options.max_loras.has_value());
   cuda::check_supported(workload);
-  return cuda::open_device(cuda::open_gpu(placement.place_on_host, placement.ranks_on_host),
-                           std::move(workload), options, placement.group);
+  std::unique_ptr<cuda::Gpu> gpu = cuda::open_gpu(placement.place_on_host, placement.ranks_on_host);
+  cuda::check_kernels(*gpu, workload, options.max_loras.has_value());
+  return cuda::open_device(std::move(gpu), std::move(workload), options, placement.group);
 }
 
 }  // namespace

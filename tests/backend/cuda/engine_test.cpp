@@ -1,4 +1,5 @@
 #include "both_devices.h"
+#include "families.h"
 
 namespace chaski::testing {
 namespace {
@@ -94,6 +95,26 @@ TEST(CudaWholeModel, GraphsChangeNoBitOfAQuantisedOne) {
     options.enforce_eager = true;
     EXPECT_TRUE(scores_of(model, options, requests) == first) << recipe;
   }
+}
+
+TEST(CudaWholeModel, GraphsChangeNoBitOfExpertsStatesOrDrafts) {
+  for (const auto& [family, recipe] :
+       {std::pair("gpt_oss", "MXFP4"), {"qwen3_5", "BF16"}, {"gemma4", "Q8_0"}}) {
+    const model::Model model = small_family(family, FloatType::BF16, recipe);
+    const auto requests = requests_of({1, 7, 33}, 8);
+    EngineOptions options = on("cuda");
+    const auto first = scores_of(model, options, requests);
+    ASSERT_EQ(first[0].size(), 8) << family;
+    options.enforce_eager = true;
+    EXPECT_TRUE(scores_of(model, options, requests) == first) << family;
+  }
+}
+
+TEST(CudaEngine, CountsOnlyTheExpertsThatRealRowsRead) {
+  Engine engine(small_family("gpt_oss", FloatType::BF16, "BF16"), on("cuda"));
+  // Three rows are padded to four, and choose alike.
+  engine.generate(std::vector(3, Request{{1}, {.max_tokens = 1}}));
+  EXPECT_EQ(engine.stats().experts_read, 2 * 2);
 }
 
 TEST(CudaEngine, GraphsAreMadeAgainWhenAStepOutgrowsItsBuffers) {
