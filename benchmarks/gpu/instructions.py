@@ -85,8 +85,7 @@ def main() -> None:
 
     spilling = sorted(name for name, code in kernels.items() if re.search(r"\b(LDL|STL)\b", code))
     print(f"\nOf {len(kernels)} kernels, these use the stack: {'; '.join(spilling) or 'none'}")
-    # RoPE's sines use a small table on the stack for very large angles.
-    sys.exit(failed or any(not name.startswith("RopeKernel") for name in spilling))
+    sys.exit(failed or bool(spilling))
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ inline model::Model small_family(const std::string& family, FloatType type,
     last.attention.output_gate = last.attention.qk_norm = true;
     last.experts = {.routing = {5, 2}, .width = 64, .shared_gate = true};
     spec.draft_layer = last;
-    first.delta_net = {1, 2, 16, 32, 4};
+    first.delta_net = {1, 3, 16, 32, 4};
   } else if (family == "gemma4") {
     spec.layer_input_width = 32;
     first.attention.window = 20;

@@ -2,6 +2,7 @@
 #include "backend/cuda/runtime/device_memory.h"
 #include "backend/cuda/runtime/open_gpu.h"
 #include "both_devices.h"
+#include "support/scoped_variable.h"
 
 namespace chaski::testing {
 namespace {
@@ -140,6 +141,7 @@ TEST(CudaMatmuls, Float16OverflowsRatherThanSaturating) {
 TEST(CudaMatmuls, TuningChangesNoBit) {
   namespace cuda = backend::cuda;
   constexpr int kSize = 256;
+  const ScopedVariable algorithms("SIMULATED_GPU_ALGORITHMS", "3");
   const std::unique_ptr<cuda::Gpu> gpu = cuda::open_gpu();
   const cuda::DeviceRows factor(*gpu, kSize, kSize, FloatType::BF16);
   const cuda::DeviceRows out(*gpu, kSize, kSize, FloatType::BF16);

@@ -104,13 +104,22 @@ TEST_F(SimulatedStart, TheCheckNamesAWrongKernel) {
   }
 }
 
-TEST_F(SimulatedStart, WarmingUpLeavesNoCaptureOrTuningToRequests) {
-  Engine engine(small_family("qwen3_5", FloatType::BF16, "BF16"), options());
-  EXPECT_GT(take_trace().count("capture"), 0);
-  generate(engine);
-  const std::multiset<std::string> live = take_trace();
-  EXPECT_EQ(live.count("capture") + live.count("timing"), 0);
-  EXPECT_GT(live.count("graph"), 0);
+TEST_F(SimulatedStart, WarmingUpLeavesNoCaptureOrTuningToRequestsAndChangesNoBit) {
+  for (const char* recipe : {"BF16", "Q4_0", "fp8"}) {
+    const model::Model model = small_family("qwen3_5", FloatType::BF16, recipe);
+    Engine untuned(model, options());
+    const auto expected = generate(untuned);
+    take_trace();
+    const ScopedVariable algorithms("SIMULATED_GPU_ALGORITHMS", "3");
+    Engine engine(model, options());
+    EXPECT_THAT(take_trace(), ::testing::IsSupersetOf({"capture", "timing"})) << recipe;
+    const auto replies = generate(engine);
+    const std::multiset<std::string> live = take_trace();
+    EXPECT_EQ(live.count("capture") + live.count("timing"), 0) << recipe;
+    EXPECT_GT(live.count("graph"), 0) << recipe;
+    for (std::size_t i = 0; i < replies.size(); ++i)
+      EXPECT_TRUE(replies[i][0].scores == expected[i][0].scores) << recipe;
+  }
 }
 
 TEST_F(SimulatedStart, StepsThatCannotBeCapturedRunEagerly) {

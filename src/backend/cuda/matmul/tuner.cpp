@@ -46,7 +46,7 @@ void Tuner::tune(DenseMatmul matmul) {
                                      kFlushBytesPerMultiprocessor * gpu_.card().multiprocessors);
   const std::size_t inputs = std::size_t{1} * matmul.rows * matmul.in.stride;
   if (!is_new || std::int64_t{matmul.rows} * matmul.outputs < kMinResults ||
-      gpu_.free_memory() < 2 * (bytes + 3 * inputs))
+      gpu_.count_algorithms(matmul) < 2 || gpu_.free_memory() < 2 * (bytes + 3 * inputs))
     return;
   const Memory scratch = gpu_.allocate(bytes + sizeof(std::uint64_t));
   matmul.out.data = scratch.get();

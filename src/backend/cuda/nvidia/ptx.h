@@ -70,6 +70,13 @@ CHASKI_DEVICE float exp2(float power) {
   return result;
 }
 
+/// The sine and the cosine of π × `x`.
+CHASKI_DEVICE std::array<float, 2> sin_cos_pi(float x) {
+  float sine, cosine;
+  sincospif(x, &sine, &cosine);
+  return {sine, cosine};
+}
+
 /// To within a unit of the last place.
 CHASKI_DEVICE float reciprocal(float value) {
   float result;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <numbers>
 #include <utility>
 
 #include "base/numbers.h"
@@ -63,6 +64,11 @@ inline void wait_for_earlier() {
 
 inline float exp2(float power) {
   return power < -126 ? 0 : std::exp2(power);
+}
+
+inline std::array<float, 2> sin_cos_pi(float x) {
+  return {static_cast<float>(std::sin(std::numbers::pi * x)),
+          static_cast<float>(std::cos(std::numbers::pi * x))};
 }
 
 inline float reciprocal(float value) {

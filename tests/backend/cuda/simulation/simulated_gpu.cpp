@@ -1,8 +1,8 @@
 // A GPU on the host. Work runs only once something waits for it, new memory holds NaN, and an
 // access past an allocation's end faults. These variables make it misbehave:
 //   SIMULATED_GPU_CAPABILITY  such as 75; 0 for no card
-//   SIMULATED_GPU_COUNT       how many the host has
-//   SIMULATED_GPU_MIB         its free memory
+//   SIMULATED_GPU_ALGORITHMS  how many its library offers for a matmul, up to 3; tuning them is
+//   slow SIMULATED_GPU_COUNT       how many the host has SIMULATED_GPU_MIB         its free memory
 //   SIMULATED_GPU_FAULT       a file: once it exists, the card has failed
 //   SIMULATED_GPU_NO_CAPTURE  set: every capture of a graph fails
 //   SIMULATED_GPU_WRONG       a kernel's name: its first block does nothing
@@ -124,7 +124,7 @@ class SimulatedGpu final : public Gpu {
   }
 
   int count_algorithms(const DenseMatmul& matmul) override {
-    return takes_scales(card_, matmul) ? kAlgorithmSeconds.size() : 0;
+    return takes_scales(card_, matmul) ? algorithms_ : 0;
   }
 
   int resident_blocks(const Operation& operation) override {
@@ -225,6 +225,7 @@ class SimulatedGpu final : public Gpu {
   const std::optional<std::string> fault_file_ = environment("SIMULATED_GPU_FAULT");
   const std::optional<std::string> trace_file_ = environment("SIMULATED_GPU_TRACE");
   const std::optional<std::string> wrong_kernel_ = environment("SIMULATED_GPU_WRONG");
+  const int algorithms_ = setting("SIMULATED_GPU_ALGORITHMS", 1);
   std::uint64_t free_ = static_cast<std::uint64_t>(setting("SIMULATED_GPU_MIB", 2048)) << 20;
   parallel::Group* ranks_ = nullptr;
   double seconds_ = 0;

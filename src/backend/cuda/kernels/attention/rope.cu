@@ -1,4 +1,5 @@
 #include <limits>
+#include <numbers>
 
 #include "backend/cache_rounder.h"
 #include "backend/cuda/kernels/runs.h"
@@ -21,8 +22,11 @@ struct RopeKernel : Block<Threads> {
     const int slot = rope.slots[row];
     for (int pair = ptx::thread(); pair < rope.pairs; pair += Threads) {
       const float angle = static_cast<float>(rope.positions[row]) * rope.frequencies[pair];
-      shared.cosines[pair] = std::cos(angle) * rope.amplitude;
-      shared.sines[pair] = std::sin(angle) * rope.amplitude;
+      // The library's own reduction of a large angle needs a stack.
+      const double turns = angle * (std::numbers::inv_pi / 2);
+      const auto [sine, cosine] = ptx::sin_cos_pi(2 * static_cast<float>(turns - std::rint(turns)));
+      shared.cosines[pair] = cosine * rope.amplitude;
+      shared.sines[pair] = sine * rope.amplitude;
     }
     ptx::sync_block();
     ptx::wait_for_earlier();
