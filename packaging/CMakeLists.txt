@@ -43,7 +43,6 @@ install(DIRECTORY ../docs ../examples TYPE DOC)
 
 set(CPACK_COMPONENTS_ALL cpu)
 if(TARGET chaski_cuda)
-  set_target_properties(chaski_cuda PROPERTIES INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
   install(TARGETS chaski_cuda DESTINATION ${own_folder} COMPONENT cuda)
   list(APPEND CPACK_COMPONENTS_ALL cuda)
 endif()

@@ -7,6 +7,7 @@
 #include "backend/cuda/self_check.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/stopwatch.h"
 #include "decoder/workload.h"
 
 namespace chaski::decoder {
@@ -21,7 +22,9 @@ std::unique_ptr<backend::Device> open_card(const model::Model& model, const Engi
   backend::Workload workload = workload_of(for_card(model), options.max_loras.has_value());
   cuda::check_supported(workload);
   std::unique_ptr<cuda::Gpu> gpu = cuda::open_gpu(placement.place_on_host, placement.ranks_on_host);
+  const Stopwatch checking;
   cuda::check_kernels(*gpu, workload, options.max_loras.has_value());
+  log_note("the card's kernels agree with the CPU's; checked in {:.2f} s", checking.seconds());
   return cuda::open_device(std::move(gpu), std::move(workload), options, placement.group);
 }
 

@@ -12,7 +12,9 @@ void* find(const char* name) {
   static void* const library = dlopen("libnccl.so.2", RTLD_NOW);
   void* const address = library != nullptr ? dlsym(library, name) : nullptr;
   if (address == nullptr)
-    throw Error("several GPUs need NCCL, and libnccl.so.2 cannot be loaded; install libnccl2");
+    throw Error(
+        "several GPUs need NCCL, and libnccl.so.2 cannot be loaded; install libnccl2, or "
+        "chaski[cuda] with pip");
   return address;
 }
 

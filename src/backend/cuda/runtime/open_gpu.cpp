@@ -13,8 +13,11 @@ OpenGpu find_opener() {
   try {
     return reinterpret_cast<OpenGpu>(find_in_module("cuda", "chaski_open_gpu"));
   } catch (const Error& error) {
-    if (std::string_view(error.what()).find("libcuda.so.1") == std::string_view::npos) throw;
-    throw NoGpu("NVIDIA's driver is not installed: there is no libcuda.so.1");
+    const std::string_view cause = error.what();
+    if (cause.find("libcuda.so.1") != std::string_view::npos)
+      throw NoGpu("NVIDIA's driver is not installed: there is no libcuda.so.1");
+    if (cause.find("libcublasLt") == std::string_view::npos) throw;
+    fail("{}; install NVIDIA's cuBLAS, or chaski[cuda] with pip", cause);
   }
 }
 
