@@ -87,7 +87,7 @@ def test_a_model_with_experts_holds_them_all_and_reads_those_that_a_step_touches
 
     text = run("plan", "serve", "-m", "gpt-oss-20b", "--device", "rtx-5090")
     assert "1 card" in text
-    assert "does not run on CUDA yet" in text
+    assert "does not run on CUDA" not in text
 
 
 def saved_bytes(model, tokens, is_mixed):

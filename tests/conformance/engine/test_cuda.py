@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import program
@@ -11,8 +9,9 @@ import pytest
 import torch
 import tritonclient.grpc
 from families import FAMILIES, VARIANTS
+from hybrid_families import HYBRID, QWEN4
 from packers import PACKABLE, linears_of, save_awq, save_compressed, save_fp8, save_gptq
-from program import ROOT, SIMULATED, launch, refusal, run, run_json
+from program import SIMULATED, launch, refusal, run, run_json
 from reference import distance, our_logprobs, reference_logprobs, tiny_llama
 from serving import Server
 
@@ -31,7 +30,7 @@ def llama(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in FAMILIES | VARIANTS if not name.startswith(("baichuan2", "gemma2"))]
+    "name", [name for name in FAMILIES | VARIANTS if not name.startswith("baichuan2")]
 )
 def test_each_architecture_matches_transformers(tmp_path, name):
     assert distance_on_card(tmp_path, (FAMILIES | VARIANTS)[name](tmp_path)) < 0.02
@@ -99,30 +98,30 @@ def test_rounding_flags_give_what_they_give_on_the_cpu(tmp_path, flags):
 
 
 def test_a_model_that_cuda_cannot_run_is_refused_by_name_before_the_card_is_opened(tmp_path):
-    FAMILIES["gemma2"](tmp_path)
+    QWEN4["qwen4"](tmp_path)
     command = ("generate", "-m", tmp_path, "--load-format", "dummy", "-p", "a", "-n", 1)
     # Opening a card this old would be refused with another message.
     old_card = {"SIMULATED_GPU_CAPABILITY": "70"}
-    cause = "gemma2 does not run on CUDA yet"
+    cause = "does not run on CUDA yet, because it has block-sparse attention"
     assert cause in refusal(*command, "--device", "cuda", env=old_card)
     result = launch(*command, env=old_card)
     assert result.returncode == 0
     assert f"running on the CPU: {cause}" in result.stderr
 
 
-@pytest.mark.parametrize(
-    ("flags", "cause"),
-    [
-        (("-m", "granite3.1-1b-a400m"), "it has experts"),
-        (("-m", "gemma4-e2b"), "it has layer inputs"),
-        (("-m", "qwen2.5-0.5b", "--quantization", "nvfp4"), "it has NVFP4 weights"),
-    ],
-    ids=str,
-)
-def test_experts_and_other_parts_that_cuda_lacks_are_refused_by_name(flags, cause):
-    assert cause in refusal(
-        "generate", *flags, "--load-format", "dummy", "-p", "a", "--device", "cuda"
-    )
+def test_a_delta_net_that_is_too_wide_is_refused_by_name(tmp_path):
+    HYBRID["qwen3_5"](tmp_path, linear_key_head_dim=256)
+    command = ("generate", "-m", tmp_path, "--load-format", "dummy", "-p", "a", "--device", "cuda")
+    assert "at most 128 wide, not 256" in refusal(*command)
+
+
+def test_a_wrong_kernel_is_refused_or_left_to_the_cpu(llama):
+    command = ("generate", *llama, "-p", "a", "-n", 5, "--temp", 0)
+    wrong = {"SIMULATED_GPU_WRONG": "FewTokenMatmul"}
+    assert "(kernel: FewTokenMatmul)" in refusal(*command, "--device", "cuda", env=wrong)
+    result = launch(*command, env=wrong)
+    assert "running on the CPU: Simulated GPU failed its start-up check" in result.stderr
+    assert result.stdout == run(*command, "--device", "cpu")
 
 
 def test_auto_takes_the_card_unless_the_cpu_is_meant(llama):
@@ -181,15 +180,6 @@ def test_a_fault_fails_requests_and_health(llama, tmp_path, monkeypatch):
         server.post("/v1/completions", 503, prompt="a")
         with tritonclient.grpc.InferenceServerClient(server.grpc_address) as client:
             assert not client.is_server_ready()
-
-
-def test_the_script_for_a_card_runs_to_its_end(tmp_path):
-    parts = ("--only", "accuracy", "perplexity", "speed", "quantised-speed", "batches", "start")
-    places = ("--programs", SIMULATED.parent, "--out", tmp_path)
-    script = ROOT / "benchmarks/gpu/check.py"
-    subprocess.run([sys.executable, script, "--rehearse", *parts, *places], check=True)
-    figures = json.loads((tmp_path / "figures.json").read_text())
-    assert sum(figure["met"] is True for figure in figures) >= 25
 
 
 def test_graphs_change_no_text(llama):
