@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import transformers
-from checkpoints import FAMILIES, byte_tokenizer, random_model, trained_llama
+from checkpoints import FAMILIES, RECENT_FAMILIES, byte_tokenizer, random_model, trained_llama
 from harness import Harness
 
 NO_OVERLAP = {"CHASKI_NO_KERNEL_OVERLAP": "1"}
@@ -42,15 +42,27 @@ def reference_logprobs(
     return torch.cat(rows)
 
 
-def compare(harness: Harness, folder: Path, dtype: str) -> None:
+def compare(harness: Harness, folder: Path, dtype: str, statistic: str = "max") -> None:
     replies = generate(harness, folder, "--dtype", dtype)
     texts = [reply["prompt_token_ids"] + reply["token_ids"] for reply in replies]
     ours = [x for reply in replies for x in reply["prompt_logprobs"][1:] + reply["token_logprobs"]]
     exact = reference_logprobs(harness, folder, torch.float32, texts)
     theirs = reference_logprobs(harness, folder, torch.bfloat16, texts)
-    ratio = float((torch.tensor(ours) - exact).abs().max() / (theirs - exact).abs().max())
-    name = f"{folder.name} in {dtype}: error over that of transformers' bfloat16"
+    own, other = (getattr((x - exact).abs(), statistic)() for x in (torch.tensor(ours), theirs))
+    ratio = float(own / other)
+    name = f"{folder.name} in {dtype}: {statistic} error over that of transformers' bfloat16"
     harness.report(name, ratio, "at most 2", ratio <= 2)
+
+
+def check_repeats(harness: Harness, model: Path, *flags: str) -> None:
+    first = generate(harness, model, *flags)
+    for name, again in {
+        "repeated": generate(harness, model, *flags),
+        "without graphs": generate(harness, model, *flags, "--enforce-eager"),
+        "without overlap": generate(harness, model, *flags, env=NO_OVERLAP),
+    }.items():
+        label = f"{model.name}: the same tokens and scores with {' '.join(flags)}, {name}"
+        harness.report(label, again == first, "", again == first)
 
 
 def check_accuracy(harness: Harness) -> None:
@@ -60,12 +72,19 @@ def check_accuracy(harness: Harness) -> None:
         compare(harness, folder, "bfloat16")
 
     for recipe, cache in (("none", "auto"), ("w4a16", "int8"), ("fp8", "fp8")):
-        flags = ("--quantization", recipe, "--kv-cache-dtype", cache)
-        first = generate(harness, trained, *flags)
-        for name, again in {
-            "repeated": generate(harness, trained, *flags),
-            "without graphs": generate(harness, trained, *flags, "--enforce-eager"),
-            "without overlap": generate(harness, trained, *flags, env=NO_OVERLAP),
-        }.items():
-            label = f"The same tokens and scores with {' '.join(flags)}, {name}"
-            harness.report(label, again == first, "", again == first)
+        check_repeats(harness, trained, "--quantization", recipe, "--kv-cache-dtype", cache)
+
+
+def check_families(harness: Harness) -> None:
+    folders = {}
+    for name in RECENT_FAMILIES:
+        # This machine's transformers may be older than a family.
+        if name not in transformers.CONFIG_MAPPING:
+            harness.report(name, f"not in transformers {transformers.__version__}", met=False)
+            continue
+        folders[name] = random_model(harness, name)
+        # Any rounding makes a router choose otherwise for a few tokens, whose error is then large.
+        has_router = "num_experts_per_tok" in RECENT_FAMILIES[name]
+        compare(harness, folders[name], "bfloat16", "median" if has_router else "max")
+    for name in folders.keys() & {"gpt_oss", "qwen3_5_moe_text"}:
+        check_repeats(harness, folders[name], "--quantization", "w4a16")

@@ -1,83 +1,96 @@
 #!/usr/bin/env python3
-"""Checks and times the CUDA back end on this machine's card. It needs PyTorch and transformers."""
+"""Checks and times the CUDA back end on this machine's card.
+
+The parts that compare with transformers need it and PyTorch. No part needs a network.
+"""
 
 import argparse
+import importlib
+import subprocess
 import sys
-import tempfile
+import time
 import traceback
 from pathlib import Path
 
-import torch
-from accuracy import check_accuracy
 from harness import Harness
-from quantised import check_batches, check_perplexity, check_quantised_speed
-from speed import check_speed, check_start
 
-ROOT = Path(__file__).resolve().parents[2]
-
-
-def check_kernels(harness: Harness) -> None:
-    code = harness.launch(harness.programs / "cuda_test").returncode
-    harness.report("The kernels' tests, exit status", code, "0", code == 0)
-
-
-def check_sanitizers(harness: Harness) -> None:
-    for tool in ("memcheck", "racecheck", "synccheck", "initcheck"):
-        # The types share their code. Only memcheck is quick enough for whole models.
-        skipped = "*/float16" + ("" if tool == "memcheck" else ":*WholeModel*")
-        code = harness.launch(
-            *("compute-sanitizer", "--tool", tool, "--error-exitcode", 9),
-            *(("--kernel-name", "kns=chaski") if tool in ("racecheck", "synccheck") else ()),
-            *(harness.programs / "cuda_test", f"--gtest_filter=-{skipped}"),
-        ).returncode
-        harness.report(f"compute-sanitizer's {tool}, exit status", code, "0", code == 0)
+HERE = Path(__file__).resolve().parent
+SANITIZERS = ("memcheck", "racecheck", "synccheck", "initcheck")
+# Each part's module, function and first arguments. The most telling come first.
+PARTS: dict[str, tuple[str, ...]] = {
+    "libraries": ("card_tests", "check_libraries"),
+    "kernels": ("card_tests", "check_kernels"),
+    "accuracy": ("accuracy", "check_accuracy"),
+    "families": ("accuracy", "check_families"),
+    "speed": ("speed", "check_speed"),
+    "families-speed": ("speed", "check_families_speed"),
+    "memcheck": ("card_tests", "check_sanitizer", "memcheck"),
+    "perplexity": ("quantised", "check_perplexity"),
+    "quantised-speed": ("quantised", "check_quantised_speed"),
+    "small-batches": ("quantised", "check_batches", "small"),
+    "large-batches": ("quantised", "check_batches", "large"),
+    "start": ("speed", "check_start"),
+} | {tool: ("card_tests", "check_sanitizer", tool) for tool in SANITIZERS}
+GROUPS = {"batches": ("small-batches", "large-batches"), "sanitizers": SANITIZERS}
 
 
-PARTS = {
-    "kernels": check_kernels,
-    "accuracy": check_accuracy,
-    "perplexity": check_perplexity,
-    "speed": check_speed,
-    "quantised-speed": check_quantised_speed,
-    "batches": check_batches,
-    "start": check_start,
-    "sanitizers": check_sanitizers,
-}
+def unpacked_bundle() -> Path:
+    """The bundle that this script is in, or else the repository's."""
+    if (HERE / "chaski").exists():
+        return HERE
+    build = HERE.parents[1] / "build"
+    if (build / "bundle.tar.xz").exists():
+        subprocess.run(["tar", "-xf", build / "bundle.tar.xz", "-C", build], check=True)
+    return build / "bundle"
 
 
-def own_text(folder: Path) -> Path:
-    paths = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("src/**/*.cpp")])
-    (folder / "text.txt").write_text("\n".join(path.read_text() for path in paths))
-    return folder / "text.txt"
+def run_part(harness: Harness, name: str, minutes: float) -> None:
+    """One part's failure does not cost the others their turn on the card."""
+    module, function, *arguments = PARTS[name]
+    harness.deadline = time.monotonic() + 60 * minutes
+    try:
+        getattr(importlib.import_module(module), function)(*arguments, harness)
+    except subprocess.TimeoutExpired:
+        harness.report(name, f"not done after {minutes:g} minutes", met=False)
+    except Exception:
+        traceback.print_exc()
+        harness.report(name, "failed", met=False)
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--programs", type=Path, default=ROOT / "build/bundle")
-    parser.add_argument("--out", type=Path, default=ROOT / "build/gpu-figures")
-    parser.add_argument("--text", type=Path, help="to train on; default: this repository's own")
+    parser.add_argument("--only", nargs="+", choices=[*PARTS, *GROUPS], default=list(PARTS))
+    parser.add_argument("--programs", type=Path, help="default: the bundle")
+    parser.add_argument(
+        "--out", type=Path, help="default: gpu-figures, beside the programs' folder"
+    )
+    parser.add_argument(
+        "--work", type=Path, help="keeps the trained model; default: gpu-work, there too"
+    )
+    parser.add_argument("--text", type=Path, help="to train on; default: the bundle's")
+    parser.add_argument("--minutes", type=float, default=8, help="after which a part is stopped")
     parser.add_argument("--rehearse", action="store_true", help="tiny sizes, for the simulation")
     options = parser.parse_args()
-    if not (options.programs / "chaski").exists():
-        parser.error(f"{options.programs} has no chaski; run ./dev bundle")
-    if not options.rehearse and not torch.cuda.is_available():
-        parser.error("PyTorch sees no card")
-    options.out.mkdir(parents=True, exist_ok=True)
+    programs = (options.programs or unpacked_bundle()).resolve()
+    if not (programs / "chaski").exists():
+        parser.error(f"{programs} has no chaski; run ./dev bundle")
+    out = options.out or programs.parent / "gpu-figures"
+    work = (options.work or programs.parent / "gpu-work") / (
+        "rehearsal" if options.rehearse else "card"
+    )
+    for folder in (out, work):
+        folder.mkdir(parents=True, exist_ok=True)
+    text = options.text or programs / "text.txt"
+    if not text.exists():
+        parser.error(f"there is no {text}; name a text to train on with --text")
 
-    with tempfile.TemporaryDirectory() as folder:
-        text = options.text or own_text(Path(folder))
-        harness = Harness(options.programs, options.out, Path(folder), text, options.rehearse)
-        print("| Check | Result | Goal | |\n|---|---|---|---|")
-        harness.report("Card", harness.chaski("inspect")[0]["devices"].get("cuda"))
-        for name in options.only:
-            # One part's failure should not cost the others their turn on the card.
-            try:
-                PARTS[name](harness)
-            except Exception:
-                traceback.print_exc()
-                harness.report(name, "failed", met=False)
-            torch.cuda.empty_cache()
+    harness = Harness(programs, out, work, text, options.rehearse)
+    print("| Check | Result | Goal | |\n|---|---|---|---|", flush=True)
+    for wanted in options.only:
+        for name in GROUPS.get(wanted, (wanted,)):
+            run_part(harness, name, options.minutes)
     sys.exit(any(figure["met"] is False for figure in harness.figures))
 
 

@@ -29,6 +29,19 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "bloom": TINY | {"hidden_size": 320},
     "falcon": TINY,
 }
+EXPERTS = TINY_LLAMA | {"head_dim": 64, "num_experts_per_tok": 2}
+NETS = {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "full_attention_interval": 2}
+SLIDING = {"sliding_window": 37, "layer_types": ["sliding_attention", "full_attention"]}
+GEMMA4 = TINY_LLAMA | SLIDING | {"head_dim": 256, "global_head_dim": 512}
+RECENT_FAMILIES: dict[str, dict[str, Any]] = {
+    "gpt_oss": EXPERTS | SLIDING | {"num_local_experts": 8},
+    "qwen3_5_text": TINY_LLAMA | NETS | {"head_dim": 256},
+    "qwen3_5_moe_text": EXPERTS | NETS | {"num_experts": 8, "moe_intermediate_size": 128},
+    "qwen3_moe": EXPERTS | {"num_experts": 8, "moe_intermediate_size": 128},
+    "glm4_moe": EXPERTS | {"n_routed_experts": 8, "moe_intermediate_size": 128},
+    "gemma4_text": GEMMA4 | {"hidden_size_per_layer_input": 64, "vocab_size_per_layer_input": 256},
+    "gemma2": TINY_LLAMA | SLIDING | {"head_dim": 256},
+}
 
 
 def build(model_type: str, sizes: dict[str, Any], device: str, dtype: torch.dtype) -> Any:
@@ -41,12 +54,19 @@ def build(model_type: str, sizes: dict[str, Any], device: str, dtype: torch.dtyp
 
 def random_model(harness: Harness, model_type: str) -> Path:
     """Its weights are large enough that a mistake in any part shows."""
-    model = build(model_type, FAMILIES[model_type], "cpu", torch.float32)
+    model = build(model_type, (FAMILIES | RECENT_FAMILIES)[model_type], "cpu", torch.float32)
     for name, weight in model.named_parameters():
-        mean = 1 if weight.ndim == 1 and name.endswith("weight") else 0
-        weight.data.normal_(mean, 0.2 if weight.ndim == 1 else weight.shape[1] ** -0.5)
-    model.bfloat16().save_pretrained(harness.scratch / model_type)
-    return harness.scratch / model_type
+        if weight.ndim == 1:
+            # Norms start from one or, in some families, from zero.
+            weight.data += 0.2 * torch.randn_like(weight)
+        else:
+            # A stack of experts is [expert][output][input], but gpt-oss turns it around.
+            weight.data.normal_(0, weight.shape[1 if model_type == "gpt_oss" else -1] ** -0.5)
+        # Gemma 4 does not scale its scores, so its query norms are small.
+        if model_type == "gemma4_text" and name.endswith("q_norm.weight"):
+            weight.data /= 16
+    model.bfloat16().save_pretrained(harness.work / model_type)
+    return harness.work / model_type
 
 
 def byte_tokenizer() -> Any:
@@ -59,9 +79,9 @@ def byte_tokenizer() -> Any:
 
 
 def trained_llama(harness: Harness) -> Path:
-    """A Llama of bytes, trained for a minute on the text."""
-    folder = harness.scratch / "trained"
-    if folder.exists():
+    """A Llama of bytes, trained for a minute on the text. Later runs find it again."""
+    folder = harness.work / "trained"
+    if (folder / "tokenizer.json").exists():
         return folder
     larger = {"hidden_size": 512, "intermediate_size": 1536, "num_hidden_layers": 4}
     sizes = TINY_LLAMA | ({} if harness.is_rehearsal else larger)

@@ -17,7 +17,7 @@ WORKLOADS = (
     ("llama3.1-8b", "fp8", 4096, 128, 28500, FP8_CACHE),
     ("llama3.1-8b", "fp8", 1000, 1000, 15500, FP8_CACHE),
 )
-BATCH_SIZES = (1, 8, 16, 32, 48, 64, 128, 192, 256)
+BATCH_SIZES = {"small": (1, 8, 16, 32, 48), "large": (64, 128, 192, 256)}
 
 
 def perplexity(harness: Harness, *model: object) -> float:
@@ -28,12 +28,14 @@ def perplexity(harness: Harness, *model: object) -> float:
 
 def converted(harness: Harness, recipe: str) -> Path:
     is_gptq = recipe == "gptq"
-    target = harness.scratch / (recipe if is_gptq else f"{recipe}.gguf")
+    target = harness.work / (recipe if is_gptq else f"{recipe}.gguf")
     calibration = ("-f", harness.text, "--calibration-samples", 2 if harness.is_rehearsal else 32)
-    harness.launch(
+    if target.exists():
+        return target
+    harness.require(
         *(harness.programs / "chaski", "convert", "-m", trained_llama(harness), "-o", target),
         *("--quantization", recipe, *(calibration if is_gptq else ())),
-    ).check_returncode()
+    )
     return target
 
 
@@ -69,8 +71,8 @@ def check_quantised_speed(harness: Harness) -> None:
         harness.report(name, rate, f"{goal}", None if harness.is_rehearsal else rate >= goal)
 
 
-def check_batches(harness: Harness) -> None:
-    for size in BATCH_SIZES[:1] if harness.is_rehearsal else BATCH_SIZES:
+def check_batches(kind: str, harness: Harness) -> None:
+    for size in BATCH_SIZES[kind][: 1 if harness.is_rehearsal else None]:
         unrounded = bench(harness, size, 128, 128)["decode_tokens_per_s"]
         for recipe in ("gptq", "Q4_K_M", "w8a16", "fp8"):
             rate = bench(harness, size, 128, 128, "--quantization", recipe)["decode_tokens_per_s"]
