@@ -73,6 +73,11 @@ class Prober {
       show("a matmul in " + format, sums, kSmallRows, tolerance);
       trial_->activated_linear(in, &gate, up, ops::Activation::Silu, out);
       show("a gated matmul in " + format, out, kSmallRows, tolerance);
+      // With so many tokens, each activation has a kernel of its own.
+      if (tokens == kManyTokens) {
+        trial_->activated_linear(in, &gate, up, ops::Activation::TanhGelu, out);
+        show("a matmul gated by GELU in " + format, out, kSmallRows, tolerance);
+      }
       trial_.end();
     };
     for (const int tokens : kTokenCounts) multiply(tokens);

@@ -1,6 +1,5 @@
 """The CUDA back end as a user meets it, on the simulated card."""
 
-import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 

@@ -52,7 +52,7 @@ def test_a_part_that_takes_too_long_is_stopped(tmp_path):
 
 @needs_nvcc
 def test_the_hottest_loops_keep_to_their_instructions_and_nothing_spills():
-    subprocess.run([sys.executable, ROOT / "benchmarks/gpu/instructions.py", MODULE], check=True)
+    subprocess.run([sys.executable, ROOT / "benchmarks/gpu/machine_code.py", MODULE], check=True)
 
 
 @needs_nvcc
