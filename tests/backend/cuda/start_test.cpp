@@ -122,6 +122,18 @@ TEST_F(SimulatedStart, WarmingUpLeavesNoCaptureOrTuningToRequestsAndChangesNoBit
   }
 }
 
+TEST_F(SimulatedStart, DecodingDraftingAndVerifyingLaunchOnlyGraphs) {
+  for (const char* family : {"gpt_oss", "qwen3_5", "gemma4"}) {
+    Engine engine(small_family(family, FloatType::BF16, "Q4_0"), options());
+    take_trace();
+    reply_to(engine, {{1}, {.max_tokens = 30, .seed = 1}});
+    EXPECT_THAT(take_trace(),
+                ::testing::AllOf(::testing::Not(::testing::IsEmpty()), ::testing::Each("graph")))
+        << family;
+    EXPECT_EQ(engine.stats().draft_tokens > 0, std::string_view(family) == "qwen3_5");
+  }
+}
+
 TEST_F(SimulatedStart, StepsThatCannotBeCapturedRunEagerly) {
   const model::Model model = small_family("llama", FloatType::BF16, "BF16");
   Engine usual(model, options());
