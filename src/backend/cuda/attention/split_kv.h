@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "backend/cuda/kernel_args.h"
+#include "backend/cuda/attention/attention_args.h"
 #include "backend/ops.h"
 
 namespace chaski::backend::cuda {

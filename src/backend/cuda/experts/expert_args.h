@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/kernel_args.h"
+#include "backend/cuda/matmul/matmul_args.h"
 
 // The kernels of a mixture of experts, in their order. A pair is a row and one of its experts.
 // Pairs are sorted by expert, and a TileMatmul with a Grouping multiplies them.

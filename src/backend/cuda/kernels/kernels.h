@@ -1,7 +1,8 @@
 #pragma once
 
+#include "backend/cuda/attention/attention_args.h"
 #include "backend/cuda/experts/expert_args.h"
-#include "backend/cuda/kernel_args.h"
+#include "backend/cuda/matmul/matmul_args.h"
 #include "backend/cuda/state/state_args.h"
 
 namespace chaski::backend::cuda {

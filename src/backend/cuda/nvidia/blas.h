@@ -5,7 +5,7 @@
 
 #include <cublasLt.h>
 
-#include "backend/cuda/kernel_args.h"
+#include "backend/cuda/matmul/matmul_args.h"
 
 namespace chaski::backend::cuda {
 

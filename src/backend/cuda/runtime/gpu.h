@@ -8,8 +8,9 @@
 
 #include <boost/core/demangle.hpp>
 
+#include "backend/cuda/attention/attention_args.h"
 #include "backend/cuda/experts/expert_args.h"
-#include "backend/cuda/kernel_args.h"
+#include "backend/cuda/matmul/matmul_args.h"
 #include "backend/cuda/state/state_args.h"
 #include "parallel/group.h"
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/cuda/attention/split_kv.h"
+#include "backend/cuda/matmul/matmul_args.h"
 #include "backend/device.h"
 
 namespace chaski::backend::cuda {
