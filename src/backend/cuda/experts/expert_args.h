@@ -12,10 +12,17 @@ struct Routes {
   ops::Routing routing;
 
   /// The shared gate's logit follows those of the experts.
-  constexpr float* logits(int row) const { return std::bit_cast<float*>(rows.at(row)); }
+  constexpr float* logits(int row) const { return as<float>(rows.at(row)); }
   constexpr float* weights(int row) const { return logits(row) + routing.experts + 1; }
   constexpr int* experts(int row) const {
-    return std::bit_cast<int*>(weights(row) + routing.chosen);
+    return as<int>(weights(row) + routing.chosen);
+  }
+
+ private:
+  // Kernels may call constexpr functions, which cannot use reinterpret_cast.
+  template <typename T>
+  static constexpr T* as(void* address) {
+    return static_cast<T*>(address);
   }
 };
 
