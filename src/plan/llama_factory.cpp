@@ -27,7 +27,8 @@ namespace fs = std::filesystem;
 
 constexpr auto kReadKeys = std::to_array<std::string_view>(
     {"cutoff_len", "deepspeed", "disable_gradient_checkpointing", "finetuning_type", "lora_rank",
-     "lora_target", "model_name_or_path", "per_device_train_batch_size", "stage"});
+     "lora_target", "model_name_or_path", "per_device_train_batch_size", "quantization_bit",
+     "quantization_method", "stage"});
 // LLaMA-Factory's own keys that would pass for misspellings of those.
 constexpr auto kLookAlikeKeys = std::to_array<std::string_view>(
     {"galore_rank", "galore_target", "local_rank", "oft_rank", "oft_target"});
@@ -35,10 +36,9 @@ constexpr auto kDeepSpeedKeys = std::to_array<std::string_view>(
     {"device", "offload_optimizer", "offload_param", "stage", "zero_optimization"});
 
 // Keys that change a job's memory in ways that the plan does not follow.
-constexpr auto kUncountedKeys =
-    std::to_array<const char*>({"additional_target", "enable_liger_kernel", "fsdp", "lora_dropout",
-                                "optim", "pure_bf16", "quantization_bit", "use_apollo", "use_badam",
-                                "use_dora", "use_galore", "use_unsloth", "use_unsloth_gc"});
+constexpr auto kUncountedKeys = std::to_array<const char*>(
+    {"additional_target", "enable_liger_kernel", "fsdp", "lora_dropout", "optim", "pure_bf16",
+     "use_apollo", "use_badam", "use_dora", "use_galore", "use_unsloth", "use_unsloth_gc"});
 
 /// Levenshtein's distance.
 std::size_t edits_between(std::string_view one, std::string_view other) {
@@ -196,6 +196,11 @@ std::string read_llama_factory(const fs::path& path, TrainingOptions& options) {
     if (options.lora_target.empty())
       options.lora_target = words_of(recipe.find<std::string>("lora_target").value_or(""));
   }
+  if (!options.quantization_bit) options.quantization_bit = recipe.find<int>("quantization_bit");
+  if (const auto method = recipe.find<std::string>("quantization_method").value_or("bnb");
+      options.quantization_bit && method != "bnb" && method != "bitsandbytes")
+    log_warning("{}: the plan counts the base as bitsandbytes rounds it, not as {:.60} does",
+                path.string(), method);
   if (options.recompute.empty() && recipe.find<bool>("disable_gradient_checkpointing") == true)
     options.recompute = "none";
   if (!options.zero_stage) {

@@ -50,7 +50,7 @@ TrainingJob job_for(const model::Model& model, const TrainingOptions& options) {
   const auto or_else = [](const std::string& choice, const char* usual) {
     return choice.empty() ? usual : choice;
   };
-  check_choice("--method", or_else(options.method, "lora"), {"lora", "sft"});
+  check_choice("--method", or_else(options.method, "lora"), {"lora", "full", "sft"});
   check_choice("--offload", or_else(options.offload, "none"), {"none", "optimizer", "all"});
   check_choice("--recompute", or_else(options.recompute, "layers"), {"layers", "none"});
   check_flag("--cutoff-len", options.cutoff_len, 1, 1 << 22);
@@ -58,15 +58,19 @@ TrainingJob job_for(const model::Model& model, const TrainingOptions& options) {
   check_flag("--lora-rank", options.lora_rank, 1, 1 << 12);
   check_flag("--zero-stage", options.zero_stage, 0, 3);
   check_flag("--cards-per-node", options.cards_per_node, 1, 128);
-  TrainingJob job{.is_lora = options.method != "sft",
+  TrainingJob job{.is_lora = or_else(options.method, "lora") == "lora",
                   .tokens = std::int64_t{1} * options.cutoff_len.value_or(2048) *
                             options.batch_size.value_or(1),
                   .recomputes = options.recompute != "none",
                   .offloads_optimizer = options.offload == "optimizer" || options.offload == "all",
                   .offloads_weights = options.offload == "all",
                   .float_bytes = float_type_named(model.options.dtype) == FloatType::F32 ? 4 : 2};
-  if (!job.is_lora && (options.lora_rank || !options.lora_target.empty()))
-    fail("--lora-rank and --lora-target are for --method lora");
+  if (!job.is_lora &&
+      (options.lora_rank || !options.lora_target.empty() || options.quantization_bit))
+    fail("--lora-rank, --lora-target and --quantization-bit are for --method lora");
+  if (options.quantization_bit)
+    check_choice("--quantization-bit", std::to_string(*options.quantization_bit), {"4", "8"});
+  job.quantization_bit = options.quantization_bit.value_or(0);
   job.lora_rank = options.lora_rank.value_or(job.lora_rank);
   if (!options.lora_target.empty()) job.lora_targets = options.lora_target;
   return job;
@@ -75,7 +79,11 @@ TrainingJob job_for(const model::Model& model, const TrainingOptions& options) {
 std::vector<int> stages_for(const TrainingJob& job, std::optional<int> wanted) {
   const int lowest = job.offloads_weights ? 3 : job.offloads_optimizer ? 2 : 0;
   if (wanted && *wanted < lowest) fail("that --offload needs --zero-stage {} or higher", lowest);
-  return wanted ? std::vector{*wanted} : quant::Range{lowest, 4 - lowest}.members();
+  // LLaMA-Factory shares out a base of 4 bits, and refuses one of 8.
+  const int highest = job.quantization_bit == 8 ? 2 : 3;
+  if (wanted.value_or(lowest) > highest)
+    fail("--quantization-bit 8 does not work at ZeRO stage 3; use 4 bits");
+  return wanted ? std::vector{*wanted} : quant::Range{lowest, highest + 1 - lowest}.members();
 }
 
 /// Powers of two inside a node, and then whole nodes.
@@ -103,10 +111,16 @@ std::string shortfall_of(const Layout& layout, std::uint64_t room) {
 }
 
 std::string remedies_for(const TrainingJob& job, const std::vector<int>& stages) {
-  return fmt::format("{}{}{}a lower --cutoff-len or --batch-size, or a larger device",
-                     stages.back() < 3 ? "--zero-stage 3, " : "",
+  return fmt::format("{}{}{}{}a lower --cutoff-len or --batch-size, or a larger device",
+                     stages.back() < 3 && job.quantization_bit != 8 ? "--zero-stage 3, " : "",
                      job.recomputes ? "" : "--recompute layers, ",
-                     job.is_lora ? "" : "--method lora, ");
+                     job.is_lora ? "" : "--method lora, ",
+                     job.is_lora && job.quantization_bit != 4 ? "--quantization-bit 4, " : "");
+}
+
+std::string method_of(const TrainingJob& job) {
+  if (job.quantization_bit > 0) return fmt::format("{}-bit QLoRA", job.quantization_bit);
+  return job.is_lora ? "LoRA" : "full training";
 }
 
 std::uint64_t local_memory() {
@@ -132,8 +146,8 @@ Answer plan_training(const std::string& name, const model::Model& model, const D
 
   std::string text = fmt::format(
       "{} on {} ({}): {} of {} parameters, {} tokens a card\n\nEstimated minimum: {}\n{}", name,
-      device.name, format_bytes(room), job.is_lora ? "LoRA" : "full training",
-      memory.trained_parameters(), job.tokens, least->text(), least->breakdown.text());
+      device.name, format_bytes(room), method_of(job), memory.trained_parameters(), job.tokens,
+      least->text(), least->breakdown.text());
   if (too_small)
     text += fmt::format("\nToo small: {}\n{}", shortfall_of(*too_small, room),
                         too_small->breakdown.text());
@@ -144,10 +158,12 @@ Answer plan_training(const std::string& name, const model::Model& model, const D
   if (memory.host_bytes() > 0)
     text += fmt::format("The hosts need {} together.\n", format_bytes(memory.host_bytes()));
 
-  Object facts = {{"model", name},
-                  {"device", device.name},
-                  {"estimate", true},
-                  {"method", job.is_lora ? "lora" : "sft"}};
+  Object facts = {
+      {"model", name},
+      {"device", device.name},
+      {"estimate", true},
+      {"method", options.method.empty() ? "lora" : options.method},
+      {"quantization_bit", job.quantization_bit > 0 ? Object(job.quantization_bit) : Object()}};
   facts.update(least->json());
   facts.update({{"trained_parameters", memory.trained_parameters()},
                 {"card_bytes", room},

@@ -10,7 +10,7 @@ namespace chaski::plan {
 /// Each field is the command-line flag of that name. What is unset has LLaMA-Factory's default.
 struct TrainingOptions {
   std::string method, offload;
-  std::optional<int> cutoff_len, batch_size, lora_rank;
+  std::optional<int> cutoff_len, batch_size, lora_rank, quantization_bit;
   std::vector<std::string> lora_target;
   std::optional<int> zero_stage;  ///< unset: the lowest that fits
   std::string recompute;

@@ -19,6 +19,14 @@ constexpr std::uint64_t kOptimizerBytes = 12;
 // DeepSpeed gathers a share of the gradients in float32 as well.
 constexpr std::uint64_t kSharedGradientBytes = 6;
 
+/// What bitsandbytes keeps of a matrix. NF4 has a byte of scale for each 64 weights, and a float
+/// for each 256 of those. Int8 has a float for each row.
+std::uint64_t bitsandbytes_bytes(int bits, std::uint64_t inputs, std::uint64_t outputs) {
+  const std::uint64_t weights = inputs * outputs, scales = weights / 64;
+  if (bits == 8) return weights + sizeof(float) * outputs;
+  return weights / 2 + scales + sizeof(float) * scales / 256;
+}
+
 /// A projection's segment, under Llama's name for it.
 struct Module {
   std::string name;
@@ -77,6 +85,7 @@ TrainingMemory::TrainingMemory(const model::Model& model, TrainingJob job)
   largest_module_ = std::max(layer, std::uint64_t{1} * spec_.vocabulary * spec_.hidden);
   if (!job_.is_lora) return;
 
+  if (job_.quantization_bit > 0) count_quantized();
   trained_ = 0;
   std::set saved_inputs = {model::Part::AttentionOutput};
   for (const auto& [name, input, inputs, outputs] : adapted(modules_of(spec_), job_.lora_targets)) {
@@ -85,6 +94,27 @@ TrainingMemory::TrainingMemory(const model::Model& model, TrainingJob job)
     const bool saves_input = saved_inputs.insert(input).second || job_.float_bytes == 2;
     saved_by_adapters_ += job_.float_bytes * (job_.lora_rank + (saves_input ? inputs : 0));
   }
+}
+
+// bitsandbytes replaces linear modules. It leaves the embedding, the head and packed experts.
+void TrainingMemory::count_quantized() {
+  for (const model::Projection& projection : projections_of(spec_)) {
+    for (const std::uint64_t outputs : projection.segments) {
+      quantized_ += projection.inputs * outputs;
+      quantized_bytes_ += bitsandbytes_bytes(job_.quantization_bit, projection.inputs, outputs);
+      largest_quantized_ = std::max(largest_quantized_, projection.inputs * outputs);
+    }
+  }
+}
+
+MemoryBreakdown::Part TrainingMemory::weights(int sharers) const {
+  const std::uint64_t floats = parameters_ - quantized_ + (job_.is_lora ? trained_ : 0);
+  if (quantized_ == 0) return state("weights", floats, job_.float_bytes, sharers);
+  return {"weights", (quantized_bytes_ + floats * job_.float_bytes) / sharers,
+          fmt::format("({} × {:.2f} bits + {} × {} B){}", millions(quantized_),
+                      8 * static_cast<double>(quantized_bytes_) / static_cast<double>(quantized_),
+                      millions(floats), job_.float_bytes,
+                      sharers > 1 ? fmt::format(" ÷ {}", sharers) : "")};
 }
 
 std::uint64_t TrainingMemory::saved_by_norm() const {
@@ -134,9 +164,9 @@ MemoryBreakdown TrainingMemory::breakdown(int cards, int zero_stage) const {
   const auto sharers = [&](int from_stage) { return zero_stage >= from_stage ? cards : 1; };
   const std::uint64_t own_bytes = job_.float_bytes;
   MemoryBreakdown breakdown;
-  if (!job_.offloads_weights)
-    breakdown.parts.push_back(
-        state("weights", parameters_ + (job_.is_lora ? trained_ : 0), own_bytes, sharers(3)));
+  if (!job_.offloads_weights) breakdown.parts.push_back(weights(sharers(3)));
+  if (quantized_ > 0)
+    breakdown.parts.push_back(state("dequantized", largest_quantized_, own_bytes, 1));
   if (zero_stage == 3)
     breakdown.parts.push_back(
         state("gathered", largest_module_, own_bytes * (job_.is_lora ? 1 : 2), 1));
@@ -155,7 +185,8 @@ MemoryBreakdown TrainingMemory::breakdown(int cards, int zero_stage) const {
 
 std::uint64_t TrainingMemory::host_bytes() const {
   return (job_.offloads_optimizer ? trained_ * (kOptimizerBytes + sizeof(float)) : 0) +
-         (job_.offloads_weights ? parameters_ * job_.float_bytes : 0);
+         (job_.offloads_weights ? quantized_bytes_ + (parameters_ - quantized_) * job_.float_bytes
+                                : 0);
 }
 
 }  // namespace chaski::plan

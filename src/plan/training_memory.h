@@ -16,7 +16,8 @@ struct TrainingJob {
   std::vector<std::string> lora_targets = {"all"};
   bool recomputes = true;
   bool offloads_optimizer = false, offloads_weights = false;
-  int float_bytes = 2;  ///< of weights and activations
+  int float_bytes = 2;       ///< of weights and activations
+  int quantization_bit = 0;  ///< QLoRA: 4 or 8, to which bitsandbytes rounds the base
 };
 
 class TrainingMemory {
@@ -33,11 +34,16 @@ class TrainingMemory {
   std::uint64_t saved_by_norm() const;
   std::uint64_t saved_by_layer() const;
   void add_activations(MemoryBreakdown& breakdown) const;
+  void count_quantized();
+  MemoryBreakdown::Part weights(int sharers) const;
 
   model::ModelSpec spec_;
   TrainingJob job_;
   std::uint64_t parameters_, trained_, largest_module_;
   std::uint64_t saved_by_adapters_ = 0;
+  // Of the modules that QLoRA rounds: their parameters, their bytes, and the largest one's
+  // parameters.
+  std::uint64_t quantized_ = 0, quantized_bytes_ = 0, largest_quantized_ = 0;
 };
 
 }  // namespace chaski::plan

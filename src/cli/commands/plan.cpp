@@ -41,12 +41,15 @@ void declare_serving(Flags& flags, plan::ServingOptions& options, EngineOptions&
 
 void declare_training(Flags& flags, plan::TrainingOptions& options) {
   flags.heading("For train");
-  flags.value("--method", options.method, "lora, or sft to train all weights; default: lora");
+  flags.value("--method", options.method,
+              "lora, or full (also sft) to train all weights; default: lora");
   flags.value("--cutoff-len", options.cutoff_len, "Tokens in a sample; default: 2048");
   flags.value("--batch-size,--per-device-train-batch-size", options.batch_size,
               "Samples on a card; default: 1");
   flags.value("--lora-rank", options.lora_rank, "Default: 8");
   flags.words("--lora-target", options.lora_target, "Such as q_proj,v_proj; default: all");
+  flags.value("--quantization-bit", options.quantization_bit,
+              "4 or 8 for QLoRA, with bitsandbytes");
   flags.value("--zero-stage", options.zero_stage, "0 to 3; default: the lowest that fits");
   flags.value("--recompute", options.recompute, "layers, or none; default: layers");
   flags.value("--offload", options.offload, "To the host: none, optimizer or all");

@@ -125,7 +125,7 @@ def test_activations_are_what_pytorch_saves(tmp_path, targets, dtype, recompute)
     model.to(getattr(torch, dtype)).train().config.save_pretrained(tmp_path)
     if recompute == "layers":
         model.gradient_checkpointing_enable({"use_reentrant": True})
-    flags = ("--method", "sft")
+    flags = ("--method", "full")
     if targets:
         model = peft.get_peft_model(
             model,
@@ -150,10 +150,45 @@ def test_activations_are_what_pytorch_saves(tmp_path, targets, dtype, recompute)
     )
     real = saved_bytes(model, 512, is_mixed=bool(targets) and dtype == "bfloat16")
     print(f"{plan['bytes_per_card']['activations'] / real:.3f}")
-    assert plan["bytes_per_card"]["activations"] == pytest.approx(real, rel=0.15)
+    assert plan["bytes_per_card"]["activations"] == pytest.approx(real, rel=0.02)
     assert plan["trained_parameters"] == sum(
         weight.numel() for weight in model.parameters() if weight.requires_grad
     )
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("family", ["Llama", "Qwen3Moe"])
+def test_a_qlora_base_is_what_bitsandbytes_holds(tmp_path, family, bits):
+    experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128}
+    config = getattr(transformers, f"{family}Config")(
+        vocab_size=1000,
+        hidden_size=512,
+        intermediate_size=1408,
+        num_hidden_layers=2,
+        num_attention_heads=8,
+        **experts if family == "Qwen3Moe" else {},
+    )
+    transformers.AutoModelForCausalLM.from_config(config).bfloat16().save_pretrained(tmp_path)
+    # These are LLaMA-Factory's settings.
+    rounding = transformers.BitsAndBytesConfig(
+        **{f"load_in_{bits}bit": True}, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True
+    )
+    base = transformers.AutoModelForCausalLM.from_pretrained(
+        tmp_path, quantization_config=rounding, device_map="cpu"
+    )
+    (plan,) = run_json(*TRAIN, "-m", tmp_path, "--quantization-bit", bits)
+    assert plan["bytes_per_card"]["weights"] - 2 * plan["trained_parameters"] == pytest.approx(
+        sum(tensor.nbytes for tensor in base.state_dict().values()), rel=0.005
+    )
+
+
+def test_qlora_puts_a_70b_model_on_one_card():
+    command = ("plan", "train", "-m", "llama3-70b", "--device", "h100-sxm", "--zero-stage", 0)
+    assert "--quantization-bit 4" in refusal(*command)
+    (plan,) = run_json(*command, "--quantization-bit", 4)
+    assert plan["cards"] == 1
+    # LLaMA-Factory's README estimates 48 GB.
+    assert plan["peak_memory_bytes"] == pytest.approx(48e9, rel=0.15)
 
 
 def test_the_engine_refuses_just_what_the_plan_does(tmp_path, monkeypatch):
@@ -239,7 +274,7 @@ def test_a_llama_factory_file_is_the_same_as_flags(tmp_path):
         "deepspeed: examples/ds_z3_config.json\n"
     )
     recipe.write_text(
-        text + "use_dora: false\nquantization_bit: 4\n", encoding="utf-8-sig", newline="\r\n"
+        text + "use_dora: false\nuse_galore: true\nquantization_bit: 4\n", encoding="utf-8-sig", newline="\r\n"
     )
     flags = (
         "-m",
@@ -254,11 +289,13 @@ def test_a_llama_factory_file_is_the_same_as_flags(tmp_path):
         2,
         "--zero-stage",
         3,
+        "--quantization-bit",
+        4,
     )
     result = launch(*TRAIN, recipe)
     assert (result.stdout, re.findall(r"count what (\w+)", result.stderr)) == (
         run(*TRAIN, *flags),
-        ["quantization_bit"],
+        ["use_galore"],
     )
     (tmp_path / "examples").mkdir()
     (tmp_path / "examples/ds_z3_config.json").write_text(
@@ -284,6 +321,9 @@ def test_a_llama_factory_file_is_the_same_as_flags(tmp_path):
         ((*SERVE, "--device", "h200", "--cutoff-len", 9), "--cutoff-len is not for"),
         ((*TRAIN, "-m", "llama3-70b", "--zero-stage", 2), "too much. Try --zero-stage 3"),
         ((*TRAIN, "-m", "yi-6b", "--lora-target", "qproj"), "q_proj"),
+        ((*TRAIN, "-m", "yi-6b", "--quantization-bit", 3), "--quantization-bit"),
+        ((*TRAIN, "-m", "yi-6b", "--quantization-bit", 4, "--method", "full"), "--method lora"),
+        ((*TRAIN, "-m", "yi-6b", "--quantization-bit", 8, "--zero-stage", 3), "use 4 bits"),
     ],
 )
 def test_bad_input_is_refused_with_a_way_out(command, named):
