@@ -9,7 +9,7 @@
 #include "base/system/host_limits.h"
 #include "convert/staged_output.h"
 #include "convert/writers.h"
-#include "model/lora/peft.h"
+#include "model/lora/stored_adapter.h"
 
 namespace chaski::convert {
 namespace {

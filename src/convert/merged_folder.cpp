@@ -3,7 +3,7 @@
 #include "base/progress.h"
 #include "convert/folder_writer.h"
 #include "model/lora/adapter.h"
-#include "model/lora/peft.h"
+#include "model/lora/stored_adapter.h"
 #include "quant/narrowing.h"
 
 namespace chaski::convert {
@@ -11,7 +11,7 @@ namespace {
 
 template <typename T>
 std::vector<T> merged(const std::string& module, const quant::WeightRows& base,
-                      const model::PeftFolder::Update& update, ThreadPool& pool) {
+                      const model::StoredAdapter::Update& update, ThreadPool& pool) {
   std::vector<std::vector<float>> a(update.a->rows());
   for (int rank = 0; rank < update.a->rows(); ++rank) a[rank] = finite_row(*update.a, rank, module);
   std::vector<T> sums(std::size_t{1} * base.rows() * base.columns());
@@ -31,7 +31,7 @@ std::vector<T> merged(const std::string& module, const quant::WeightRows& base,
 }  // namespace
 
 void write_merged_folder(const Conversion& conversion, const std::filesystem::path& folder) {
-  const model::PeftFolder adapter = model::PeftFolder::read(conversion.options.lora);
+  const model::StoredAdapter adapter = model::StoredAdapter::read(conversion.options.lora);
   adapter_for(conversion.model.spec, adapter);
   FolderWriter writer(conversion, folder);
   Progress progress("merging", conversion.model.spec.layer_count(), Progress::Unit::Items);

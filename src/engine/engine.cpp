@@ -19,7 +19,7 @@
 #include "grammar/compiler.h"
 #include "model/cache_layout.h"
 #include "model/footprint.h"
-#include "model/lora/peft.h"
+#include "model/lora/stored_adapter.h"
 
 namespace chaski {
 namespace {
@@ -29,7 +29,7 @@ constexpr int kDefaultAdapters = 8;
 using AdapterPointer = std::shared_ptr<const model::Adapter>;
 
 AdapterPointer read_adapter(const model::ModelSpec& spec, const std::string& path) {
-  return std::make_shared<model::Adapter>(adapter_for(spec, model::PeftFolder::read(path)));
+  return std::make_shared<model::Adapter>(adapter_for(spec, model::StoredAdapter::read(path)));
 }
 
 /// The adapter of requests that bring none, or null.

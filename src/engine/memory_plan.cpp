@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "model/cache_layout.h"
-#include "model/lora/peft.h"
+#include "model/lora/stored_adapter.h"
 
 namespace chaski::engine {
 namespace {

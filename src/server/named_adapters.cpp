@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "model/lora/adapter.h"
-#include "model/lora/peft.h"
+#include "model/lora/stored_adapter.h"
 #include "server/refusal.h"
 
 namespace chaski::server {
@@ -49,7 +49,7 @@ NamedAdapters::NamedAdapters(const ServerOptions& options, const model::ModelSpe
     if (sign == std::string::npos) fail("--lora-modules takes NAME=PATH, not {}", given);
     check_name(given.substr(0, sign), false);
     adapters_[given.substr(0, sign)] = std::make_shared<model::Adapter>(
-        adapter_for(spec, model::PeftFolder::read(given.substr(sign + 1))));
+        adapter_for(spec, model::StoredAdapter::read(given.substr(sign + 1))));
   }
 }
 
@@ -91,7 +91,7 @@ void NamedAdapters::load(const std::string& name, const std::string& path, bool 
   require_folder();
   const fs::path folder = inside(options_.lora_dir, path);
   int rank = 0;
-  for (const auto peft = model::PeftFolder::read(folder);
+  for (const auto peft = model::StoredAdapter::read(folder);
        const auto& [module, update] : peft.updates)
     rank = std::max(rank, static_cast<int>(update.a->rows()));
   const auto charged = std::make_shared<Charged>(budget);

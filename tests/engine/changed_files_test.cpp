@@ -7,7 +7,7 @@
 
 #include "model/loading/stored_rows.h"
 #include "model/lora/adapter.h"
-#include "model/lora/peft.h"
+#include "model/lora/stored_adapter.h"
 #include "support/refusal.h"
 #include "support/tiny_model.h"
 
@@ -43,7 +43,7 @@ TEST_F(CutFile, FailsTheLoadOfAModel) {
 }
 
 TEST_F(CutFile, FailsTheLoadOfAnAdapter) {
-  const model::PeftFolder folder{
+  const model::StoredAdapter folder{
       .updates = {{"model.layers.0.self_attn.q_proj", {rows_of(16, 256), rows_of(256, 16), 1}}},
       .files = {file}};
   EXPECT_THAT([&] { adapter_for(model.spec, folder); }, refuses_with("was changed"));

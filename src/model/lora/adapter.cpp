@@ -10,7 +10,7 @@
 #include "base/units.h"
 #include "model/config/architecture.h"
 #include "model/loading/stored_segments.h"
-#include "model/lora/peft.h"
+#include "model/lora/stored_adapter.h"
 
 namespace chaski::model {
 namespace {
@@ -21,9 +21,9 @@ constexpr float kLargestWeight = 65504;
 /// Puts a folder's modules into the decoder's projections.
 class Assembler {
  public:
-  Assembler(const ModelSpec& spec, const PeftFolder& folder)
-      : spec_(spec), folder_(folder), names_(architecture_of(spec).names(spec)) {
-    names_.find_root(folder.updates);
+  Assembler(const ModelSpec& spec, const StoredAdapter& stored)
+      : spec_(spec), stored_(stored), names_(architecture_of(spec).names(spec)) {
+    names_.find_root(stored.updates);
   }
 
   Adapter assemble() {
@@ -32,13 +32,13 @@ class Assembler {
       const std::size_t before = used_.size();
       for (const Projection& projection : projections_of(spec_, layer))
         adapter_.matmuls[projection.index()] = low_rank_of(projection);
-      if (used_.size() == before && folder_.covers_all_layers)
+      if (used_.size() == before && stored_.covers_all_layers)
         refuse(fmt::format("it has nothing for layer {}", layer));
     }
-    for (const auto& [module, update] : folder_.updates) {
+    for (const auto& [module, update] : stored_.updates) {
       if (used_.contains(module)) continue;
       if (module == names_.head || is_beyond_projections(module))
-        fail("{}: adapting {} is not supported", folder_.path.string(), module);
+        fail("{}: adapting {} is not supported", stored_.path.string(), module);
       refuse(fmt::format("the model has no projection {:.200}", module));
     }
     return std::move(adapter_);
@@ -57,8 +57,8 @@ class Assembler {
   }
 
   [[noreturn]] void refuse(std::string_view problem) const {
-    fail("the adapter {} is for another model{}: {}", folder_.path.string(),
-         folder_.base.empty() ? "" : fmt::format(" ({:.100})", folder_.base), problem);
+    fail("the adapter {} is for another model{}: {}", stored_.path.string(),
+         stored_.base.empty() ? "" : fmt::format(" ({:.100})", stored_.base), problem);
   }
 
   ops::LowRank low_rank_of(const Projection& projection) {
@@ -66,7 +66,7 @@ class Assembler {
     std::string last_module;
     int first_output = 0;
     for (const StoredSegment& segment : stored_segments(spec_, names_, projection)) {
-      if (const auto found = folder_.updates.find(segment.module); found != folder_.updates.end()) {
+      if (const auto found = stored_.updates.find(segment.module); found != stored_.updates.end()) {
         // The segments of a fused module share its ranks.
         if (std::exchange(last_module, segment.module) != segment.module)
           add_ranks(segment, found->second, matmul);
@@ -79,7 +79,7 @@ class Assembler {
   }
 
   /// Appends the module's ranks, with zeros for all their outputs.
-  void add_ranks(const StoredSegment& segment, const PeftFolder::Update& update,
+  void add_ranks(const StoredSegment& segment, const StoredAdapter::Update& update,
                  ops::LowRank& matmul) {
     const auto& [a, b, scale] = update;
     if (a->columns() != matmul.inputs || b->rows() != segment.module_rows)
@@ -99,7 +99,7 @@ class Assembler {
   }
 
   /// Fills in the segment's outputs for the last ranks.
-  static void set_outputs(const StoredSegment& segment, const PeftFolder::Update& update,
+  static void set_outputs(const StoredSegment& segment, const StoredAdapter::Update& update,
                           int output, ops::LowRank& matmul) {
     std::vector<float> column(update.a->rows());
     const std::size_t first_rank = matmul.rank - column.size();
@@ -114,12 +114,12 @@ class Assembler {
   void check_weights(const std::string& module, const ops::LowRank& matmul) const {
     const auto is_held = [](float weight) { return std::abs(weight) <= kLargestWeight; };
     if (!std::ranges::all_of(matmul.a, is_held) || !std::ranges::all_of(matmul.b, is_held))
-      fail("{}: {} has weights that are not numbers, or are too large", folder_.path.string(),
+      fail("{}: {} has weights that are not numbers, or are too large", stored_.path.string(),
            module);
   }
 
   const ModelSpec& spec_;
-  const PeftFolder& folder_;
+  const StoredAdapter& stored_;
   TensorNames names_;
   std::set<std::string> used_;
   Adapter adapter_;
@@ -127,10 +127,10 @@ class Assembler {
 
 }  // namespace
 
-Adapter adapter_for(const ModelSpec& spec, const PeftFolder& folder) {
+Adapter adapter_for(const ModelSpec& spec, const StoredAdapter& stored) {
   static std::atomic<std::uint64_t> last_identity = 0;
-  Adapter adapter = Assembler(spec, folder).assemble();
-  check_unchanged(folder.files);
+  Adapter adapter = Assembler(spec, stored).assemble();
+  check_unchanged(stored.files);
   adapter.identity = ++last_identity;
   return adapter;
 }

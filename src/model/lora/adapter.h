@@ -8,7 +8,7 @@
 
 namespace chaski::model {
 
-struct PeftFolder;
+struct StoredAdapter;
 
 /// A LoRA adapter, in the decoder's order of rows.
 struct Adapter {
@@ -18,7 +18,7 @@ struct Adapter {
 };
 
 /// Refuses an adapter that was made for another model.
-Adapter adapter_for(const ModelSpec& spec, const PeftFolder& folder);
+Adapter adapter_for(const ModelSpec& spec, const StoredAdapter& stored);
 bool fits(const Adapter& adapter, const ModelSpec& spec);
 
 /// The most weights that an adapter of that rank has on a device.

@@ -1,5 +1,3 @@
-#include "model/lora/peft.h"
-
 #include <algorithm>
 #include <cmath>
 
@@ -13,6 +11,7 @@
 #include "checkpoint/safetensors/reader.h"
 #include "model/config/config_keys.h"
 #include "model/loading/stored_rows.h"
+#include "model/lora/stored_adapter.h"
 #include "text/pattern.h"
 
 namespace chaski::model {
@@ -145,7 +144,7 @@ bool has_adapter(const fs::path& folder) {
          (has("adapter_model.safetensors") || has("adapter_model.bin"));
 }
 
-PeftFolder PeftFolder::read(const fs::path& path) {
+StoredAdapter StoredAdapter::read(const fs::path& path) {
   const fs::path config_path = path / "adapter_config.json";
   if (std::error_code ignored; !fs::is_regular_file(config_path, ignored))
     fail("{} should be a folder with an adapter_config.json", path.string());
@@ -158,7 +157,7 @@ PeftFolder PeftFolder::read(const fs::path& path) {
   const bool lists_kinds =
       json.value("target_modules", Json()).is_array() &&
       json["target_modules"].dump().find_first_of("0123456789") == std::string::npos;
-  PeftFolder folder{
+  StoredAdapter folder{
       path, config.get<std::string>("base_model_name_or_path", ""),
       lists_kinds && !config.has("layers_to_transform") && !config.has("exclude_modules")};
   const checkpoint::Tensors tensors = read_tensors(path);

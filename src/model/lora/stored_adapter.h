@@ -13,7 +13,7 @@ inline constexpr int kDefaultLoraRank = 16;
 inline constexpr int kMaxLoraRank = 512;
 
 /// A LoRA adapter's folder, as PEFT writes it.
-struct PeftFolder {
+struct StoredAdapter {
   /// The module's weights gain scale × b × a.
   struct Update {
     quant::Weights a, b;
@@ -27,7 +27,7 @@ struct PeftFolder {
   MappedFiles files;                      ///< which `updates` are read from
 
   /// Refuses, by name, any option or tensor that chaski would not follow.
-  static PeftFolder read(const std::filesystem::path& path);
+  static StoredAdapter read(const std::filesystem::path& path);
 };
 
 /// Whether a checkpoint's folder holds an adapter beside its weights, which transformers applies.
