@@ -112,12 +112,16 @@ class Recipe {
     return value;
   }
 
+  void warn_of_uncounted(const char* key) const {
+    if (sets(key)) log_warning("{}: the plan does not count what {} changes", source_, key);
+  }
+
+ private:
   bool sets(const char* key) const {
     const YAML::Node node = keys_[key];
     return node && !node.IsNull() && node.as<bool>(true) && node.as<double>(1) != 0;
   }
 
- private:
   void add_key(const std::string& key, int line) {
     const std::string place = fmt::format("{} line {}", source_, line);
     if (key == "<<") fail("{}: the merge key << is not read; write out its keys", place);
@@ -135,6 +139,17 @@ std::vector<std::string> words_of(std::string list) {
   std::ranges::replace(list, ',', ' ');
   std::istringstream stream(list);
   return {std::istream_iterator<std::string>(stream), {}};
+}
+
+/// The plan knows only bitsandbytes' 4 and 8 bits, under LoRA.
+std::optional<int> qlora_bits(const Recipe& recipe, const std::string& method) {
+  const std::optional<int> bits = recipe.find<int>("quantization_bit");
+  const std::string library = recipe.find<std::string>("quantization_method").value_or("bnb");
+  if (method == "lora" && (bits == 4 || bits == 8) &&
+      (library == "bnb" || library == "bitsandbytes"))
+    return bits;
+  recipe.warn_of_uncounted("quantization_bit");
+  return std::nullopt;
 }
 
 struct Zero {
@@ -196,11 +211,7 @@ std::string read_llama_factory(const fs::path& path, TrainingOptions& options) {
     if (options.lora_target.empty())
       options.lora_target = words_of(recipe.find<std::string>("lora_target").value_or(""));
   }
-  if (!options.quantization_bit) options.quantization_bit = recipe.find<int>("quantization_bit");
-  if (const auto method = recipe.find<std::string>("quantization_method").value_or("bnb");
-      options.quantization_bit && method != "bnb" && method != "bitsandbytes")
-    log_warning("{}: the plan counts the base as bitsandbytes rounds it, not as {:.60} does",
-                path.string(), method);
+  if (!options.quantization_bit) options.quantization_bit = qlora_bits(recipe, options.method);
   if (options.recompute.empty() && recipe.find<bool>("disable_gradient_checkpointing") == true)
     options.recompute = "none";
   if (!options.zero_stage) {
@@ -209,10 +220,7 @@ std::string read_llama_factory(const fs::path& path, TrainingOptions& options) {
     options.zero_stage = zero.stage;
     if (options.offload.empty()) options.offload = zero.offload;
   }
-  for (const char* key : kUncountedKeys) {
-    if (recipe.sets(key))
-      log_warning("{}: the plan does not count what {} changes", path.string(), key);
-  }
+  for (const char* key : kUncountedKeys) recipe.warn_of_uncounted(key);
   if (const std::vector<std::string> others = recipe.other_keys(); !others.empty())
     log_note("{}: the plan does not read {}", path.string(), fmt::join(others, ", "));
   return recipe.find<std::string>("model_name_or_path").value_or("");

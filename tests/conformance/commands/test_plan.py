@@ -274,7 +274,9 @@ def test_a_llama_factory_file_is_the_same_as_flags(tmp_path):
         "deepspeed: examples/ds_z3_config.json\n"
     )
     recipe.write_text(
-        text + "use_dora: false\nuse_galore: true\nquantization_bit: 4\n", encoding="utf-8-sig", newline="\r\n"
+        text + "use_dora: false\nuse_galore: true\nquantization_bit: 4\n",
+        encoding="utf-8-sig",
+        newline="\r\n",
     )
     flags = (
         "-m",
@@ -297,6 +299,7 @@ def test_a_llama_factory_file_is_the_same_as_flags(tmp_path):
         run(*TRAIN, *flags),
         ["use_galore"],
     )
+    assert "count what quantization_bit" in launch(*TRAIN, recipe, "--method", "full").stderr
     (tmp_path / "examples").mkdir()
     (tmp_path / "examples/ds_z3_config.json").write_text(
         '{"zero_optimization": {"stage": 3, "offload_param": {"device": "cpu"}}}'
