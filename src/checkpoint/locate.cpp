@@ -28,7 +28,7 @@ using Fetch = std::function<fs::path(const FileNames&)>;
 struct Wanted {
   ModelName name;
   Need need;
-  bool config_only;
+  bool config_only, is_adapter;
 };
 
 // transformers downloads only the one of these that it reads.
@@ -58,9 +58,28 @@ bool wants_gguf(const FileNames& names, const ModelName& name) {
   return !name.variant.empty() || holds_only_gguf(names);
 }
 
+/// The files of a PEFT adapter, or none.
+FileNames adapter_files(const FileNames& names) {
+  for (const char* weights : {"adapter_model.safetensors", "adapter_model.bin"}) {
+    if (contains(names, "adapter_config.json") && contains(names, weights))
+      return {"adapter_config.json", weights};
+  }
+  return {};
+}
+
+fs::path gather_adapter(const FileNames& names, const ModelName& name, const Fetch& fetch) {
+  if (const FileNames files = adapter_files(names); name.variant.empty() && !files.empty())
+    return fetch(files);
+  if (!wants_gguf(names, name))
+    fail("{} has no adapter_config.json with an adapter's weights", name.repository);
+  const std::string file = choose_gguf(names, name);
+  return fetch({file}) / file;
+}
+
 /// Chooses among `names` what is wanted of the model, and returns the path to open.
 fs::path gather(const FileNames& names, const Wanted& wanted, const Fetch& fetch) {
-  const auto& [name, need, config_only] = wanted;
+  const auto& [name, need, config_only, is_adapter] = wanted;
+  if (is_adapter) return gather_adapter(names, name, fetch);
   if (wants_gguf(names, name)) {
     const std::string first = choose_gguf(names, name);
     return fetch(need == Need::Weights ? gguf_parts(first) : FileNames{first}) / first;
@@ -79,11 +98,7 @@ fs::path gather(const FileNames& names, const Wanted& wanted, const Fetch& fetch
   const FileNames weights = choose_weights(names, name.repository);
   fetch(weights);
   // An adapter beside the weights is a part of the model.
-  for (const char* adapter : {"adapter_model.safetensors", "adapter_model.bin"}) {
-    if (!contains(names, "adapter_config.json") || !contains(names, adapter)) continue;
-    fetch({"adapter_config.json", adapter});
-    break;
-  }
+  if (const FileNames adapter = adapter_files(names); !adapter.empty()) fetch(adapter);
   if (is_index(weights.front())) fetch(indexed_shards(folder / weights.front()));
   return folder;
 }
@@ -120,7 +135,7 @@ fs::path find_in_cache(const hub::Cache& cache, const Wanted& wanted) {
   const FileNames names = cache.names_in(commit);
   if (names.empty()) fail("none of it was downloaded");
   const hub::Listing listing = cache.saved_listing(commit);
-  if (!wants_gguf(names, wanted.name)) {
+  if (!wanted.is_adapter && !wants_gguf(names, wanted.name)) {
     if (wanted.need == Need::Weights && !has_safetensors_or_pytorch(names))
       fail("it lacks the weights");
     check_companions(names, listing, wanted);
@@ -181,7 +196,7 @@ fs::path locate(const std::string& name, Need need, const HubOptions& options) {
   }
   const std::optional<ModelName> parsed = hub::parse_name(name);
   if (!parsed) fail("{} is not a file, a folder, or a hub name such as owner/model", name);
-  Wanted wanted{*parsed, need, options.config_only};
+  Wanted wanted{*parsed, need, options.config_only, options.is_adapter};
   std::string& revision = wanted.name.revision;
   if (revision.empty()) revision = options.revision.empty() ? "main" : options.revision;
   if (!options.revision.empty() && options.revision != revision)

@@ -39,14 +39,15 @@ void add_folder(const std::string& flag, const fs::path& folder, std::vector<Fla
 }
 
 /// `name` is a folder, a file or a hub name. A file stands for the model's files beside it too.
-void add_model(const std::string& flag, const std::string& name, const std::string& revision,
+void add_model(const std::string& flag, const std::string& name, checkpoint::HubOptions hub,
                std::vector<FlagPath>& inputs) {
   if (name.empty()) return;
+  hub.offline = true;
   fs::path path = name;
   std::error_code ignored;
   try {
     if (!fs::exists(path, ignored))
-      path = checkpoint::locate(name, checkpoint::Need::Tokenizer, {revision, /*offline=*/true});
+      path = checkpoint::locate(name, checkpoint::Need::Tokenizer, hub);
   } catch (const Error&) {
     return;  // A built-in shape has no files, nor has a model that is still to be downloaded.
   }
@@ -60,10 +61,10 @@ void add_model(const std::string& flag, const std::string& name, const std::stri
 
 std::vector<FlagPath> engine_inputs(const EngineOptions& options) {
   std::vector<FlagPath> inputs = {{"--quantization-param-path", options.quantization_param_path}};
-  add_model("--model", options.model, options.revision, inputs);
-  add_model("--tokenizer", options.tokenizer, "", inputs);
-  add_model("--lora", options.lora, "", inputs);
-  add_model("--speculative-model", options.speculative_model, "", inputs);
+  add_model("--model", options.model, {options.revision}, inputs);
+  add_model("--tokenizer", options.tokenizer, {}, inputs);
+  add_model("--lora", options.lora, {.is_adapter = true}, inputs);
+  add_model("--speculative-model", options.speculative_model, {}, inputs);
   return inputs;
 }
 
@@ -74,9 +75,9 @@ std::vector<FlagPath> plan_inputs(const std::string& recipe, const std::vector<s
   if (!recipe.empty()) {
     const plan::RecipeInputs named = plan::inputs_of_llama_factory(recipe);
     inputs = {{"chaski plan train", recipe}, {recipe, named.deepspeed_file}};
-    add_model(recipe, named.model, options.revision, inputs);
+    add_model(recipe, named.model, {options.revision}, inputs);
   }
-  for (const std::string& model : models) add_model("--model", model, options.revision, inputs);
+  for (const std::string& model : models) add_model("--model", model, {options.revision}, inputs);
   for (const std::string& device : devices) inputs.push_back({"--device", device});
   return inputs;
 }
