@@ -11,7 +11,10 @@ MOST_KEPT = 64
 
 @dataclass(frozen=True)
 class LoRARequest:
-    """A PEFT folder. It is read once, so give it a new `lora_int_id` when its files change."""
+    """A PEFT folder, a GGUF file or a hub name.
+
+    It is read once, so give it a new `lora_int_id` when its files change.
+    """
 
     lora_name: str
     lora_int_id: int

@@ -84,6 +84,8 @@ void FolderWriter::finish(const Json& quantization_config) {
 
   Json config = model::text_config_of(conversion_.checkpoint);
   if (is_wrapped_) config["tie_word_embeddings"] = conversion_.model.spec.tied_embeddings;
+  if (conversion_.model.spec.tied_embeddings && replaced_.contains(names_.head + ".weight"))
+    config["tie_word_embeddings"] = false;
   if (!quantization_config.is_null()) config["quantization_config"] = quantization_config;
   write_file(folder_ / checkpoint::kConfigName, config.dump(2) + "\n");
   copy_if_present(conversion_.checkpoint.path / checkpoint::kGenerationConfigName,

@@ -31,6 +31,12 @@ class FolderWriter {
     file_.append(std::as_bytes(std::span(values)));
   }
 
+  /// Writes `tensor` in the place of the source's of that name.
+  void replace(const std::string& name, const checkpoint::Tensor& tensor) {
+    replaced_.insert(name);
+    copy_tensor(name, tensor);
+  }
+
   /// Copies all other tensors and the tokenizer's files, and writes the config. Floats have a null
   /// one.
   void finish(const Json& quantization_config);

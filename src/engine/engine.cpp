@@ -28,16 +28,17 @@ constexpr int kDefaultAdapters = 8;
 
 using AdapterPointer = std::shared_ptr<const model::Adapter>;
 
-AdapterPointer read_adapter(const model::ModelSpec& spec, const std::string& path) {
-  return std::make_shared<model::Adapter>(adapter_for(spec, model::StoredAdapter::read(path)));
+AdapterPointer read_adapter(const model::Model& model, const std::string& name) {
+  return std::make_shared<model::Adapter>(
+      adapter_for(model.spec, model::open_stored_adapter(name, model.options.offline)));
 }
 
 /// The adapter of requests that bring none, or null.
 AdapterPointer default_adapter(const model::Model& model, const EngineOptions& options) {
-  if (!options.lora.empty()) return read_adapter(model.spec, options.lora);
+  if (!options.lora.empty()) return read_adapter(model, options.lora);
   if (options.load_format == "dummy" || !model::has_adapter(model.path)) return nullptr;
   log_note("applying the adapter that is beside the weights");
-  return read_adapter(model.spec, model.path);
+  return read_adapter(model, model.path);
 }
 
 void check_rank(const model::Adapter& adapter, const EngineOptions& options) {
@@ -284,7 +285,7 @@ std::string Engine::decode(std::span<const TokenId> tokens) const {
 }
 
 AdapterPointer Engine::open_adapter(const std::string& path) const {
-  AdapterPointer adapter = read_adapter(model().spec, path);
+  AdapterPointer adapter = read_adapter(model(), path);
   check_rank(*adapter, parts_->options);
   return adapter;
 }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "model/lora/adapter.h"
 #include "model/lora/stored_adapter.h"
+#include "model/model.h"
 #include "server/refusal.h"
 
 namespace chaski::server {
@@ -39,7 +40,7 @@ std::uint64_t adapter_bytes(const model::ModelSpec& spec, int rank) {
 
 }  // namespace
 
-NamedAdapters::NamedAdapters(const ServerOptions& options, const model::ModelSpec& spec)
+NamedAdapters::NamedAdapters(const ServerOptions& options, const model::Model& model)
     : options_(options) {
   if (std::error_code ignored;
       !options.lora_dir.empty() && !fs::is_directory(options.lora_dir, ignored))
@@ -48,8 +49,8 @@ NamedAdapters::NamedAdapters(const ServerOptions& options, const model::ModelSpe
     const std::size_t sign = given.find('=');
     if (sign == std::string::npos) fail("--lora-modules takes NAME=PATH, not {}", given);
     check_name(given.substr(0, sign), false);
-    adapters_[given.substr(0, sign)] = std::make_shared<model::Adapter>(
-        adapter_for(spec, model::StoredAdapter::read(given.substr(sign + 1))));
+    adapters_[given.substr(0, sign)] = std::make_shared<model::Adapter>(adapter_for(
+        model.spec, model::open_stored_adapter(given.substr(sign + 1), model.options.offline)));
   }
 }
 
@@ -89,14 +90,14 @@ std::vector<std::string> NamedAdapters::names() const {
 void NamedAdapters::load(const std::string& name, const std::string& path, bool replaces,
                          const Engine& engine, MemoryBudget& budget) {
   require_folder();
-  const fs::path folder = inside(options_.lora_dir, path);
+  const fs::path found = inside(options_.lora_dir, path);
   int rank = 0;
-  for (const auto peft = model::StoredAdapter::read(folder);
-       const auto& [module, update] : peft.updates)
+  for (const auto stored = model::open_stored_adapter(found, /*offline=*/true);
+       const auto& [module, update] : stored.updates)
     rank = std::max(rank, static_cast<int>(update.a->rows()));
   const auto charged = std::make_shared<Charged>(budget);
   charged->memory.cover(adapter_bytes(engine.model().spec, rank));
-  charged->adapter = engine.open_adapter(folder);
+  charged->adapter = engine.open_adapter(found);
   const std::lock_guard lock(mutex_);
   check_name(name, replaces);
   adapters_[name] = Pointer(charged, charged->adapter.get());

@@ -17,7 +17,7 @@ class NamedAdapters {
   using Pointer = std::shared_ptr<const model::Adapter>;
 
   /// Reads those of `--lora-modules`. `options` must outlive this.
-  NamedAdapters(const ServerOptions& options, const model::ModelSpec& spec);
+  NamedAdapters(const ServerOptions& options, const model::Model& model);
 
   /// `options`, with room for these.
   EngineOptions with_room(EngineOptions options) const;

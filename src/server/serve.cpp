@@ -119,7 +119,7 @@ void serve(ServerOptions options, const EngineOptions& engine_options) {
   const model::Model opened = model::open_model(engine_options);
   chat::ChatTemplate chat = opened.chat_template(options.chat_template);
 
-  NamedAdapters adapters(options, opened.spec);
+  NamedAdapters adapters(options, opened);
   const EngineOptions sized = adapters.with_room(engine_options);
   Replicas replicas(opened, sized,
                     wanted_memory(options, adapters.loadable_bytes(opened.spec, sized)),

@@ -91,7 +91,9 @@ void EngineFlags::declare(Flags& flags) {
   flags.toggle("-q,--quiet", quiet_, "Print no notes or progress");
 
   flags.heading("Adapters and drafts");
-  flags.value("--lora", options_.lora, "A PEFT folder, for every request that names no other");
+  flags.value(
+      "--lora", options_.lora,
+      "An adapter for every request that names no other: a PEFT folder, a GGUF file or a hub name");
   flags.toggle("--enable-lora", options_.enable_lora, "Keep room for the adapters of requests");
   flags.value("--max-loras", options_.max_loras, "The most adapters in one step; default: 8");
   flags.value("--max-lora-rank", options_.max_lora_rank,

@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "model/config/architecture.h"
 #include "model/loading/stored_segments.h"
 #include "model/lora/stored_adapter.h"
 
@@ -18,13 +17,11 @@ namespace {
 // Devices keep adapters in float16.
 constexpr float kLargestWeight = 65504;
 
-/// Puts a folder's modules into the decoder's projections.
+/// Puts an adapter's modules into the decoder's projections.
 class Assembler {
  public:
   Assembler(const ModelSpec& spec, const StoredAdapter& stored)
-      : spec_(spec), stored_(stored), names_(architecture_of(spec).names(spec)) {
-    names_.find_root(stored.updates);
-  }
+      : spec_(spec), stored_(stored), names_(names_in(stored, spec)) {}
 
   Adapter assemble() {
     adapter_.matmuls.resize(spec_.layer_count() * kParts);
@@ -129,6 +126,9 @@ class Assembler {
 
 Adapter adapter_for(const ModelSpec& spec, const StoredAdapter& stored) {
   static std::atomic<std::uint64_t> last_identity = 0;
+  if (!stored.replacements.empty())
+    fail("{} replaces {:.200} (modules_to_save), so merge it first, with chaski convert --lora",
+         stored.path.string(), stored.replacements.begin()->first);
   Adapter adapter = Assembler(spec, stored).assemble();
   check_unchanged(stored.files);
   adapter.identity = ++last_identity;

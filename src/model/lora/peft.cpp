@@ -10,7 +10,6 @@
 #include "checkpoint/pytorch/reader.h"
 #include "checkpoint/safetensors/reader.h"
 #include "model/config/config_keys.h"
-#include "model/loading/stored_rows.h"
 #include "model/lora/stored_adapter.h"
 #include "text/pattern.h"
 
@@ -26,7 +25,7 @@ constexpr std::string_view kPrefix = "base_model.model.", kA = ".lora_A.weight",
 constexpr KeyList kKnownKeys{
     // These are read.
     "alpha_pattern base_model_name_or_path bias exclude_modules init_lora_weights "
-    "layers_to_transform lora_alpha peft_type target_modules use_rslora "
+    "layers_to_transform lora_alpha modules_to_save peft_type target_modules use_rslora "
     // The tensors' names and shapes say the same as these.
     "layers_pattern r rank_pattern "
     // These matter only to training. The last three are ms-swift's.
@@ -121,16 +120,16 @@ checkpoint::Tensors read_tensors(const fs::path& folder) {
   fail("{} has no adapter_model.safetensors or adapter_model.bin", folder.string());
 }
 
-quant::Weights matrix_of(const checkpoint::Tensors& tensors, const std::string& name,
-                         const fs::path& folder) {
-  const auto found = tensors.find(name);
-  if (found == tensors.end()) fail("{} lacks the tensor {}", folder.string(), name);
-  const checkpoint::Tensor& tensor = found->second;
-  const quant::Format* format = quant::find_format(tensor.type);
-  if (format == nullptr || tensor.shape.size() != 2 || std::ranges::min(tensor.shape) < 1 ||
-      std::ranges::max(tensor.shape) > 1 << 24)
-    fail("{}: the tensor {} should be a matrix of floats", folder.string(), name);
-  return stored_rows(tensor, *format);
+/// Whether a tensor is of a module that was trained whole.
+bool is_saved_whole(const Fields& config, const std::string& tensor) {
+  const auto modules = config.get<std::vector<std::string>>("modules_to_save", {});
+  // PEFT does not list a head that it keeps tied to a saved embedding.
+  if (!modules.empty() && config.is_set("ensure_weight_tying") &&
+      tensor.ends_with("lm_head.weight"))
+    return true;
+  return std::ranges::any_of(modules, [&](const std::string& module) {
+    return tensor.find(module + ".") != std::string::npos;
+  });
 }
 
 }  // namespace
@@ -144,10 +143,10 @@ bool has_adapter(const fs::path& folder) {
          (has("adapter_model.safetensors") || has("adapter_model.bin"));
 }
 
-StoredAdapter StoredAdapter::read(const fs::path& path) {
+StoredAdapter read_peft_folder(const fs::path& path) {
   const fs::path config_path = path / "adapter_config.json";
   if (std::error_code ignored; !fs::is_regular_file(config_path, ignored))
-    fail("{} should be a folder with an adapter_config.json", path.string());
+    fail("{} should be a folder with an adapter_config.json, or a GGUF file", path.string());
   const std::string text = read_file(config_path);
   const Json json = parse_json(text, config_path.string());
   const Fields config(json, config_path.string());
@@ -164,25 +163,25 @@ StoredAdapter StoredAdapter::read(const fs::path& path) {
   for (const auto& [name, tensor] : tensors) {
     if (name.starts_with(kPrefix) && checkpoint::is_of_a_tower(name.substr(kPrefix.size())))
       continue;
-    if (!name.starts_with(kPrefix) || !(name.ends_with(kA) || name.ends_with(kB)))
+    const bool is_low_rank = name.ends_with(kA) || name.ends_with(kB);
+    if (name.starts_with(kPrefix) && !is_low_rank && is_saved_whole(config, name)) {
+      folder.replacements.emplace(name.substr(kPrefix.size()), tensor);
+      continue;
+    }
+    if (!name.starts_with(kPrefix) || !is_low_rank)
       fail(
           "{}: the tensor {:.200} is not supported; an adapter may change only the layers' "
           "projections",
           path.string(), name);
     const std::string stem = name.substr(0, name.size() - kA.size());
-    const quant::Weights a = matrix_of(tensors, stem + std::string(kA), path),
-                         b = matrix_of(tensors, stem + std::string(kB), path);
-    const int rank = a->rows();
-    if (rank != b->columns() || rank > kMaxLoraRank)
-      fail("{}: {} has the ranks {} and {}, which should be equal and at most {}", path.string(),
-           stem, rank, b->columns(), kMaxLoraRank);
     const std::string module = stem.substr(std::min(kPrefix.size(), stem.size()));
+    StoredAdapter::Update& update =
+        folder.add_update(module, tensors, stem + std::string(kA), stem + std::string(kB));
     check_selected(json, config, module);
+    const int rank = update.a->rows();
     const double divisor = config.get("use_rslora", false) ? std::sqrt(rank) : rank;
-    folder.updates[module] = {a, b, static_cast<float>(alphas.of(module) / divisor)};
+    update.scale = static_cast<float>(alphas.of(module) / divisor);
   }
-  if (folder.updates.empty()) fail("{} holds no tensors for a language model", path.string());
-  folder.files = {tensors.begin()->second.file};
   return folder;
 }
 
