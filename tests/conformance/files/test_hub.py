@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from adapters import adapted
+from adapters import adapted, write_gguf_adapter
 from gguf_files import Type, write_llama
 from huggingface_hub import scan_cache_dir, snapshot_download, try_to_load_from_cache
 from local_hub import LocalHub, hash_of
@@ -417,6 +417,22 @@ def test_an_adapter_beside_the_weights_is_downloaded_with_them(hub, model, tmp_p
     with_adapter = adapted(model, tmp_path / "lora")
     hub.publish(shutil.copytree(tmp_path / "lora", tmp_path / "published", dirs_exist_ok=True))
     assert_matches(NAME, with_adapter)
+
+
+def test_an_adapter_may_be_a_hub_name(hub, model, tmp_path):
+    base = tmp_path / "published"
+    assert "no adapter_config.json" in refusal("generate", "-m", base, "--lora", NAME, "-p", "a")
+    tuned = adapted(model, tmp_path / "lora")
+    write_gguf_adapter(tmp_path / "lora/tuned-F32.gguf", tuned, 12)
+    hub.publish(tmp_path / "lora")
+    assert "--offline" in refusal("generate", "-m", base, "--lora", NAME, "-p", "a", "--offline")
+    assert not hub.downloads
+    for name in (NAME, f"{NAME}:F32"):
+        assert_matches(base, tuned, "--lora", name)
+        assert_matches(base, tuned, "--lora", name, "--offline")
+    assert len(hub.downloads) == 3
+    run("convert", "-m", base, "--lora", NAME, "-o", tmp_path / "merged")
+    assert_matches(tmp_path / "merged", tuned)
 
 
 def test_shards_that_hold_only_a_vision_tower_are_not_downloaded(hub, tmp_path):

@@ -1,14 +1,19 @@
 """Adapters that PEFT wrote."""
 
+import json
+import re
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import program
 import pytest
 import transformers
-from adapters import adapted
+from adapters import adapted, write_gguf_adapter
 from families import FAMILIES
 from gguf_files import Type, write_llama
+from hybrid_families import HYBRID
 from packers import PACKABLE, save_gptq
 from program import SIMULATED, refusal, run
 from recent_families import RECENT
@@ -24,6 +29,10 @@ from reference import (
 from serving import Server
 
 FLOAT32 = ("--dtype", "float32")
+# llama.cpp's converter fails on a delta net's out_proj and in_proj_qkvz.
+DENSE_MODULES = (
+    r"(?!.*(tower|visual)).*\d\.(self_attn|mlp|linear_attn)\.(?!out_|in_proj_qkvz)\w*proj\w*"
+)
 
 
 @pytest.fixture
@@ -88,6 +97,91 @@ def test_a_gguf_base_takes_the_same_adapter(tmp_path):
     assert_matches(
         tmp_path / "base.gguf", adapted(base, tmp_path / "lora"), "--lora", tmp_path / "lora"
     )
+
+
+@pytest.mark.parametrize("alpha", [12, None])
+def test_a_gguf_adapter_loads_and_merges(base, tmp_path, alpha):
+    # Without an alpha the scale is 1, as when alpha is the rank.
+    model = adapted(base, tmp_path / "lora", lora_alpha=alpha or 5)
+    adapter = ("--lora", write_gguf_adapter(tmp_path / "lora.gguf", model, alpha))
+    assert_matches(tmp_path / "base", model, *adapter)
+    run("convert", "-m", tmp_path / "base", "--quantization", "F32", "-o", tmp_path / "base.gguf")
+    assert_matches(tmp_path / "base.gguf", model, *adapter, "--tp", 2)
+    run("convert", "-m", tmp_path / "base", *adapter, "-o", tmp_path / "merged")
+    assert_matches(tmp_path / "merged", model)
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"architecture": "qwen2"}, "its architecture is qwen2, not llama"),
+        ({"more": lambda file: file.add_array("adapter.alora.invocation_tokens", [1])}, "alora"),
+        ({"rename": ("blk.1.", "blk.7.")}, "no projection blk.7."),
+        ({"rename": ("blk.0.attn_v", "token_embd")}, "token_embd.weight.lora_a is not supported"),
+        ({"rename": ("0.attn_v.weight.lora_b", "0.attn_x.weight.lora_b")}, "lacks the tensor"),
+    ],
+)
+def test_a_gguf_adapter_that_cannot_be_followed_is_refused(base, tmp_path, changes, named):
+    file = write_gguf_adapter(tmp_path / "a.gguf", adapted(base, tmp_path / "lora"), 12, **changes)
+    assert named in refusal("generate", "-m", tmp_path / "base", "--lora", file, "-p", "a")
+
+
+def test_a_model_is_not_taken_for_an_adapter(tmp_path):
+    file = tmp_path / "base.gguf"
+    write_llama(file, [Type.F32])
+    assert "not a LoRA adapter" in refusal("generate", "-m", file, "--lora", file, "-p", "a")
+
+
+# Given an adapter of Ministral 3, the converter writes the base model.
+@pytest.mark.parametrize("name", [name for name in RECENT | HYBRID if "ministral3" not in name])
+def test_adapters_from_llama_cpps_converter(tmp_path, name, llama_cpp_source):
+    base = (RECENT | HYBRID)[name](tmp_path / "base")
+    modules = [path for path, _ in base.named_modules() if re.fullmatch(DENSE_MODULES, path)]
+    model = adapted(base, tmp_path / "lora", target_modules=modules)
+    config = json.loads((tmp_path / "base/config.json").read_text())
+    if name in HYBRID:
+        # The converter insists on a draft head.
+        config.get("text_config", config)["mtp_num_hidden_layers"] = 1
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    converter = (sys.executable, llama_cpp_source / "convert_lora_to_gguf.py")
+    flags = ("--base", tmp_path, "--outtype", "f32", "--outfile", tmp_path / "a.gguf")
+    result = subprocess.run([*converter, tmp_path / "lora", *flags], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert_matches(tmp_path / "base", model, "--lora", tmp_path / "a.gguf")
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"modules_to_save": ["embed_tokens"]},
+        {"modules_to_save": ["lm_head", "input_layernorm", "k_proj"]},
+        {"modules_to_save": ["embed_tokens", "lm_head"]},
+        {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True},
+    ],
+    ids=str,
+)
+def test_modules_that_were_trained_whole_merge(tmp_path, options, is_tied):
+    base = tiny_llama(tie_word_embeddings=is_tied)
+    base.save_pretrained(tmp_path / "base")
+    model = adapted(base, tmp_path / "lora", target_modules=["q_proj", "up_proj"], **options)
+    flags = ("-m", tmp_path / "base", "--lora", tmp_path / "lora")
+    assert "chaski convert --lora" in refusal("generate", *flags, "-p", "a")
+    run("convert", *flags, "-o", tmp_path / "merged")
+    assert_matches(tmp_path / "merged", model)
+    assert_matches(
+        tmp_path / "merged", transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "merged")
+    )
+    run("convert", *flags, "--quantization", "F32", "-o", tmp_path / "merged.gguf")
+    assert_matches(tmp_path / "merged.gguf", model)
+
+
+def test_a_resized_vocabulary_is_refused(base, tmp_path):
+    larger = tiny_llama(vocab_size=base.config.vocab_size + 8)
+    adapted(larger, tmp_path / "lora", modules_to_save=["embed_tokens", "lm_head"])
+    flags = ("-m", tmp_path / "base", "--lora", tmp_path / "lora", "-o", tmp_path / "merged")
+    assert "resized vocabulary" in refusal("convert", *flags)
+    assert not (tmp_path / "merged").exists()
 
 
 @pytest.mark.parametrize(
