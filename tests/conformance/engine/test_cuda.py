@@ -101,7 +101,7 @@ def test_a_model_that_cuda_cannot_run_is_refused_by_name_before_the_card_is_open
     command = ("generate", "-m", tmp_path, "--load-format", "dummy", "-p", "a", "-n", 1)
     # Opening a card this old would be refused with another message.
     old_card = {"SIMULATED_GPU_CAPABILITY": "70"}
-    cause = "does not run on CUDA yet, because it has block-sparse attention"
+    cause = "qwen4 does not run on CUDA yet, because it has block-sparse attention"
     assert cause in refusal(*command, "--device", "cuda", env=old_card)
     result = launch(*command, env=old_card)
     assert result.returncode == 0
