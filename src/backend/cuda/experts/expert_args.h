@@ -14,9 +14,7 @@ struct Routes {
   /// The shared gate's logit follows those of the experts.
   constexpr float* logits(int row) const { return as<float>(rows.at(row)); }
   constexpr float* weights(int row) const { return logits(row) + routing.experts + 1; }
-  constexpr int* experts(int row) const {
-    return as<int>(weights(row) + routing.chosen);
-  }
+  constexpr int* experts(int row) const { return as<int>(weights(row) + routing.chosen); }
 
  private:
   // Kernels may call constexpr functions, which cannot use reinterpret_cast.
