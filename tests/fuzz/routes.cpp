@@ -15,7 +15,7 @@ struct Served {
   const model::Model model = tiny_model();
   server::ServerMemory memory{64 << 20};
   const server::Access access{options, true};
-  server::NamedAdapters adapters{options, model.spec};
+  server::NamedAdapters adapters{options, model};
   server::Replicas replicas{
       model,
       {.device = "cpu", .threads = 1, .max_model_len = 48, .num_gpu_blocks_override = 32},
