@@ -20,13 +20,17 @@ SIZES = {"hidden_size": 192, "moe_intermediate_size": 320, "head_dim": 32}
 FLOAT32 = ("--dtype", "float32")
 
 
-def assert_same_values(path, model):
+def assert_same_values(path, model, is_known_miss=False):
     expected = reference_logprobs(model)
     for flags in ((), ("--tp", 2)):
         assert distance(our_logprobs(path, *FLOAT32, *flags), expected) < 1e-4
     # Rounded inputs may make a router choose otherwise for a few tokens.
     rounded = our_logprobs(path, "--kv-cache-dtype", "float16")
     assert np.median(np.abs(rounded - expected)) < 0.02
+    by_default = np.median(np.abs(our_logprobs(path) - expected))
+    if is_known_miss and 0.02 <= by_default < 0.0205:
+        pytest.xfail(f"with the default KV cache, the median is {by_default:.4f}, above 0.02")
+    assert by_default < 0.02
 
 
 class SeparateExperts(torch.nn.ModuleList):
@@ -93,7 +97,9 @@ PACKERS = {
 
 @pytest.mark.parametrize("name", PACKERS)
 def test_a_quantised_folder(tmp_path, name):
-    assert_same_values(tmp_path, PACKERS[name](qwen_with_separate_experts(tmp_path), tmp_path))
+    model = PACKERS[name](qwen_with_separate_experts(tmp_path), tmp_path)
+    # On AVX2, whose default KV cache is int16, this case gives 0.0204.
+    assert_same_values(tmp_path, model, is_known_miss=name == "compressed-tensors, mixed")
 
 
 def test_nvfp4_as_model_optimizer_names_it(tmp_path):
