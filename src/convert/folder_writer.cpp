@@ -42,6 +42,12 @@ void copy_files(const fs::path& from, std::string_view ending, const fs::path& t
 
 }  // namespace
 
+std::string renamed(const std::string& name, const model::TensorNames& from,
+                    const model::TensorNames& to) {
+  if (name.starts_with(from.head)) return to.head + name.substr(from.head.size());
+  return name.starts_with(from.root) ? to.root + name.substr(from.root.size()) : name;
+}
+
 FolderWriter::FolderWriter(const Conversion& conversion, fs::path folder)
     : conversion_(conversion),
       folder_(std::move(folder)),
@@ -56,10 +62,7 @@ FolderWriter::FolderWriter(const Conversion& conversion, fs::path folder)
 }
 
 std::string FolderWriter::written_name(const std::string& name) const {
-  if (!is_wrapped_) return name;
-  const model::TensorNames own;
-  if (name.starts_with(names_.head)) return own.head + name.substr(names_.head.size());
-  return name.starts_with(names_.root) ? own.root + name.substr(names_.root.size()) : name;
+  return is_wrapped_ ? renamed(name, names_, model::TensorNames()) : name;
 }
 
 std::map<model::Part, std::vector<std::string>> FolderWriter::modules_of(int layer) const {

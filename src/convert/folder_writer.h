@@ -10,6 +10,10 @@
 
 namespace chaski::convert {
 
+/// A tensor's name under another root, or with another name for the head.
+std::string renamed(const std::string& name, const model::TensorNames& from,
+                    const model::TensorNames& to);
+
 /// Writes a Hugging Face folder like the source, with other tensors for the layers' matrices.
 class FolderWriter {
  public:

@@ -79,10 +79,7 @@ checkpoint::Tensors replacements_for(const Conversion& conversion, const model::
                     head = names.head + ".weight";
   checkpoint::Tensors replacements;
   for (const auto& [own_name, tensor] : stored.replacements) {
-    const std::string name =
-        own_name.starts_with(own.head)   ? names.head + own_name.substr(own.head.size())
-        : own_name.starts_with(own.root) ? names.root + own_name.substr(own.root.size())
-                                         : own_name;
+    const std::string name = renamed(own_name, own, names);
     if (stored.updates.contains(own_name.substr(0, own_name.rfind(".weight"))))
       fail("{} both adapts and replaces {:.200}", stored.path.string(), own_name);
     const auto old = source.find(is_tied && name == head ? embedding : name);
