@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "backend/cpu/experts/expert_chooser.h"
 #include "backend/cpu/float_rows.h"
 #include "backend/cpu/kernels.h"
 #include "base/thread_pool.h"
@@ -30,14 +31,12 @@ class CpuRouter final : public Router {
   float shared_gate(const float* route) const;
 
  private:
-  void choose(float* route) const;
-  void drop_groups(std::span<float> choices) const;
-
   ops::Routing routing_;
   int inputs_;
   int padded_logits_;
   std::vector<float> weights_;  ///< [strip of logits][input][logit]
-  std::vector<float> bias_, choice_bias_, scales_;
+  std::vector<float> bias_;
+  ExpertChooser chooser_;
 };
 
 }  // namespace chaski::backend::cpu
