@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/cpu/layout.h"
+#include "backend/cpu/training_kernels.h"
 #include "base/numbers.h"
 #include "ops/kinds.h"
 #include "ops/state.h"
@@ -190,6 +191,8 @@ struct Kernels {
   void (*read_memory)(const std::byte* bytes, std::size_t count, int streams, float* sink);
   /// Returns how many operations it did.
   double (*do_arithmetic)(const InputFormat& format, int rounds, float* sink);
+
+  TrainingKernels training;
 };
 
 struct KernelPath {

@@ -6,6 +6,7 @@
 #include "backend/cpu/kernels/integer_matmul.h"
 #include "backend/cpu/kernels/limit_loops.h"
 #include "backend/cpu/kernels/row_operations.h"
+#include "backend/cpu/kernels/training.h"
 #include "backend/cpu/kernels/two_level_matmul.h"
 
 #ifdef CHASKI_COMPRESSES_BFLOAT16
@@ -96,7 +97,8 @@ constexpr Kernels kernel_table(const char* name) noexcept {
           .round_floats = round_floats,
           .round_to_int16 = round_to_int16,
           .read_memory = read_memory,
-          .do_arithmetic = do_arithmetic<Narrow, Wide, BFloat16Dot>};
+          .do_arithmetic = do_arithmetic<Narrow, Wide, BFloat16Dot>,
+          .training = training_kernels<Int16Dot>()};
 }
 
 }  // namespace
