@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "chat/jinja/spelling.h"
 #include "chat/prompt.h"
+#include "model/lora/adapter.h"
 #include "model/model.h"
 
 namespace chaski::python {
@@ -22,8 +23,8 @@ jinja::Dict parsed(std::string_view json) {
 
 /// Reads the request as the server does.
 TextAndIds encode_chat(const Model& model, const std::string& choice, std::string_view request,
-                       bool special_tokens_in_messages) {
-  const chat::ChatTemplate chat = model.chat_template(choice);
+                       bool special_tokens_in_messages, const model::Adapter* adapter) {
+  const chat::ChatTemplate chat = model.chat_template(choice, adapter);
   chat::ChatPrompt prompt = chat::encode_chat(
       model.require_tokenizer(), chat, chat::read_conversation(parsed(request), chat, true),
       {.special_tokens_in_messages = special_tokens_in_messages});
@@ -78,7 +79,8 @@ void bind_tokenizer(nb::module_& module) {
            [](const Model& model) { return model.chat_template().special_tokens; })
       .def("vocabulary_size", [](const Model& model) { return model.require_tokenizer().size(); })
       .def("has_tokenizer", [](const Model& model) { return model.tokenizer != nullptr; })
-      .def("encode_chat", &encode_chat, WithoutGil())
+      .def("encode_chat", &encode_chat, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+           WithoutGil())
       .def("apply_chat_template", &apply_chat_template, WithoutGil());
 }
 

@@ -21,6 +21,14 @@ Params = SamplingParams | Sequence[SamplingParams] | None
 Adapters = LoRARequest | Sequence[LoRARequest | None] | None
 
 
+def _for_each_prompt(adapters: Adapters, prompts: int) -> Sequence[LoRARequest | None]:
+    if not isinstance(adapters, Sequence):
+        return [adapters] * prompts
+    if len(adapters) != prompts:
+        raise ValueError(f"there are {prompts} prompts and {len(adapters)} LoRARequests")
+    return adapters
+
+
 class LLM:
     """A loaded model. The arguments are the program's engine flags, with underscores."""
 
@@ -91,7 +99,9 @@ class LLM:
         variables = dict(chat_template_kwargs or {})
         choice = variables.pop("chat_template", None) or chat_template or ""
         prompts = []
-        for conversation in conversations:
+        for conversation, lora in zip(
+            conversations, _for_each_prompt(lora_request, len(conversations)), strict=True
+        ):
             request = {
                 "messages": [checked_message(message) for message in conversation],
                 "tools": tools,
@@ -100,7 +110,10 @@ class LLM:
                 "continue_final_message": bool(continue_final_message),
             }
             text, ids = self._model.encode_chat(
-                choice, json.dumps(request), self._special_tokens_in_messages
+                choice,
+                json.dumps(request),
+                self._special_tokens_in_messages,
+                self._requests.adapter(lora),
             )
             prompts.append(Prompt(text, ids))
         return self._run(prompts, sampling_params, use_tqdm, lora_request)
@@ -138,10 +151,7 @@ class LLM:
         if len(given) != len(prompts):
             raise ValueError(f"there are {len(prompts)} prompts and {len(given)} SamplingParams")
         pairs = list(zip(prompts, given, strict=True))
-        if not isinstance(adapters, Sequence):
-            adapters = [adapters] * len(prompts)
-        if len(adapters) != len(prompts):
-            raise ValueError(f"there are {len(prompts)} prompts and {len(adapters)} LoRARequests")
+        adapters = _for_each_prompt(adapters, len(prompts))
         requests = [
             self._requests.make(prompt.token_ids, to_core(params), lora)
             for (prompt, params), lora in zip(pairs, adapters, strict=True)

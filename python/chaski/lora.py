@@ -31,6 +31,9 @@ class Requests:
 
         self._read = read
 
+    def adapter(self, lora: LoRARequest | None) -> _core.Adapter | None:
+        return None if lora is None else self._read(lora)
+
     def make(
         self, prompt: list[int], sampling: _core.Sampling, lora: LoRARequest | None
     ) -> _core.Request:

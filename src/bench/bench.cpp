@@ -86,7 +86,7 @@ void run_batch(const BenchOptions& options, const EngineOptions& engine_options,
 Audience remote_audience(const BenchOptions& options, const EngineOptions& engine_options) {
   const int context = engine_options.max_model_len.value_or(std::numeric_limits<int>::max());
   if (!options.chat_template.empty())
-    return audience_of(model::open_model(engine_options), context, options);
+    return audience_of(model::open_adapted_model(engine_options), context, options);
   if (options.dataset.empty() && options.dataset_for_perf.empty()) return {kMinVocabulary, context};
   if (engine_options.model.empty() && engine_options.tokenizer.empty())
     fail("a data set needs the server's tokenizer; name it with --tokenizer");

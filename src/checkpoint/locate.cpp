@@ -61,8 +61,15 @@ bool wants_gguf(const FileNames& names, const ModelName& name) {
 /// The files of a PEFT adapter, or none.
 FileNames adapter_files(const FileNames& names) {
   for (const char* weights : {"adapter_model.safetensors", "adapter_model.bin"}) {
-    if (contains(names, "adapter_config.json") && contains(names, weights))
-      return {"adapter_config.json", weights};
+    if (!contains(names, "adapter_config.json") || !contains(names, weights)) continue;
+    FileNames files = {"adapter_config.json", weights};
+    // An adapter that chaski trained is served with its own template.
+    for (const char* more : {"chaski_training.json", "chat_template.jinja",
+                             "additional_chat_templates/tool_use.jinja"}) {
+      if (contains(names, "chaski_training.json") && contains(names, more))
+        files.emplace_back(more);
+    }
+    return files;
   }
   return {};
 }

@@ -48,6 +48,13 @@ std::string renamed(const std::string& name, const model::TensorNames& from,
   return name.starts_with(from.root) ? to.root + name.substr(from.root.size()) : name;
 }
 
+void copy_tokenizer(const fs::path& from, const fs::path& to) {
+  copy_files(from / kMoreTemplatesName, ".jinja", to / kMoreTemplatesName);
+  for (const std::string_view name : checkpoint::kTokenizerFileNames)
+    copy_if_present(from / name, to / name);
+  copy_if_present(from / "tekken.json", to / "tekken.json");
+}
+
 FolderWriter::FolderWriter(const Conversion& conversion, fs::path folder)
     : conversion_(conversion),
       folder_(std::move(folder)),
@@ -79,7 +86,7 @@ std::map<model::Part, std::vector<std::string>> FolderWriter::modules_of(int lay
 
 void FolderWriter::finish(const Json& quantization_config) {
   for (const auto& [name, tensor] : conversion_.checkpoint.tensors) {
-    if (!replaced_.contains(name) && !name.ends_with(".inv_freq") &&
+    if (!replaced_.contains(name) && !left_out_.contains(name) && !name.ends_with(".inv_freq") &&
         !checkpoint::is_of_a_tower(name))
       copy_tensor(name, tensor);
   }
@@ -90,18 +97,41 @@ void FolderWriter::finish(const Json& quantization_config) {
   if (conversion_.model.spec.tied_embeddings && replaced_.contains(names_.head + ".weight"))
     config["tie_word_embeddings"] = false;
   if (!quantization_config.is_null()) config["quantization_config"] = quantization_config;
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (is_float32_ && config.contains(key)) config[key] = "float32";
+  }
   write_file(folder_ / checkpoint::kConfigName, config.dump(2) + "\n");
-  copy_if_present(conversion_.checkpoint.path / checkpoint::kGenerationConfigName,
-                  folder_ / checkpoint::kGenerationConfigName);
+  write_generation_config();
   // Other engines need the code that the configs name.
   copy_files(conversion_.checkpoint.path, ".py", folder_);
   const fs::path& tokenizer = conversion_.model.tokenizer_path;
   if (tokenizer != conversion_.checkpoint.path)
     copy_files(tokenizer, ".py", folder_, "tokenization");
-  copy_files(tokenizer / kMoreTemplatesName, ".jinja", folder_ / kMoreTemplatesName);
-  for (const std::string_view name : checkpoint::kTokenizerFileNames)
-    copy_if_present(tokenizer / name, folder_ / name);
-  copy_if_present(tokenizer / "tekken.json", folder_ / "tekken.json");
+  copy_tokenizer(tokenizer, folder_);
+  trained_with_.write_templates(folder_);
+}
+
+void FolderWriter::write_generation_config() const {
+  const fs::path target = folder_ / checkpoint::kGenerationConfigName;
+  if (trained_with_.end_tokens.empty())
+    return copy_if_present(conversion_.checkpoint.path / checkpoint::kGenerationConfigName, target);
+  std::vector<TokenId> ends = trained_with_.end_tokens;
+  for (const TokenId token : conversion_.model.end_tokens) {
+    if (std::ranges::count(ends, token) == 0) ends.push_back(token);
+  }
+  Json config = *conversion_.checkpoint.generation_config;
+  config["eos_token_id"] = ends;
+  // With this key, transformers would take the end tokens from config.json again.
+  config.erase("_from_model_config");
+  write_file(target, config.dump(2) + "\n");
+}
+
+void FolderWriter::replace(const std::string& name, std::vector<std::int64_t> shape,
+                           std::span<const float> values) {
+  replaced_.insert(name);
+  is_float32_ = true;
+  file_.start(written_name(name), "F32", std::move(shape));
+  file_.append(std::as_bytes(values));
 }
 
 void FolderWriter::copy_tensor(const std::string& name, const checkpoint::Tensor& tensor) {

@@ -14,6 +14,9 @@ namespace chaski::convert {
 std::string renamed(const std::string& name, const model::TensorNames& from,
                     const model::TensorNames& to);
 
+/// Copies the tokenizer's files from one folder to another. A GGUF file has none to copy.
+void copy_tokenizer(const std::filesystem::path& from, const std::filesystem::path& to);
+
 /// Writes a Hugging Face folder like the source, with other tensors for the layers' matrices.
 class FolderWriter {
  public:
@@ -41,6 +44,14 @@ class FolderWriter {
     copy_tensor(name, tensor);
   }
 
+  /// Writes float32 values in the place of the source's tensor of that name.
+  void replace(const std::string& name, std::vector<std::int64_t> shape,
+               std::span<const float> values);
+  /// Keeps a tensor of the source out of the folder.
+  void leave_out(const std::string& name) { left_out_.insert(name); }
+  /// The folder gets that chat template and those end tokens.
+  void serve_with(model::TrainedWith trained) { trained_with_ = std::move(trained); }
+
   /// Copies all other tensors and the tokenizer's files, and writes the config. Floats have a null
   /// one.
   void finish(const Json& quantization_config);
@@ -48,6 +59,7 @@ class FolderWriter {
  private:
   /// Of a multimodal model only the language model is written, under its own names.
   std::string written_name(const std::string& name) const;
+  void write_generation_config() const;
   void copy_tensor(const std::string& name, const checkpoint::Tensor& tensor);
 
   const Conversion& conversion_;
@@ -56,7 +68,9 @@ class FolderWriter {
   bool is_wrapped_;
   model::TensorFinder source_;
   checkpoint::SafetensorsWriter file_;
-  std::set<std::string> replaced_;
+  std::set<std::string> replaced_, left_out_;
+  bool is_float32_ = false;
+  model::TrainedWith trained_with_;
 };
 
 }  // namespace chaski::convert

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "convert/folder_writer.h"
+#include "model/loading/recipes.h"
 #include "model/loading/stored_segments.h"
 #include "model/lora/adapter.h"
 #include "model/lora/stored_adapter.h"
@@ -25,14 +26,15 @@ struct AdaptedModule {
   std::vector<int> columns;  ///< as in StoredSegment
 };
 
-/// The modules of a layer's adapted matmuls, by their names in the source.
+/// The modules of a layer's adapted matmuls, by their names in the source. If the adapter was
+/// trained on a rounded base, they are those of all its matmuls.
 std::map<std::string, AdaptedModule> adapted_modules(const model::ModelSpec& spec,
                                                      const model::TensorNames& names,
                                                      const model::Adapter& adapter, int layer) {
   std::map<std::string, AdaptedModule> modules;
   for (const model::Projection& projection : projections_of(spec, layer)) {
     const ops::LowRank& matmul = adapter.matmuls[projection.index()];
-    if (matmul.rank == 0) continue;
+    if (matmul.rank == 0 && adapter.trained_with.quantization.empty()) continue;
     int output = 0;
     for (const model::StoredSegment& segment : stored_segments(spec, names, projection)) {
       AdaptedModule& module = modules[segment.module];
@@ -53,6 +55,14 @@ void add_update(const AdaptedRow& row, const std::vector<int>& columns, std::spa
     for (std::size_t i = 0; i < weights.size(); ++i)
       weights[columns.empty() ? i : columns[i]] += factor * direction[i];
   }
+}
+
+/// An adapter that was trained on a rounded base has learnt to make up for that rounding.
+quant::Weights as_trained(const quant::Weights& base, const model::TrainedWith& trained) {
+  const auto format = model::load_time_format(trained.quantization, base->columns());
+  return format ? quant::rounded_rows(base, std::get<quant::TileFormat>(format->encoding),
+                                      std::string(format->name))
+                : base;
 }
 
 template <typename T>
@@ -115,12 +125,15 @@ void write_merged_folder(const Conversion& conversion, const std::filesystem::pa
       const std::string& name = entry.first;
       if (replacements.contains(name + ".weight")) continue;
       const quant::WeightRows& base = *writer.source().matrix(name);
+      const quant::Weights trained_on =
+          as_trained(writer.source().matrix(name), adapter.trained_with);
       with_float_type(std::get<FloatType>(base.encoding()), [&]<typename T>(T) {
         writer.add(name, "weight", base.shape().format, {base.rows(), base.columns()},
-                   merged<T>(name, base, entry.second, conversion.pool));
+                   merged<T>(name, *trained_on, entry.second, conversion.pool));
       });
     }
   }
+  writer.serve_with(adapter.trained_with);
   writer.finish(nullptr);
   check_unchanged(stored.files);
 }

@@ -29,8 +29,7 @@ constexpr int kDefaultAdapters = 8;
 using AdapterPointer = std::shared_ptr<const model::Adapter>;
 
 AdapterPointer read_adapter(const model::Model& model, const std::string& name) {
-  return std::make_shared<model::Adapter>(
-      adapter_for(model.spec, model::open_stored_adapter(name, model.options.offline)));
+  return std::make_shared<model::Adapter>(open_adapter(model, name));
 }
 
 /// The adapter of requests that bring none, or null.
@@ -39,6 +38,15 @@ AdapterPointer default_adapter(const model::Model& model, const EngineOptions& o
   if (options.load_format == "dummy" || !model::has_adapter(model.path)) return nullptr;
   log_note("applying the adapter that is beside the weights");
   return read_adapter(model, model.path);
+}
+
+/// An adapter may have learnt to end its answers with a token that its base does not end with.
+void stop_where_it_was_trained_to(const model::Adapter& adapter, const model::Model& model,
+                                  SamplingParams& sampling) {
+  for (const TokenId token : adapter.trained_with.end_tokens) {
+    if (!sampling.ignore_eos && std::ranges::count(model.end_tokens, token) == 0)
+      sampling.stop_token_ids.push_back(token);
+  }
 }
 
 void check_rank(const model::Adapter& adapter, const EngineOptions& options) {
@@ -63,7 +71,7 @@ EngineOptions with_adapter_limits(EngineOptions options, const model::Model& mod
 
 model::Model open_checked(const EngineOptions& options) {
   engine::check_sizes(options);
-  return model::open_model(options);
+  return model::open_adapted_model(options);
 }
 
 EngineOptions with_sizes(EngineOptions options, const backend::BatchLimits& sizes) {
@@ -300,6 +308,7 @@ RequestId Engine::submit(Request request) {
 
 engine::PreparedRequest Engine::prepare(Request request) const {
   std::shared_ptr<grammar::Matcher> matcher = parts_->check(request);
+  if (request.adapter) stop_where_it_was_trained_to(*request.adapter, model(), request.sampling);
   if (!request.adapter) request.adapter = parts_->own_adapter;
   return engine::prepare(std::move(request), model().tokenizer.get(), model().spec.vocabulary,
                          std::move(matcher));

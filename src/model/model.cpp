@@ -16,6 +16,8 @@
 #include "model/config/overrides.h"
 #include "model/loading/cache_scales.h"
 #include "model/loading/choose_weights.h"
+#include "model/lora/adapter.h"
+#include "model/lora/stored_adapter.h"
 
 namespace chaski::model {
 namespace {
@@ -91,10 +93,11 @@ const tokenizer::Tokenizer& Model::require_tokenizer() const {
   return *tokenizer;
 }
 
-chat::ChatTemplate Model::chat_template(const std::string& choice) const {
+chat::ChatTemplate Model::chat_template(const std::string& choice, const Adapter* adapter) const {
   chat::ChatTemplate own =
       checkpoint::find_chat_template(tokenizer_path, require_tokenizer(), spec.architecture);
   if (!choice.empty()) return own.replaced_by(choice);
+  own = (adapter != nullptr ? adapter->trained_with : trained_with).in_place_of(std::move(own));
   if (own.is_built_in)
     log_note("the model has no chat template, so chat uses {}; see --chat-template", own.name);
   return own;
@@ -166,6 +169,25 @@ Model open_model(const ModelOptions& options) {
   if (!tokenizer) return model;
   model.tokenizer = std::make_shared<tokenizer::Tokenizer>(std::move(*tokenizer));
   model.grammars = std::make_shared<grammar::Compiler>(model.tokenizer, model.spec.vocabulary);
+  return model;
+}
+
+Model open_adapted_model(const EngineOptions& options) {
+  Model model = open_model(options);
+  if (options.lora.empty()) return model;
+  const TrainedWith trained = open_stored_adapter(options.lora, options.offline).trained_with;
+  if (!trained.quantization.empty() && options.quantization.empty() &&
+      model.weights.typical().is_float()) {
+    log_note("rounding the model to {}, as it was when the adapter was trained",
+             trained.quantization);
+    ModelOptions rounded = model.options;
+    rounded.quantization = trained.quantization;
+    model = open_model(rounded);
+  }
+  model.trained_with = trained;
+  for (const TokenId token : trained.end_tokens) {
+    if (std::ranges::count(model.end_tokens, token) == 0) model.end_tokens.push_back(token);
+  }
   return model;
 }
 

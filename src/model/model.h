@@ -8,6 +8,7 @@
 #include "base/system/mapped_file.h"
 #include "chaski/options.h"
 #include "chaski/request.h"
+#include "model/lora/trained_with.h"
 #include "model/spec.h"
 #include "model/weights.h"
 #include "tokenizer/tokenizer.h"
@@ -26,6 +27,8 @@ struct ChatTemplate;
 
 namespace chaski::model {
 
+struct Adapter;
+
 /// A model that has been found and checked. Its weights are still in their files.
 struct Model {
   ModelOptions options;        ///< which opened it, and with which other ranks do
@@ -42,15 +45,22 @@ struct Model {
   std::shared_ptr<grammar::Compiler> grammars;  ///< for its tokenizer, shared by its engines
   std::optional<FloatType> card_dtype;          ///< what `--dtype auto` means on a card
   MappedFiles files;                            ///< which `weights` are read from
+  TrainedWith trained_with;                     ///< of the adapter for requests that bring none
 
   /// Refuses a model that has none.
   const tokenizer::Tokenizer& require_tokenizer() const;
-  /// `choice` is `--chat-template`, or empty for the model's own.
-  chat::ChatTemplate chat_template(const std::string& choice = "") const;
+  /// `choice` is `--chat-template`, or empty for the one that `adapter`, the default adapter or the
+  /// model has.
+  chat::ChatTemplate chat_template(const std::string& choice = "",
+                                   const Adapter* adapter = nullptr) const;
 };
 
 /// Downloads the model if it must.
 Model open_model(const ModelOptions& options);
+
+/// The same, as `--lora` was trained: with its template and its end tokens, and rounded as it was
+/// unless `--quantization` says otherwise.
+Model open_adapted_model(const EngineOptions& options);
 
 /// A model of the same sizes and formats, not to be run. It reads, and downloads, only the config.
 Model open_shape(ModelOptions options);

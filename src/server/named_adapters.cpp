@@ -49,8 +49,8 @@ NamedAdapters::NamedAdapters(const ServerOptions& options, const model::Model& m
     const std::size_t sign = given.find('=');
     if (sign == std::string::npos) fail("--lora-modules takes NAME=PATH, not {}", given);
     check_name(given.substr(0, sign), false);
-    adapters_[given.substr(0, sign)] = std::make_shared<model::Adapter>(adapter_for(
-        model.spec, model::open_stored_adapter(given.substr(sign + 1), model.options.offline)));
+    adapters_[given.substr(0, sign)] =
+        std::make_shared<model::Adapter>(open_adapter(model, given.substr(sign + 1)));
   }
 }
 

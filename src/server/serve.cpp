@@ -116,7 +116,7 @@ void serve(ServerOptions options, const EngineOptions& engine_options) {
   // It is sized once the model has loaded, but outlives all that holds a part of it.
   std::optional<ServerMemory> memory;
   HttpServer http(options);
-  const model::Model opened = model::open_model(engine_options);
+  const model::Model opened = model::open_adapted_model(engine_options);
   chat::ChatTemplate chat = opened.chat_template(options.chat_template);
 
   NamedAdapters adapters(options, opened);

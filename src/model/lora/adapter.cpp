@@ -7,9 +7,11 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/units.h"
 #include "model/loading/stored_segments.h"
 #include "model/lora/stored_adapter.h"
+#include "model/model.h"
 
 namespace chaski::model {
 namespace {
@@ -132,6 +134,21 @@ Adapter adapter_for(const ModelSpec& spec, const StoredAdapter& stored) {
   Adapter adapter = Assembler(spec, stored).assemble();
   check_unchanged(stored.files);
   adapter.identity = ++last_identity;
+  adapter.trained_with = stored.trained_with;
+  for (const TokenId token : adapter.trained_with.end_tokens) {
+    if (token < 0 || token >= spec.vocabulary)
+      fail("the adapter {} is for another model: there is no token {}", stored.path.string(),
+           token);
+  }
+  return adapter;
+}
+
+Adapter open_adapter(const Model& model, const std::string& name) {
+  Adapter adapter = adapter_for(model.spec, open_stored_adapter(name, model.options.offline));
+  const std::string& rounding = adapter.trained_with.quantization;
+  if (!rounding.empty() && model.options.quantization.empty() && model.weights.typical().is_float())
+    log_warning("{} was trained on a rounded base; --quantization {} gives the same one", name,
+                rounding);
   return adapter;
 }
 

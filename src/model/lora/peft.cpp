@@ -159,6 +159,7 @@ StoredAdapter read_peft_folder(const fs::path& path) {
   StoredAdapter folder{
       path, config.get<std::string>("base_model_name_or_path", ""),
       lists_kinds && !config.has("layers_to_transform") && !config.has("exclude_modules")};
+  folder.trained_with = read_trained_with(path);
   const checkpoint::Tensors tensors = read_tensors(path);
   for (const auto& [name, tensor] : tensors) {
     if (name.starts_with(kPrefix) && checkpoint::is_of_a_tower(name.substr(kPrefix.size())))

@@ -7,6 +7,7 @@
 #include "base/system/mapped_file.h"
 #include "checkpoint/checkpoint.h"
 #include "model/loading/tensor_names.h"
+#include "model/lora/trained_with.h"
 #include "model/spec.h"
 #include "quant/weight_rows.h"
 
@@ -31,6 +32,7 @@ struct StoredAdapter {
   std::string gguf_architecture;          ///< empty for a folder
   /// PEFT's `modules_to_save`: tensors that take the place of the model's.
   checkpoint::Tensors replacements;
+  TrainedWith trained_with;
 
   /// Adds the update that two of the tensors make, with a scale of 1.
   Update& add_update(const std::string& module, const checkpoint::Tensors& tensors,

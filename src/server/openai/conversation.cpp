@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "chat/jinja/spelling.h"
+#include "model/lora/adapter.h"
 #include "server/request_cost.h"
 
 namespace chaski::server::openai {
@@ -16,6 +17,8 @@ chat::ChatTemplate template_for(const ServedModel& model, Body& body) {
     source = variables->get<std::string>(field, "");
     field = "chat_template_kwargs.chat_template";
   }
+  if (source.empty() && body.adapter() && model.options.chat_template.empty())
+    return body.adapter()->trained_with.in_place_of(model.chat);
   if (source.empty()) return model.chat;
   if (!model.options.trust_request_chat_template) {
     fail_field(field,
