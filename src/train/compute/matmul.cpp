@@ -1,0 +1,237 @@
+#include "train/compute/matmul.h"
+
+#include "base/error.h"
+
+namespace chaski::train {
+namespace {
+
+using backend::cpu::kBandRows;
+using backend::cpu::kPanelColumns;
+using backend::cpu::kPanelDepth;
+using backend::cpu::kSpanColumns;
+using backend::cpu::RoundedPanel;
+using backend::cpu::RoundedRun;
+
+// A matmul goes in slabs, whose panels and rounded rows stay in the last cache.
+constexpr int kSlabRows = 2048;
+constexpr int kSlabLevels = 12;  // of kPanelDepth each
+constexpr int kSlabPanels = 160;
+/// A task multiplies so many rows by a column of panels.
+constexpr int kTaskRows = 96;
+
+constexpr int kPanelFloats = kPanelDepth * kPanelColumns;
+constexpr int kStagingStride = kSpanColumns + RowPool::kPadding;
+constexpr int kStagingFloats = kPanelDepth * kStagingStride;
+
+/// The end of a buffer is read past, by prefetches and by whole vectors.
+template <typename T>
+Rows room_for(Workspace& workspace, int count) {
+  return workspace.matrix(1, (count + 1) * static_cast<int>(sizeof(T) / sizeof(float)));
+}
+
+/// The rows, the depth and the columns of a matmul that are worked on together.
+struct Slab {
+  quant::Range rows, depth, columns;
+
+  int levels() const { return divide_up(depth.count, kPanelDepth); }
+  int strips() const { return divide_up(columns.count, kPanelColumns); }
+  quant::Range level(int index) const { return part(depth, index, kPanelDepth); }
+
+  static quant::Range part(quant::Range whole, int index, int size) {
+    return {whole.first + index * size, std::min(size, whole.count - index * size)};
+  }
+};
+
+/// Cuts a count into even parts that are multiples of `unit`, and at most `most`.
+void for_each_even_part(int count, int most, int unit, const auto& visit) {
+  const int size = round_up(divide_up(count, divide_up(count, most)), unit);
+  for (int index = 0; index * size < count; ++index) visit(Slab::part({0, count}, index, size));
+}
+
+class BlockedMatmul {
+ public:
+  BlockedMatmul(Workspace& workspace, const Factor& a, const Factor& b, const Rows& c, bool rounds)
+      : workspace_(workspace),
+        kernels_(workspace.kernels().training),
+        a_(a),
+        b_(b),
+        c_(c),
+        rounds_(rounds),
+        uses_b_in_place_(!rounds && b.bands.empty() && !b.is_transposed),
+        scratch_(workspace.scratch(kStagingFloats + kPanelFloats)) {
+    if (rounds) {
+      runs_ = room_for<RoundedRun>(workspace, kSlabRows * kSlabLevels);
+      panels_ = room_for<RoundedPanel>(workspace, kSlabPanels);
+    } else if (!uses_b_in_place_) {
+      panels_ = workspace.matrix(1, kSlabPanels * kPanelFloats);
+    }
+  }
+
+  void run(Write write) {
+    for_each_even_part(c_.rows, kSlabRows, 1, [&](quant::Range rows) {
+      for_each_even_part(
+          b_.rows(), kSlabLevels * kPanelDepth, kPanelDepth, [&](quant::Range depth) {
+            Slab slab{rows, depth, {}};
+            if (rounds_) round_rows(slab);
+            const int most =
+                kSlabPanels * kPanelColumns / slab.levels() / kSpanColumns * kSpanColumns;
+            for_each_even_part(c_.columns, most, kSpanColumns, [&](quant::Range columns) {
+              slab.columns = columns;
+              if (!uses_b_in_place_) make_panels(slab);
+              multiply(slab, write);
+            });
+          });
+    });
+  }
+
+ private:
+  RoundedRun* runs_of(const Slab& slab, int level) const {
+    return reinterpret_cast<RoundedRun*>(runs_.data) + level * slab.rows.count;
+  }
+  RoundedPanel& rounded_panel(int index) const {
+    return reinterpret_cast<RoundedPanel*>(panels_.data)[index];
+  }
+  Rows float_panel(int index, int depth, int columns) const {
+    return {panels_.data + index * kPanelFloats, kPanelColumns, depth, columns};
+  }
+
+  /// Some rows and columns of a factor of floats. They are copied to `staging` if it is transposed.
+  Rows block_of(const Factor& factor, quant::Range rows, quant::Range columns,
+                float* staging) const {
+    const Rows& floats = factor.floats;
+    if (!factor.is_transposed)
+      return {floats[rows.first] + columns.first, floats.stride, rows.count, columns.count};
+    kernels_.transpose(floats[columns.first] + rows.first, floats.stride, columns.count, rows.count,
+                       staging, kStagingStride);
+    return {staging, kStagingStride, rows.count, columns.count};
+  }
+
+  void read_span(const Factor::Band& band, int first_column, float* out) const {
+    const quant::Encoding& encoding = band.segment->encoding;
+    const auto* type = std::get_if<FloatType>(&encoding);
+    const int columns = std::min(kSpanColumns, band.segment->stored_columns() - first_column);
+    kernels_.read_span({.tile = std::get_if<quant::TileFormat>(&encoding),
+                        .float_type = type != nullptr ? *type : FloatType::F32,
+                        .weights = band.bytes + first_column / kSpanColumns * band.span_stride(),
+                        .header_bytes = band.header_bytes,
+                        .columns = round_up(columns, backend::cpu::kBlockColumns)},
+                       out);
+  }
+
+  /// The same for the second factor. A span is [input][output], which is a panel of a transposed
+  /// matrix as it stands.
+  Rows block_of_b(quant::Range depth, quant::Range columns, float* staging) const {
+    if (b_.bands.empty()) return block_of(b_, depth, columns, staging);
+    float* span = staging + kStagingFloats;
+    if (b_.is_transposed) {
+      read_span(b_.bands[columns.first / kBandRows], depth.first, span);
+      return {span, kBandRows, depth.count, columns.count};
+    }
+    for (int row = 0; row < depth.count; row += kBandRows) {
+      read_span(b_.bands[(depth.first + row) / kBandRows], columns.first, span);
+      kernels_.transpose(span, kBandRows, columns.count, kBandRows, staging + row * kStagingStride,
+                         kStagingStride);
+    }
+    return {staging, kStagingStride, depth.count, columns.count};
+  }
+
+  void round_rows(const Slab& slab) const {
+    constexpr int kTogether = 32;
+    workspace_.for_each(divide_up(slab.rows.count, kTogether), [&](int index, int thread) {
+      const quant::Range rows = Slab::part(slab.rows, index, kTogether);
+      for (int level = 0; level < slab.levels(); ++level) {
+        const Rows block = block_of(a_, rows, slab.level(level), scratch_[thread]);
+        for (int row = 0; row < rows.count; ++row)
+          kernels_.round_run(block[row], block.columns,
+                             runs_of(slab, level)[index * kTogether + row]);
+      }
+    });
+  }
+
+  /// Panels are stored as [strip of columns][level of depth].
+  void make_panels(const Slab& slab) const {
+    const int width = b_.is_transposed ? kPanelColumns : kSpanColumns, levels = slab.levels();
+    workspace_.for_each(divide_up(slab.columns.count, width) * levels, [&](int index, int thread) {
+      const int level = index % levels, first = index / levels * width;
+      const Rows block = block_of_b(
+          slab.level(level), Slab::part(slab.columns, first / width, width), scratch_[thread]);
+      for (int column = 0; column < block.columns; column += kPanelColumns) {
+        const int panel = (first + column) / kPanelColumns * levels + level;
+        const int count = std::min(kPanelColumns, block.columns - column);
+        if (rounds_) {
+          kernels_.round_panel(block.data + column, block.stride, block.rows, count,
+                               rounded_panel(panel));
+          continue;
+        }
+        const Rows target = float_panel(panel, block.rows, count);
+        for (int row = 0; row < block.rows; ++row)
+          std::copy_n(block[row] + column, count, target[row]);
+      }
+    });
+  }
+
+  void multiply(const Slab& slab, Write write) const {
+    const int strips = slab.strips(), levels = slab.levels();
+    workspace_.for_each(divide_up(slab.rows.count, kTaskRows) * strips, [&](int index, int) {
+      const int strip = index % strips;
+      const quant::Range rows = Slab::part(slab.rows, index / strips, kTaskRows);
+      const quant::Range columns = Slab::part(slab.columns, strip, kPanelColumns);
+      float* c = c_[rows.first] + columns.first;
+      for (int level = 0; level < levels; ++level) {
+        const quant::Range depth = slab.level(level);
+        const bool adds = write == Write::Add || depth.first > 0;
+        const int panel = strip * levels + level;
+        if (rounds_) {
+          kernels_.multiply_rounded({runs_of(slab, level) + (rows.first - slab.rows.first),
+                                     &rounded_panel(panel), c, c_.stride, rows.count, depth.count,
+                                     columns.count, adds});
+          continue;
+        }
+        const Rows b = uses_b_in_place_ ? block_of(b_, depth, columns, nullptr)
+                                        : float_panel(panel, depth.count, columns.count);
+        const std::size_t down = a_.is_transposed ? 1 : a_.floats.stride;
+        const std::size_t across = a_.is_transposed ? a_.floats.stride : 1;
+        kernels_.multiply_strided({a_.floats.data + rows.first * down + depth.first * across, down,
+                                   across, b.data, b.stride, c, c_.stride, rows.count, depth.count,
+                                   columns.count, adds});
+      }
+    });
+  }
+
+  Workspace& workspace_;
+  const backend::cpu::TrainingKernels& kernels_;
+  const Factor &a_, &b_;
+  const Rows& c_;
+  bool rounds_, uses_b_in_place_;
+  Rows scratch_, runs_, panels_;
+};
+
+}  // namespace
+
+void matmul(Workspace& workspace, const Factor& a, const Factor& b, const Rows& c, Write write,
+            Precision precision) {
+  ensure(a.rows() == c.rows && a.columns() == b.rows() && b.columns() == c.columns && b.rows() > 0,
+         "a matmul's shapes fit");
+  if (c.rows == 0) return;
+  const bool rounds = precision == Precision::MayRound && workspace.rounds();
+  (rounds ? workspace.work().rounded : workspace.work().exact) +=
+      static_cast<double>(c.rows) * c.columns * b.rows();
+  BlockedMatmul(workspace, a, b, c, rounds).run(write);
+}
+
+void small_matmul(const backend::cpu::Kernels& kernels, const Factor& a, const Rows& b,
+                  const Rows& c, Write write) {
+  const std::size_t down = a.is_transposed ? 1 : a.floats.stride;
+  const std::size_t across = a.is_transposed ? a.floats.stride : 1;
+  for (int first = 0; first < b.rows; first += kPanelDepth) {
+    const int depth = std::min(kPanelDepth, b.rows - first);
+    for (int column = 0; column < c.columns; column += kPanelColumns) {
+      kernels.training.multiply_strided({a.floats.data + first * across, down, across,
+                                         b[first] + column, b.stride, c.data + column, c.stride,
+                                         c.rows, depth, std::min(kPanelColumns, c.columns - column),
+                                         write == Write::Add || first > 0});
+    }
+  }
+}
+
+}  // namespace chaski::train

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "backend/cpu/matmul/packed_matrix.h"
+#include "train/compute/workspace.h"
+
+namespace chaski::train {
+
+/// One factor of a matmul: floats, or one segment of a packed matrix.
+struct Factor {
+  using Band = backend::cpu::PackedMatrix::Band;
+
+  Factor(Rows rows) : floats(std::move(rows)) {}  // NOLINT(*-explicit-constructor): a mere view
+  /// As [output][stored column]. Only a second factor may be packed.
+  explicit Factor(std::span<const Band> segment)
+      : floats{.rows = segment[0].segment->rows, .columns = segment[0].segment->stored_columns()},
+        bands(segment) {}
+
+  int rows() const { return is_transposed ? floats.columns : floats.rows; }
+  int columns() const { return is_transposed ? floats.rows : floats.columns; }
+
+  Rows floats;  ///< only the shape, if it is packed
+  std::span<const Band> bands;
+  bool is_transposed = false;
+};
+
+inline Factor transposed(Factor factor) {
+  factor.is_transposed = !factor.is_transposed;
+  return factor;
+}
+
+enum class Write { Replace, Add };
+/// Rounding pays only for large factors.
+enum class Precision { Exact, MayRound };
+
+/// c = a × b, or c += a × b, on all threads.
+void matmul(Workspace& workspace, const Factor& a, const Factor& b, const Rows& c, Write write,
+            Precision precision);
+
+/// The same on this thread, in float32. `b` is neither packed nor transposed.
+void small_matmul(const backend::cpu::Kernels& kernels, const Factor& a, const Rows& b,
+                  const Rows& c, Write write);
+
+}  // namespace chaski::train
