@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+
+#include "train/compute/matmul.h"
+
+namespace chaski::train {
+
+/// Weights that training leaves as they are, in any format.
+class FrozenMatrix {
+ public:
+  /// Left in its file, it serves only `read_row` and dry runs.
+  FrozenMatrix(const ops::LinearWeights& weights, Precision precision);
+
+  /// About what `load` will take.
+  std::uint64_t bytes(const backend::cpu::Kernels& kernels) const;
+  /// The bytes that `load` reports to its progress.
+  std::uint64_t packed_bytes() const { return matrix_.bytes(); }
+  void load(backend::cpu::Packer packer, Progress& progress);
+
+  int inputs() const { return matrix_.columns(); }
+  int outputs() const { return matrix_.bands().back().first_row + matrix_.bands().back().rows; }
+  const std::vector<float>& bias() const { return matrix_.bias(); }
+
+  /// out = in × weightsᵀ + bias
+  void forward(Workspace& workspace, const Rows& in, const Rows& out) const;
+  /// Writes or adds gradient × weights.
+  void backward(Workspace& workspace, const Rows& gradient, const Rows& of_input,
+                Write write) const;
+
+  /// These rows of the weights.
+  Rows look_up(Workspace& workspace, std::span<const int> rows) const;
+
+ private:
+  /// Calls `visit(weights, first_output, column_order)`.
+  void for_each_segment(const auto& visit) const;
+
+  backend::cpu::PackedMatrix matrix_;
+  Precision precision_;
+  Pages pages_;
+};
+
+}  // namespace chaski::train
