@@ -1,6 +1,7 @@
 #include "text/records.h"
 
 #include <map>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -90,6 +91,26 @@ bool is_known_record(const Record& record) {
          has(record, "text");
 }
 
+/// The line on which each item of a valid JSON list starts.
+std::vector<int> lines_of_items(std::string_view list) {
+  std::vector<int> lines;
+  int line = 1, depth = 0;
+  bool is_in_string = false, awaits_item = false;
+  for (std::size_t at = 0; at < list.size(); ++at) {
+    const char c = list[at];
+    line += c == '\n' ? 1 : 0;
+    if (c > 0 && c <= ' ') continue;
+    if (std::exchange(awaits_item, false)) lines.push_back(line);
+    is_in_string ^= c == '"';
+    at += c == '\\' ? 1 : 0;
+    if (is_in_string) continue;
+    if (c == '[' || c == '{') ++depth;
+    if (c == ']' || c == '}') --depth;
+    awaits_item = depth == 1 && (c == '[' || c == ',');
+  }
+  return lines;
+}
+
 std::string_view first_line_of(std::string_view text) {
   return text.substr(0, text.find('\n'));
 }
@@ -112,8 +133,11 @@ void for_each_record(std::string_view text, const std::string& file,
   }
   const Record records = parse_record(text, file);
   if (!records.is_array()) return take(records, file);
-  for (int number = 0; const Record& record : records)
-    take(record, fmt::format("{}, record {}", file, ++number));
+  const std::vector<int> lines = lines_of_items(text);
+  for (int number = 0; const Record& record : records) {
+    const int line = lines[number++];
+    take(record, fmt::format("{}, line {}, record {}", file, line, number));
+  }
 }
 
 bool starts_with_record(std::string_view text) {

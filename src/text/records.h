@@ -12,7 +12,8 @@ namespace chaski::text {
 /// Keeps the order of keys, which a template shows when it writes a tool.
 using Record = nlohmann::ordered_json;
 
-/// Visits each object of a JSON list or of JSON lines. `source` is such as "a.json, record 3".
+/// Visits each object of a JSON list or of JSON lines. `source` is such as "a.json, line 9, record
+/// 3".
 void for_each_record(std::string_view text, const std::string& file,
                      const std::function<void(const Record&, const std::string& source)>& visit);
 
