@@ -205,6 +205,11 @@ bool Tokenizer::is_special(TokenId token) const {
   return vocabulary.contains(token) && vocabulary[token].special;
 }
 
+bool Tokenizer::is_plain(TokenId token) const {
+  const Vocabulary& vocabulary = parts_->definition.vocabulary;
+  return vocabulary.contains(token) && vocabulary[token].mergeable && !vocabulary[token].special;
+}
+
 bool Tokenizer::strips_leading_space() const {
   return parts_->definition.decoder.strips_leading_space;
 }

@@ -56,6 +56,8 @@ class Tokenizer {
   std::string_view spelling(TokenId token) const;
   std::optional<TokenId> find(std::string_view spelling) const;
   bool is_special(TokenId token) const;
+  /// Whether merging the pieces of plain text can give it.
+  bool is_plain(TokenId token) const;
 
   /// Whether decoding drops the space that starts a text, because encoding adds one.
   bool strips_leading_space() const;
