@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <utility>
 
 #include <unistd.h>
 
@@ -24,7 +25,11 @@ Progress::Progress(std::string label, std::uint64_t total, Unit unit)
     : label_(std::move(label)), total_(total), unit_(unit), on_terminal_(isatty(STDERR_FILENO)) {}
 
 Progress::~Progress() {
-  if (bar_on_screen_) std::fputs(kClearLine, stderr);
+  hide();
+}
+
+void Progress::hide() {
+  if (std::exchange(bar_on_screen_, false)) std::fputs(kClearLine, stderr);
 }
 
 void Progress::set(std::uint64_t done) {
@@ -38,11 +43,13 @@ void Progress::set(std::uint64_t done) {
       unit_ == Unit::Bytes ? fmt::format("{} of {}", format_bytes(done), format_bytes(total_))
                            : fmt::format("{} of {}", done, total_);
   if (!on_terminal_) {
-    log_note("{}: {:.0f}%, {}", label_, 100 * share, amounts);
+    log_note("{}: {:.0f}%, {}{}", label_, 100 * share, amounts, detail_);
     return;
   }
   const std::string bar(static_cast<std::size_t>(share * kBarWidth), '#');
-  fmt::print(stderr, "{}{:.32} [{:<{}}] {}", kClearLine, label_, bar, kBarWidth, amounts);
+  // A line that wraps could not be cleared, so the terminal is told to cut it.
+  fmt::print(stderr, "{}\033[?7l{:.32} [{:<{}}] {}{}\033[?7h", kClearLine, label_, bar, kBarWidth,
+             amounts, detail_);
   bar_on_screen_ = true;
 }
 

@@ -21,9 +21,13 @@ class Progress {
 
   void set(std::uint64_t done);
   void add(std::uint64_t amount) { set(done_ + amount); }
+  /// Shown after the amounts, from the next `set` on.
+  void describe(std::string detail) { detail_ = std::move(detail); }
+  /// Makes room for a line of the log.
+  void hide();
 
  private:
-  std::string label_;
+  std::string label_, detail_;
   std::uint64_t total_;
   Unit unit_;
   bool on_terminal_;

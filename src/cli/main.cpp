@@ -7,11 +7,13 @@
 #include "cli/commands/commands.h"
 #include "engine/executor/rank.h"
 #include "engine/executor/rank_pool.h"
+#include "train/train.h"
 
 int main(int argc, char** argv) {
   using namespace chaski::cli;
   using chaski::parallel::Role;
   try {
+    chaski::engine::set_rank_task(chaski::train::run_as_rank);
     const Role role = chaski::parallel::own_role();
     if (role == Role::StartedByDriver || role == Role::OtherOfMpirun) {
       chaski::engine::live_as_rank();
@@ -29,6 +31,7 @@ int main(int argc, char** argv) {
         NamedCommand{"bench", "Measure speed against the machine's limits", bench_command()},
         NamedCommand{"eval", "Measure MMLU, perplexity or divergence", eval_command()},
         NamedCommand{"convert", "Write a model as GPTQ, FP8 or GGUF", convert_command()},
+        NamedCommand{"train", "Fine-tune a model, with LoRA or in full", train_command()},
         NamedCommand{"plan", "Estimate the cards, memory and speed of a job", plan_command()},
         NamedCommand{"tokenize", "Print the token ids of a text", tokenize_command()},
         NamedCommand{"inspect", "Describe a model, or this machine", inspect_command()}};

@@ -9,7 +9,8 @@
 #include "base/error.h"
 #include "parallel/world.h"
 
-// Plain values, strings, vectors and aggregates of them as bytes, for a process of the same build.
+// Plain values, strings, vectors, optionals and aggregates of them as bytes, for a process of the
+// same build.
 namespace chaski::parallel {
 
 /// Calls `move(address, bytes)` for each piece of `value`. If `value` is not const, `move` fills
@@ -27,6 +28,12 @@ void for_each_piece(T& value, const auto& move) {
     } else {
       for (auto& element : value) for_each_piece(element, move);
     }
+  } else if constexpr (requires { value.has_value(); }) {
+    bool has_value = value.has_value();
+    move(&has_value, sizeof has_value);
+    if (!has_value) return;
+    if constexpr (!std::is_const_v<T>) value.emplace();
+    for_each_piece(*value, move);
   } else {
     boost::pfr::for_each_field(value, [&](auto& field) { for_each_piece(field, move); });
   }

@@ -2,28 +2,25 @@
 
 #include <algorithm>
 #include <array>
-#include <iterator>
-#include <map>
 #include <numeric>
 #include <span>
-#include <sstream>
 #include <utility>
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
-#include <yaml-cpp/yaml.h>
 
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/nearest.h"
 #include "text/json_file.h"
-#include "text/text_file.h"
+#include "train/job/recipe.h"
 
 namespace chaski::plan {
 namespace {
 
 namespace fs = std::filesystem;
+using train::Recipe;
 
 constexpr auto kReadKeys = std::to_array<std::string_view>(
     {"cutoff_len", "deepspeed", "disable_gradient_checkpointing", "finetuning_type", "lora_rank",
@@ -66,79 +63,24 @@ void check_spelling(const std::string& key, std::span<const std::string_view> kn
   }
 }
 
-class Recipe {
- public:
-  explicit Recipe(const fs::path& path) : source_(path.string()) {
-    std::vector<YAML::Node> documents;
-    try {
-      documents = YAML::LoadAll(text::read_text_file(path));
-    } catch (const YAML::Exception& error) {
-      fail("{} line {}: {}", source_, error.mark.line + 1, error.msg);
-    }
-    for (const YAML::Node& document : documents) {
-      if (document.IsNull()) continue;
-      if (!keys_.IsNull())
-        fail("{} line {}: a second job starts here; keep one", source_, document.Mark().line + 1);
-      keys_.reset(document);
-    }
-    if (!keys_.IsMap()) fail("{} should hold lines such as \"cutoff_len: 2048\"", source_);
-    for (const auto& entry : keys_) add_key(entry.first.Scalar(), entry.first.Mark().line + 1);
-  }
+Recipe read_recipe(const fs::path& path) {
+  Recipe recipe(path);
+  for (const std::string& key : recipe.keys()) check_spelling(key, kReadKeys, recipe.place_of(key));
+  return recipe;
+}
 
-  /// The keys that the plan neither reads nor warns of.
-  std::vector<std::string> other_keys() const {
-    std::vector<std::string> others;
-    for (const auto& [key, line] : lines_) {
-      if (std::ranges::count(kReadKeys, key) + std::ranges::count(kUncountedKeys, key) == 0)
-        others.push_back(key);
-    }
-    return others;
-  }
+/// The keys that the plan neither reads nor warns of.
+std::vector<std::string> other_keys(const Recipe& recipe) {
+  std::vector<std::string> others = recipe.keys();
+  std::erase_if(others, [](const std::string& key) {
+    return std::ranges::count(kReadKeys, key) + std::ranges::count(kUncountedKeys, key) > 0;
+  });
+  return others;
+}
 
-  template <typename T>
-  std::optional<T> find(const char* key) const {
-    const YAML::Node node = keys_[key];
-    if (!node || node.IsNull()) return std::nullopt;
-    if (T value{}; YAML::convert<T>::decode(node, value)) return value;
-    fail("{} line {}: {} should be {}", source_, node.Mark().line + 1, key,
-         std::is_same_v<T, int>    ? "a whole number"
-         : std::is_same_v<T, bool> ? "true or false"
-                                   : "text");
-  }
-
-  std::string choice(const char* key, std::initializer_list<std::string_view> choices) const {
-    std::string value = find<std::string>(key).value_or(std::string(*choices.begin()));
-    check_choice(fmt::format("{}: {}", source_, key), value, choices);
-    return value;
-  }
-
-  void warn_of_uncounted(const char* key) const {
-    if (sets(key)) log_warning("{}: the plan does not count what {} changes", source_, key);
-  }
-
- private:
-  bool sets(const char* key) const {
-    const YAML::Node node = keys_[key];
-    return node && !node.IsNull() && node.as<bool>(true) && node.as<double>(1) != 0;
-  }
-
-  void add_key(const std::string& key, int line) {
-    const std::string place = fmt::format("{} line {}", source_, line);
-    if (key == "<<") fail("{}: the merge key << is not read; write out its keys", place);
-    if (const auto [first, is_new] = lines_.emplace(key, line); !is_new)
-      fail("{}: {:.60} is set on line {} too; keep one", place, key, first->second);
-    check_spelling(key, kReadKeys, place);
-  }
-
-  std::string source_;
-  YAML::Node keys_;
-  std::map<std::string, int> lines_;  ///< by key
-};
-
-std::vector<std::string> words_of(std::string list) {
-  std::ranges::replace(list, ',', ' ');
-  std::istringstream stream(list);
-  return {std::istream_iterator<std::string>(stream), {}};
+void warn_of_uncounted(const Recipe& recipe, const char* key) {
+  if (recipe.is_set(key))
+    log_warning("{}: the plan does not count what {} changes", recipe.place_of(key), key);
 }
 
 /// The plan knows only bitsandbytes' 4 and 8 bits, under LoRA.
@@ -148,7 +90,7 @@ std::optional<int> qlora_bits(const Recipe& recipe, const std::string& method) {
   if (method == "lora" && (bits == 4 || bits == 8) &&
       (library == "bnb" || library == "bitsandbytes"))
     return bits;
-  recipe.warn_of_uncounted("quantization_bit");
+  warn_of_uncounted(recipe, "quantization_bit");
   return std::nullopt;
 }
 
@@ -199,7 +141,7 @@ Zero read_deepspeed(const fs::path& named, const fs::path& beside) {
 }  // namespace
 
 std::string read_llama_factory(const fs::path& path, TrainingOptions& options) {
-  const Recipe recipe(path);
+  const Recipe recipe = read_recipe(path);
   recipe.choice("stage", {"sft", "pt"});
   if (options.method.empty())
     options.method = recipe.choice("finetuning_type", {"lora", "full"}) == "lora" ? "lora" : "sft";
@@ -208,8 +150,7 @@ std::string read_llama_factory(const fs::path& path, TrainingOptions& options) {
     options.batch_size = recipe.find<int>("per_device_train_batch_size").value_or(8);
   if (options.method == "lora") {
     if (!options.lora_rank) options.lora_rank = recipe.find<int>("lora_rank");
-    if (options.lora_target.empty())
-      options.lora_target = words_of(recipe.find<std::string>("lora_target").value_or(""));
+    if (options.lora_target.empty()) options.lora_target = recipe.words("lora_target");
   }
   if (!options.quantization_bit) options.quantization_bit = qlora_bits(recipe, options.method);
   if (options.recompute.empty() && recipe.find<bool>("disable_gradient_checkpointing") == true)
@@ -220,8 +161,8 @@ std::string read_llama_factory(const fs::path& path, TrainingOptions& options) {
     options.zero_stage = zero.stage;
     if (options.offload.empty()) options.offload = zero.offload;
   }
-  for (const char* key : kUncountedKeys) recipe.warn_of_uncounted(key);
-  if (const std::vector<std::string> others = recipe.other_keys(); !others.empty())
+  for (const char* key : kUncountedKeys) warn_of_uncounted(recipe, key);
+  if (const std::vector<std::string> others = other_keys(recipe); !others.empty())
     log_note("{}: the plan does not read {}", path.string(), fmt::join(others, ", "));
   return recipe.find<std::string>("model_name_or_path").value_or("");
 }
@@ -229,7 +170,7 @@ std::string read_llama_factory(const fs::path& path, TrainingOptions& options) {
 RecipeInputs inputs_of_llama_factory(const fs::path& path) {
   // A pipe can be read only once, and the plan needs it.
   if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return {};
-  const Recipe recipe(path);
+  const Recipe recipe = read_recipe(path);
   const std::optional<std::string> file = recipe.find<std::string>("deepspeed");
   return {recipe.find<std::string>("model_name_or_path").value_or(""),
           file ? find_file(*file, path.parent_path()) : fs::path()};

@@ -15,7 +15,7 @@ namespace chaski::engine {
 inline constexpr int kCommandTag = parallel::Heartbeat::kTag + 1;
 inline constexpr int kFirstReplyTag = kCommandTag + 1;
 
-/// But for the last two, each is a function of Runner.
+/// But for the last three, each is a function of Runner.
 enum class Command {
   Open,
   Load,
@@ -24,6 +24,7 @@ enum class Command {
   TakeResult,
   MeasureLimits,
   PeakMemory,
+  RunTask,
   Close,
   Quit
 };

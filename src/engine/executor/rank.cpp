@@ -9,6 +9,7 @@
 #include "chaski/version.h"
 #include "engine/decoding/draft_options.h"
 #include "engine/executor/commands.h"
+#include "engine/executor/rank_pool.h"
 #include "model/footprint.h"
 #include "model/sharding/shard.h"
 
@@ -17,6 +18,8 @@ namespace {
 
 using parallel::pack;
 using parallel::Role;
+
+RankTask rank_task = nullptr;
 
 /// Splits the cores with the ranks of the host that were given the same ones, and returns how many
 /// threads this one can run. Memory then comes from the node that first touches it.
@@ -92,6 +95,14 @@ class Rank {
         return share.group->rank() == 0 ? pack(Reply::Done, result, share.runner->experts_read())
                                         : parallel::Bytes();
       }
+      case Command::RunTask:
+        if (message.next<std::string>() != kVersion)
+          fail("every rank must run chaski {}", kVersion);
+        share.group = world_.group_of(0, world_.size());
+        rank_task(message.next<parallel::Bytes>(),
+                  {*share.group, threads_, placement_.max_host_memory});
+        share.group.reset();
+        return pack(Reply::Done);
       case Command::MeasureLimits:
         return pack(Reply::Done, share.runner->measure_limits());
       default:
@@ -140,6 +151,25 @@ class Rank {
 };
 
 }  // namespace
+
+void set_rank_task(RankTask task) {
+  rank_task = task;
+}
+
+void run_rank_task(int ranks, const parallel::Bytes& argument) {
+  RankPool& pool = RankPool::with_ranks(ranks);
+  const int tag = pool.new_tag();
+  pool.command(0, ranks, pack(Command::RunTask, tag, std::string(kVersion), argument));
+  for (int done = 0; done < ranks; ++done) {
+    parallel::Message message = pool.await(tag);
+    parallel::Unpacker reply(std::move(message.bytes));
+    if (reply.next<Reply>() == Reply::Done) continue;
+    // The other ranks may be waiting for that one.
+    const std::string cause = fmt::format("rank {}: {}", message.sender, reply.next<std::string>());
+    pool.lose(cause);
+    throw Error(cause);
+  }
+}
 
 void follow_commands(parallel::RankWorld& world) {
   Rank rank(world);
