@@ -11,6 +11,16 @@ from safetensors.torch import save_file
 from transformers.models.bloom.modeling_bloom import build_alibi_tensor
 
 BAICHUAN2_VOCABULARY = 125696
+CHATGLM_NAMES = {
+    "model.embed_tokens": "transformer.embedding.word_embeddings",
+    "model.layers": "transformer.encoder.layers",
+    "model.norm": "transformer.encoder.final_layernorm",
+    "lm_head": "transformer.output_layer",
+    "self_attn.": "self_attention.",
+    "o_proj": "dense",
+    "gate_up_proj": "dense_h_to_4h",
+    "down_proj": "dense_4h_to_h",
+}
 
 
 def build(model_type, sizes):
@@ -125,17 +135,7 @@ def chatglm(folder, *, rope=None, own=None, **sizes):
         "apply_query_key_layer_scaling": True,
         "apply_residual_connection_post_layernorm": False,
     }
-    names = {
-        "model.embed_tokens": "transformer.embedding.word_embeddings",
-        "model.layers": "transformer.encoder.layers",
-        "model.norm": "transformer.encoder.final_layernorm",
-        "lm_head": "transformer.output_layer",
-        "self_attn.": "self_attention.",
-        "o_proj": "dense",
-        "gate_up_proj": "dense_h_to_4h",
-        "down_proj": "dense_4h_to_h",
-    }
-    tensors = renamed(fuse_qkv(model.state_dict(), "query_key_value"), names)
+    tensors = renamed(fuse_qkv(model.state_dict(), "query_key_value"), CHATGLM_NAMES)
     tensors["transformer.rotary_pos_emb.inv_freq"] = model.model.rotary_emb.inv_freq
     save_as(folder, config | (own or {}), tensors)
     return model
