@@ -25,21 +25,23 @@ struct StridedMatmul {
 };
 
 /// A panel is the part of a matmul's second factor that stays in the cache while rows pass over it.
-inline constexpr int kPanelDepth = kSpanColumns;
+inline constexpr int kPanelDepth = 2 * kSpanColumns;
 inline constexpr int kPanelColumns = kBandRows;
 
 // Both factors of a matmul in int16 are rounded in runs of kPanelDepth values. A run is scaled to a
-// length just under 2^15, so that no dot product of two runs overflows 32 bits.
+// length just under 2^14, so that no dot product of two runs overflows 32 bits.
 
 struct alignas(16) RoundedRun {
   std::int32_t pairs[kPanelDepth / 2];
   float scale;
+  std::int32_t own_product;  ///< for the kernel's own use
 };
 
 /// A run for each column, in the kernel's own order.
 struct alignas(64) RoundedPanel {
   std::int32_t pairs[kPanelDepth / 2 * kPanelColumns];
   float scales[kPanelColumns];
+  std::int32_t own_products[kPanelColumns];
 };
 
 /// Like StridedMatmul, for at most one panel.
@@ -66,15 +68,14 @@ struct TrainingKernels {
   /// Writes the span's weights as floats, [column][kBandRows]. It ignores the inputs and the sums.
   void (*read_span)(const SpanMatmul& span, float* out);
   void (*multiply_strided)(const StridedMatmul& matmul);
+  void (*gate_backward)(const GatingBackward& task);
 
-  void (*round_run)(const float* values, int depth, RoundedRun& out);
+  // These are null on a path that does not multiply int16.
+  void (*round_run)(const float* values, int depth, RoundedRun& out) = nullptr;
   /// `values` is [depth][column].
   void (*round_panel)(const float* values, std::size_t stride, int depth, int columns,
-                      RoundedPanel& out);
-  /// Null on a path that does not multiply int16.
-  void (*multiply_rounded)(const RoundedMatmul& matmul);
-
-  void (*gate_backward)(const GatingBackward& task);
+                      RoundedPanel& out) = nullptr;
+  void (*multiply_rounded)(const RoundedMatmul& matmul) = nullptr;
 };
 
 }  // namespace chaski::backend::cpu

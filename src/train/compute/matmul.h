@@ -5,15 +5,17 @@
 
 namespace chaski::train {
 
-/// One factor of a matmul: floats, or one segment of a packed matrix.
+/// One factor of a matmul: floats, or some bands of a packed matrix.
 struct Factor {
   using Band = backend::cpu::PackedMatrix::Band;
 
   Factor(Rows rows) : floats(std::move(rows)) {}  // NOLINT(*-explicit-constructor): a mere view
-  /// As [output][stored column]. Only a second factor may be packed.
-  explicit Factor(std::span<const Band> segment)
-      : floats{.rows = segment[0].segment->rows, .columns = segment[0].segment->stored_columns()},
-        bands(segment) {}
+  /// As [output][stored column]. All bands but the last are whole, and all have one order of
+  /// columns. Only a second factor may be packed.
+  explicit Factor(std::span<const Band> packed)
+      : floats{.rows = packed.back().first_row + packed.back().rows - packed[0].first_row,
+               .columns = packed[0].segment->stored_columns()},
+        bands(packed) {}
 
   int rows() const { return is_transposed ? floats.columns : floats.rows; }
   int columns() const { return is_transposed ? floats.rows : floats.columns; }

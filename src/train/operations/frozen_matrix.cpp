@@ -20,17 +20,20 @@ void FrozenMatrix::load(backend::cpu::Packer packer, Progress& progress) {
   matrix_.pack(pages_.data(), packer, &progress);
 }
 
-void FrozenMatrix::for_each_segment(const auto& visit) const {
-  std::span<const Factor::Band> rest = matrix_.bands();
-  for (const quant::WeightRows::Shape& segment : matrix_.segments()) {
-    const std::span own = rest.first(divide_up(segment.rows, backend::cpu::kBandRows));
-    if (!own.empty()) visit(Factor(own), own[0].first_row, segment.order.get());
+void FrozenMatrix::for_each_part(const auto& visit) const {
+  const auto ends_part = [](const Factor::Band& band, const Factor::Band& next) {
+    return band.rows < backend::cpu::kBandRows || band.segment->order != next.segment->order;
+  };
+  for (std::span<const Factor::Band> rest = matrix_.bands(); !rest.empty();) {
+    const auto last = std::ranges::adjacent_find(rest, ends_part);
+    const std::span own(rest.begin(), last != rest.end() ? last + 1 : last);
+    visit(Factor(own), own[0].first_row, own[0].segment->order.get());
     rest = rest.subspan(own.size());
   }
 }
 
 void FrozenMatrix::forward(Workspace& workspace, const Rows& in, const Rows& out) const {
-  for_each_segment([&](const Factor& weights, int first, const std::vector<int>* order) {
+  for_each_part([&](const Factor& weights, int first, const std::vector<int>* order) {
     const Rows stored = order != nullptr ? workspace.token_rows(in.rows, weights.columns()) : in;
     workspace.for_each_row(order != nullptr ? in.rows : 0, [&](int row) {
       std::ranges::transform(*order, stored[row], [&](int column) {
@@ -46,7 +49,7 @@ void FrozenMatrix::forward(Workspace& workspace, const Rows& in, const Rows& out
 
 void FrozenMatrix::backward(Workspace& workspace, const Rows& gradient, const Rows& of_input,
                             Write write) const {
-  for_each_segment([&](const Factor& weights, int first, const std::vector<int>* order) {
+  for_each_part([&](const Factor& weights, int first, const std::vector<int>* order) {
     const Rows own = gradient.some_columns(first, weights.rows());
     const Write now = std::exchange(write, Write::Add);
     if (order == nullptr) return matmul(workspace, own, weights, of_input, now, precision_);

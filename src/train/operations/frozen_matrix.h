@@ -32,8 +32,9 @@ class FrozenMatrix {
   Rows look_up(Workspace& workspace, std::span<const int> rows) const;
 
  private:
-  /// Calls `visit(weights, first_output, column_order)`.
-  void for_each_segment(const auto& visit) const;
+  /// Calls `visit(weights, first_output, column_order)` for each run of segments that can be one
+  /// matmul.
+  void for_each_part(const auto& visit) const;
 
   backend::cpu::PackedMatrix matrix_;
   Precision precision_;

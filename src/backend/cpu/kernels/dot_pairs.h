@@ -53,6 +53,9 @@ struct Int16Dot {
   CHASKI_INLINE static Ints add(Ints sum, Ints a, Ints b) {
     return as<Ints>(as<Bits>(sum) + as<Bits>(multiply_short_pairs(a, b)));
   }
+  CHASKI_INLINE static Ints add_halves(Ints a, Ints b) {
+    return as<Ints>(as<UnsignedShorts>(a) + as<UnsignedShorts>(b));
+  }
 };
 
 }  // namespace

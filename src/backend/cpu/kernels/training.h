@@ -1,8 +1,11 @@
 #pragma once
 
-#include "backend/cpu/kernels/float_matmul.h"
 #include "backend/cpu/kernels/row_operations.h"
+#include "backend/cpu/kernels/strided_matmul.h"
 
+#ifdef __AVX2__
+#include "backend/cpu/kernels/rounded_matmul.h"
+#endif
 #ifdef CHASKI_COMPRESSES_BFLOAT16
 #include "backend/cpu/kernels/compressed_bfloat16.h"
 #endif
@@ -10,25 +13,6 @@
 // training_kernels.h says what each of these does.
 namespace chaski::backend::cpu {
 namespace {
-
-inline constexpr int kTileVectors = float_vectors(kFloatTokens);
-inline constexpr int kTileColumns = kTileVectors * kLanes;
-
-/// Writes only the first `count` lanes, since another thread may own what follows them.
-CHASKI_INLINE void store_first(float* target, Floats values, int count) {
-  if (count >= kLanes) return store(target, values);
-  float lanes[kLanes];
-  store(lanes, values);
-  for (int i = 0; i < count; ++i) target[i] = lanes[i];
-}
-
-/// Reads only the first `count` values, for the same reason.
-CHASKI_INLINE Floats load_own(const float* source, int count) {
-  if (count >= kLanes) return load_floats(source);
-  float lanes[kLanes] = {};
-  for (int i = 0; i < count; ++i) lanes[i] = source[i];
-  return load_floats(lanes);
-}
 
 /// Swaps the two blocks off the diagonal, in each square of twice `Size` lanes.
 template <int Size, int... Lane>
@@ -98,154 +82,6 @@ inline void read_span(const SpanMatmul& span, float* out) {
   widen_plain_span(whole);
 }
 
-template <int Rows, int Vectors>
-[[gnu::noinline]] void multiply_strided_tile(const StridedMatmul& matmul, int row, int column) {
-  const auto [first_a, a_row_stride, a_depth_stride, first_b, b_stride, first_c, c_stride, rows,
-              depth, columns, adds] = matmul;
-  const float *a = first_a + row * a_row_stride, *b = first_b + column;
-  float* c = first_c + row * c_stride + column;
-  const int count = Vectors > 1 ? kLanes : columns - column;
-  Floats sums[Rows][Vectors];
-  CHASKI_UNROLL for (int r = 0; r < Rows; ++r) {
-    CHASKI_UNROLL for (int v = 0; v < Vectors; ++v) {
-      sums[r][v] = adds ? load_own(c + r * c_stride + v * kLanes, count) : Floats{};
-    }
-  }
-  for (int i = 0; i < depth; ++i, a += a_depth_stride, b += b_stride) {
-    CHASKI_UNROLL for (int r = 0; r < Rows; ++r) {
-      const Floats factor = splat(a[r * a_row_stride]);
-      CHASKI_UNROLL for (int v = 0; v < Vectors; ++v) {
-        sums[r][v] = multiply_add(load_floats(b + v * kLanes), factor, sums[r][v]);
-      }
-    }
-  }
-  CHASKI_UNROLL for (int r = 0; r < Rows; ++r) {
-    CHASKI_UNROLL for (int v = 0; v < Vectors; ++v) {
-      store_first(c + r * c_stride + v * kLanes, sums[r][v], count);
-    }
-  }
-}
-
-inline void multiply_strided(const StridedMatmul& matmul) {
-  for_each_tile<kFloatTokens>(matmul.rows, [&](int row, auto count) {
-    int column = 0;
-    for (; column + kTileColumns <= matmul.columns; column += kTileColumns)
-      multiply_strided_tile<count, kTileVectors>(matmul, row, column);
-    for (; column < matmul.columns; column += kLanes)
-      multiply_strided_tile<count, 1>(matmul, row, column);
-  });
-}
-
-/// Rounding makes a run longer by at most 8.
-inline constexpr float kRoundedLength = 32700;
-/// A shorter run is rounded to zeros, as its squares have lost their digits.
-inline constexpr float kShortestRun = 1e-17F;
-
-inline void round_run(const float* values, int depth, RoundedRun& out) {
-  Floats squares[2] = {};
-  for (int i = 0; i < depth; i += kLanes) {
-    const Floats own = load_first(values + i, depth - i);
-    squares[0] = std::exchange(squares[1], multiply_add(own, own, squares[0]));
-  }
-  const float length = __builtin_sqrtf(sum_of_lanes(squares[0] + squares[1]));
-  const float inverse = length > kShortestRun ? kRoundedLength / length : 0;
-  out.scale = length / kRoundedLength;
-  auto* codes = reinterpret_cast<std::byte*>(out.pairs);
-  for (int i = 0; i < depth; i += kLanes)
-    store_uint16s(codes + 2 * i,
-                  nearest_ints(load_first(values + i, depth - i) * inverse) & 0xFFFF);
-}
-
-/// A panel holds strips of kTileColumns, each as [depth / 2][column].
-inline void round_panel(const float* values, std::size_t stride, int depth, int columns,
-                        RoundedPanel& out) {
-  const int vectors = tiles_for(columns, kLanes);
-  Floats inverses[kBandVectors] = {};
-  for (int i = 0; i < depth; ++i) {
-    CHASKI_UNROLL for (int v = 0; v < kBandVectors; ++v) {
-      const Floats own = v < vectors ? load_floats(values + i * stride + v * kLanes) : Floats{};
-      inverses[v] = multiply_add(own, own, inverses[v]);
-    }
-  }
-  for (int column = 0; column < vectors * kLanes; ++column) {
-    const float length = __builtin_sqrtf(inverses[column / kLanes][column % kLanes]);
-    out.scales[column] = length / kRoundedLength;
-    inverses[column / kLanes][column % kLanes] =
-        length > kShortestRun ? kRoundedLength / length : 0;
-  }
-  for (int v = 0; v < vectors; ++v) {
-    const Floats inverse = inverses[v];
-    const float* source = values + v * kLanes;
-    std::int32_t* pairs =
-        out.pairs + v / kTileVectors * (kPanelDepth / 2 * kTileColumns) + v % kTileVectors * kLanes;
-    for (int i = 0; i < depth; i += 2, source += 2 * stride, pairs += kTileColumns) {
-      const auto low = as<Bits>(nearest_ints(load_floats(source) * inverse));
-      const auto high =
-          i + 1 < depth ? as<Bits>(nearest_ints(load_floats(source + stride) * inverse)) : Bits{};
-      store(pairs, (low & 0xFFFF) | high << 16);
-    }
-  }
-}
-
-template <typename Dot, int Rows>
-[[gnu::noinline]] void multiply_rounded_tile(const RoundedMatmul& matmul, int row, int column) {
-  const RoundedRun* a = matmul.a + row;
-  const std::int32_t* b = matmul.b->pairs + column * (kPanelDepth / 2);
-  float* c = matmul.c + row * matmul.c_stride + column;
-  Ints sums[Rows][kTileVectors] = {};
-  CHASKI_UNROLL for (int r = 0; r < Rows; ++r) {
-    prefetch_part<sizeof(float) * kTileColumns, 1>(c + r * matmul.c_stride, 0);
-  }
-  const auto add_pair = [&](int pair) __attribute__((always_inline)) {
-    Ints weights[kTileVectors];
-    CHASKI_UNROLL for (int v = 0; v < kTileVectors; ++v) {
-      weights[v] = load<Ints>(b + pair * kTileColumns + v * kLanes);
-      pin(weights[v]);
-    }
-    CHASKI_UNROLL for (int r = 0; r < Rows; ++r) {
-      const Ints input = splat(a[r].pairs[pair]);
-      CHASKI_UNROLL for (int v = 0; v < kTileVectors; ++v) {
-        sums[r][v] = Dot::add(sums[r][v], weights[v], input);
-        pin(sums[r][v]);
-      }
-    }
-  };
-  constexpr int kPairsATurn = 4;
-  const int pairs = (matmul.depth + 1) / 2;
-  int pair = 0;
-  for (; pair + kPairsATurn <= pairs; pair += kPairsATurn) {
-    CHASKI_UNROLL for (int i = 0; i < kPairsATurn; ++i) add_pair(pair + i);
-  }
-  for (; pair < pairs; ++pair) add_pair(pair);
-
-  const auto write = [&](int count) __attribute__((always_inline)) {
-    CHASKI_UNROLL for (int r = 0; r < Rows; ++r) {
-      CHASKI_UNROLL for (int v = 0; v < kTileVectors; ++v) {
-        float* own = c + r * matmul.c_stride + v * kLanes;
-        const Floats scale = load_floats(matmul.b->scales + column + v * kLanes) * a[r].scale;
-        const Floats before = matmul.adds ? load_own(own, count - v * kLanes) : Floats{};
-        store_first(own, multiply_add(to_floats(sums[r][v]), scale, before), count - v * kLanes);
-      }
-    }
-  };
-  column + kTileColumns <= matmul.columns ? write(kTileColumns) : write(matmul.columns - column);
-}
-
-template <typename Dot>
-void multiply_rounded(const RoundedMatmul& matmul) {
-  constexpr int kStripWords = kPanelDepth / 2 * kTileColumns;
-  for (int column = 0; column < matmul.columns; column += kTileColumns) {
-    // The next strip follows in memory, even if it is the next panel's.
-    const std::int32_t* next = matmul.b->pairs + column * (kPanelDepth / 2) + kStripWords;
-    Prefetcher prefetcher({reinterpret_cast<const std::byte*>(next), sizeof *next * kStripWords},
-                          tiles_for(matmul.rows, kFloatTokens));
-    for_each_tile<kFloatTokens>(matmul.rows, [&](int row, auto count) {
-      prefetcher.take_turn();
-      multiply_rounded_tile<Dot, count>(matmul, row, column);
-    });
-  }
-}
-
 struct ValueAndSlope {
   Floats value, slope;
 };
@@ -286,9 +122,12 @@ inline void gate_backward(const GatingBackward& task) {
 
 template <typename Int16Dot>
 constexpr TrainingKernels training_kernels() {
-  TrainingKernels kernels{transpose,   read_span, multiply_strided, round_run,
-                          round_panel, nullptr,   gate_backward};
-  if constexpr (!std::is_void_v<Int16Dot>) kernels.multiply_rounded = multiply_rounded<Int16Dot>;
+  TrainingKernels kernels{transpose, read_span, multiply_strided, gate_backward};
+#ifdef __AVX2__
+  kernels.round_run = round_run<Int16Dot>;
+  kernels.round_panel = round_panel<Int16Dot>;
+  kernels.multiply_rounded = multiply_rounded<Int16Dot>;
+#endif
   return kernels;
 }
 

@@ -80,6 +80,12 @@ CHASKI_INLINE Bits interleave_second_bytes(Bits low, Bits high) {
   return as<Bits>(_mm256_unpackhi_epi8(as<__m256i>(low), as<__m256i>(high)));
 }
 
+/// The values of both, in order, as int16. They fit.
+CHASKI_INLINE Ints narrow_to_shorts(Ints first, Ints second) {
+  return as<Ints>(
+      _mm256_permute4x64_epi64(_mm256_packs_epi32(as<__m256i>(first), as<__m256i>(second)), 0xD8));
+}
+
 // For dot_pairs.h.
 
 CHASKI_INLINE Ints multiply_byte_pairs(Ints unsigned_bytes, Ints signed_bytes) {

@@ -46,6 +46,11 @@ CHASKI_INLINE void store_uint16s(void* target, Ints values) {
   store(target, _mm512_maskz_cvtepi32_epi16(kAllLanes, as<__m512i>(values)));
 }
 
+CHASKI_INLINE Ints narrow_to_shorts(Ints first, Ints second) {
+  const __m512i quarters = _mm512_packs_epi32(as<__m512i>(first), as<__m512i>(second));
+  return as<Ints>(__builtin_shufflevector(quarters, quarters, 0, 2, 4, 6, 1, 3, 5, 7));
+}
+
 CHASKI_INLINE void store_int8s(void* target, Ints values) {
   store(target, _mm512_maskz_cvtepi32_epi8(kAllLanes, as<__m512i>(values)));
 }
