@@ -4,10 +4,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "backend/device.h"
-#include "backend/devices.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "base/units.h"
+#include "plan/local_training.h"
 
 namespace chaski::plan {
 namespace {
@@ -15,6 +15,7 @@ namespace {
 using Object = nlohmann::ordered_json;
 
 constexpr int kMaxCards = 4096;
+constexpr int kDefaultCutoff = 2048;
 // PyTorch's allocator loses some memory to fragments, and batches vary.
 constexpr double kComfortableShare = 0.8;
 
@@ -59,7 +60,7 @@ TrainingJob job_for(const model::Model& model, const TrainingOptions& options) {
   check_flag("--zero-stage", options.zero_stage, 0, 3);
   check_flag("--cards-per-node", options.cards_per_node, 1, 128);
   TrainingJob job{.is_lora = or_else(options.method, "lora") == "lora",
-                  .tokens = std::int64_t{1} * options.cutoff_len.value_or(2048) *
+                  .tokens = std::int64_t{1} * options.cutoff_len.value_or(kDefaultCutoff) *
                             options.batch_size.value_or(1),
                   .recomputes = options.recompute != "none",
                   .offloads_optimizer = options.offload == "optimizer" || options.offload == "all",
@@ -123,19 +124,21 @@ std::string method_of(const TrainingJob& job) {
   return job.is_lora ? "LoRA" : "full training";
 }
 
-std::uint64_t local_memory() {
-  const std::vector<backend::DeviceInfo> devices = backend::list_devices();
-  return (devices.back().problem.empty() ? devices.back() : devices.front()).available_memory;
-}
-
 }  // namespace
 
 Answer plan_training(const std::string& name, const model::Model& model, const Device& device,
                      const TrainingOptions& options) {
   const TrainingJob job = job_for(model, options);
+  if (device.is_local()) {
+    if (options.zero_stage > 0 || options.cards_per_node || job.offloads_optimizer)
+      log_warning(
+          "chaski train has no ZeRO stages, offloading or cards; to plan those, name a card with "
+          "--device");
+    return plan_local_training(name, model, job, options.cutoff_len.value_or(kDefaultCutoff));
+  }
   const std::vector<int> stages = stages_for(job, options.zero_stage);
   const TrainingMemory memory(model, job);
-  const std::uint64_t room = device.is_local() ? local_memory() : device.memory;
+  const std::uint64_t room = device.memory;
   const int node = options.cards_per_node.value_or(8);
   const auto [least, too_small] = min_cards(memory, stages, node, room);
   if (!least)

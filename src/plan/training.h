@@ -19,7 +19,8 @@ struct TrainingOptions {
   bool operator==(const TrainingOptions&) const = default;
 };
 
-/// The fewest cards, and a count with room to spare. Throws DoesNotFit.
+/// The fewest cards, and a count with room to spare. For this machine, it is the plan of
+/// `chaski train`. Throws DoesNotFit.
 Answer plan_training(const std::string& name, const model::Model& model, const Device& device,
                      const TrainingOptions& options);
 

@@ -38,7 +38,7 @@ MemoryPlan plan_memory(const model::Model& model, const model::TensorNames& name
     Workspace dry(kernels, nullptr, settings);
     Network network(model, names, method, dry);
     Parameters& parameters = network.weights().parameters();
-    parameters.allocate(1);
+    parameters.allocate(1, dry.pages());
     network.train(pass, 1, kept_layers);
     return {network.weights().frozen_bytes(kernels),
             Optimizer::parameter_bytes(parameters.count()),

@@ -21,7 +21,7 @@ Optimizer::Optimizer(Parameters& parameters, const AdamOptions& options, const W
       rank_count_(ranks != nullptr ? ranks->size() : 1),
       blocks_(static_cast<int>(divide_up(parameters.count(), kPiece * rank_count_))),
       moments_(moment_bytes(parameters.count(), rank_count_), Pages::Size::Huge) {
-  parameters.allocate(kPiece * rank_count_);
+  parameters.allocate(kPiece * rank_count_, workspace.pages());
 }
 
 std::uint64_t Optimizer::parameter_bytes(std::size_t count) {

@@ -20,7 +20,7 @@ Pages::Pages(std::size_t bytes, Size size) {
   if (bytes == 0) return;
   const bool huge = size == Size::Huge && bytes >= kHugePage;
   std::size_t mapped = huge ? bytes + kHugePage : bytes;
-  start_ = mmap(nullptr, mapped, PROT_READ | PROT_WRITE,
+  start_ = mmap(nullptr, mapped, size == Size::Unwritten ? PROT_READ : PROT_READ | PROT_WRITE,
                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start_ == MAP_FAILED) {
     fail("cannot reserve {} of memory: {}", format_bytes(bytes), last_system_error());

@@ -10,8 +10,9 @@ namespace chaski {
 class Pages {
  public:
   enum class Size {
-    Small,  ///< for memory that is touched sparsely
-    Huge,   ///< for memory that is streamed, where the kernel offers huge pages
+    Small,      ///< for memory that is touched sparsely
+    Huge,       ///< for memory that is streamed, where the kernel offers huge pages
+    Unwritten,  ///< for zeros that are only read, which count against no limit on data
   };
 
   Pages() = default;

@@ -12,7 +12,7 @@ Rows RowPool::take(int rows, int columns, int capacity) {
   const std::size_t size = capacity * stride * sizeof(float);
   std::vector<float*>& unused = unused_[size];
   if (unused.empty()) {
-    unused.push_back(pages_.emplace_back(size, Pages::Size::Huge).data<float>());
+    unused.push_back(pages_.emplace_back(size, kind_).data<float>());
     bytes_ += size;
   }
   float* data = unused.back();

@@ -35,6 +35,8 @@ class RowPool {
   /// Kernels read and write up to a vector past the end of a row.
   static constexpr int kPadding = 16;
 
+  explicit RowPool(Pages::Size kind) : kind_(kind) {}
+
   /// Their values are whatever was there. Only rows of one `capacity` and width share memory, so
   /// a pass of fewer tokens takes no new memory if its capacity is the same.
   Rows take(int rows, int columns, int capacity);
@@ -43,6 +45,7 @@ class RowPool {
   std::uint64_t bytes() const { return bytes_; }
 
  private:
+  Pages::Size kind_;
   std::vector<Pages> pages_;
   std::map<std::size_t, std::vector<float*>> unused_;  ///< by size
   std::uint64_t bytes_ = 0;

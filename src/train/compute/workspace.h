@@ -27,11 +27,14 @@ class Workspace {
   };
 
   Workspace(const backend::cpu::Kernels& kernels, ThreadPool* threads, Settings settings)
-      : kernels_(kernels), threads_(threads), settings_(settings) {}
+      : kernels_(kernels), threads_(threads), settings_(settings), pool_(pages()) {}
 
   const backend::cpu::Kernels& kernels() const { return kernels_; }
   /// Null in a dry run.
   ThreadPool* threads() const { return threads_; }
+  Pages::Size pages() const {
+    return threads_ != nullptr ? Pages::Size::Huge : Pages::Size::Unwritten;
+  }
   int thread_count() const { return settings_.threads; }
   int max_tokens() const { return settings_.max_tokens; }
   bool rounds() const { return settings_.rounds && kernels_.training.multiply_rounded != nullptr; }

@@ -26,10 +26,10 @@ std::size_t Parameters::count() const {
   return count;
 }
 
-void Parameters::allocate(std::size_t unit) {
+void Parameters::allocate(std::size_t unit, Pages::Size kind) {
   size_ = round_up(count(), unit);
-  values_ = Pages((size_ + RowPool::kPadding) * sizeof(float), Pages::Size::Huge);
-  gradients_ = Pages((size_ + RowPool::kPadding) * sizeof(float), Pages::Size::Huge);
+  values_ = Pages((size_ + RowPool::kPadding) * sizeof(float), kind);
+  gradients_ = Pages((size_ + RowPool::kPadding) * sizeof(float), kind);
   std::size_t offset = 0;
   for (const bool are_vectors : {false, true}) {
     if (are_vectors) end_of_matrices_ = offset;

@@ -22,7 +22,7 @@ class Parameters {
   const Tensor* add_vector(std::string name, int size);
 
   /// Values and gradients start as zeros, and are padded with zeros to a multiple of `unit`.
-  void allocate(std::size_t unit);
+  void allocate(std::size_t unit, Pages::Size kind);
 
   const std::deque<Parameter>& all() const { return all_; }
   std::size_t count() const;
