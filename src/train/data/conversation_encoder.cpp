@@ -23,15 +23,29 @@ void append(std::vector<TokenId>& tokens, const std::vector<TokenId>& more) {
   tokens.insert(tokens.end(), more.begin(), more.end());
 }
 
-jinja::Value without_reasoning(jinja::Value message) {
-  constexpr std::string_view kCloser = "</think>";
+/// An assistant's message, whose reasoning may be a field or the start of its content.
+struct Reply {
+  explicit Reply(const jinja::Value& message) : content(chat::content_of(message).string()) {
+    constexpr std::string_view kOpener = "<think>", kCloser = "</think>";
+    if (const jinja::Value field = message.dict().get("reasoning");
+        field.is(jinja::Value::Kind::String))
+      reasoning = field.string();
+    const std::size_t end = content.find(kCloser);
+    if (end == std::string::npos) return;
+    const std::size_t opener = content.rfind(kOpener, end),
+                      start = opener == std::string::npos ? 0 : opener + kOpener.size();
+    reasoning = text::strip(std::string_view(content).substr(start, end - start));
+    content = std::string(text::strip_left(std::string_view(content).substr(end + kCloser.size())));
+  }
+
+  std::string content, reasoning;
+};
+
+jinja::Value without_reasoning(const jinja::Value& message) {
+  jinja::Value plain = chat::with_entry(message, "content", Reply(message).content);
   for (const char* key : {"reasoning", "reasoning_content", "thinking"})
-    message = chat::without_entry(message, key);
-  const std::string content = chat::content_of(message).string();
-  const std::size_t end = content.find(kCloser);
-  if (end == std::string::npos) return message;
-  return chat::with_entry(message, "content",
-                          text::strip_left(std::string_view(content).substr(end + kCloser.size())));
+    plain = chat::without_entry(plain, key);
+  return plain;
 }
 
 }  // namespace
@@ -44,7 +58,8 @@ ConversationEncoder::ConversationEncoder(const model::Model& model, const chat::
   trial.add("assistant", "b");
   std::vector<TokenId> answer = dialogues_of(trial)[0][0].answer;
   std::erase_if(answer, [&](TokenId token) {
-    return !tokenizer_.is_special(token) && text::strip(tokenizer_.bytes_of(token)).empty();
+    return !tokenizer_.is_special(token) &&
+           tokenizer_.bytes_of(token).find_first_not_of(" \n") == std::string_view::npos;
   });
   if (answer.empty()) fail("{} does not write the assistant's answers", chat.name);
   const std::string_view last = tokenizer_.spelling(answer.back());
@@ -77,27 +92,36 @@ std::optional<std::vector<TokenId>> ConversationEncoder::continuation(
   for (; rest != later.tokens.end() && (plain.size() < seen || tokenizer_.is_plain(*rest)); ++rest)
     plain += tokenizer_.bytes_of(*rest);
   std::vector<TokenId> tokens =
-      tokenizer_.encode_marked(text::MarkedText(plain.substr(std::min(seen, plain.size()))),
-                               [](TokenId) { return true; }, {.add_special = false});
+      encode_piece(text::MarkedText(plain.substr(std::min(seen, plain.size()))));
   tokens.insert(tokens.end(), rest, later.tokens.end());
   return tokens;
 }
 
-std::vector<TokenId> ConversationEncoder::answer_in(const chat::ChatPrompt& prompt,
+std::vector<TokenId> ConversationEncoder::answer_in(chat::Conversation conversation,
+                                                    std::size_t index,
+                                                    const chat::ChatPrompt& prompt,
                                                     const chat::ChatPrompt& whole) const {
   if (std::optional<std::vector<TokenId>> answer = continuation(prompt, whole))
     return std::move(*answer);
-  // The prompt ends with something that the template leaves out of an answer, such as a thought
-  // that is empty or has only been opened.
-  const std::vector rest(std::ranges::mismatch(prompt.tokens, whole.tokens).in2,
-                         whole.tokens.end());
+  // The template writes a prompt otherwise once it has an answer: it may move the system prompt, or
+  // leave out a thought. The answer then starts where another answer would differ from it.
+  const Reply reply(conversation.messages[index]);
+  conversation.messages[index] = jinja::Dict{
+      {"role", "assistant"}, {"content", text::strip(reply.content).starts_with('a') ? "b" : "a"}};
+  const chat::ChatPrompt other = render(std::move(conversation), index + 1, false);
+  const std::vector rest(std::ranges::mismatch(other.tokens, whole.tokens).in2, whole.tokens.end());
   const std::string closer(prompt.reply.reasoning->closer);
-  std::vector<TokenId> answer;
-  if (prompt.reply.starts_reasoning &&
-      tokenizer_.decode(rest, false).find(closer) == std::string::npos)
-    answer = tokenizer_.encode(closer, {.add_special = false});
+  if (!prompt.reply.starts_reasoning ||
+      tokenizer_.decode(rest, false).find(closer) != std::string::npos)
+    return rest;
+  text::MarkedText thought(reply.reasoning.empty() ? "" : reply.reasoning + "\n");
+  std::vector<TokenId> answer = encode_piece(thought.append(closer + "\n\n", true));
   append(answer, rest);
   return answer;
+}
+
+std::vector<TokenId> ConversationEncoder::encode_piece(const text::MarkedText& piece) const {
+  return tokenizer_.encode_marked(piece, [](TokenId) { return true; }, {.add_special = false});
 }
 
 std::vector<ConversationEncoder::Dialogue> ConversationEncoder::dialogues_of(
@@ -110,7 +134,8 @@ std::vector<ConversationEncoder::Dialogue> ConversationEncoder::dialogues_of(
     const chat::ChatPrompt whole = render(conversation, index + 1, false);
     const auto added = so_far ? continuation(*so_far, prompt) : std::nullopt;
     if (!added) dialogues.emplace_back();
-    dialogues.back().push_back({added.value_or(prompt.tokens), answer_in(prompt, whole)});
+    dialogues.back().push_back(
+        {added.value_or(prompt.tokens), answer_in(conversation, index, prompt, whole)});
     so_far = whole.text.starts_with(prompt.text) ? std::optional(whole) : std::nullopt;
   }
   return dialogues;

@@ -35,8 +35,11 @@ class ConversationEncoder {
 
   chat::ChatPrompt render(chat::Conversation conversation, std::size_t messages,
                           bool is_prompt) const;
-  std::vector<TokenId> answer_in(const chat::ChatPrompt& prompt,
+  /// `prompt` is the conversation before the message `index`, and `whole` ends with that message.
+  std::vector<TokenId> answer_in(chat::Conversation conversation, std::size_t index,
+                                 const chat::ChatPrompt& prompt,
                                  const chat::ChatPrompt& whole) const;
+  std::vector<TokenId> encode_piece(const text::MarkedText& piece) const;
   /// Null unless the text of `later` goes on from that of `earlier`.
   std::optional<std::vector<TokenId>> continuation(const chat::ChatPrompt& earlier,
                                                    const chat::ChatPrompt& later) const;

@@ -111,19 +111,19 @@ OutputOptions read_output(const Recipe& recipe) {
 }  // namespace
 
 Job read_job(const Recipe& recipe, const std::string& data_file) {
-  Job job{.model = {.model = recipe.get<std::string>("model_name_or_path", ""),
-                    .revision = recipe.get<std::string>("model_revision", ""),
-                    // No weight is narrowed as it loads.
-                    .dtype = "float32"},
-          .is_full = recipe.choice("finetuning_type", {"lora", "full"}) == "full",
-          .adapter = recipe.get<std::string>("adapter_name_or_path", ""),
-          .lora = read_lora(recipe),
-          .data = read_data(recipe, data_file),
-          .schedule = read_schedule(recipe),
-          .adam = read_adam(recipe),
-          .output = read_output(recipe),
-          .seed = recipe.within("seed", 42, 0, kMaxCount),
-          .keeps_all_layers = recipe.get("disable_gradient_checkpointing", false)};
+  Job job{};
+  job.model.model = recipe.get<std::string>("model_name_or_path", "");
+  job.model.revision = recipe.get<std::string>("model_revision", "");
+  job.model.dtype = "float32";  // No weight is narrowed as it loads.
+  job.is_full = recipe.choice("finetuning_type", {"lora", "full"}) == "full";
+  job.adapter = recipe.get<std::string>("adapter_name_or_path", "");
+  job.lora = read_lora(recipe);
+  job.data = read_data(recipe, data_file);
+  job.schedule = read_schedule(recipe);
+  job.adam = read_adam(recipe);
+  job.output = read_output(recipe);
+  job.seed = recipe.within("seed", 42, 0, kMaxCount);
+  job.keeps_all_layers = recipe.get("disable_gradient_checkpointing", false);
   read_quantization(recipe, job);
   // Either asks for 16 bits, which are the default.
   recipe.find<bool>("bf16");
