@@ -22,6 +22,7 @@ class Server:
             line = self.process.stderr.readline()
             assert line, log
             log += line
+        self.start_log = log
         self.port = int(found[1])
         self.address, self.grpc_address = (f"127.0.0.1:{port}" for port in found.groups())
         self.client = openai.OpenAI(
