@@ -24,6 +24,7 @@ add_subdirectory(backend)
 add_subdirectory(engine)
 add_subdirectory(bench)
 add_subdirectory(eval)
+add_subdirectory(train)
 add_subdirectory(server)
 add_subdirectory(fuzz)
 

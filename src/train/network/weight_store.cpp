@@ -105,7 +105,11 @@ void WeightStore::load(backend::cpu::Packer packer) {
   std::uint64_t bytes = 0;
   for (const FrozenMatrix& matrix : frozen_) bytes += matrix.packed_bytes();
   Progress progress("loading", bytes);
-  for (FrozenMatrix& matrix : frozen_) matrix.load(packer, progress);
+  packed_ = Pages(bytes, Pages::Size::Huge);
+  for (std::byte* next = packed_.data(); FrozenMatrix & matrix : frozen_)
+    next += matrix.load(next, packer, progress);
+  // Reading one matrix maps the pages around it again, which may be another's.
+  for (const FrozenMatrix& matrix : frozen_) matrix.release_source();
   check_unchanged(model_.files);
 }
 

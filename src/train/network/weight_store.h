@@ -46,6 +46,7 @@ class WeightStore {
   const Method& method_;
   std::map<std::string, const Method::Adapted*> adapted_;
   Parameters parameters_;
+  Pages packed_;  ///< the frozen matrices, end to end
   std::deque<FrozenMatrix> frozen_, tables_;
   std::deque<Tensor> vectors_;
 };

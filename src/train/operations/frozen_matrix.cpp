@@ -15,9 +15,9 @@ std::uint64_t FrozenMatrix::bytes(const backend::cpu::Kernels& kernels) const {
   return static_cast<std::uint64_t>(matrix_.bytes() * (is_compressed ? kCompressedShare : 1));
 }
 
-void FrozenMatrix::load(backend::cpu::Packer packer, Progress& progress) {
-  pages_ = Pages(matrix_.bytes(), Pages::Size::Huge);
-  matrix_.pack(pages_.data(), packer, &progress);
+std::size_t FrozenMatrix::load(std::byte* memory, backend::cpu::Packer packer, Progress& progress) {
+  matrix_.pack(memory, packer, &progress);
+  return matrix_.held_bytes();
 }
 
 void FrozenMatrix::for_each_part(const auto& visit) const {
@@ -67,7 +67,7 @@ void FrozenMatrix::backward(Workspace& workspace, const Rows& gradient, const Ro
 Rows FrozenMatrix::look_up(Workspace& workspace, std::span<const int> rows) const {
   Rows out = workspace.token_rows(static_cast<int>(rows.size()), inputs());
   workspace.for_each_row(out.rows, [&](int row) { matrix_.read_row(rows[row], out[row]); });
-  if (pages_.data() == nullptr) matrix_.release_source();
+  if (matrix_.bands()[0].bytes == nullptr) release_source();
   return out;
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "train/compute/matmul.h"
 
 namespace chaski::train {
@@ -14,9 +12,12 @@ class FrozenMatrix {
 
   /// About what `load` will take.
   std::uint64_t bytes(const backend::cpu::Kernels& kernels) const;
-  /// The bytes that `load` reports to its progress.
+  /// The most that it can take, which is what `load` reports to its progress.
   std::uint64_t packed_bytes() const { return matrix_.bytes(); }
-  void load(backend::cpu::Packer packer, Progress& progress);
+  /// `memory` has room for `packed_bytes`, and must outlive this. Returns the bytes that it took.
+  std::size_t load(std::byte* memory, backend::cpu::Packer packer, Progress& progress);
+  /// Drops the pages of its file from this process.
+  void release_source() const { matrix_.release_source(); }
 
   int inputs() const { return matrix_.columns(); }
   int outputs() const { return matrix_.bands().back().first_row + matrix_.bands().back().rows; }
@@ -38,7 +39,6 @@ class FrozenMatrix {
 
   backend::cpu::PackedMatrix matrix_;
   Precision precision_;
-  Pages pages_;
 };
 
 }  // namespace chaski::train

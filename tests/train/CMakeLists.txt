@@ -1,0 +1,1 @@
+chaski_test(train)
