@@ -37,14 +37,13 @@ bool is_formula(std::string_view cell) {
          std::from_chars(cell.begin(), cell.end(), number).ptr != cell.end();
 }
 
-}  // namespace
-
-std::vector<CsvRow> read_csv(const std::filesystem::path& path) {
-  const std::string text = read_text_file(path);
+std::vector<CsvRow> parse_csv(std::string_view text, char separator, bool trims,
+                              const std::filesystem::path& path) {
   csv_parser parser{};
   csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
   const std::unique_ptr<csv_parser, void (*)(csv_parser*)> buffer(&parser, csv_free);
-  csv_set_space_func(&parser, [](unsigned char) { return 0; });
+  csv_set_delim(&parser, separator);
+  if (!trims) csv_set_space_func(&parser, [](unsigned char) { return 0; });
   Reading reading;
   const auto feed = [&](std::string_view part) {
     return csv_parse(&parser, part.data(), part.size(), on_cell, on_row, &reading) == part.size();
@@ -58,6 +57,21 @@ std::vector<CsvRow> read_csv(const std::filesystem::path& path) {
          path.string(), reading.row.line);
   }
   return std::move(reading.rows);
+}
+
+}  // namespace
+
+std::vector<CsvRow> read_csv(const std::filesystem::path& path) {
+  return parse_csv(read_text_file(path), ',', false, path);
+}
+
+std::vector<CsvRow> read_csv_with_header(const std::filesystem::path& path) {
+  const std::string text = read_text_file(path);
+  const std::string_view start = strip_left(text), header = start.substr(0, start.find('\n'));
+  const char separator = std::ranges::max(
+      {',', ';', '\t'}, {}, [&](char own) { return std::ranges::count(header, own); });
+  return parse_csv(text, separator,
+                   header.find(std::string{separator, ' '}) != std::string_view::npos, path);
 }
 
 std::string csv_line(std::span<const std::string> cells) {

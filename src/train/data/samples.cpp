@@ -34,11 +34,9 @@ const Record* find_column(const Record& record, const std::string& key) {
 }
 
 void for_each_csv_record(const fs::path& path, const Visit& visit) {
-  const std::vector<text::CsvRow> rows = text::read_csv(path);
+  const std::vector<text::CsvRow> rows = text::read_csv_with_header(path);
   if (rows.empty()) return;
   const std::vector<std::string>& header = rows[0].cells;
-  if (header.size() == 1 && header[0].find_first_of(";\t|") != std::string::npos)
-    fail("{}: the cells are not separated by commas; save it as CSV with commas", path.string());
   std::set<std::string> names;
   for (const std::string& name : header) {
     if (!text::strip(name).empty() && !names.insert(to_lower(text::strip(name))).second)
@@ -68,11 +66,10 @@ void for_each_record_in(const fs::path& path, const Visit& visit) {
     return;
   }
   const std::string extension = to_lower(path.extension().string());
-  if (extension == ".parquet" || extension == ".arrow" || extension == ".tsv" ||
-      extension == ".xlsx")
+  if (extension == ".parquet" || extension == ".arrow" || extension == ".xlsx")
     fail("{}: {} files are not supported; save it as JSON, JSON lines or CSV", path.string(),
          extension);
-  if (extension == ".csv") return for_each_csv_record(path, visit);
+  if (extension == ".csv" || extension == ".tsv") return for_each_csv_record(path, visit);
   const std::string content = text::read_text_file(path);
   if (text::strip(content).empty()) return;
   if (extension != ".txt") return text::for_each_record(content, path.string(), visit);

@@ -40,6 +40,9 @@ def test_a_file_as_users_save_it_trains_the_same(model, tmp_path):
         "a.jsonl": "\n" + lines.replace("\n", "\n\n"),
         "a.json": json.dumps(PAIRS, indent=2, ensure_ascii=False),
         "a.csv": as_csv(PAIRS) + ",,\n\n",
+        "b.csv": as_csv(PAIRS, delimiter=";"),
+        "c.csv": as_csv(PAIRS, delimiter=";").replace(";", "; "),
+        "a.tsv": as_csv(PAIRS, delimiter="\t"),
         "a.CSV": as_csv(
             [{f" {key.title()}": value for key, value in pair.items()} for pair in PAIRS]
         ),
@@ -53,7 +56,6 @@ def test_a_file_as_users_save_it_trains_the_same(model, tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("a.csv", as_csv(PAIRS, delimiter=";"), "not separated by commas"),
         ("a.csv", "instruction,output\na,b,c\n", "line 2 has more cells"),
         ("a.csv", "output,Output\na,b\n", "two columns are named"),
         ("a.csv", "question,answer\na,b\n", "line 2 has no conversation, only question, answer"),
@@ -119,7 +121,8 @@ def test_a_job_as_llama_factory_ships_it(model, tmp_path):
     entries = {"pairs": {"file_name": "a.jsonl", "num_samples": 5}, "far": {"hf_hub_url": "a/b"}}
     (tmp_path / "data/dataset_info.json").write_text(json.dumps(entries))
     (tmp_path / "job.yaml").write_text(
-        f"### model\nmodel_name_or_path: {model}\ntrust_remote_code: true\nstage: sft\ndo_train: true\n"
+        f"### model\nmodel_name_or_path: {model}\n"
+        "trust_remote_code: true\nstage: sft\ndo_train: true\n"
         "lora_target: all\nuse_dora: false\ndataset: pairs\ntemplate: qwen\noutput_dir: saves/sft\n"
         "plot_loss: true\noverwrite_output_dir: true\nreport_to: none\nlearning_rate: 1.0e-4\n"
         "num_train_epochs: 3.0\nbf16: true\nddp_timeout: 180000000\nresume_from_checkpoint: null\n"
