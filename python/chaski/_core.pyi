@@ -61,7 +61,12 @@ class Model:
     def vocabulary_size(self) -> int: ...
     def has_tokenizer(self) -> bool: ...
     def encode_chat(
-        self, choice: str, request: str, special_tokens_in_messages: bool, adapter: Adapter | None, /
+        self,
+        choice: str,
+        request: str,
+        special_tokens_in_messages: bool,
+        adapter: Adapter | None,
+        /,
     ) -> tuple[str, list[int]]: ...
     def apply_chat_template(
         self, choice: str, request: str, tokenize: bool, special_tokens_in_messages: bool, /

@@ -32,9 +32,10 @@ Workspace::Settings settings_for(const PreparedJob& prepared, int threads) {
     }
   }
   const ScheduleOptions& schedule = prepared.job.schedule;
-  return {pass_tokens(longest_sequence, std::int64_t{1} * longest_example * schedule.batch_size *
-                                            schedule.accumulation),
-          threads, prepared.job.rounds};
+  const auto examples =
+      std::min<std::int64_t>(std::ssize(prepared.data.training),
+                             std::int64_t{1} * schedule.batch_size * schedule.accumulation);
+  return {pass_tokens(longest_sequence, longest_example * examples), threads, prepared.job.rounds};
 }
 
 void check_fit(const MemoryPlan& plan, const Job& job, std::uint64_t room) {

@@ -18,9 +18,31 @@ from trained_tokenizers import like_llama2, like_llama3
 from training import conversations, examples, history, results, weights_in, write_lines
 from transformers import AutoModelForCausalLM
 
-MARKERS = """<|im_start|> <|im_end|> <|im_sep|> <|start_header_id|> <|end_header_id|> <|eot_id|>
-<|eom_id|> <|end_of_text|> <start_of_turn> <end_of_turn> <|system|> <|user|> <|assistant|> <|end|>
-<|observation|> [gMASK] <sop> <|start_of_role|> <|end_of_role|> <｜User｜> <｜Assistant｜> [INST] [/INST]""".split()
+MARKERS = [
+    "<|im_start|>",
+    "<|im_end|>",
+    "<|im_sep|>",
+    "<|start_header_id|>",
+    "<|end_header_id|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end_of_text|>",
+    "<start_of_turn>",
+    "<end_of_turn>",
+    "<|system|>",
+    "<|user|>",
+    "<|assistant|>",
+    "<|end|>",
+    "<|observation|>",
+    "[gMASK]",
+    "<sop>",
+    "<|start_of_role|>",
+    "<|end_of_role|>",
+    "<｜User｜>",
+    "<｜Assistant｜>",
+    "[INST]",
+    "[/INST]",
+]
 TEMPLATE = """{{- bos_token }}{%- for m in messages %}
 {{- '<|im_start|>' ~ m.role ~ '\n' ~ m.content ~ '<|im_end|>\n' }}
 {%- endfor %}{{- '<|im_start|>assistant\n' if add_generation_prompt }}"""
@@ -99,8 +121,27 @@ def their_examples(job):
     return get_dataset(template, model, data, training, tuning.stage, **tokenizer)["train_dataset"]
 
 
-NAMES = """llama3 qwen gemma chatml smollm2 yi qwen3_nothink phi phi4 phi4_mini granite3 granite4
-deepseek3 ministral glm4 falcon default alpaca zephyr""".split()
+NAMES = [
+    "llama3",
+    "qwen",
+    "gemma",
+    "chatml",
+    "smollm2",
+    "yi",
+    "qwen3_nothink",
+    "phi",
+    "phi4",
+    "phi4_mini",
+    "granite3",
+    "granite4",
+    "deepseek3",
+    "ministral",
+    "glm4",
+    "falcon",
+    "default",
+    "alpaca",
+    "zephyr",
+]
 ENCODINGS = [{"template": name} for name in (None, *NAMES)] + [
     {"template": "llama2", "model": "pieces"},
     {"template": "qwen", "cutoff_len": 90},

@@ -2,9 +2,11 @@
 
 import json
 
+import chaski
 import pytest
 from chaski import LLM, SamplingParams
 from chat_models import called, everywhere, result, tool, user, write_chat_model
+from training import conversations, train, write_lines
 from transformers import AutoTokenizer
 
 ONE = SamplingParams(max_tokens=1)
@@ -103,3 +105,14 @@ def test_the_checkpoints_defaults_and_overrides(tmp_path):
         gpu_memory_utilization=0.1,
     )
     assert (llm.max_model_len, llm.get_default_sampling_params().stop) == (64, None)
+
+
+def test_an_adapter_brings_the_template_that_it_was_trained_with(tiny, tmp_path):
+    data = write_lines(tmp_path / "a.jsonl", conversations(2))
+    adapter = train(tiny, data, tmp_path / "adapter", template="qwen", max_steps=1)
+    messages, params = [{"role": "user", "content": "Hi"}], SamplingParams(max_tokens=1)
+    named = [chaski.LoRARequest("a", 1, adapter), None]
+    own, plain = LLM(tiny, enable_lora=True).chat([messages] * 2, params, lora_request=named)
+    assert "You are Qwen" in own.prompt
+    assert "You are Qwen" not in plain.prompt
+    assert LLM(tiny, lora=adapter).chat(messages, params)[0].prompt == own.prompt

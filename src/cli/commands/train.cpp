@@ -43,7 +43,7 @@ class Train final : public Command {
     check_choice("--device", device_, {"auto", "cpu"});
     check_choice("--dtype", dtype_, {"auto", "float32"});
     check_flag("--threads", threads_, 1, ThreadPool::kMaxThreads);
-    check_flag("--data-parallel-size", ranks_, 1, 1024);
+    check_flag("--data-parallel-size", ranks_, 1, 256);
     train::Job job = read_job(recipe(), data_);
     job.model.tokenizer = tokenizer_;
     job.model.offline = offline_;

@@ -9,12 +9,14 @@ from pathlib import Path
 
 import pytest
 from adapters import adapted, write_gguf_adapter
+from chat_models import write_chat_model
 from gguf_files import Type, write_llama
 from huggingface_hub import scan_cache_dir, snapshot_download, try_to_load_from_cache
 from local_hub import LocalHub, hash_of
 from program import PROGRAM, assert_is_cut_short, launch, refusal, run, run_json
 from recent_families import RECENT
 from reference import assert_matches, tiny_llama
+from training import conversations, train, write_lines
 
 NAME = "owner/model"
 INSPECT = ("inspect", "-m", NAME)
@@ -417,6 +419,20 @@ def test_an_adapter_beside_the_weights_is_downloaded_with_them(hub, model, tmp_p
     with_adapter = adapted(model, tmp_path / "lora")
     hub.publish(shutil.copytree(tmp_path / "lora", tmp_path / "published", dirs_exist_ok=True))
     assert_matches(NAME, with_adapter)
+
+
+def test_a_trained_adapter_is_downloaded_with_its_template(hub, tmp_path):
+    base = write_chat_model(tmp_path / "base")
+    data = write_lines(tmp_path / "a.jsonl", conversations(2))
+    hub.publish(
+        train(base, data, tmp_path / "lora", template="qwen", max_steps=1, save_strategy="no")
+    )
+    command = ("generate", "-m", base, "--chat", "-p", "Hi", "-n", 1)
+    own, fetched, plain = (
+        run_json(*command, *flags)[0]["prompt_token_ids"]
+        for flags in (("--lora", tmp_path / "lora"), ("--lora", NAME), ())
+    )
+    assert own == fetched != plain
 
 
 def test_an_adapter_may_be_a_hub_name(hub, model, tmp_path):

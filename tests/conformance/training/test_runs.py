@@ -162,6 +162,34 @@ def test_a_checkpoint_needs_its_state_in_a_known_format(source, tmp_path):
         assert cause in refusal(*arguments(*source, tmp_path / "out", **JOB))
 
 
+def test_the_stored_formats_are_those_of_version_1(tmp_path):
+    """A change to any of these needs a new version, and a way to read this one."""
+    data = write_lines(tmp_path / "one.jsonl", [{"text": "一丁丂七"}])
+    base = write_letter_tokenizer(tmp_path / "base")
+    tiny_llama().save_pretrained(base)
+    folder = (
+        train(base, data, tmp_path / "out", stage="pt", cutoff_len=4, max_steps=1) / "checkpoint-1"
+    )
+    state = json.loads((folder / "chaski_state.json").read_text())
+    assert " ".join(state) == (
+        "format_version history loss_sum seconds settings step tokens "
+        "unlogged_loss_sum unlogged_steps"
+    )
+    assert (
+        " ".join(state["history"][0])
+        == "epoch gradient_norm is_evaluation loss rate seconds step tokens"
+    )
+    digests = [setting["value"] for setting in state["settings"][2:5:2]]
+    assert digests == ["5689bb9e4187db6a", "21535b4143975ec6"]
+    assert json.loads((folder / "chaski_training.json").read_text()) == {
+        "format_version": 1,
+        "end_tokens": [2],
+        "quantization": "",
+        "has_chat_template": False,
+        "has_tool_template": False,
+    }
+
+
 def test_no_file_is_overwritten_unasked(source, tmp_path):
     (tmp_path / "README.md").write_text("mine")
     assert "holds README.md already" in refusal(*arguments(*source, tmp_path, max_steps=1))

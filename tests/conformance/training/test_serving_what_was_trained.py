@@ -161,7 +161,7 @@ def test_published_templates_train_on_the_servers_prompts(reference_data, tmp_pa
     "name", ["deepseek-ai-DeepSeek-R1-Distill-Llama-8B", "Qwen-Qwen3-0.6B", "GLM-4.6"]
 )
 def test_each_answers_reasoning_is_learnt(reference_data, tmp_path, name):
-    """These templates drop the reasoning of earlier turns, and DeepSeek's drops it in the last too."""
+    """These templates drop the reasoning of earlier turns. DeepSeek's drops the last turn's too."""
     model = write_chat_model(tmp_path / "model")
     shutil.copy(reference_data / f"data/chat-templates/{name}.jinja", model / "chat_template.jinja")
     messages = conversations(2, turns=(2,))[1]["messages"]
