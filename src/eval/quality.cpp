@@ -140,7 +140,7 @@ Quality measure_quality(const TextOptions& text, const EngineOptions& options,
   check_flag("--chunks", text.chunks, 1, std::numeric_limits<int>::max());
   engine::check_sizes(options);
   const chat::Corpus corpus = chat::read_corpus(text.file);
-  model::Model model = model::open_model(options);
+  model::Model model = model::open_adapted_model(options);
   EngineOptions sized = options;
   sized.max_num_seqs = 1;
   const int context = model.spec.default_context();

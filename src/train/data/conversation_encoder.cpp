@@ -109,7 +109,7 @@ std::vector<TokenId> ConversationEncoder::answer_in(chat::Conversation conversat
   conversation.messages[index] = jinja::Dict{
       {"role", "assistant"}, {"content", text::strip(reply.content).starts_with('a') ? "b" : "a"}};
   const chat::ChatPrompt other = render(std::move(conversation), index + 1, false);
-  const std::vector rest(std::ranges::mismatch(other.tokens, whole.tokens).in2, whole.tokens.end());
+  std::vector rest(std::ranges::mismatch(other.tokens, whole.tokens).in2, whole.tokens.end());
   const std::string closer(prompt.reply.reasoning->closer);
   if (!prompt.reply.starts_reasoning ||
       tokenizer_.decode(rest, false).find(closer) != std::string::npos)

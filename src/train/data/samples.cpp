@@ -177,7 +177,8 @@ std::string content_of(const DatasetInfo& info, const Record& record, const std:
     Record content = own.value("text", Record());
     if (content.is_null() && !request.is_null() && !request.at("messages").empty())
       content = request.at("messages")[0].value("content", Record());
-    if (!content.is_string() || content == "") throw Error(translator.lack("text"));
+    if (!content.is_string() || content.get_ref<const std::string&>().empty())
+      throw Error(translator.lack("text"));
     return content;
   }
   if (request.is_null())

@@ -40,7 +40,7 @@ class Recipe {
 
   std::vector<std::string> keys() const;
   /// The keys that any function above was asked for, present or not.
-  const std::set<std::string>& asked_keys() const { return asked_; }
+  std::set<std::string> asked_keys() const { return asked_; }
   /// Such as "job.yaml line 3".
   const std::string& place_of(const std::string& key) const { return entries_.at(key).place; }
 

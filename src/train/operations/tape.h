@@ -14,7 +14,8 @@ class Gradient {
   /// For a tensor that depends on nothing that is trained.
   Gradient() = default;
   /// With no data in `sums`, only their shape counts.
-  explicit Gradient(Rows sums) : sums_(std::make_shared<Rows>(sums)), columns_(sums.columns) {}
+  explicit Gradient(const Rows& sums)
+      : sums_(std::make_shared<Rows>(sums)), columns_(sums.columns) {}
 
   explicit operator bool() const { return sums_ != nullptr; }
   Gradient some_columns(int first, int count) const;

@@ -39,8 +39,10 @@ bool hides_output(const std::string& name, bool is_full) {
 }
 
 void check_contents(const Job& job, const fs::path& folder) {
-  const bool goes_on =
-      !job.output.resume_from_checkpoint.empty() || !checkpoints_in(folder).empty();
+  // Only a run's own checkpoint shows that the folder's files are that run's.
+  const fs::path resumed = checkpoint_to_resume(job.output);
+  std::error_code ignored;
+  const bool goes_on = !resumed.empty() && fs::equivalent(resumed / "..", folder, ignored);
   for (const std::string& name : checkpoint::list_folder(folder)) {
     if (hides_output(name, job.is_full))
       fail("{} holds {}, which is of another kind of model; give another output_dir",
@@ -131,9 +133,10 @@ void add_checkpoint(const OutputOptions& options, int step, const Fill& fill) {
 void add_files(const OutputOptions& options, const Fill& fill) {
   const fs::path folder = options.output_dir;
   staged(folder, fill, [&](const fs::path& own) {
-    // An earlier run's template for tools would go on being used.
-    if (fs::exists(own / "chat_template.jinja"))
-      discard(folder / "additional_chat_templates", own.parent_path());
+    // An earlier run's tokenizer or template could be read in the place of this one's.
+    for (const std::string_view name : checkpoint::kTokenizerFileNames) {
+      if (!fs::exists(own / name)) fs::remove(folder / name);
+    }
     for (const std::string& name : checkpoint::list_folder(own)) {
       discard(folder / name, own.parent_path());
       fs::rename(own / name, folder / name);

@@ -190,13 +190,18 @@ def test_the_stored_formats_are_those_of_version_1(tmp_path):
     }
 
 
-def test_no_file_is_overwritten_unasked(source, tmp_path):
+def test_no_file_is_overwritten_unasked(source, tmp_path, tmp_path_factory):
     (tmp_path / "README.md").write_text("mine")
     assert "holds README.md already" in refusal(*arguments(*source, tmp_path, max_steps=1))
+    other = train(*source, tmp_path_factory.mktemp("other"), max_steps=1) / "checkpoint-1"
+    assert "holds README.md already" in refusal(
+        *arguments(*source, tmp_path, max_steps=1, resume_from_checkpoint=other)
+    )
     assert (tmp_path / "README.md").read_text() == "mine"
     forced = {"max_steps": 1, "overwrite_output_dir": True}
     assert "the model's own folder" in refusal(*arguments(*source, source[0], **forced))
-    train(*source, tmp_path, **forced)
+    (tmp_path / "tokenizer.model").write_text("of an earlier run")
+    assert not (train(*source, tmp_path, **forced) / "tokenizer.model").exists()
     assert "another kind of model" in refusal(
         *arguments(*source, tmp_path, **forced, finetuning_type="full")
     )

@@ -121,6 +121,7 @@ def test_a_rounded_base_is_rounded_again_when_it_is_served_or_merged(base, tmp_p
 
     trained = pytest.approx(history(again)[0], abs=1e-4)
     assert loss(base, "--lora", lora) == trained
+    assert loss(base, "--lora", lora, "--tp", 2) == trained
     assert loss(tmp_path / "merged") == trained
     assert loss(base, "--lora", lora, "--quantization", "none") != trained
     with Server(base, "-c", 64, "--lora-modules", f"a={lora}") as server:
