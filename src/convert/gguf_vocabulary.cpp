@@ -176,6 +176,8 @@ void add_vocabulary_keys(const model::Model& model, checkpoint::GgufMetadata& me
     return;
   }
   const Definition& definition = model.tokenizer->definition();
+  if (definition.word_piece || definition.unigram)
+    fail("{}: only a BPE tokenizer can be written to GGUF", definition.vocabulary.source());
   if (definition.vocabulary.size() > model.spec.vocabulary) {
     fail("the tokenizer has {} tokens, but the model only {}", definition.vocabulary.size(),
          model.spec.vocabulary);

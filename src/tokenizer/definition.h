@@ -11,7 +11,9 @@
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/token_decoder.h"
 #include "tokenizer/tokenizer.h"
+#include "tokenizer/unigram.h"
 #include "tokenizer/vocabulary.h"
+#include "tokenizer/word_piece.h"
 
 namespace chaski::tokenizer {
 
@@ -30,6 +32,9 @@ struct Tokenizer::Definition {
   Normalizer normalizer;
   PreTokenizer pre_tokenizer;
   BpeRules bpe;
+  /// Either takes the place of BPE.
+  std::optional<WordPiece> word_piece;
+  std::optional<Unigram> unigram;
   std::vector<TokenId> prefix, suffix;  ///< what `add_special` puts around the text
   TokenDecoder decoder;
   std::optional<TokenId> bos, eos;

@@ -60,6 +60,48 @@ std::string rewrite(const text::Replace& step, const std::string& text) {
   return step.pattern.replace(text, step.replacement);
 }
 
+/// `write(character, its bytes, result)` appends what each character becomes.
+std::string rewrite_each(std::string_view text, const auto& write) {
+  std::string result;
+  for (; !text.empty(); text.remove_prefix(text::character_length(text[0])))
+    write(text::first_character(text), text.substr(0, text::character_length(text[0])), result);
+  return result;
+}
+
+std::string rewrite(Lowercase /*step*/, const std::string& text) {
+  return rewrite_each(
+      text, [](char32_t character, std::string_view /*bytes*/, std::string& result) {
+        std::array<utf8proc_uint8_t, 4> lower{};
+        const auto size = utf8proc_encode_char(
+            utf8proc_tolower(static_cast<utf8proc_int32_t>(character)), lower.data());
+        result.append(lower.begin(), lower.begin() + size);
+        // This is the one letter whose lower case is two characters.
+        if (character == U'İ') result += "\u0307";
+      });
+}
+
+std::string rewrite(SpaceIdeographs /*step*/, const std::string& text) {
+  static constexpr auto kIdeographs =
+      std::to_array<std::pair<char32_t, char32_t>>({{0x3400, 0x4DBF},
+                                                    {0x4E00, 0x9FFF},
+                                                    {0xF900, 0xFAFF},
+                                                    {0x20000, 0x2A6DF},
+                                                    {0x2A700, 0x2B81F},
+                                                    {0x2B920, 0x2CEAF},
+                                                    {0x2F800, 0x2FA1F}});
+  return rewrite_each(text, [](char32_t character, std::string_view bytes, std::string& result) {
+    const auto holds = [&](auto range) {
+      return character >= range.first && character <= range.second;
+    };
+    const std::string_view space = std::ranges::any_of(kIdeographs, holds) ? " " : "";
+    result.append(space).append(bytes).append(space);
+  });
+}
+
+std::string rewrite(const CharacterMap& step, const std::string& text) {
+  return step.apply(text);
+}
+
 }  // namespace
 
 std::string Normalizer::apply(std::string_view text) const {

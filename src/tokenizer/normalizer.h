@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "text/pattern.h"
+#include "tokenizer/character_map.h"
 
 namespace chaski::tokenizer {
 
@@ -15,9 +16,16 @@ struct Prepend {
   std::string prefix;
 };
 
+struct Lowercase {};
+
+/// Makes each Chinese character a word, as BERT does.
+struct SpaceIdeographs {};
+
 /// Rewrites text before it is split into words.
 struct Normalizer {
-  std::vector<std::variant<UnicodeForm, Prepend, text::Replace>> steps;
+  std::vector<
+      std::variant<UnicodeForm, Prepend, text::Replace, Lowercase, SpaceIdeographs, CharacterMap>>
+      steps;
 
   /// Empty text stays empty.
   std::string apply(std::string_view text) const;

@@ -45,6 +45,27 @@ void check_word_length(std::string_view word, std::size_t most) {
   }
 }
 
+/// Appends the tokens of a text's words, by the tokenizer's own model.
+class WordEncoder {
+ public:
+  WordEncoder(const Tokenizer::Definition& definition, const Bpe& bpe, std::size_t text_size,
+              std::vector<TokenId>& tokens)
+      : definition_(definition), tokens_(tokens), bpe_(bpe, text_size, tokens) {}
+
+  void append(std::string_view word) {
+    if (definition_.word_piece)
+      return definition_.word_piece->append(definition_.vocabulary, word, tokens_);
+    if (definition_.unigram)
+      return definition_.unigram->append(definition_.vocabulary, word, tokens_);
+    bpe_.append(word);
+  }
+
+ private:
+  const Tokenizer::Definition& definition_;
+  std::vector<TokenId>& tokens_;
+  Bpe::Encoder bpe_;
+};
+
 }  // namespace
 
 struct Tokenizer::Parts {
@@ -90,7 +111,7 @@ std::vector<TokenId> Tokenizer::Parts::encode(std::string_view text, EncodeOptio
   std::vector<TokenId> tokens;
   if (options.add_special) tokens = definition.prefix;
 
-  Bpe::Encoder encoder(bpe, text.size(), tokens);
+  WordEncoder encoder(definition, bpe, text.size(), tokens);
   std::vector<std::size_t> refused;
   const PreTokenizer::Visit encode_word = [&](std::string_view word) {
     check_word_length(word, options.max_word_length);
@@ -123,7 +144,7 @@ std::vector<TokenId> Tokenizer::Parts::encode(std::string_view text, EncodeOptio
 std::vector<TokenId> Tokenizer::Parts::spelled_out(
     const std::vector<TokenId>& tokens, const std::vector<std::size_t>& positions) const {
   std::vector<TokenId> result;
-  Bpe::Encoder encoder(bpe, 0, result);
+  WordEncoder encoder(definition, bpe, 0, result);
   auto next = positions.begin();
   for (std::size_t at = 0; at < tokens.size(); ++at) {
     if (next == positions.end() || *next != at) {

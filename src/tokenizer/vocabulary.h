@@ -16,7 +16,7 @@ class Vocabulary {
   struct Entry {
     std::string spelling;    ///< empty in a gap
     float score = 0;         ///< SentencePiece makes the token with the highest first
-    bool mergeable = false;  ///< BPE may produce it
+    bool mergeable = false;  ///< encoding a word may produce it
     bool special = false;
   };
 

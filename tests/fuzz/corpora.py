@@ -1,7 +1,9 @@
 """Each fuzzer's first inputs, from the libraries and samples that the other tests use."""
 
+import base64
 import io
 import json
+import struct
 import tempfile
 from pathlib import Path
 
@@ -71,6 +73,20 @@ def tokenizers():
         described["model"]["vocab"] = {word: token for token, word in enumerate(words)}
         described["model"]["merges"] = [["T", "h"], ["Th", "e"]]
         yield json.dumps(described)
+    bert = {"normalizer": {"type": "BertNormalizer"}, "pre_tokenizer": {"type": "BertPreTokenizer"}}
+    bert["model"] = {"type": "WordPiece", "vocab": {"[UNK]": 0, "th": 1, "##e": 2, "s": 3}}
+    yield json.dumps(bert | {"decoder": {"type": "WordPiece"}})
+    # The map's one rule turns a carriage return into an é.
+    units = [0] * 16
+    units[13], units[12] = 1 << 10 | 1 << 8 | 13, 1 << 31
+    rules = base64.b64encode(struct.pack("<17I", 64, *units) + "é\0".encode()).decode()
+    pieces = [["<unk>", 0], ["T", -2], ["he", -3], ["é", -1], ["The", -4], ["<0x0A>", 0]]
+    yield json.dumps(
+        {
+            "normalizer": {"type": "Precompiled", "precompiled_charsmap": rules},
+            "model": {"type": "Unigram", "vocab": pieces, "unk_id": 0, "byte_fallback": True},
+        }
+    )
 
 
 def templates():

@@ -25,6 +25,12 @@ std::vector<std::string_view> filled_lines(std::string_view text) {
 
 }  // namespace
 
+std::string from_base64(std::string_view digits) {
+  std::string bytes(digits.size(), '\0');
+  bytes.resize(base64::decode(bytes.data(), digits.data(), digits.size()).first);
+  return bytes;
+}
+
 bool is_tiktoken(std::string_view bytes) {
   // A SentencePiece model starts with a line feed, and has control bytes after it.
   return bytes.substr(0, 64).find("= 0") != std::string_view::npos;
@@ -40,11 +46,8 @@ Tokenizer::Definition read_tiktoken(std::string_view bytes, const std::string& s
     if (rank < 0)
       fail("{} is damaged: a line should be a token and its rank, not {:?}", source,
            line.substr(0, 60));
-    std::string token(space, '\0');
-    const std::string_view digits = line.substr(0, space);
-    token.resize(base64::decode(token.data(), digits.data(), digits.size()).first);
     Vocabulary::Entry entry{.score = static_cast<float>(-rank), .mergeable = true};
-    append_byte_level(token, entry.spelling);
+    append_byte_level(from_base64(line.substr(0, space)), entry.spelling);
     definition.vocabulary.set(rank, std::move(entry));
   }
   definition.pre_tokenizer = find_splitting("llama3")->pre_tokenizer();

@@ -41,6 +41,22 @@ Json json_of(const text::Replace& step) {
   return {{"type", "Replace"}, {"pattern", json_of(step.pattern)}, {"content", step.replacement}};
 }
 
+[[noreturn]] void refuse_normalizer() {
+  fail("the tokenizer has a normalizer that cannot be written to GGUF");
+}
+
+Json json_of(Lowercase /*step*/) {
+  refuse_normalizer();
+}
+
+Json json_of(SpaceIdeographs /*step*/) {
+  refuse_normalizer();
+}
+
+Json json_of(const CharacterMap& /*step*/) {
+  refuse_normalizer();
+}
+
 Json json_of(const Split& step) {
   return {{"type", "Split"},
           {"pattern", json_of(step.pattern)},

@@ -43,6 +43,9 @@ void apply_tokenizer_config(const Json& config, const std::string& source, bool 
 /// Adds the tokens of added_tokens.json.
 void apply_added_tokens(const Fields& ids, Tokenizer::Definition& definition);
 
+/// Stops at the first character that is no digit of base64.
+std::string from_base64(std::string_view digits);
+
 /// A token as Hugging Face's files describe one.
 AddedToken read_added_token(const Fields& fields, bool special_by_default);
 

@@ -65,7 +65,7 @@ class Message {
 enum ModelField { Pieces = 1, TrainerSpec, NormalizerSpec };
 enum PieceField { Spelling = 1, Score, Kind };
 enum TrainerField { ModelType = 3, SpaceAsSuffix = 24, ByteFallback = 35, BosId = 41, EosId };
-enum NormalizerField { CharacterMap = 2, AddDummyPrefix, RemoveExtraSpaces };
+enum NormalizerField { PrecompiledMap = 2, AddDummyPrefix, RemoveExtraSpaces };
 constexpr int kBpeModelType = 2;
 
 void read_piece(Message piece, Tokenizer::Definition& definition) {
@@ -110,7 +110,7 @@ void read_normalizer(Message normalizer, bool legacy, Tokenizer::Definition& def
   while (const auto field = normalizer.next()) {
     if (field->number == AddDummyPrefix) space_before_text = field->integer != 0;
     if (field->number == RemoveExtraSpaces) collapses_spaces = field->integer != 0;
-    if (field->number == CharacterMap && !field->bytes.empty()) {
+    if (field->number == PrecompiledMap && !field->bytes.empty()) {
       fail("{}: a precompiled normalizer is not supported", definition.vocabulary.source());
     }
   }

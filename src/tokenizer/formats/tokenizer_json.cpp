@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <limits>
+
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -50,15 +53,60 @@ class Reader {
 
   void read_model(const Json& model) {
     const Fields fields(model, source_);
-    const std::string type = fields.get<std::string>("type", "BPE");
-    if (type != "BPE") refuse("tokenizer model", type);
-    for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-      if (!fields.get<std::string>(key, "").empty()) refuse("BPE option", key);
-    }
+    // The oldest files name no type.
+    const char* usual = fields.has("unk_id")                     ? "Unigram"
+                        : fields.has("max_input_chars_per_word") ? "WordPiece"
+                                                                 : "BPE";
+    const std::string type = fields.get<std::string>("type", usual);
+    if (type == "Unigram") return read_unigram(model, fields);
+    if (type != "BPE" && type != "WordPiece") refuse("tokenizer model", type);
     for (const auto& [spelling, id] : model.at("vocab").get_ref<const Json::object_t&>()) {
       definition_.vocabulary.set(id.get<std::int64_t>(), {.spelling = spelling, .mergeable = true});
     }
+    type == "BPE" ? read_bpe(model, fields) : read_word_piece(fields);
+  }
 
+  std::size_t longest_token() const {
+    std::size_t longest = 0;
+    for (TokenId token = 0; token < definition_.vocabulary.size(); ++token)
+      longest = std::max(longest, definition_.vocabulary[token].spelling.size());
+    if (longest > kMaxPieceBytes)
+      fail("{} has a token of more than {} bytes", source_, kMaxPieceBytes);
+    return longest;
+  }
+
+  void read_word_piece(const Fields& fields) {
+    const auto unknown = definition_.vocabulary.find(fields.get<std::string>("unk_token", "[UNK]"));
+    if (!unknown) fail("{}: its unk_token is not in its vocabulary", source_);
+    const auto prefix = fields.get<std::string>("continuing_subword_prefix", "##");
+    const std::size_t most = std::max(0, fields.get("max_input_chars_per_word", 100)),
+                      longest = longest_token();
+    definition_.word_piece = {prefix, *unknown, most, longest};
+    definition_.bpe.unknown = unknown;
+  }
+
+  void read_unigram(const Json& model, const Fields& fields) {
+    constexpr double kUnknownPenalty = 10;
+    double lowest = std::numeric_limits<double>::max();
+    for (const Json& piece : model.at("vocab")) {
+      const double score = piece.at(1);
+      lowest = std::min(lowest, score);
+      definition_.vocabulary.set(definition_.vocabulary.size(), {.spelling = string_of(piece.at(0)),
+                                                                 .score = static_cast<float>(score),
+                                                                 .mergeable = true});
+    }
+    const TokenId unknown = fields.require<int>("unk_id");
+    if (!definition_.vocabulary.contains(unknown))
+      fail("{}: its unk_id is not in its vocabulary", source_);
+    definition_.unigram = {unknown, lowest - kUnknownPenalty, fields.get("byte_fallback", false),
+                           longest_token()};
+    definition_.bpe.unknown = unknown;
+  }
+
+  void read_bpe(const Json& model, const Fields& fields) {
+    for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+      if (!fields.get<std::string>(key, "").empty()) refuse("BPE option", key);
+    }
     BpeRules& rules = definition_.bpe;
     const Json& merges = model.at("merges");
     rules.merges.emplace(merges.size());
@@ -87,9 +135,41 @@ class Reader {
       steps.emplace_back(Prepend{step.at("prepend")});
     } else if (type == "Replace") {
       steps.emplace_back(text::Replace{pattern_of(step), step.at("content")});
+    } else if (type == "Lowercase") {
+      steps.emplace_back(Lowercase{});
+    } else if (type == "StripAccents") {
+      add_replacement(R"(\p{M})", "");
+    } else if (type == "Strip") {
+      if (step.value("strip_left", true)) add_replacement(R"(\A\s+)", "");
+      if (step.value("strip_right", true)) add_replacement(R"((?<!\s)\s++\z)", "");
+    } else if (type == "Precompiled") {
+      const auto digits = Fields(step, source_).get<std::string>("precompiled_charsmap", "");
+      steps.emplace_back(CharacterMap(from_base64(digits), source_));
+    } else if (type == "BertNormalizer") {
+      add_bert_normalizer(Fields(step, source_));
     } else {
       refuse("normalizer", type);
     }
+  }
+
+  void add_replacement(std::string_view expression, const char* replacement) {
+    definition_.normalizer.steps.emplace_back(
+        text::Replace{text::Pattern::regex(expression), replacement});
+  }
+
+  void add_bert_normalizer(const Fields& options) {
+    auto& steps = definition_.normalizer.steps;
+    if (options.get("clean_text", true)) {
+      add_replacement(R"([\x{FFFD}\p{Cf}\p{Co}]|[^\P{Cc}\t\n\r])", "");
+      add_replacement(R"([^\S ])", " ");
+    }
+    if (options.get("handle_chinese_chars", true)) steps.emplace_back(SpaceIdeographs{});
+    const bool lowers = options.get("lowercase", true);
+    if (options.get("strip_accents", lowers)) {
+      steps.emplace_back(UnicodeForm::Nfd);
+      add_replacement(R"(\p{Mn})", "");
+    }
+    if (lowers) steps.emplace_back(Lowercase{});
   }
 
   void add_pre_tokenizer(const std::string& type, const Json& step) {
@@ -105,6 +185,9 @@ class Reader {
       steps.emplace_back(Split{text::Pattern::regex(kPunctuation), behavior_of(step)});
     } else if (type == "WhitespaceSplit") {
       steps.emplace_back(Split{text::Pattern::regex(R"(\s)"), Removed});
+    } else if (type == "BertPreTokenizer") {
+      steps.emplace_back(Split{text::Pattern::regex(R"(\s)"), Removed});
+      steps.emplace_back(Split{text::Pattern::regex(kPunctuation)});
     } else if (type == "ByteLevel") {
       if (step.value("add_prefix_space", true)) steps.emplace_back(EnsurePrefix{" "});
       if (step.value("use_regex", true))
@@ -123,6 +206,10 @@ class Reader {
 
   void add_post_processor(const std::string& type, const Json& step) {
     if (type == "ByteLevel") return;  // it changes offsets only
+    if (type == "BertProcessing" || type == "RobertaProcessing") {
+      definition_.prefix.push_back(step.at("cls").at(1));
+      return definition_.suffix.push_back(step.at("sep").at(1));
+    }
     if (type != "TemplateProcessing") refuse("post-processor", type);
     std::vector<TokenId>* affix = &definition_.prefix;
     for (const Json& item : step.at("single")) {
@@ -149,6 +236,13 @@ class Reader {
     } else if (type == "Strip" && step.at("content") == " " && step.at("start") <= 1 &&
                step.at("stop") == 0) {
       decoder.strips_leading_space = step.at("start") == 1;
+    } else if (type == "WordPiece") {
+      decoder.space_before_each = decoder.strips_leading_space = true;
+      decoder.replacements.push_back({literal(" " + step.value("prefix", "##")), ""});
+      for (const char* ending : {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"}) {
+        if (step.value("cleanup", true))
+          decoder.replacements.push_back({literal(std::string(" ") + ending), ending});
+      }
     } else if (type != "Fuse") {
       refuse("decoder", type);
     }
