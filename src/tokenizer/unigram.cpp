@@ -1,6 +1,7 @@
 #include "tokenizer/unigram.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "text/utf8.h"
 #include "tokenizer/byte_spelling.h"
@@ -36,12 +37,13 @@ std::vector<BestPath> best_paths(const Unigram& unigram, const Vocabulary& vocab
   return paths;
 }
 
-/// Appends them from the last to the first. It returns false, and appends none, if one is missing.
+/// Appends a token for each byte, from the last to the first. It returns false, and appends none,
+/// if the vocabulary lacks one.
 bool append_bytes_backwards(const Vocabulary& vocabulary, std::string_view bytes,
                             std::vector<TokenId>& tokens) {
   const std::size_t before = tokens.size();
-  for (auto byte = bytes.rbegin(); byte != bytes.rend(); ++byte) {
-    const std::optional<TokenId> token = vocabulary.find(byte_token(*byte));
+  for (const char byte : std::views::reverse(bytes)) {
+    const std::optional<TokenId> token = vocabulary.find(byte_token(byte));
     if (!token) {
       tokens.resize(before);
       return false;
