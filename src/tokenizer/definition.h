@@ -6,14 +6,14 @@
 #include <vector>
 
 #include "tokenizer/added_tokens.h"
-#include "tokenizer/bpe.h"
+#include "tokenizer/algorithms/bpe.h"
+#include "tokenizer/algorithms/unigram.h"
+#include "tokenizer/algorithms/word_piece.h"
 #include "tokenizer/normalizer.h"
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/token_decoder.h"
 #include "tokenizer/tokenizer.h"
-#include "tokenizer/unigram.h"
 #include "tokenizer/vocabulary.h"
-#include "tokenizer/word_piece.h"
 
 namespace chaski::tokenizer {
 

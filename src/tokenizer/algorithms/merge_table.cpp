@@ -1,4 +1,4 @@
-#include "tokenizer/merge_table.h"
+#include "tokenizer/algorithms/merge_table.h"
 
 #include <bit>
 

@@ -1,4 +1,4 @@
-#include "tokenizer/bpe.h"
+#include "tokenizer/algorithms/bpe.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "tokenizer/word_piece.h"
+#include "tokenizer/algorithms/word_piece.h"
 
 #include "text/python_strings.h"
 #include "text/utf8.h"

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tokenizer/merge_table.h"
+#include "tokenizer/algorithms/merge_table.h"
 #include "tokenizer/vocabulary.h"
 
 namespace chaski::tokenizer {

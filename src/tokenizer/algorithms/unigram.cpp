@@ -1,4 +1,4 @@
-#include "tokenizer/unigram.h"
+#include "tokenizer/algorithms/unigram.h"
 
 #include <algorithm>
 #include <ranges>
