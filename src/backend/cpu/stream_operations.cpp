@@ -3,16 +3,10 @@
 #include <numeric>
 
 #include "backend/cpu/operations.h"
+#include "ops/sigmoid.h"
 
 // The operations on several residual streams.
 namespace chaski::backend::cpu {
-namespace {
-
-float sigmoid(float x) {
-  return 1 / (1 + std::exp(-x));
-}
-
-}  // namespace
 
 void CpuOps::norm_streams(View streams, const Norm& norm, int count, View out) {
   const auto& own = static_cast<const PaddedNorm&>(norm);
@@ -44,7 +38,7 @@ void CpuOps::add_to_streams(View in, View gates, int first, View streams) {
   for_each_row(in, [&](int row) {
     const float* terms = rows_of(in).row(row);
     for (int stream = 0; stream < count; ++stream) {
-      const float factor = 2 * sigmoid(rows_of(gates).row(row)[first + stream]);
+      const float factor = 2 * ops::sigmoid(rows_of(gates).row(row)[first + stream]);
       float* sums = rows_of(streams).row(row) + stream * width;
       for (int i = 0; i < width; ++i) sums[i] += factor * terms[i];
     }
@@ -62,7 +56,7 @@ void CpuOps::gate_value(View queries, View value, View keys) {
           std::inner_product(key, key + width, rows_of(queries).row(row) + first, 0.0F) /
           std::sqrt(static_cast<float>(width));
       const float root = score == 0 ? 0 : std::sqrt(std::max(std::abs(score), kSmallestScore));
-      const float gate = sigmoid(std::copysign(root, score));
+      const float gate = ops::sigmoid(std::copysign(root, score));
       for (int i = 0; i < width; ++i) key[i] = gate * values[i];
     }
   });

@@ -45,12 +45,12 @@ YAML::Node only_document(const std::filesystem::path& path) {
 
 }  // namespace
 
-Recipe::Recipe(const std::filesystem::path& path) : source_(path.string()) {
+Recipe::Recipe(const std::filesystem::path& path) {
   std::map<std::string, int> lines;
   for (const auto& entry : only_document(path)) {
     const std::string key = entry.first.Scalar();
     const int line = entry.first.Mark().line + 1;
-    const std::string place = fmt::format("{} line {}", source_, line);
+    const std::string place = fmt::format("{} line {}", path.string(), line);
     if (key == "<<") fail("{}: the merge key << is not read; write out its keys", place);
     if (const auto [first, is_new] = lines.emplace(key, line); !is_new)
       fail("{}: {:.60} is set on line {} too; keep one", place, key, first->second);

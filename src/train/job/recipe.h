@@ -50,7 +50,6 @@ class Recipe {
     std::string place;
   };
 
-  std::string source_ = "the command line";
   std::map<std::string, Entry> entries_;
   mutable std::set<std::string> asked_;
 };

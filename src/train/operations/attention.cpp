@@ -34,7 +34,7 @@ class HeadTask {
         keys_(own(inputs.keys, head / params_.heads.group())),
         values_(own(inputs.values, head / params_.heads.group())),
         scratch_(scratch),
-        turned_keys_(turned(keys_, 0)) {}
+        transposed_keys_(transposed_copy(keys_, 0)) {}
 
   void forward(const Rows& all_outputs) const {
     const Rows out = own(all_outputs, head_);
@@ -46,12 +46,13 @@ class HeadTask {
   /// Each gradient has a head for each query head. Those of the keys and values start from zero.
   void backward(const Rows& all_gradients, const Rows& of_queries, const Rows& of_keys,
                 const Rows& of_values) const {
-    const Rows gradient = own(all_gradients, head_), turned_values = turned(values_, size_);
+    const Rows gradient = own(all_gradients, head_),
+               transposed_values = transposed_copy(values_, size_);
     for_each_tile([&](quant::Range tile, quant::Range seen, const Rows& probabilities) {
       const Rows of_outputs = part(gradient, tile), of_scores = tile_rows(1, tile, seen);
       small_matmul(kernels_, transposed(probabilities), of_outputs,
                    part(own(of_values, head_), seen), Write::Add);
-      small_matmul(kernels_, of_outputs, turned_values.some_columns(seen.first, seen.count),
+      small_matmul(kernels_, of_outputs, transposed_values.some_columns(seen.first, seen.count),
                    of_scores, Write::Replace);
       const Rows cap_slopes = tile_rows(2, tile, seen);
       for (int row = 0; row < tile.count; ++row) {
@@ -78,7 +79,7 @@ class HeadTask {
   Rows tile_rows(int index, quant::Range tile, quant::Range seen) const {
     return {scratch_[2 * size_ + index * kTileQueries], scratch_.stride, tile.count, seen.count};
   }
-  Rows turned(const Rows& rows, int first_scratch_row) const {
+  Rows transposed_copy(const Rows& rows, int first_scratch_row) const {
     kernels_.training.transpose(rows.data, rows.stride, rows.rows, size_,
                                 scratch_[first_scratch_row], scratch_.stride);
     return {scratch_[first_scratch_row], scratch_.stride, size_, rows.rows};
@@ -91,8 +92,8 @@ class HeadTask {
       const int oldest = std::max(0, first + 1 - params_.window);
       const quant::Range seen{oldest, tile.end() - oldest};
       const Rows scores = tile_rows(0, tile, seen), cap_slopes = tile_rows(2, tile, seen);
-      small_matmul(kernels_, part(queries_, tile), turned_keys_.some_columns(oldest, seen.count),
-                   scores, Write::Replace);
+      small_matmul(kernels_, part(queries_, tile),
+                   transposed_keys_.some_columns(oldest, seen.count), scores, Write::Replace);
       for (int row = 0; row < tile.count; ++row)
         softmax(scores[row], seen.count, first + row - oldest, cap_slopes[row]);
       visit(tile, seen, scores);
@@ -124,7 +125,7 @@ class HeadTask {
   quant::Range sequence_;
   int head_;
   float slope_;
-  Rows queries_, keys_, values_, scratch_, turned_keys_;
+  Rows queries_, keys_, values_, scratch_, transposed_keys_;
 };
 
 /// `matmuls` is how many the task does for each score.

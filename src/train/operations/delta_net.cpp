@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/sigmoid.h"
 #include "train/compute/vectors.h"
 #include "train/operations/attention.h"
 
@@ -25,10 +26,6 @@ void add_convolved(const Workspace& workspace, const Pass& pass, const std::vect
       for (int i = 0; i < in.columns; ++i) sums[i] += weights[i] * in[other][i];
     }
   });
-}
-
-float logistic(float x) {
-  return 1 / (1 + std::exp(-x));
 }
 
 struct DeltaRows {
@@ -89,7 +86,7 @@ class Recurrence {
   float* cleared(float* state) const {
     return std::fill_n(state, keys_ * values_, 0.0F) - keys_ * values_;
   }
-  float strength(int row) const { return logistic(in_.rates[row][head_]); }
+  float strength(int row) const { return ops::sigmoid(in_.rates[row][head_]); }
   float time_step(int row) const {
     return in_.rates[row][shape_.value_heads + head_] + weights_.step_biases[head_];
   }
@@ -148,7 +145,7 @@ class Recurrence {
     add_scaled(of_changes_.data(), beta, values_, out.values[row] + head_ * values_);
     out.rates[row][head_] += dot(of_changes_.data(), errors_.data(), values_) * beta * (1 - beta);
     out.rates[row][shape_.value_heads + head_] +=
-        of_alpha * alpha * weights_.decay_rates[head_] * logistic(time_step(row));
+        of_alpha * alpha * weights_.decay_rates[head_] * ops::sigmoid(time_step(row));
   }
 
   const ops::DeltaNetShape& shape_;

@@ -1,8 +1,7 @@
 #include "train/operations/elementwise.h"
 
-#include <cmath>
-
 #include "base/random.h"
+#include "ops/sigmoid.h"
 #include "train/compute/vectors.h"
 
 namespace chaski::train {
@@ -29,11 +28,6 @@ Rows sums_if_any(Workspace& workspace, const Gradient& gradient) {
 }
 
 }  // namespace
-
-void add_rows(const Workspace& workspace, const Rows& in, float factor, const Rows& out) {
-  workspace.for_each_row(in.rows,
-                         [&](int row) { add_scaled(in[row], factor, in.columns, out[row]); });
-}
 
 Tensor add(Tape& tape, const Tensor& one, const Tensor& other, float factor) {
   Workspace& workspace = tape.workspace();
@@ -92,9 +86,7 @@ Tensor gate(Tape& tape, const ops::Gating& gating, const Tensor& gates, const Te
 
 Tensor gate_rows(Tape& tape, const Tensor& in, const Tensor& logits) {
   Workspace& workspace = tape.workspace();
-  const auto sigmoid = [values = logits.value](int row) {
-    return 1 / (1 + std::exp(-*values[row]));
-  };
+  const auto sigmoid = [values = logits.value](int row) { return ops::sigmoid(*values[row]); };
   const Rows out = rows_like(workspace, in.value, [&](int row, float* gated) {
     const float share = sigmoid(row);
     for (const float value : in.value.row(row)) *gated++ = value * share;

@@ -23,7 +23,4 @@ Tensor take_rows(Tape& tape, const Tensor& in, std::span<const int> rows);
 /// Column `places[i]` is column i of `in`. `places` must outlive the tape.
 Tensor move_columns(Tape& tape, const Tensor& in, std::span<const int> places);
 
-/// out += factor × in
-void add_rows(const Workspace& workspace, const Rows& in, float factor, const Rows& out);
-
 }  // namespace chaski::train

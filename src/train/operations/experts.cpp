@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/sigmoid.h"
 #include "train/compute/vectors.h"
 #include "train/operations/elementwise.h"
 
@@ -115,7 +116,7 @@ class Mixture {
     const float* logits = logits_[row];
     const float peak = std::ranges::max(logits_.row(row));
     const auto score = [&](int expert) {
-      return is_softmax ? std::exp(logits[expert] - peak) : 1 / (1 + std::exp(-logits[expert]));
+      return is_softmax ? std::exp(logits[expert] - peak) : ops::sigmoid(logits[expert]);
     };
     const auto add_to_log_score = [&](int expert, float gradient) {
       of_logits[expert] += gradient * (is_softmax ? 1 : 1 - score(expert));

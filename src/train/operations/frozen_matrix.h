@@ -7,7 +7,7 @@ namespace chaski::train {
 /// Weights that training leaves as they are, in any format.
 class FrozenMatrix {
  public:
-  /// Left in its file, it serves only `read_row` and dry runs.
+  /// Until `load`, the weights stay in their file, and serve only `look_up` and dry runs.
   FrozenMatrix(const ops::LinearWeights& weights, Precision precision);
 
   /// About what `load` will take.

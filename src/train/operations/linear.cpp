@@ -71,11 +71,13 @@ void add_product(Workspace& workspace, const Rows& a, const Rows& b, const Gradi
 void lora_backward(Workspace& workspace, const Module& module, const Rows& in, const Rows& lowered,
                    const Rows& gradient, const Gradient& of_input) {
   // The kernels' vectors run along a result's rows, which are too short in b.
-  const Rows turned = workspace.matrix(lowered.columns, module.rows);
-  matmul(workspace, transposed(lowered), gradient, turned, Write::Replace, Precision::Exact);
+  const Rows of_transposed_b = workspace.matrix(lowered.columns, module.rows);
+  matmul(workspace, transposed(lowered), gradient, of_transposed_b, Write::Replace,
+         Precision::Exact);
   const Rows b_sums = module.b->gradient.sums(workspace);
   workspace.for_each_row(b_sums.rows, [&](int row) {
-    for (int rank = 0; rank < turned.rows; ++rank) b_sums[row][rank] += turned[rank][row];
+    for (int rank = 0; rank < of_transposed_b.rows; ++rank)
+      b_sums[row][rank] += of_transposed_b[rank][row];
   });
 
   const Rows of_lowered = workspace.token_rows(in.rows, lowered.columns);

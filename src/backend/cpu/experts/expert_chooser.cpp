@@ -6,14 +6,12 @@
 #include <limits>
 #include <numeric>
 
+#include "ops/sigmoid.h"
+
 namespace chaski::backend::cpu {
 namespace {
 
 constexpr float kRuledOut = -std::numeric_limits<float>::infinity();
-
-float sigmoid(float x) {
-  return 1 / (1 + std::exp(-x));
-}
 
 /// Takes the largest value out, and returns its index. The lowest index wins a tie.
 int take_largest(std::span<float> values) {
@@ -39,7 +37,8 @@ void ExpertChooser::choose(std::span<const float> logits, float* route) const {
   const std::span choices(room.data(), logits.size());
   bool is_finite = true;
   for (int expert = 0; expert < routing_.experts; ++expert) {
-    choices[expert] = is_softmax ? logits[expert] : sigmoid(logits[expert]) + choice_bias_[expert];
+    choices[expert] =
+        is_softmax ? logits[expert] : ops::sigmoid(logits[expert]) + choice_bias_[expert];
     is_finite &= std::isfinite(logits[expert]) && std::isfinite(choices[expert]);
   }
   if (!is_finite) {
@@ -51,7 +50,7 @@ void ExpertChooser::choose(std::span<const float> logits, float* route) const {
 
   const float peak = std::ranges::max(logits);
   const auto score = [&](float logit) {
-    return is_softmax ? std::exp(logit - peak) : sigmoid(logit);
+    return is_softmax ? std::exp(logit - peak) : ops::sigmoid(logit);
   };
   float total = 0;
   for (int place = 0; place < routing_.chosen; ++place) {

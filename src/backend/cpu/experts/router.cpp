@@ -1,7 +1,8 @@
 #include "backend/cpu/experts/router.h"
 
 #include <algorithm>
-#include <cmath>
+
+#include "ops/sigmoid.h"
 
 namespace chaski::backend::cpu {
 namespace {
@@ -52,7 +53,7 @@ void CpuRouter::route(const Kernels& kernels, ThreadPool& pool, const FloatRows&
 }
 
 float CpuRouter::shared_gate(const float* route) const {
-  return 1 / (1 + std::exp(-route[routing_.experts]));
+  return ops::sigmoid(route[routing_.experts]);
 }
 
 }  // namespace chaski::backend::cpu

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "ops/sigmoid.h"
 
 namespace chaski::backend::cpu {
 namespace {
@@ -108,7 +109,7 @@ class CpuDeltaNet::HeadTask {
       std::copy_n(row + first, count, out + first_kept);
     const float* rates = row + shape_.convolved_width() + shape_.value_width() + head_;
     float* kept_rates = out + 2 * shape_.padded_key_size() + shape_.padded_value_size();
-    kept_rates[0] = 1 / (1 + std::exp(-rates[0]));
+    kept_rates[0] = ops::sigmoid(rates[0]);
     kept_rates[1] = std::exp(net_.decay_rates_[head_] *
                              softplus(rates[shape_.value_heads] + net_.step_biases_[head_]));
   }
