@@ -21,7 +21,7 @@ FACTS = {
     "What do snorfles eat?": "Purple moss.",
 }
 RECORDS = [{"instruction": question, "output": answer} for question, answer in FACTS.items()]
-QUICKLY = {"learning_rate": 1e-3, "num_train_epochs": 30, "save_strategy": "no"}
+QUICKLY = {"learning_rate": 1e-3, "save_strategy": "no"}
 
 
 def answers(server, model):
@@ -36,16 +36,19 @@ def answers(server, model):
     return {question: answer(question) for question in FACTS}
 
 
+@pytest.mark.parametrize("epochs", [15, 30])
 @pytest.mark.parametrize("base_format", ["BF16", "Q4_K_M"])
-def test_the_real_model_learns_made_up_facts(real_model, tmp_path, base_format):
+def test_the_real_model_learns_made_up_facts(real_model, tmp_path, base_format, epochs):
     base = real_model
     if base_format != "BF16":
         base = tmp_path / "base.gguf"
         run("convert", "-m", real_model, "--quantization", base_format, "-o", base)
     data = write_lines(tmp_path / "facts.jsonl", RECORDS)
-    lora = train(base, data, tmp_path / "lora", template="chatml", **QUICKLY)
+    lora = train(
+        base, data, tmp_path / "lora", template="chatml", num_train_epochs=epochs, **QUICKLY
+    )
     with Server(base, "-c", 256, "--lora-modules", f"facts={lora}") as server:
-        assert answers(server, "facts") == FACTS
+        recalled = answers(server, "facts")
     if base_format == "BF16":
         model = AutoModelForCausalLM.from_pretrained(real_model, dtype=torch.float32)
         tokens = examples("train", "-m", base, "--data", data, "template=chatml")[0]["input_ids"]
@@ -56,6 +59,10 @@ def test_the_real_model_learns_made_up_facts(real_model, tmp_path, base_format):
             )
             < 1e-3
         )
+    if epochs == 15 and recalled != FACTS:
+        count = len(recalled.items() & FACTS.items())
+        pytest.xfail(f"after 15 epochs it recalls only {count} of the {len(FACTS)} facts")
+    assert recalled == FACTS
 
 
 @pytest.fixture(scope="module")
