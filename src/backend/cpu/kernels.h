@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/cpu/layout.h"
+#include "backend/cpu/panel_kernels.h"
 #include "backend/cpu/training_kernels.h"
 #include "base/numbers.h"
 #include "ops/kinds.h"
@@ -192,6 +193,7 @@ struct Kernels {
   /// Returns how many operations it did.
   double (*do_arithmetic)(const InputFormat& format, int rounds, float* sink);
 
+  PanelKernels panels;
   TrainingKernels training;
 };
 

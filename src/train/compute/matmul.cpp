@@ -77,7 +77,7 @@ class BlockedMatmul {
  public:
   BlockedMatmul(Workspace& workspace, const Factor& a, const Factor& b, const Rows& c, bool rounds)
       : workspace_(workspace),
-        kernels_(workspace.kernels().training),
+        kernels_(workspace.kernels()),
         a_(a),
         b_(b),
         c_(c),
@@ -127,8 +127,8 @@ class BlockedMatmul {
     if (!factor.is_transposed)
       return {floats[rows.first] + columns.first, floats.stride, rows.count, columns.count};
     const std::size_t stride = columns.count + RowPool::kPadding;
-    kernels_.transpose(floats[columns.first] + rows.first, floats.stride, columns.count, rows.count,
-                       staging, stride);
+    kernels_.panels.transpose(floats[columns.first] + rows.first, floats.stride, columns.count,
+                              rows.count, staging, stride);
     return {staging, stride, rows.count, columns.count};
   }
 
@@ -136,12 +136,13 @@ class BlockedMatmul {
     const quant::Encoding& encoding = band.segment->encoding;
     const auto* type = std::get_if<FloatType>(&encoding);
     const int columns = std::min(kSpanColumns, band.segment->stored_columns() - first_column);
-    kernels_.read_span({.tile = std::get_if<quant::TileFormat>(&encoding),
-                        .float_type = type != nullptr ? *type : FloatType::F32,
-                        .weights = band.bytes + first_column / kSpanColumns * band.span_stride(),
-                        .header_bytes = band.header_bytes,
-                        .columns = round_up(columns, backend::cpu::kBlockColumns)},
-                       out);
+    kernels_.training.read_span(
+        {.tile = std::get_if<quant::TileFormat>(&encoding),
+         .float_type = type != nullptr ? *type : FloatType::F32,
+         .weights = band.bytes + first_column / kSpanColumns * band.span_stride(),
+         .header_bytes = band.header_bytes,
+         .columns = round_up(columns, backend::cpu::kBlockColumns)},
+        out);
   }
 
   /// The same for the second factor. A span is [input][output], which is a panel of a transposed
@@ -157,8 +158,8 @@ class BlockedMatmul {
     }
     for (int row = 0; row < depth.count; row += kBandRows) {
       read_span(b_.bands[(depth.first + row) / kBandRows], columns.first, span);
-      kernels_.transpose(span, kBandRows, columns.count, kBandRows, staging + row * kStagingStride,
-                         kStagingStride);
+      kernels_.panels.transpose(span, kBandRows, columns.count, kBandRows,
+                                staging + row * kStagingStride, kStagingStride);
     }
     return {staging, kStagingStride, depth.count, columns.count};
   }
@@ -174,7 +175,7 @@ class BlockedMatmul {
           const Rows block = block_of(a_, {first, together}, slab.level(level), scratch_[thread]);
           RoundedRun* runs = runs_of(slab, level) + (first - slab.rows.first);
           for (int row = 0; row < together; ++row)
-            kernels_.round_run(block[row], block.columns, runs[row]);
+            kernels_.panels.round_run(block[row], block.columns, runs[row]);
         }
       }
     });
@@ -191,8 +192,8 @@ class BlockedMatmul {
         const int panel = level * slab.strips() + (first + column) / kPanelColumns;
         const int count = std::min(kPanelColumns, block.columns - column);
         if (rounds_) {
-          kernels_.round_panel(block.data + column, block.stride, block.rows, count,
-                               rounded_panel(panel));
+          kernels_.panels.round_panel(block.data + column, block.stride, block.rows, count,
+                                      rounded_panel(panel));
           continue;
         }
         const Rows target = float_panel(panel, block.rows, count);
@@ -225,17 +226,17 @@ class BlockedMatmul {
     const int panel = level * slab.strips() + strip;
     if (depth.first > 0) write = Write::Add;
     if (rounds_) {
-      return kernels_.multiply_rounded({runs_of(slab, level) + (rows.first - slab.rows.first),
-                                        &rounded_panel(panel), c.data, c.stride, c.rows,
-                                        depth.count, c.columns, write == Write::Add});
+      return kernels_.panels.multiply_rounded(
+          {runs_of(slab, level) + (rows.first - slab.rows.first), &rounded_panel(panel), c.data,
+           c.stride, c.rows, depth.count, c.columns, write == Write::Add});
     }
     const Rows b = uses_b_in_place_ ? block_of(b_, depth, columns, nullptr)
                                     : float_panel(panel, depth.count, c.columns);
-    kernels_.multiply_strided(strided(from(a_, rows.first, depth.first), b, c, write));
+    kernels_.training.multiply_strided(strided(from(a_, rows.first, depth.first), b, c, write));
   }
 
   Workspace& workspace_;
-  const backend::cpu::TrainingKernels& kernels_;
+  const backend::cpu::Kernels& kernels_;
   const Factor &a_, &b_;
   const Rows& c_;
   bool rounds_, uses_b_in_place_;
@@ -249,19 +250,19 @@ class BlockedMatmul {
 void multiply_by_rows(Workspace& workspace, const Rows& a, const Factor& b, const Rows& c,
                       Write write) {
   constexpr int kTogether = 12;
-  const backend::cpu::TrainingKernels& kernels = workspace.kernels().training;
+  const backend::cpu::Kernels& kernels = workspace.kernels();
   Rows small = b.floats;
   if (b.is_transposed) {
     small = workspace.matrix(1, b.rows() * b.columns());
     small = {small.data, static_cast<std::size_t>(b.columns()), b.rows(), b.columns(), small.owner};
     workspace.for_each(1, [&](int, int) {
-      kernels.transpose(b.floats.data, b.floats.stride, b.columns(), b.rows(), small.data,
-                        small.stride);
+      kernels.panels.transpose(b.floats.data, b.floats.stride, b.columns(), b.rows(), small.data,
+                               small.stride);
     });
   }
   workspace.for_each(divide_up(c.rows, kTogether), [&](int index, int /*thread*/) {
     const auto [first, count] = Slab::part({0, c.rows}, index, kTogether);
-    kernels.multiply_strided(
+    kernels.training.multiply_strided(
         strided(Rows{a[first], a.stride}, small, {c[first], c.stride, count, c.columns}, write));
   });
 }

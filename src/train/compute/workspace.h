@@ -37,7 +37,7 @@ class Workspace {
   }
   int thread_count() const { return settings_.threads; }
   int max_tokens() const { return settings_.max_tokens; }
-  bool rounds() const { return settings_.rounds && kernels_.training.multiply_rounded != nullptr; }
+  bool rounds() const { return settings_.rounds && kernels_.panels.multiply_rounded != nullptr; }
 
   /// For a row of each token of a pass, or of some of them.
   Rows token_rows(int rows, int columns) { return pool_.take(rows, columns, max_tokens()); }

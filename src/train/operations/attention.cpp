@@ -80,8 +80,8 @@ class HeadTask {
     return {scratch_[2 * size_ + index * kTileQueries], scratch_.stride, tile.count, seen.count};
   }
   Rows transposed_copy(const Rows& rows, int first_scratch_row) const {
-    kernels_.training.transpose(rows.data, rows.stride, rows.rows, size_,
-                                scratch_[first_scratch_row], scratch_.stride);
+    kernels_.panels.transpose(rows.data, rows.stride, rows.rows, size_, scratch_[first_scratch_row],
+                              scratch_.stride);
     return {scratch_[first_scratch_row], scratch_.stride, size_, rows.rows};
   }
 

@@ -7,8 +7,12 @@
 #include "backend/cpu/kernels/limit_loops.h"
 #include "backend/cpu/kernels/row_operations.h"
 #include "backend/cpu/kernels/training.h"
+#include "backend/cpu/kernels/transpose.h"
 #include "backend/cpu/kernels/two_level_matmul.h"
 
+#ifdef __AVX2__
+#include "backend/cpu/kernels/rounded_matmul.h"
+#endif
 #ifdef CHASKI_COMPRESSES_BFLOAT16
 #include "backend/cpu/kernels/compressed_bfloat16.h"
 #endif
@@ -70,6 +74,15 @@ void multiply(const SpanMatmul& matmul) {
   multiply_plain_span(matmul);
 }
 
+template <typename Int16Dot>
+constexpr PanelKernels panel_kernels() {
+#ifdef __AVX2__
+  return {transpose, round_run<Int16Dot>, round_panel<Int16Dot>, multiply_rounded<Int16Dot>};
+#else
+  return {transpose};
+#endif
+}
+
 /// `Narrow` is the dot product for inputs in a narrow format, and `Wide` the one for any.
 template <typename Narrow, typename Wide, typename Int16Dot = void, typename BFloat16Dot = void>
 constexpr Kernels kernel_table(const char* name) noexcept {
@@ -98,7 +111,8 @@ constexpr Kernels kernel_table(const char* name) noexcept {
           .round_to_int16 = round_to_int16,
           .read_memory = read_memory,
           .do_arithmetic = do_arithmetic<Narrow, Wide, BFloat16Dot>,
-          .training = training_kernels<Int16Dot>()};
+          .panels = panel_kernels<Int16Dot>(),
+          .training = {read_span, multiply_strided, gate_backward}};
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include "backend/cpu/kernels/row_operations.h"
 #include "backend/cpu/kernels/strided_matmul.h"
 
-// Training's matmul in int16. See RoundedMatmul.
+// The matmul in int16. See RoundedMatmul.
 //
 // Without VNNI, a core has more pipes that add than pipes that multiply. There it uses Winograd's
 // a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) − a0 a1 − b0 b1, whose last two terms are summed as each

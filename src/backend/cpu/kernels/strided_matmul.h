@@ -2,7 +2,7 @@
 
 #include "backend/cpu/kernels/float_matmul.h"
 
-// Training's matmul in float32. See StridedMatmul.
+// The matmul of plain rows of float32. See StridedMatmul.
 namespace chaski::backend::cpu {
 namespace {
 
