@@ -23,7 +23,7 @@ bool is_tokenizer_file(const fs::path& path) {
 
 /// tokenizer.json wins over tokenizer.model, as in transformers.
 std::optional<fs::path> tokenizer_file_in(const fs::path& folder) {
-  for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt"}) {
     if (fs::exists(folder / name)) return folder / name;
   }
   return std::nullopt;
@@ -94,6 +94,8 @@ tokenizer::Tokenizer::Definition read_definition(const fs::path& file, const Fie
         Fields(read_mapped_json(file), file),
         text::read_text_file(file.parent_path() / "merges.txt"), family);
   }
+  if (file.filename() == "vocab.txt")
+    return tokenizer::read_word_list(text::read_text_file(file), config, file);
   if (file.extension() != ".model")
     return tokenizer::read_tokenizer_json(read_mapped_json(file), file);
 
@@ -159,8 +161,8 @@ tokenizer::Tokenizer load_tokenizer(const fs::path& path) {
   std::optional<tokenizer::Tokenizer> tokenizer = find_tokenizer(path);
   if (!tokenizer) {
     fail(
-        "{} has no tokenizer: it needs tokenizer.json, tokenizer.model, vocab.json or a GGUF "
-        "vocabulary",
+        "{} has no tokenizer: it needs tokenizer.json, tokenizer.model, vocab.json, vocab.txt or a "
+        "GGUF vocabulary",
         path.string());
   }
   return std::move(*tokenizer);

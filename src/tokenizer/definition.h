@@ -36,6 +36,9 @@ struct Tokenizer::Definition {
   std::optional<WordPiece> word_piece;
   std::optional<Unigram> unigram;
   std::vector<TokenId> prefix, suffix;  ///< what `add_special` puts around the text
+  std::vector<TokenId> between_texts;   ///< of a pair, which has the same prefix and suffix
+  /// A pair's second text and the suffix have the token type 1, and all else has 0.
+  bool types_second_text = false;
   TokenDecoder decoder;
   std::optional<TokenId> bos, eos;
 };

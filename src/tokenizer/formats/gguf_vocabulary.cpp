@@ -1,14 +1,18 @@
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "tokenizer/byte_spelling.h"
+#include "tokenizer/formats/encoder_steps.h"
 #include "tokenizer/formats/gguf_markers.h"
 #include "tokenizer/formats/gguf_overrides.h"
 #include "tokenizer/formats/readers.h"
 #include "tokenizer/formats/splittings.h"
 
-// llama.cpp's other keys change no id of these tokenizer models: the ids of the unknown, mask,
-// separator and class tokens, `add_sep_token`, `token_type_count`, `remove_extra_whitespaces`,
-// `precompiled_charsmap` and `normalizer.*`.
+// llama.cpp's other keys change no id: the ids of the unknown, mask, separator and class tokens,
+// `add_sep_token`, `token_type_count` and `remove_extra_whitespaces`. Only WordPiece follows
+// `normalizer.*`, and only Unigram `precompiled_charsmap`.
 namespace chaski::tokenizer {
 namespace {
 
@@ -26,6 +30,15 @@ const NamedSplitting& splitting_of(const Fields& metadata, const Vocabulary& voc
        metadata.source(), name);
 }
 
+/// GGUF marks the WordPiece tokens that start a word, and BERT marks the others.
+std::string as_word_piece(const std::string& spelling, PieceKind kind) {
+  if (spelling.starts_with(kSpaceMarker)) return spelling.substr(kSpaceMarker.size());
+  // The first converters left every token in brackets as it was.
+  const bool is_whole =
+      kind != PieceKind::Normal || (spelling.starts_with('[') && spelling.ends_with(']'));
+  return is_whole ? spelling : "##" + spelling;
+}
+
 void read_tokens(const Json& metadata, const Fields& fields, Tokenizer::Definition& definition) {
   auto spellings = fields.require<std::vector<std::string>>("tokenizer.ggml.tokens");
   const auto kinds = fields.get<std::vector<int>>("tokenizer.ggml.token_type", {});
@@ -34,11 +47,12 @@ void read_tokens(const Json& metadata, const Fields& fields, Tokenizer::Definiti
       (!scores.empty() && (scores.size() != spellings.size() || !scores[0].is_number()))) {
     fail("{} is damaged: it does not have one type and one score for each token", fields.source());
   }
-  const bool byte_level = fields.get<std::string>("tokenizer.ggml.model", "") == "gpt2";
+  const auto model = fields.get<std::string>("tokenizer.ggml.model", "");
   for (std::size_t i = 0; i < spellings.size(); ++i) {
     const PieceKind kind = corrected_kind(
         spellings[i], kinds.empty() ? PieceKind::Normal : static_cast<PieceKind>(kinds[i]),
-        byte_level);
+        model == "gpt2");
+    if (model == "bert") spellings[i] = as_word_piece(spellings[i], kind);
     add_piece(std::move(spellings[i]), scores.empty() ? 0 : scores[i].get<float>(), kind,
               definition);
   }
@@ -58,6 +72,39 @@ bool use_byte_level_bpe(const Fields& fields, Tokenizer::Definition& definition)
   definition.bpe.ignore_merges = splitting.ignore_merges;
   definition.decoder.byte_level = true;
   return splitting.adds_bos;
+}
+
+/// Older files do not say whether they are cased, but only a cased vocabulary has capitals.
+void use_bert_vocabulary(const Fields& fields, Tokenizer::Definition& definition) {
+  const bool is_cased = definition.vocabulary.find("A").has_value();
+  use_bert_rules({.lowercases = fields.get("tokenizer.ggml.normalizer.lowercase", !is_cased),
+                  .strips_accents = fields.find<bool>("tokenizer.ggml.normalizer.strip_accents")},
+                 definition);
+}
+
+/// XLM-RoBERTa's rules: each run of white space starts a word.
+void use_unigram_vocabulary(const Fields& fields, Tokenizer::Definition& definition) {
+  const auto rules = fields.get<std::vector<int>>("tokenizer.ggml.precompiled_charsmap", {});
+  definition.normalizer.steps.emplace_back(
+      CharacterMap(std::string(rules.begin(), rules.end()), fields.source()));
+  const std::string marker(kSpaceMarker);
+  definition.pre_tokenizer.steps = {
+      Split{text::Pattern::regex(R"(\s)"), Split::Behavior::Removed}, EnsurePrefix{marker},
+      Split{text::Pattern::literal(marker), Split::Behavior::MergedWithNext}};
+  definition.decoder = {.replacements = {{text::Pattern::literal(marker), " "}},
+                        .strips_leading_space = true};
+  use_unigram(definition.bpe.unknown.value_or(-1), false, definition);
+}
+
+/// RoBERTa and XLM-RoBERTa write <s> A </s> </s> B </s>, whatever older files say.
+void use_roberta_affixes(Tokenizer::Definition& definition) {
+  definition.bos = definition.vocabulary.find("<s>");
+  definition.eos = definition.vocabulary.find("</s>");
+  if (!definition.bos || !definition.eos)
+    fail("{} lacks RoBERTa's tokens <s> and </s>", definition.vocabulary.source());
+  definition.prefix = {*definition.bos};
+  definition.suffix = {*definition.eos};
+  definition.between_texts.assign(2, *definition.eos);
 }
 
 /// GGUF has no place for the `rstrip` of Phi-3's added tokens. llama.cpp restores it likewise.
@@ -80,6 +127,11 @@ Tokenizer::Definition read_gguf_vocabulary(const Json& metadata, const std::stri
   read_tokens(metadata, fields, definition);
 
   const auto model = fields.require<std::string>("tokenizer.ggml.model");
+  const auto architecture = fields.get<std::string>("general.architecture", "");
+  if (model == "bert") {
+    use_bert_vocabulary(fields, definition);
+    return definition;
+  }
   const bool sentencepiece = model == "llama";
   bool adds_bos = true;
   if (sentencepiece) {
@@ -91,6 +143,8 @@ Tokenizer::Definition read_gguf_vocabulary(const Json& metadata, const std::stri
     definition.bpe.byte_fallback = true;
   } else if (model == "gpt2") {
     adds_bos = use_byte_level_bpe(fields, definition);
+  } else if (model == "t5" && architecture == "bert") {
+    use_unigram_vocabulary(fields, definition);
   } else {
     fail(
         "{}: the tokenizer model \"{:.60}\" is not supported; give the original model with "
@@ -112,7 +166,7 @@ Tokenizer::Definition read_gguf_vocabulary(const Json& metadata, const std::stri
   if (definition.eos && fields.get("tokenizer.ggml.add_eos_token", false)) {
     definition.suffix = {*definition.eos};
   }
-  const auto architecture = fields.get<std::string>("general.architecture", "");
+  if (architecture == "bert") use_roberta_affixes(definition);
   if (architecture == "phi3" && sentencepiece) strip_after_phi3_markers(definition);
   apply_family_rules(architecture, definition);
   apply_gguf_overrides(fields, definition);

@@ -23,6 +23,10 @@ Tokenizer::Definition read_tiktoken(std::string_view bytes, const std::string& s
 Tokenizer::Definition read_vocabulary_and_merges(const Fields& ids, std::string_view merges,
                                                  std::string_view family);
 
+/// BERT's vocab.txt, which has a token on each line. `config` is tokenizer_config.json.
+Tokenizer::Definition read_word_list(std::string_view lines, const Fields& config,
+                                     const std::string& source);
+
 /// Adds the special tokens that a family's Python code adds, and that no file lists. `family` is
 /// "llama3", "chatglm2" or "chatglm3".
 void add_unlisted_tokens(std::string_view family, Tokenizer::Definition& definition);

@@ -1,16 +1,14 @@
 #include <algorithm>
-#include <limits>
 
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "tokenizer/byte_spelling.h"
+#include "tokenizer/formats/encoder_steps.h"
 #include "tokenizer/formats/readers.h"
 
 namespace chaski::tokenizer {
 namespace {
-
-constexpr std::string_view kPunctuation = R"([!-/:-@\[-`{-~\p{P}])";
 
 class Reader {
  public:
@@ -66,41 +64,20 @@ class Reader {
     type == "BPE" ? read_bpe(model, fields) : read_word_piece(fields);
   }
 
-  std::size_t longest_token() const {
-    std::size_t longest = 0;
-    for (TokenId token = 0; token < definition_.vocabulary.size(); ++token)
-      longest = std::max(longest, definition_.vocabulary[token].spelling.size());
-    if (longest > kMaxPieceBytes)
-      fail("{} has a token of more than {} bytes", source_, kMaxPieceBytes);
-    return longest;
-  }
-
   void read_word_piece(const Fields& fields) {
     const auto unknown = definition_.vocabulary.find(fields.get<std::string>("unk_token", "[UNK]"));
     if (!unknown) fail("{}: its unk_token is not in its vocabulary", source_);
-    const auto prefix = fields.get<std::string>("continuing_subword_prefix", "##");
-    const std::size_t most = std::max(0, fields.get("max_input_chars_per_word", 100)),
-                      longest = longest_token();
-    definition_.word_piece = {prefix, *unknown, most, longest};
-    definition_.bpe.unknown = unknown;
+    use_word_piece(fields.get<std::string>("continuing_subword_prefix", "##"), *unknown,
+                   std::max(0, fields.get("max_input_chars_per_word", 100)), definition_);
   }
 
   void read_unigram(const Json& model, const Fields& fields) {
-    constexpr double kUnknownPenalty = 10;
-    double lowest = std::numeric_limits<double>::max();
     for (const Json& piece : model.at("vocab")) {
-      const double score = piece.at(1);
-      lowest = std::min(lowest, score);
-      definition_.vocabulary.set(definition_.vocabulary.size(), {.spelling = string_of(piece.at(0)),
-                                                                 .score = static_cast<float>(score),
-                                                                 .mergeable = true});
+      definition_.vocabulary.set(
+          definition_.vocabulary.size(),
+          {.spelling = string_of(piece.at(0)), .score = piece.at(1), .mergeable = true});
     }
-    const TokenId unknown = fields.require<int>("unk_id");
-    if (!definition_.vocabulary.contains(unknown))
-      fail("{}: its unk_id is not in its vocabulary", source_);
-    definition_.unigram = {unknown, lowest - kUnknownPenalty, fields.get("byte_fallback", false),
-                           longest_token()};
-    definition_.bpe.unknown = unknown;
+    use_unigram(fields.require<int>("unk_id"), fields.get("byte_fallback", false), definition_);
   }
 
   void read_bpe(const Json& model, const Fields& fields) {
@@ -146,7 +123,11 @@ class Reader {
       const auto digits = Fields(step, source_).get<std::string>("precompiled_charsmap", "");
       steps.emplace_back(CharacterMap(from_base64(digits), source_));
     } else if (type == "BertNormalizer") {
-      add_bert_normalizer(Fields(step, source_));
+      const Fields options(step, source_);
+      add_bert_normalizer(
+          {options.get("clean_text", true), options.get("handle_chinese_chars", true),
+           options.get("lowercase", true), options.find<bool>("strip_accents")},
+          definition_.normalizer);
     } else {
       refuse("normalizer", type);
     }
@@ -155,21 +136,6 @@ class Reader {
   void add_replacement(std::string_view expression, const char* replacement) {
     definition_.normalizer.steps.emplace_back(
         text::Replace{text::Pattern::regex(expression), replacement});
-  }
-
-  void add_bert_normalizer(const Fields& options) {
-    auto& steps = definition_.normalizer.steps;
-    if (options.get("clean_text", true)) {
-      add_replacement(R"([\x{FFFD}\p{Cf}\p{Co}]|[^\P{Cc}\t\n\r])", "");
-      add_replacement(R"([^\S ])", " ");
-    }
-    if (options.get("handle_chinese_chars", true)) steps.emplace_back(SpaceIdeographs{});
-    const bool lowers = options.get("lowercase", true);
-    if (options.get("strip_accents", lowers)) {
-      steps.emplace_back(UnicodeForm::Nfd);
-      add_replacement(R"(\p{Mn})", "");
-    }
-    if (lowers) steps.emplace_back(Lowercase{});
   }
 
   void add_pre_tokenizer(const std::string& type, const Json& step) {
@@ -186,8 +152,7 @@ class Reader {
     } else if (type == "WhitespaceSplit") {
       steps.emplace_back(Split{text::Pattern::regex(R"(\s)"), Removed});
     } else if (type == "BertPreTokenizer") {
-      steps.emplace_back(Split{text::Pattern::regex(R"(\s)"), Removed});
-      steps.emplace_back(Split{text::Pattern::regex(kPunctuation)});
+      add_bert_splits(definition_.pre_tokenizer);
     } else if (type == "ByteLevel") {
       if (step.value("add_prefix_space", true)) steps.emplace_back(EnsurePrefix{" "});
       if (step.value("use_regex", true))
@@ -207,18 +172,31 @@ class Reader {
   void add_post_processor(const std::string& type, const Json& step) {
     if (type == "ByteLevel") return;  // it changes offsets only
     if (type == "BertProcessing" || type == "RobertaProcessing") {
+      const TokenId separator = step.at("sep").at(1);
       definition_.prefix.push_back(step.at("cls").at(1));
-      return definition_.suffix.push_back(step.at("sep").at(1));
+      definition_.types_second_text = type == "BertProcessing";
+      definition_.between_texts.assign(type == "BertProcessing" ? 1 : 2, separator);
+      return definition_.suffix.push_back(separator);
     }
     if (type != "TemplateProcessing") refuse("post-processor", type);
-    std::vector<TokenId>* affix = &definition_.prefix;
-    for (const Json& item : step.at("single")) {
-      if (item.contains("Sequence")) {
-        affix = &definition_.suffix;
-        continue;
-      }
+    const auto append = [&](const Json& item, std::vector<TokenId>& tokens) {
       const std::string name = item.at("SpecialToken").at("id");
-      for (const Json& id : step.at("special_tokens").at(name).at("ids")) affix->push_back(id);
+      for (const Json& id : step.at("special_tokens").at(name).at("ids")) tokens.push_back(id);
+    };
+    for (int texts = 0; const Json& item : step.at("single")) {
+      if (item.contains("Sequence")) {
+        ++texts;
+      } else {
+        append(item, texts == 0 ? definition_.prefix : definition_.suffix);
+      }
+    }
+    for (int texts = 0; const Json& item : step.value("pair", Json::array())) {
+      if (item.contains("Sequence")) {
+        ++texts;
+        definition_.types_second_text = item.at("Sequence").value("type_id", 0) == 1;
+      } else if (texts == 1) {
+        append(item, definition_.between_texts);
+      }
     }
   }
 
@@ -237,12 +215,7 @@ class Reader {
                step.at("stop") == 0) {
       decoder.strips_leading_space = step.at("start") == 1;
     } else if (type == "WordPiece") {
-      decoder.space_before_each = decoder.strips_leading_space = true;
-      decoder.replacements.push_back({literal(" " + step.value("prefix", "##")), ""});
-      for (const char* ending : {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"}) {
-        if (step.value("cleanup", true))
-          decoder.replacements.push_back({literal(std::string(" ") + ending), ending});
-      }
+      add_word_piece_decoder(step.value("prefix", "##"), step.value("cleanup", true), decoder);
     } else if (type != "Fuse") {
       refuse("decoder", type);
     }
