@@ -60,7 +60,30 @@ std::string index_or_only_file(const FileNames& names, const FileNames& files,
   return files.front();
 }
 
+/// The name of a file in a module's folder, such as "1_Pooling", or else empty.
+std::string_view name_in_module(std::string_view path) {
+  const std::size_t digits = path.find_first_not_of("0123456789"), slash = path.find('/');
+  if (digits == 0 || slash == std::string_view::npos || path[digits] != '_') return {};
+  return path.substr(slash + 1);
+}
+
 }  // namespace
+
+bool is_sentence_config(std::string_view name) {
+  return name == kModulesName || name == kSentenceConfigName || name == kSentenceBertConfigName ||
+         name_in_module(name) == kConfigName;
+}
+
+FileNames module_weights(const FileNames& names) {
+  FileNames found;
+  for (const std::string& name : names) {
+    const std::string_view own = name_in_module(name);
+    const std::string preferred = name.substr(0, name.size() - own.size()) + "model.safetensors";
+    if (own == "model.safetensors" || (own == "pytorch_model.bin" && !contains(names, preferred)))
+      found.push_back(name);
+  }
+  return found;
+}
 
 FileNames list_folder(const std::filesystem::path& folder) {
   std::error_code error;

@@ -19,9 +19,19 @@ constexpr std::string_view kMetaConfigName = "params.json";
 constexpr auto kQuantizerConfigNames = std::to_array<std::string_view>(
     {"quantize_config.json", "quant_config.json", "hf_quant_config.json"});
 constexpr auto kTokenizerFileNames = std::to_array<std::string_view>(
-    {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "tokenizer_config.json",
-     "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json",
-     "additional_chat_templates/tool_use.jinja"});
+    {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "vocab.txt",
+     "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
+     "chat_template.json", "additional_chat_templates/tool_use.jinja"});
+
+/// What sentence-transformers keeps beside the weights.
+constexpr std::string_view kModulesName = "modules.json";
+constexpr std::string_view kSentenceConfigName = "config_sentence_transformers.json";
+constexpr std::string_view kSentenceBertConfigName = "sentence_bert_config.json";
+
+/// One of those three, or the config of a module, such as 1_Pooling/config.json.
+bool is_sentence_config(std::string_view name);
+/// The weights of each of sentence-transformers' modules that has any, such as a dense layer.
+FileNames module_weights(const FileNames& names);
 
 /// The folder's own entries, sorted.
 FileNames list_folder(const std::filesystem::path& folder);

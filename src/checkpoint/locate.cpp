@@ -33,7 +33,7 @@ struct Wanted {
 
 // transformers downloads only the one of these that it reads.
 constexpr auto kVocabularyNames = std::to_array<std::string_view>(
-    {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt"});
+    {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "vocab.txt"});
 
 std::string choose_gguf(const FileNames& names, const ModelName& name) {
   const FileNames models = gguf_models(names);
@@ -94,7 +94,7 @@ fs::path gather(const FileNames& names, const Wanted& wanted, const Fetch& fetch
   FileNames small;
   for (const std::string& file : names) {
     if (file == kConfigName || file == kGenerationConfigName || file == kMetaConfigName ||
-        std::ranges::count(kQuantizerConfigNames, file) > 0 ||
+        std::ranges::count(kQuantizerConfigNames, file) > 0 || is_sentence_config(file) ||
         (!config_only && std::ranges::count(kTokenizerFileNames, file) > 0)) {
       small.push_back(file);
     }
@@ -104,13 +104,15 @@ fs::path gather(const FileNames& names, const Wanted& wanted, const Fetch& fetch
   if (need != Need::Weights) return folder;
   const FileNames weights = choose_weights(names, name.repository);
   fetch(weights);
+  if (const FileNames dense = module_weights(names); !dense.empty()) fetch(dense);
   // An adapter beside the weights is a part of the model.
   if (const FileNames adapter = adapter_files(names); !adapter.empty()) fetch(adapter);
   if (is_index(weights.front())) fetch(indexed_shards(folder / weights.front()));
   return folder;
 }
 
-/// Without these files a model would still run, but end its replies or frame a chat otherwise.
+/// Without these files a model would still run, but end its replies, frame a chat or pool
+/// otherwise.
 void check_companions(const FileNames& cached, const hub::Listing& listing, const Wanted& wanted) {
   const auto is_vocabulary = [](const std::string& file) {
     return std::ranges::count(kVocabularyNames, file) > 0;
@@ -119,7 +121,7 @@ void check_companions(const FileNames& cached, const hub::Listing& listing, cons
   const auto is_spare = [](const std::string& file) { return file == "chat_template.json"; };
   const bool reads_tokenizer = !wanted.config_only && std::ranges::any_of(cached, is_vocabulary);
   for (const auto& [file, listed] : listing) {
-    const bool is_needed = file == kGenerationConfigName
+    const bool is_needed = file == kGenerationConfigName || is_sentence_config(file)
                                ? wanted.need == Need::Weights
                                : reads_tokenizer && !is_vocabulary(file) && !is_spare(file) &&
                                      std::ranges::count(kTokenizerFileNames, file) > 0;

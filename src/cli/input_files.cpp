@@ -24,7 +24,9 @@ void add_folder(const std::string& flag, const fs::path& folder, std::vector<Fla
   std::ranges::for_each(checkpoint::kTokenizerFileNames, add);
   std::ranges::for_each(checkpoint::kQuantizerConfigNames, add);
   for (const std::string_view name :
-       {checkpoint::kConfigName, checkpoint::kGenerationConfigName, checkpoint::kMetaConfigName})
+       {checkpoint::kConfigName, checkpoint::kGenerationConfigName, checkpoint::kMetaConfigName,
+        checkpoint::kModulesName, checkpoint::kSentenceConfigName,
+        checkpoint::kSentenceBertConfigName})
     add(name);
   add("adapter_config.json");
 
