@@ -37,8 +37,8 @@ target_sources(chaski_backend PRIVATE $<TARGET_OBJECTS:chaski_kernels>)
 set_source_files_properties(step.cpp cpu/operations.cpp cpu/row_sampler.cpp cpu/attention/attention.cpp
   cpu/attention/kv_store.cpp cpu/attention/softmax_rows.cpp cpu/experts/grouped_matmul.cpp
   cpu/matmul/adapters.cpp cpu/matmul/band_runner.cpp
-  cpu/matmul/dispatcher.cpp cpu/matmul/packed_matrix.cpp cpu/state/delta_net.cpp
-  cpu/state/convolution.cpp cpu/stream_operations.cpp
+  cpu/matmul/dispatcher.cpp cpu/matmul/int16_matmul.cpp cpu/matmul/packed_matrix.cpp cpu/state/delta_net.cpp
+  cpu/state/convolution.cpp cpu/pooling_operations.cpp cpu/stream_operations.cpp
   PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-O3;-fno-trapping-math>")
 
 add_subdirectory(cuda)

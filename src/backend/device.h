@@ -13,6 +13,10 @@
 #include "base/progress.h"
 #include "ops/positions.h"
 
+namespace chaski {
+class SharedPool;
+}
+
 namespace chaski::parallel {
 class Group;
 }
@@ -57,6 +61,7 @@ struct RankPlacement {
   int place_on_host = 0;
   int ranks_on_host = 1;
   std::uint64_t max_host_memory = std::numeric_limits<std::uint64_t>::max();
+  std::shared_ptr<SharedPool> threads;  ///< of a server with several models, or null
 };
 
 /// A matrix whose rows are only looked up need not be in memory.

@@ -72,6 +72,7 @@ struct AttentionParams {
   /// the one before it.
   int origin = 0;
   ops::IndexShape index;  ///< has no size unless attention is block-sparse
+  bool is_causal = true;
 };
 
 /// The width of a buffer for a router's results. The device alone knows what is where in it.
@@ -178,6 +179,14 @@ class Ops {
   virtual void norm_streams(View streams, const Norm& norm, int count, View out) = 0;
 
   // A device that lacks the operations below refuses the workloads that need them.
+
+  // For encoders and pooling heads. Each chunk is a whole sequence.
+  /// rows += positions[the row's position] + types[its token's type]. `types` may be null.
+  virtual void add_position_embeddings(const Matrix& positions, const Matrix* types, View rows);
+  /// Like `attend` with no RoPE and no cache. Every row sees all rows of its chunk.
+  virtual void attend_both_ways(const AttentionParams& params, View qkv, View out);
+  /// Like `keep_output_rows`, but each output gets the mean of its pooled rows.
+  virtual void average_output_rows(View rows);
 
   // Block-sparse attention. A row of `index` is the normalised index queries, and then the key.
   /// Pools, normalises, rotates and caches the index keys of the runs that the step completes.

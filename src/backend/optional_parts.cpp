@@ -11,6 +11,23 @@ void report_missing_part() {
 
 }  // namespace
 
+void Sampler::keep_vectors(View /*rows*/) {
+  report_missing_part();
+}
+
+void Ops::add_position_embeddings(const Matrix& /*positions*/, const Matrix* /*types*/,
+                                  View /*rows*/) {
+  report_missing_part();
+}
+
+void Ops::attend_both_ways(const AttentionParams& /*params*/, View /*qkv*/, View /*out*/) {
+  report_missing_part();
+}
+
+void Ops::average_output_rows(View /*rows*/) {
+  report_missing_part();
+}
+
 void Ops::cache_index_keys(const AttentionParams& /*params*/, const PositionTables& /*positions*/,
                            const CacheView& /*cache*/, Indexer& /*indexer*/, View /*index*/) {
   report_missing_part();

@@ -20,6 +20,8 @@ class Sampler {
 
   /// Makes the logits, with those of the other ranks, and does what the step's outputs ask.
   virtual void sample(View in, const Matrix& head, const LogitParams& params) = 0;
+  /// Makes the rows themselves the step's results. A device that lacks this refuses pooling heads.
+  virtual void keep_vectors(View rows);
   /// Waits for the oldest step whose result has not been taken.
   virtual StepResult take_result() = 0;
 };

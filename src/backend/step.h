@@ -43,6 +43,7 @@ struct Step {
     int first_block;           ///< where the sequence's block table starts in `blocks`
     int adapter = kNoAdapter;  ///< its slot
     StateUse state;
+    int second_text = 0;  ///< the position from which tokens have the type 1; 0 for none
   };
 
   struct BlockCopy {
@@ -76,6 +77,8 @@ struct Step {
     int first_adjustment = 0;
     int adjustments = 0;
     int first_mask_word = kNoMask;
+
+    int pooled_rows = 1;  ///< from `row` on, of which a pooling head takes the mean
   };
 
   /// Stands for the token that `output` of the step before samples, which the host may not have
@@ -115,8 +118,9 @@ struct Step {
 };
 
 struct OutputResult {
-  TokenScore score;     ///< only its token, unless a score was asked for
-  bool failed = false;  ///< the logits were not numbers, or ruled out every token
+  TokenScore score;           ///< only its token, unless a score was asked for
+  bool failed = false;        ///< the logits were not numbers, or ruled out every token
+  std::vector<float> vector;  ///< of a pooling head, in place of the score
 };
 
 using StepResult = std::vector<OutputResult>;

@@ -40,7 +40,7 @@ struct Workload {
   FloatType dtype;   ///< F32 forbids rounding activations
   std::vector<BufferSpec> buffers;
 
-  std::vector<ops::LinearWeights> matrices;  ///< apart from routers and experts
+  std::vector<ops::LinearWeights> matrices;  ///< the embedding first; no routers or experts
   quant::Encoding typical_encoding;          ///< of the matrices that take most of the time
   int widest_input;     ///< of a matmul, with the padding that act-order may add
   int widest_sum;       ///< of a gate, or of a matmul that is added to the residual
@@ -59,6 +59,7 @@ struct Workload {
   std::optional<ExpertSizes> experts;
   std::vector<ExpertLayer> expert_layers;
   bool has_draft_head = false;
+  bool pools = false;  ///< it has a pooling head, so it makes no logits and never decodes
   /// What else it needs of the operations that a device may lack, such as "n-gram tables".
   std::set<std::string> extras;
 };

@@ -13,7 +13,8 @@ inline constexpr int kMaxHeadSize = 1024;
 inline constexpr int kMaxExperts = 4096;  ///< in a layer
 inline constexpr int kNoWindow = std::numeric_limits<int>::max() / 2;
 
-enum class Activation { Silu, Gelu, TanhGelu, Sigmoid };
+/// Only pooling heads have Tanh.
+enum class Activation { Silu, Gelu, TanhGelu, Sigmoid, Tanh };
 
 /// How a router's logits choose a token's experts and weigh them.
 struct Routing {

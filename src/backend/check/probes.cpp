@@ -190,7 +190,7 @@ class Prober {
     sampler.sample(trial_.rows(1, {0, 0}), head, {});
     trial_.end();
     std::vector<float> values;
-    for (const auto& [score, failed] : sampler.take_result())
+    for (const auto& [score, failed, vector] : sampler.take_result())
       values.insert(values.end(), {failed ? -1 : static_cast<float>(score.token), score.logprob});
     report_({"sampling", 1, std::move(values), 1e-3F});
   }

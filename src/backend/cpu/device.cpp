@@ -10,6 +10,7 @@
 #include "backend/cpu/state/history.h"
 #include "backend/cpu/state/ngram_table.h"
 #include "base/error.h"
+#include "base/shared_pool.h"
 #include "base/system/host_limits.h"
 
 namespace chaski::backend::cpu {
@@ -36,7 +37,12 @@ struct HeldBytes {
 class CpuDevice final : public Device {
  public:
   CpuDevice(Workload workload, const Kernels& kernels, int threads, const RankPlacement& placement)
-      : workload_(std::move(workload)), placement_(placement), kernels_(kernels), pool_(threads) {}
+      : workload_(std::move(workload)),
+        placement_(placement),
+        kernels_(kernels),
+        threads_(placement.threads ? placement.threads : std::make_shared<SharedPool>(threads)),
+        pool_(threads_->pool()),
+        uses_int16_(multiplies_in_int16(workload_, kernels)) {}
 
   std::string description() const override {
     return fmt::format("CPU, {} kernels, {} thread{}", kernels_.name, pool_.size(),
@@ -74,7 +80,8 @@ class CpuDevice final : public Device {
     return PagedAttention::cache_bytes_per_token(workload_);
   }
 
-  bool can_leave_weights() const override { return true; }
+  /// Matrices that are read from their files would give other bits than in int16.
+  bool can_leave_weights() const override { return !uses_int16_; }
   void limit_weights(std::uint64_t bytes) override { room_for_weights_ = bytes; }
 
   void reserve(const StepLimits& limits, int cache_blocks) override {
@@ -84,7 +91,7 @@ class CpuDevice final : public Device {
     if (workload_.ranks > 1)
       state.exchange.emplace(*placement_.group, workload_.own_tokens, CpuSampler::kLogitRows);
     operations_.emplace(state, workload_, limits, cache_blocks);
-    sampler_.emplace(state, workload_.vocabulary);
+    sampler_.emplace(state, logit_columns());
   }
 
   std::unique_ptr<Buffer> allocate(const BufferSpec& spec) override {
@@ -93,6 +100,10 @@ class CpuDevice final : public Device {
 
   std::unique_ptr<Matrix> upload(const ops::LinearWeights& weights, MatrixUse use,
                                  Progress& progress) override {
+    // Only a pooling head's matrices are still in float32.
+    if (uses_int16_ && use == MatrixUse::Matmul &&
+        weights.segments[0]->encoding() != quant::Encoding(FloatType::F32))
+      return std::make_unique<Int16Matrix>(weights, packer(), progress);
     const std::uint64_t bytes = PackedMatrix::bytes_for(weights);
     const bool stays_in_file =
         room_for_weights_ && (bytes > *room_for_weights_ || use == MatrixUse::Lookup);
@@ -187,9 +198,24 @@ class CpuDevice final : public Device {
  private:
   Packer packer() { return {kernels_, pool_}; }
 
+  int logit_columns() const { return workload_.pools ? 1 : workload_.vocabulary; }
+
+  /// Of the rounded inputs, and of what panels take beyond the weights' own size.
+  std::uint64_t int16_bytes(int rows) const {
+    std::uint64_t bytes = Int16Dispatcher::bytes_for(pool_.size(), rows, workload_.widest_input);
+    for (const ops::LinearWeights& matrix : workload_.matrices) {
+      const bool is_embedding = &matrix == workload_.matrices.data();
+      const std::size_t plain = PackedMatrix::bytes_for(matrix);
+      if (!is_embedding) bytes += std::max(Int16Matrix::bytes_for(matrix), plain) - plain;
+    }
+    return bytes;
+  }
+
   std::uint64_t buffer_bytes(int rows, int logit_rows) const {
     std::uint64_t bytes = PagedAttention::bytes_for(pool_.size(), workload_, rows) +
-                          CpuSampler::bytes_for(pool_.size(), workload_.vocabulary, logit_rows);
+                          CachelessAttention::bytes_for(pool_.size(), workload_) +
+                          CpuSampler::bytes_for(pool_.size(), logit_columns(), logit_rows);
+    if (uses_int16_) bytes += int16_bytes(rows);
     for (const BufferSpec& buffer : workload_.buffers)
       bytes += FloatRows::bytes_for(rows, buffer.columns);
     if (!workload_.state.empty())
@@ -207,7 +233,9 @@ class CpuDevice final : public Device {
   const Workload workload_;
   const RankPlacement placement_;
   const Kernels& kernels_;
-  ThreadPool pool_;
+  const std::shared_ptr<SharedPool> threads_;
+  ThreadPool& pool_;
+  const bool uses_int16_;
 
   std::optional<std::uint64_t> room_for_weights_;
   std::optional<ExpertCache> expert_cache_;

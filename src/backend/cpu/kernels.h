@@ -92,6 +92,25 @@ struct AttentionTask {
   const int* positions = nullptr;
 };
 
+/// Some queries of one head attend to all the keys and values of their sequence.
+struct EncoderAttentionTask {
+  static constexpr int kMaxQueries = 256;
+  /// Keys and values are read in tiles of so many, from the sequence's start.
+  static constexpr int kTileKeys = 256;
+  static constexpr int kQueriesTogether = 24;
+  /// With a power of two for a stride, a column of rows would fall into one set of the cache.
+  static constexpr int kTileStride = kTileKeys + 16;
+
+  const float *queries, *keys, *values;
+  std::size_t stride;  ///< between tokens, in all three
+  int query_count, key_count;
+  int head_size;
+  float scale;
+  float* out;
+  std::size_t out_stride;
+  float* scratch;  ///< encoder_scratch_floats()
+};
+
 /// scores[i] = Σ max(0, query · keys[i]) over the queries. Keys are padded with zeros.
 struct IndexScores {
   const float* queries;
@@ -146,6 +165,12 @@ constexpr std::size_t attention_scratch_floats(std::size_t rows, int head_size) 
   return (rows + kTileSlots) * (padded_head_size(head_size) + kTileSlots + 2 * kRunSlots);
 }
 
+constexpr int encoder_scratch_floats(int head_size) {
+  using Task = EncoderAttentionTask;
+  return (padded_head_size(head_size) + 1) * (2 * Task::kTileStride + 2 * Task::kMaxQueries) +
+         Task::kQueriesTogether * Task::kTileStride;
+}
+
 /// The inner loops, compiled for one instruction set. They read and write rows of floats in whole
 /// bands, so rows are padded to that.
 struct Kernels {
@@ -166,6 +191,7 @@ struct Kernels {
   void (*compress_span)(const std::byte* plain, int columns, int header_bytes,
                         std::byte* out) = nullptr;
   void (*attend)(const AttentionTask& task);
+  void (*attend_both_ways)(const EncoderAttentionTask& task);
   void (*score_index_keys)(const IndexScores& task);
   void (*run_delta_net)(const DeltaNetTask& task);
 

@@ -31,11 +31,14 @@ CpuOps::CpuOps(StepState& state, const Workload& workload, const StepLimits& lim
                int cache_blocks)
     : state_(state),
       attention_(state.kernels, state.pool, workload, limits, cache_blocks),
+      cacheless_attention_(state.kernels, state.pool, workload),
       delta_net_scratch_(state.pool.size(), CpuDeltaNet::scratch_floats(workload.state)) {
   if (workload.experts) {
     experts_.emplace(state.kernels, state.pool, state.matmuls.runner(), *workload.experts,
                      workload.dtype, limits.rows);
   }
+  if (multiplies_in_int16(workload, state.kernels))
+    int16_matmuls_.emplace(state.kernels, state.pool, limits.rows, workload.widest_input);
   if (limits.adapters == 0) return;
   adapters_.emplace(state.kernels, state.pool, workload.dtype, limits,
                     std::ranges::max(workload.buffers, {}, &BufferSpec::columns).columns);
@@ -76,15 +79,19 @@ void CpuOps::norm_heads(ops::Heads heads, const Norm& query, const Norm& key, Vi
 }
 
 void CpuOps::linear(View in, const Matrix& weights, View out) {
-  state_.matmuls.multiply(input_of(in), packed(weights), Write::Replace, rows_of(out));
+  multiply(in, weights, Write::Replace, out);
 }
 
 void CpuOps::add_linear(View in, const Matrix& weights, View residual) {
-  state_.matmuls.multiply(input_of(in), packed(weights), Write::Add, rows_of(residual));
+  multiply(in, weights, Write::Add, residual);
 }
 
 void CpuOps::activated_linear(View in, const Matrix* gate, const Matrix& up,
                               ops::Activation activation, View out) {
+  if (const auto* rounded = dynamic_cast<const Int16Matrix*>(&up)) {
+    return int16_matmuls_->multiply_activated(input_of(in), static_cast<const Int16Matrix*>(gate),
+                                              *rounded, activation, rows_of(out));
+  }
   state_.matmuls.multiply_activated(input_of(in), static_cast<const PackedMatrix*>(gate),
                                     packed(up), activation, rows_of(out));
 }
@@ -193,6 +200,12 @@ void CpuOps::mix_experts(View in, const Router& router, View routes, Experts& ex
                          const ops::Gating& gating, bool adds, View out) {
   experts_->run({rows_of(in), in.rows, static_cast<const CpuRouter&>(router), rows_of(routes),
                  static_cast<PackedExperts&>(experts), gating, adds, rows_of(out)});
+}
+
+void CpuOps::multiply(View in, const Matrix& weights, Write write, View out) {
+  if (const auto* rounded = dynamic_cast<const Int16Matrix*>(&weights))
+    return int16_matmuls_->multiply(input_of(in), *rounded, write, rows_of(out));
+  state_.matmuls.multiply(input_of(in), packed(weights), write, rows_of(out));
 }
 
 TokenId CpuOps::token_at(int row) const {

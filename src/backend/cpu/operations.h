@@ -1,8 +1,10 @@
 #pragma once
 
 #include "backend/cpu/attention/attention.h"
+#include "backend/cpu/attention/encoder_attention.h"
 #include "backend/cpu/experts/grouped_matmul.h"
 #include "backend/cpu/matmul/adapters.h"
+#include "backend/cpu/matmul/int16_matmul.h"
 #include "backend/cpu/state/delta_net.h"
 #include "backend/cpu/step_state.h"
 
@@ -54,6 +56,9 @@ class CpuOps final : public Ops {
   void remember(History& history, View in) override;
   void gate_by_columns(View in, int first, View rows) override;
   void delta_net(DeltaNet& net, View in, View out) override;
+  void add_position_embeddings(const Matrix& positions, const Matrix* types, View rows) override;
+  void attend_both_ways(const AttentionParams& params, View qkv, View out) override;
+  void average_output_rows(View rows) override;
   void cache_index_keys(const AttentionParams& params, const PositionTables& positions,
                         const CacheView& cache, Indexer& indexer, View index) override;
   void attend_sparsely(const AttentionParams& params, const PositionTables& positions,
@@ -73,16 +78,19 @@ class CpuOps final : public Ops {
   void for_each_row(View rows, const auto& visit) {
     state_.pool.for_each(rows.rows, [&](int row, int /*thread*/) { visit(row); });
   }
+  void multiply(View in, const Matrix& weights, MatmulDispatcher::Write write, View out);
   /// The token of one of the step's rows.
   TokenId token_at(int row) const;
   void normalize(const float* in, const Norm& norm, float* out, bool adds = false) const;
 
   StepState& state_;
   PagedAttention attention_;
+  CachelessAttention cacheless_attention_;
   ChunkOrder chunks_;
   FloatRows delta_net_scratch_;
   std::optional<Adapters> adapters_;
   std::optional<GroupedMatmul> experts_;
+  std::optional<Int16Dispatcher> int16_matmuls_;
 };
 
 }  // namespace chaski::backend::cpu

@@ -1,6 +1,7 @@
 #include "backend/cpu/sampler.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace chaski::backend::cpu {
 
@@ -33,6 +34,15 @@ void CpuSampler::sample(View in, const Matrix& head, const LogitParams& params) 
   state_.last_tokens.clear();
   for (const OutputResult& output : result) state_.last_tokens.push_back(output.score.token);
   if (exchange) exchange->agree_on(state_.last_tokens);
+}
+
+void CpuSampler::keep_vectors(View rows) {
+  const FloatRows& vectors = rows_of(rows);
+  for (int row = 0; OutputResult & result : results_.emplace_back(rows.rows)) {
+    result.vector.assign(vectors.row(row), vectors.row(row) + vectors.columns());
+    result.failed = !std::ranges::all_of(result.vector, [](float x) { return std::isfinite(x); });
+    ++row;
+  }
 }
 
 StepResult CpuSampler::take_result() {

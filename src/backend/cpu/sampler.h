@@ -19,6 +19,7 @@ class CpuSampler final : public Sampler {
   static std::size_t bytes_for(int threads, int vocabulary, int logit_rows);
 
   void sample(View in, const Matrix& head, const LogitParams& params) override;
+  void keep_vectors(View rows) override;
   StepResult take_result() override;
 
  private:

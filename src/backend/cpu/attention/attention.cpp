@@ -84,11 +84,11 @@ std::size_t PagedAttention::cache_bytes_per_token(const Workload& workload) {
 }
 
 std::size_t PagedAttention::bytes_for(int threads, const Workload& workload, int max_rows) {
-  const int widest_head =
-      std::ranges::max(workload.cache.stores, {}, &ops::KvShape::head_size).head_size;
-  int chosen_runs = 0;
-  for (const AttentionParams& layer : workload.attention)
+  int widest_head = 0, chosen_runs = 0;
+  for (const AttentionParams& layer : workload.attention) {
+    widest_head = std::max(widest_head, layer.heads.size);
     chosen_runs = std::max(chosen_runs, layer.index.chosen_runs);
+  }
   return sizeof(int) * max_rows * chosen_runs +
          workload.position_tables * FloatRows::bytes_for(max_rows, widest_head) +
          FloatRows::bytes_for(threads, scratch_floats(workload));

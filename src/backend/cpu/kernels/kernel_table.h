@@ -2,6 +2,7 @@
 
 #include "backend/cpu/kernels/attention.h"
 #include "backend/cpu/kernels/delta_net.h"
+#include "backend/cpu/kernels/encoder_attention.h"
 #include "backend/cpu/kernels/float_matmul.h"
 #include "backend/cpu/kernels/integer_matmul.h"
 #include "backend/cpu/kernels/limit_loops.h"
@@ -98,6 +99,7 @@ constexpr Kernels kernel_table(const char* name) noexcept {
           .compress_span = compress_span,
 #endif
           .attend = attend<Int16Dot>,
+          .attend_both_ways = attend_both_ways,
           .score_index_keys = score_index_keys,
           .run_delta_net = run_delta_net,
           .normalize = normalize,

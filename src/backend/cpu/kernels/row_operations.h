@@ -52,14 +52,25 @@ CHASKI_INLINE Floats normal_share(Floats x) {
 
 inline void activate(ops::Activation activation, const float* in, const float* factors, int count,
                      float* out) {
-  for (int i = 0; i < count; i += kLanes) {
-    const Floats x = load_floats(in + i);
-    const Floats power =
-        activation == ops::Activation::TanhGelu ? 1.5957691F * (x + 0.044715F * x * x * x) : x;
-    const Floats top = activation == ops::Activation::Sigmoid ? splat(1.0F) : x;
-    const Floats y =
-        activation == ops::Activation::Gelu ? x * normal_share(x) : top / (1 + exponential(-power));
-    store(out + i, factors != nullptr ? y * load_floats(factors + i) : y);
+  const auto apply = [&](const auto& function) __attribute__((always_inline)) {
+    for (int i = 0; i < count; i += kLanes) {
+      const Floats y = function(load_floats(in + i));
+      store(out + i, factors != nullptr ? y * load_floats(factors + i) : y);
+    }
+  };
+  switch (activation) {
+    case ops::Activation::Silu:
+      return apply([](Floats x) { return x / (1 + exponential(-x)); });
+    case ops::Activation::Gelu:
+      return apply([](Floats x) { return x * normal_share(x); });
+    case ops::Activation::TanhGelu:
+      return apply([](Floats x) {
+        return x / (1 + exponential(-1.5957691F * (x + 0.044715F * x * x * x)));
+      });
+    case ops::Activation::Sigmoid:
+      return apply([](Floats x) { return 1 / (1 + exponential(-x)); });
+    case ops::Activation::Tanh:
+      return apply([](Floats x) { return soft_capped(x, 1); });
   }
 }
 

@@ -21,13 +21,14 @@ SplitKvPlanner::SplitKvPlanner(ops::Heads heads, int widest_window, Occupancy oc
 
 SplitKvPlanner::WorkItems SplitKvPlanner::cut(const Step& step, bool only_decodes) const {
   WorkItems items;
-  for (const auto& [first_row, rows, position, first_block, adapter, state] : step.chunks) {
-    const int queries = rows * group_;
-    const bool is_prefill = !only_decodes && rows > 1 && queries > Attend::kDecodeQueries;
+  for (const Step::Chunk& chunk : step.chunks) {
+    const int queries = chunk.rows * group_;
+    const bool is_prefill = !only_decodes && chunk.rows > 1 && queries > Attend::kDecodeQueries;
     const int size = is_prefill ? prefill_queries_ : Attend::kDecodeQueries;
     for (int first = 0; first < queries; first += size) {
       (is_prefill ? items.prefill : items.decode)
-          .push_back({first_row, position, first_block, first, std::min(size, queries - first)});
+          .push_back({chunk.first_row, chunk.position, chunk.first_block, first,
+                      std::min(size, queries - first)});
     }
   }
   for (std::vector<WorkItem>* kind : {&items.decode, &items.prefill})
