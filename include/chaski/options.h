@@ -19,6 +19,10 @@ struct ModelOptions {
   std::string quantization_param_path;
   std::string hf_overrides;                ///< a JSON object of keys that replace the config's
   std::string generation_config = "auto";  ///< "vllm" ignores the checkpoint's sampling defaults
+  /// "generate", "embed" or "score". "auto" follows the checkpoint, and so does "pooling", which
+  /// never generates.
+  std::string task = "auto";
+  std::string pooling = "auto";  ///< "mean", "cls" or "last", in place of the checkpoint's
 };
 
 /// How to run it. Each field is the command-line flag of that name.

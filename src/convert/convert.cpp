@@ -60,6 +60,12 @@ std::string write(const ConvertOptions& options, ModelOptions source, const std:
   // A folder gets generation_config.json as it is, so chaski need not be able to follow it.
   if (makes_a_folder(recipe)) source.generation_config = "vllm";
   const model::Model model = model::open_model(source);
+  if (model.spec.pooling) {
+    fail(
+        "{} is an embedding model or a reranker, and convert does not write their heads; "
+        "--quantization rounds such a model as it loads",
+        source.model);
+  }
   const checkpoint::Checkpoint checkpoint = model::open_checkpoint(source);
   if (options.lora.empty() && model::has_adapter(model.path))
     fail("{0} has an adapter beside its weights; merge it with --lora {0}", model.path.string());

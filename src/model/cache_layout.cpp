@@ -5,6 +5,7 @@
 namespace chaski::model {
 
 ops::CacheLayout cache_layout_of(const ModelSpec& spec) {
+  if (spec.is_encoder()) return {};
   const int longest = spec.longest_context();
   std::vector<ops::CacheLayout::Layer> caches;
   std::vector<int> cache_of_layer(spec.layers_with_draft());

@@ -108,7 +108,7 @@ void count_mixers(const ModelSpec& spec, ops::CacheType cache_type, Footprint& f
     }
     const ops::Heads& heads = layer.attention.heads;
     const ops::KvShape shape{heads.kv, heads.size, layer.attention.index};
-    if (!layer.attention.borrows_kv)
+    if (!layer.attention.borrows_kv && layer.attention.is_causal)
       footprint.kv_bytes_per_token +=
           2 * heads.kv * cache_bytes(cache_type, heads.size) + shape.index_bytes(cache_type);
     if (index < spec.layer_count()) footprint.attention_operations += 4 * heads.query_width();
@@ -213,6 +213,7 @@ Footprint footprint_of(const ModelSpec& spec, const ModelWeights& weights,
     (for_outputs.contains(&linear) ? footprint.output_operations : footprint.token_operations) +=
         2 * totals.weights;
   });
+  for (const ops::LinearWeights& dense : weights.pooling_head) count(dense, footprint);
   std::uint64_t unused = count_tables(weights, footprint);
   for (int layer = 0; layer < spec.layer_count(); ++layer) {
     const std::optional<ExpertsSpec>& experts = spec.layers[layer].experts;

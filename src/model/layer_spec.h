@@ -18,6 +18,7 @@ struct AttentionSpec {
   bool qk_norm = false;         ///< on each head of the queries and keys, before RoPE
   bool qkv_bias = false;
   bool output_bias = false;
+  bool is_causal = true;  ///< otherwise a token sees its whole sequence, and nothing is cached
 
   Rope rope;        ///< has no dimensions in a layer without RoPE
   float alibi = 0;  ///< multiplies ALiBi's slopes; 0 for none
@@ -69,6 +70,9 @@ struct Wiring {
   float output_scale = 1;     ///< or else multiplied by this
   bool parallel = false;      ///< both blocks start from the layer's input
   bool shared_norm = false;   ///< and from one norm of it
+
+  /// A block's norm replaces the stream, as in BERT, whose norms follow the blocks before.
+  bool post_norm = false;
 
   bool layer_scale = false;  ///< at its end, the layer multiplies the stream by a learned number
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include <nlohmann/json.hpp>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "base/nearest.h"
@@ -18,6 +20,7 @@
 #include "model/loading/choose_weights.h"
 #include "model/lora/adapter.h"
 #include "model/lora/stored_adapter.h"
+#include "model/pooling/choose_head.h"
 
 namespace chaski::model {
 namespace {
@@ -86,6 +89,24 @@ MappedFiles files_of(const Checkpoint& checkpoint) {
 
 }  // namespace
 
+void Model::require(Task task, std::string_view name) const {
+  if (can(task)) return;
+  if (name.empty()) name = options.model;
+  const Task own = spec.task();
+  if (own == Task::Generate) {
+    fail(
+        "{} writes text, and is no {}; use /v1/chat/completions or chaski chat, or load it with "
+        "--task {}",
+        name, task == Task::Embed ? "embedding model" : "reranker",
+        task == Task::Embed ? "embed" : "score");
+  }
+  fail("{} is {}{}", name,
+       own == Task::Embed
+           ? "an embedding model; use /v1/embeddings, chaski embed or LLM.embed"
+           : "a reranker; use /v1/rerank, /v1/score, chaski embed --query or LLM.score",
+       task == Task::Generate && !spec.is_encoder() ? ", or load it with --task generate" : "");
+}
+
 const tokenizer::Tokenizer& Model::require_tokenizer() const {
   if (!tokenizer) {
     fail("{} has no tokenizer.json or tokenizer.model; name one with --tokenizer", path.string());
@@ -130,6 +151,7 @@ Checkpoint open_checkpoint(const ModelOptions& options) {
 Model open_model(const ModelOptions& options) {
   if (options.model.empty()) fail("name a model with -m: a folder, a GGUF file or a hub name");
   check_type_names(options);
+  check_task_names(options);
   check_choice("--generation-config", options.generation_config, {"auto", "vllm"});
   Model model{options};
   std::optional<tokenizer::Tokenizer> tokenizer;
@@ -140,22 +162,26 @@ Model open_model(const ModelOptions& options) {
 
   if (const std::optional<ModelSpec> shape = shape_for(options)) {
     model.spec = *shape;
+    choose_head({.path = options.model, .config = std::make_shared<const Json>(Json::object())},
+                nullptr, model);
     use_random_weights(options, shape->architecture == "gpt_oss" ? "mxfp4" : "", model);
   } else {
     const Checkpoint checkpoint = open_checkpoint(options);
     model.path = checkpoint.path;
     model.spec = read_spec(checkpoint);
     model.end_tokens = checkpoint.end_tokens();
-    if (options.generation_config == "auto") read_generation_defaults(checkpoint, model);
+    if (!tokenizer) {
+      model.tokenizer_path = checkpoint.path;
+      tokenizer = checkpoint::find_tokenizer(checkpoint);
+    }
+    choose_head(checkpoint, tokenizer ? &*tokenizer : nullptr, model);
+    if (options.generation_config == "auto" && !model.spec.pooling)
+      read_generation_defaults(checkpoint, model);
     if (wants_random_weights(options)) {
       use_random_weights(options, recipe_of(checkpoint), model);
     } else {
       use_stored_weights(checkpoint, options, model);
       model.files = files_of(checkpoint);
-    }
-    if (!tokenizer) {
-      model.tokenizer_path = checkpoint.path;
-      tokenizer = checkpoint::find_tokenizer(checkpoint);
     }
   }
   if (!options.quantization_param_path.empty()) {
@@ -193,6 +219,7 @@ Model open_adapted_model(const EngineOptions& options) {
 
 Model open_shape(ModelOptions options) {
   options.load_format = "dummy";
+  options.task = "generate";
   if (shape_for(options)) return open_model(options);
   check_type_names(options);
   options.model =
@@ -200,6 +227,7 @@ Model open_shape(ModelOptions options) {
   options.revision.clear();
   const Checkpoint checkpoint = open_checkpoint(options);
   Model model{options, checkpoint.path, read_spec(checkpoint)};
+  choose_head(checkpoint, nullptr, model);
   // A GGUF file mixes formats in a way that only its list of tensors tells.
   if (checkpoint.container == "gguf" && options.quantization.empty()) {
     use_stored_weights(checkpoint, options, model);

@@ -9,6 +9,7 @@
 #include "chaski/options.h"
 #include "chaski/request.h"
 #include "model/lora/trained_with.h"
+#include "model/pooling/text_format.h"
 #include "model/spec.h"
 #include "model/weights.h"
 #include "tokenizer/tokenizer.h"
@@ -46,7 +47,14 @@ struct Model {
   std::optional<FloatType> card_dtype;          ///< what `--dtype auto` means on a card
   MappedFiles files;                            ///< which `weights` are read from
   TrainedWith trained_with;                     ///< of the adapter for requests that bring none
+  PoolingTextFormat pooling_text;
 
+  /// Refuses a model that cannot do it, and names the ways to ask for what it can. An embedding
+  /// model can also score. The message calls it `name`, or else as `options` do.
+  void require(Task task, std::string_view name = "") const;
+  bool can(Task task) const {
+    return spec.task() == task || (spec.task() == Task::Embed && task == Task::Score);
+  }
   /// Refuses a model that has none.
   const tokenizer::Tokenizer& require_tokenizer() const;
   /// `choice` is `--chat-template`, or empty for the one that `adapter`, the default adapter or the

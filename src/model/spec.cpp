@@ -142,6 +142,8 @@ ops::Positions ModelSpec::positions_of(int layer, int context) const {
 }
 
 int ModelSpec::default_context() const {
+  if (pooling && pooling->trained_length)
+    return std::min(*pooling->trained_length, longest_context());
   return main_rope().scaling == Rope::Scaling::Linear ? declared_context : longest_context();
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/numbers.h"
 #include "model/layer_spec.h"
+#include "model/pooling/spec.h"
 #include "ops/kinds.h"
 
 namespace chaski::model {
@@ -23,6 +24,9 @@ struct ModelSpec {
   bool layer_norm = false;  ///< norms subtract the mean and have a bias; otherwise RMSNorm
   float embedding_scale = 1;
   bool embedding_norm = false;
+  /// Set if a learned row for each position is added to the embedding: the row of position 0.
+  std::optional<int> first_position_row;
+  int token_types = 0;  ///< rows of another table that is added
   /// The width of the input that each layer gets from the token itself, as in Gemma 4; 0 for none.
   int layer_input_width = 0;
   /// With more than one residual stream, a block reads a gated mean of them and adds to each by a
@@ -36,6 +40,7 @@ struct ModelSpec {
   bool norm_head = false;  ///< the head's rows are scaled to length 1 as they load
   float logit_scale = 1;
   float logit_softcap = 0;  ///< 0 for none
+  std::optional<PoolingSpec> pooling;
 
   FloatType declared_type = FloatType::F16;
   bool declares_type = true;  ///< false if the checkpoint names none
@@ -43,6 +48,13 @@ struct ModelSpec {
   /// With several ranks, the layers' heads and widths are those of this one's share.
   int rank = 0;
   int ranks = 1;
+
+  Task task() const { return pooling ? pooling->task : Task::Generate; }
+  bool is_encoder() const { return !layers[0].attention.is_causal; }
+  /// Whether a prompt must be in one step, with nothing from the prefix cache.
+  bool needs_whole_prompts() const {
+    return is_encoder() || (pooling && pooling->mode != PoolingSpec::Mode::Last);
+  }
 
   int layer_count() const { return static_cast<int>(layers.size()); }
   /// The draft head's layer has the index after the last.

@@ -77,6 +77,8 @@ struct ModelWeights {
   std::vector<ops::CacheScales> cache_scales;  ///< empty, or one for each layer
   std::optional<StreamGateWeights> final_gates;
   std::optional<DraftHeadWeights> draft_head;
+  std::optional<ops::LinearWeights> position_embedding, type_embedding;
+  std::vector<ops::LinearWeights> pooling_head;  ///< its dense layers, in float32
 
   /// A matrix in the format that most of the weights have.
   const quant::WeightRows& typical() const {
@@ -103,9 +105,12 @@ void for_each_draft_linear(auto& head, const auto& visit) {
   visit(head.final_gates->up);
 }
 
-/// The same for a ModelWeights, with its draft head and without its n-gram tables.
+/// The same for a ModelWeights, with its draft head and without its n-gram tables or its
+/// pooling head.
 void for_each_dense_linear(auto& weights, const auto& visit) {
   visit(weights.embedding);
+  if (weights.position_embedding) visit(*weights.position_embedding);
+  if (weights.type_embedding) visit(*weights.type_embedding);
   if (weights.layer_inputs) {
     visit(weights.layer_inputs->table);
     visit(weights.layer_inputs->projection);

@@ -17,6 +17,7 @@ namespace {
 model::Model open_base(const Job& job) {
   ModelOptions options = job.model;
   options.generation_config = "vllm";  // Nothing is sampled.
+  options.task = "generate";
   options.quantization.clear();
   model::Model model = model::open_model(options);
   if (!job.model.quantization.empty() && !model.weights.typical().is_float())

@@ -37,6 +37,8 @@ Architecture qwen3_5();
 Architecture qwen3_5_moe();
 Architecture qwen4();
 Architecture qwen4_moe();
+Architecture bert();
+Architecture xlm_roberta();
 
 ModelSpec read_meta_spec(const checkpoint::Checkpoint& checkpoint);
 TensorNames meta_names();

@@ -34,7 +34,7 @@ const std::vector<Architecture>& architectures() {
       glm(),       glm4(),        bloom(),   falcon(),     gemma2(),   gemma3(),
       phi3(),      granite(),     smollm3(), ministral3(), mixtral(),  qwen2_moe(),
       qwen3_moe(), granite_moe(), gpt_oss(), glm4_moe(),   gemma4(),   qwen3_next(),
-      qwen3_5(),   qwen3_5_moe(), qwen4(),   qwen4_moe()};
+      qwen3_5(),   qwen3_5_moe(), qwen4(),   qwen4_moe(),  bert(),     xlm_roberta()};
   return all;
 }
 

@@ -1,5 +1,7 @@
 #include "model/config/gguf_form.h"
 
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -19,9 +21,9 @@ constexpr KeyList kKnownKeys{
     "context_length embedding_length expert_count feed_forward_length rope.dimension_count "
     "rope.freq_base rope.scale_linear rope.scaling.attn_factor rope.scaling.factor "
     "rope.scaling.original_context_length rope.scaling.type rope.scaling.yarn_beta_fast "
-    "rope.scaling.yarn_beta_slow vocab_size "
+    "rope.scaling.yarn_beta_slow vocab_size classifier.output_labels pooling_type "
     // These change no logit in llama.cpp, for the architectures that chaski runs.
-    "classifier.output_labels expert_used_count pooling_type rope.scaling.finetuned "
+    "expert_used_count rope.scaling.finetuned "
     "rope.scaling.yarn_attn_factor rope.scaling.yarn_ext_factor tensor_data_layout "
     "use_parallel_residual"};
 
@@ -37,8 +39,6 @@ void check_gguf_keys(const Fields& metadata, const std::string& prefix, const Gg
                       {fmt::format("{} {} {}", kKnownKeys.names, form.own_keys.names,
                                    form.experts ? kGgufExpertKeys.names : "")},
                       prefix);
-  if (!metadata.get(prefix + "attention.causal", true))
-    refuse_key(metadata, prefix + "attention.causal");
 }
 
 /// Refuses keys that contradict what the others and the architecture imply.
@@ -47,6 +47,8 @@ void check_implied_keys(const Fields& metadata, const std::string& prefix, const
     if (metadata.is_set(prefix + key) && metadata.require<double>(prefix + key) != value)
       refuse_key(metadata, prefix + key);
   };
+  if (metadata.get(prefix + "attention.causal", !spec.is_encoder()) == spec.is_encoder())
+    refuse_key(metadata, prefix + "attention.causal");
   expect("attention.value_length", spec.layers[0].attention.heads.size);
   expect("attention.max_alibi_bias", spec.layers[0].attention.alibi == 0 ? 0 : kAlibiBias);
 }
@@ -136,6 +138,12 @@ void read_divisors(const checkpoint::Checkpoint& checkpoint, const GgufForm& for
   }
 }
 
+int count_token_types(const checkpoint::Tensor& table) {
+  return table.shape.size() == 2
+             ? static_cast<int>(std::clamp<std::int64_t>(table.shape[0], 1, kMaxSize))
+             : 1;
+}
+
 }  // namespace
 
 ModelSpec read_gguf_keys(const Json& json, const std::string& source, const GgufForm& form) {
@@ -156,10 +164,11 @@ ModelSpec read_gguf_keys(const Json& json, const std::string& source, const Gguf
   read_gguf_windows(json, metadata, form, spec);
   form.imply(spec);
   check_implied_keys(metadata, key, spec);
-  if (spec.layers[0].attention.alibi == 0) {
+  const bool has_alibi = spec.layers[0].attention.alibi != 0;
+  if (!has_alibi && !spec.first_position_row) {
     spec.use_rope(
         read_gguf_rope(metadata, key, spec.layers[0].attention.heads.size, spec.declared_context));
-  } else if (spec.declared_context == spec.hidden) {
+  } else if (has_alibi && spec.declared_context == spec.hidden) {
     // What llama.cpp's converter writes for a Bloom, whose config has no context.
     spec.declared_context = 2048;
   }
@@ -175,6 +184,8 @@ ModelSpec read_gguf_spec(const checkpoint::Checkpoint& checkpoint, const GgufFor
   read_divisors(checkpoint, form, spec);
   const auto has = [&](std::string_view tensor) { return checkpoint.tensors.contains(tensor); };
   spec.tied_embeddings = !has("output.weight");
+  if (spec.is_encoder() && has("token_types.weight"))
+    spec.token_types = count_token_types(checkpoint.tensors.find("token_types.weight")->second);
   const std::string first = fmt::format("blk.{}.", spec.first_attention_layer());
   spec.use_biases(has(first + "attn_q.bias") || has(first + "attn_qkv.bias"),
                   has(first + "attn_output.bias"), has("blk.0.ffn_up.bias"));
@@ -196,12 +207,16 @@ TensorNames gguf_names(const ModelSpec& spec, const GgufForm& form) {
       .root = "",
       .embedding = "token_embd",
       .embedding_norm = "token_embd_norm",
+      .position_embedding = "position_embd",
+      .type_embedding = "token_types",
       .layer_input_table = "per_layer_token_embd",
       .layer_input_projection = "per_layer_model_proj",
       .layer_input_projection_norm = "per_layer_proj_norm",
       .layers = "blk",
       .final_norm = "output_norm",
       .head = "output",
+      .pooler = "cls",
+      .classifier = "cls.output",
       .attention_norm = has_two_input_norms ? "attn_norm_2" : "attn_norm",
       .query = "attn_q",
       .key = "attn_k",
@@ -216,7 +231,7 @@ TensorNames gguf_names(const ModelSpec& spec, const GgufForm& form) {
       .up = "ffn_up",
       .gate_up = form.fused_gate ? "ffn_up" : "",
       .down = "ffn_down",
-      .mlp_output_norm = "post_ffw_norm",
+      .mlp_output_norm = spec.layers[0].wiring.post_norm ? "layer_output_norm" : "post_ffw_norm",
       .sinks_tensor = "attn_sinks.weight",
       .layer_scale_tensor = "layer_output_scale.weight",
       .layer_input_gate = "inp_gate",

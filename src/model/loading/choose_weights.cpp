@@ -30,6 +30,8 @@ FloatType default_card_dtype(const ModelOptions& options, std::optional<FloatTyp
 }
 
 void set_types(const ModelOptions& options, FloatType usual, Model& model) {
+  // Most embedding models are published in float32, and lose next to nothing in 16 bits.
+  if (model.spec.pooling && usual == FloatType::F32) usual = FloatType::F16;
   model.dtype = float_type_named(options.dtype).value_or(usual);
   model.cache_type =
       ops::cache_type_of(float_type_named(options.kv_cache_dtype).value_or(model.dtype));

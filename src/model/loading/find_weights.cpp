@@ -9,6 +9,7 @@
 #include "model/loading/find_experts.h"
 #include "model/loading/find_ngrams.h"
 #include "model/loading/stored_segments.h"
+#include "model/pooling/find_head.h"
 
 namespace chaski::model {
 namespace {
@@ -31,6 +32,30 @@ ops::NormWeights find_norm(const ModelSpec& spec, const TensorNames& names,
     for (float& scale : norm.scale) scale += 1;
   }
   return norm;
+}
+
+/// The module of the norm that the layer `index` starts with, or for the index after the last, that
+/// of the final norm. With norms after the blocks, it is the last norm before that layer.
+std::string norm_before(const ModelSpec& spec, const TensorNames& names, int index) {
+  if (spec.layers[0].wiring.post_norm) {
+    return index == 0 ? names.root + names.embedding_norm
+                      : names.layer(index - 1) + names.mlp_output_norm;
+  }
+  return index == spec.layer_count() ? names.root + names.final_norm
+                                     : names.layer(index) + names.attention_norm;
+}
+
+void find_position_tables(const ModelSpec& spec, const TensorNames& names, TensorFinder& tensors,
+                          ModelWeights& weights) {
+  const auto table = [&](const std::string& module, int rows) {
+    return ops::LinearWeights{{tensors.table(names.root + module, rows, spec.hidden)}};
+  };
+  if (const std::optional<int> first = spec.first_position_row) {
+    weights.position_embedding =
+        slice(table(names.position_embedding, *first + spec.declared_context), *first,
+              spec.declared_context);
+  }
+  if (spec.token_types > 0) weights.type_embedding = table(names.type_embedding, spec.token_types);
 }
 
 double length_of(const std::vector<float>& row) {
@@ -153,8 +178,8 @@ LayerWeights find_layer(const ModelSpec& spec, const TensorNames& names, int ind
   const bool has_qk_norm = attention.qk_norm && !own.delta_net;
   const bool has_index = attention.index.size > 0 && !own.delta_net;
 
-  LayerWeights weights{.attention_norm =
-                           *norm_if(true, names.attention_norm, spec.residual_width())};
+  LayerWeights weights{.attention_norm = find_norm(spec, names, norm_before(spec, names, index),
+                                                   spec.residual_width(), tensors)};
   for (const Projection& projection : projections_of(spec, index))
     weights.projections[projection.part] = find_projection(spec, names, projection, tensors);
   weights.query_norm = norm_if(has_qk_norm, names.query_norm, attention.heads.size);
@@ -194,16 +219,19 @@ ModelWeights find_weights(const ModelSpec& spec, const TensorNames& names, Tenso
   if (spec.embedding_norm)
     weights.embedding_norm =
         find_norm(spec, names, names.root + names.embedding_norm, spec.hidden, tensors);
+  find_position_tables(spec, names, tensors, weights);
   for (int index = 0; index < spec.layer_count(); ++index)
     weights.layers.push_back(find_layer(spec, names, index, tensors));
   for (int index = 0; index < spec.draft_layers; ++index)
     tensors.skip_all_under(names.layer(spec.layer_count() + index));
   if (spec.layer_input_width > 0) weights.layer_inputs = find_layer_inputs(spec, names, tensors);
-  weights.final_norm =
-      find_norm(spec, names, names.root + names.final_norm, spec.residual_width(), tensors);
+  weights.final_norm = find_norm(spec, names, norm_before(spec, names, spec.layer_count()),
+                                 spec.residual_width(), tensors);
   weights.final_gates = find_final_gates(spec, names.root, tensors);
   if (spec.draft_layer) weights.draft_head = find_draft_head(spec, names, tensors);
-  if (spec.tied_embeddings) {
+  if (spec.pooling) {
+    weights.pooling_head = find_pooling_head(spec, *spec.pooling, names, tensors);
+  } else if (spec.tied_embeddings) {
     tensors.skip(names.head + ".weight");
   } else {
     weights.head = tensors.linear(names.head, spec.vocabulary, spec.hidden);

@@ -39,7 +39,13 @@ class RandomModel {
                             spec_.vocabulary),
         .embedding_norm = norm_if(spec_.embedding_norm, spec_.hidden),
         .final_norm = norm(spec_.residual_width())};
-    if (!spec_.tied_embeddings)
+    if (spec_.first_position_row) weights.position_embedding = table(spec_.declared_context);
+    if (spec_.token_types > 0) weights.type_embedding = table(spec_.token_types);
+    for (const DenseSpec& dense : spec_.pooling ? spec_.pooling->dense : std::vector<DenseSpec>()) {
+      weights.pooling_head.push_back(
+          linear_in(quant::format_of(FloatType::F32), dense.outputs, dense.inputs, dense.bias));
+    }
+    if (!spec_.tied_embeddings && !spec_.pooling)
       weights.head = linear({.makes_logits = true, .columns = spec_.hidden}, spec_.vocabulary);
     for (int index = 0; index < spec_.layer_count(); ++index)
       weights.layers.push_back(layer(index));
@@ -58,6 +64,10 @@ class RandomModel {
     if (spec_.streams == 1) return std::nullopt;
     const int width = spec_.residual_width(), rank = spec_.stream_gate_rank;
     return StreamGateWeights{linear({.columns = width}, rank), linear({.columns = rank}, width)};
+  }
+
+  ops::LinearWeights table(int rows) {
+    return linear_in(quant::format_of(spec_.declared_type), rows, spec_.hidden, false);
   }
 
   DraftHeadWeights draft_head() {

@@ -19,9 +19,9 @@ bool changes_nothing(const std::string& name, const checkpoint::Tensor& tensor) 
   // Only the inputs of FP8 matmuls are rounded with a fixed scale, and tables of positions
   // are computed.
   for (const char* ending :
-       {".inv_freq", "rope.freqs", ".cos_cached", ".sin_cached", ".position_ids", ".future_mask",
-        ".input_scale", ".activation_scale", ".input_global_scale", ".input_zero_point", ".q_scale",
-        ".prob_scale", "._extra_state"}) {
+       {".inv_freq", "rope.freqs", ".cos_cached", ".sin_cached", ".position_ids", ".token_type_ids",
+        ".future_mask", ".input_scale", ".activation_scale", ".input_global_scale",
+        ".input_zero_point", ".q_scale", ".prob_scale", "._extra_state"}) {
     if (name.ends_with(ending)) return true;
   }
   // Heads that score a text, as reward models and rerankers have, do not feed the logits.
@@ -96,6 +96,9 @@ quant::Weights TensorFinder::table(const std::string& module, int rows, int colu
 }
 
 ops::NormWeights TensorFinder::norm(const std::string& module, int size, bool has_bias) {
+  // The first BERTs keep TensorFlow's names.
+  if (has(module + ".gamma"))
+    return {vector(module + ".gamma", size), vector(module + ".beta", size)};
   return {vector(module + ".weight", size),
           has_bias ? vector(module + ".bias", size) : std::vector<float>()};
 }
@@ -160,6 +163,9 @@ quant::Weights TensorFinder::rows_of(const std::string& name,
                                      const std::vector<std::int64_t>& shape) {
   found_.insert(name);
   const auto first = checkpoint_.tensors.find(name);
+  // llama.cpp's programs drop the outer axis of a matrix of one row.
+  if (shape.size() == 2 && shape[0] == 1 && shape_of(name).size() == 1)
+    return piece_of(checkpoint_.tensors, name, {shape[1]});
   const std::int64_t ranks = 1 + std::ssize(checkpoint_.later_ranks);
   if (ranks == 1 || shape.size() == 1 || first == checkpoint_.tensors.end() ||
       first->second.shape.size() != 2) {

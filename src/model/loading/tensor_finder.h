@@ -19,6 +19,7 @@ class TensorFinder {
   explicit TensorFinder(const checkpoint::Checkpoint& checkpoint)
       : checkpoint_(checkpoint), scheme_(read_scheme(checkpoint)) {}
 
+  const std::filesystem::path& path() const { return checkpoint_.path; }
   const std::optional<Scheme>& scheme() const { return scheme_; }
   bool has(std::string_view tensor) const { return checkpoint_.tensors.contains(tensor); }
 

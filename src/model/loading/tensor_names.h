@@ -59,12 +59,16 @@ struct TensorNames {
   std::string root = "model.";  ///< before all but the head; a base model leaves it out
   std::string embedding = "embed_tokens";
   std::string embedding_norm;
+  std::string position_embedding, type_embedding;
   std::string layer_input_table = "embed_tokens_per_layer";
   std::string layer_input_projection = "per_layer_model_projection";
   std::string layer_input_projection_norm = "per_layer_projection_norm";
   std::string layers = "layers";
   std::string final_norm = "norm";
   std::string head = "lm_head";
+  // A reranker's head. Only an encoder has a pooler, which may be under the root.
+  std::string pooler;
+  std::string classifier = "score";
 
   // Within a layer. A fused module's name is empty unless it takes the place of its parts.
   std::string attention_norm = "input_layernorm";

@@ -201,6 +201,8 @@ std::vector<int> possible_ranks(const ModelSpec& spec) {
 }
 
 void check_ranks(const ModelSpec& spec, int ranks) {
+  if (spec.pooling && ranks > 1)
+    fail("embedding models and rerankers run on one rank; leave out --tensor-parallel-size");
   if (ranks >= 1 && divides(spec, ranks)) return;
   const ops::Heads& heads = spec.layers[0].attention.heads;
   const std::optional<ops::DeltaNetShape>& net = spec.layers[0].delta_net;
