@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "decoder/blocks/pooling_head.h"
 #include "decoder/draft_head.h"
 
 namespace chaski::decoder {
@@ -24,7 +25,9 @@ class Decoder {
   Workspace workspace_;
   Embedding embedding_;
   std::vector<Layer> layers_;
-  Head head_;
+  // A model has one of these two.
+  std::optional<Head> head_;
+  std::optional<PoolingHead> pooling_head_;
   std::optional<LayerInputs> layer_inputs_;
   std::optional<DraftHead> draft_head_;
 };

@@ -20,6 +20,7 @@ std::variant<MlpBlock, ExpertsBlock> load_mlp(const LayerSource& source) {
 
 Layer::Layer(const LayerSource& source)
     : is_parallel_(source.spec().wiring.parallel),
+      is_post_norm_(source.spec().wiring.post_norm),
       mixer_input_(source, source.weights.attention_norm, model::Part::AttentionStreamsDown,
                    model::Part::AttentionStreamsUp),
       mlp_input_(source, source.weights.mlp_norm.value_or(source.weights.attention_norm),
@@ -39,7 +40,7 @@ Layer::Layer(const LayerSource& source)
 void Layer::mix(const Pass& pass, View hidden) const {
   if (ngrams_) ngrams_->add_to(pass, hidden);
   const auto run = [&](const auto& mixer) {
-    const View normed = mixer.input(pass);
+    const View normed = is_post_norm_ ? hidden : mixer.input(pass);
     mixer_input_.forward(pass, hidden, normed);
     mixer.forward(pass, normed);
   };
@@ -53,7 +54,8 @@ void Layer::cache(const Pass& pass, View hidden) const {
 }
 
 void Layer::finish(const Pass& pass, View hidden) const {
-  const View normed = std::visit([&](const auto& mlp) { return mlp.input(pass); }, mlp_);
+  const auto input_of = [&](const auto& mlp) { return mlp.input(pass); };
+  const View normed = is_post_norm_ ? hidden : std::visit(input_of, mlp_);
   if (is_parallel_) mlp_input_.forward(pass, hidden, normed);
   after_mixer_.add(pass, mixer_output(), hidden);
   if (!is_parallel_) mlp_input_.forward(pass, hidden, normed);

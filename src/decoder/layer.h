@@ -13,7 +13,7 @@
 namespace chaski::decoder {
 
 /// hidden += mixer(norm(hidden)), and then hidden += mlp(norm(hidden)), in two halves. The mixer is
-/// attention or a delta net.
+/// attention or a delta net. In a post-norm layer, each norm's result also replaces `hidden`.
 class Layer {
  public:
   explicit Layer(const LayerSource& source);
@@ -29,7 +29,7 @@ class Layer {
  private:
   const Linear& mixer_output() const;
 
-  bool is_parallel_;
+  bool is_parallel_, is_post_norm_;
   BlockInput mixer_input_, mlp_input_;
   std::variant<AttentionBlock, DeltaNetBlock> mixer_;
   std::variant<MlpBlock, ExpertsBlock> mlp_;

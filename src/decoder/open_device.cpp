@@ -34,6 +34,8 @@ std::unique_ptr<backend::Device> open_device(const model::Model& model,
                                              const EngineOptions& options,
                                              const backend::RankPlacement& placement) {
   backend::check_device_options(options);
+  if (model.spec.pooling && options.device == "cuda")
+    fail("--device cuda cannot be used: embedding models and rerankers run only on the CPU");
   if (options.device != "cpu" && options.isa == "auto") {
     try {
       return open_card(model, options, placement);

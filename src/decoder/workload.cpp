@@ -105,6 +105,8 @@ std::set<BufferKey> buffers_of(const model::ModelSpec& spec, bool takes_adapters
                  {Use::Expanded, width},
                  {Use::Branch, spec.hidden}});
   }
+  for (int layer = 0; spec.pooling && layer < std::ssize(spec.pooling->dense); ++layer)
+    keys.insert(dense_buffer(*spec.pooling, layer));
   return keys;
 }
 
@@ -115,7 +117,8 @@ backend::AttentionParams params_of(const model::AttentionSpec& attention,
           .scale = attention.score_scale(),
           .softcap = attention.softcap,
           .sinks = weights.sinks,
-          .index = attention.index};
+          .index = attention.index,
+          .is_causal = attention.is_causal};
 }
 
 backend::Workload workload_of(const model::Model& model, bool takes_adapters) {
@@ -143,6 +146,10 @@ backend::Workload workload_of(const model::Model& model, bool takes_adapters) {
     add_layer(spec, spec.layer(index++), weights, workload);
   });
   workload.has_draft_head = model.weights.draft_head.has_value();
+  workload.pools = spec.pooling.has_value();
+  if (workload.pools) workload.extras.insert("a pooling head");
+  for (const ops::LinearWeights& dense : model.weights.pooling_head)
+    workload.widest_input = std::max(workload.widest_input, dense.segments[0]->columns());
   if (spec.streams > 1) workload.extras.insert("several residual streams");
   workload.widest_input = std::max(workload.widest_input, spec.layer_input_width);
   return workload;

@@ -36,6 +36,9 @@ enum class Use {
   NgramTokens,
   Ngrams,  ///< the table's rows
   Draft,   ///< the draft head's residual stream
+  // A pooling head's dense layers write to these two by turns.
+  Dense,
+  NextDense,
 };
 
 /// Layers share a buffer only at one width, because a row's padding must stay zero.
@@ -49,6 +52,11 @@ struct BufferKey {
   }
   auto operator<=>(const BufferKey&) const = default;
 };
+
+/// The output of a pooling head's dense layer.
+inline BufferKey dense_buffer(const model::PoolingSpec& pooling, int layer) {
+  return {layer % 2 == 0 ? Use::Dense : Use::NextDense, pooling.dense[layer].outputs};
+}
 
 std::set<BufferKey> buffers_of(const model::ModelSpec& spec, bool takes_adapters);
 

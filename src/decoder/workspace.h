@@ -36,7 +36,9 @@ class Workspace {
   /// Null for a norm that the model does not have.
   Norm upload(const std::optional<ops::NormWeights>& norm) const;
   const backend::PositionTables& positions_of(int layer);
-  ops::CachePlace cache_place_of(int layer) const { return cache_.places[layer]; }
+  ops::CachePlace cache_place_of(int layer) const {
+    return spec_.is_encoder() ? ops::CachePlace() : cache_.places[layer];
+  }
 
  private:
   const model::ModelSpec& spec_;

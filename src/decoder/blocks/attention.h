@@ -4,7 +4,7 @@
 
 namespace chaski::decoder {
 
-/// Causal self-attention, with grouped KV heads.
+/// Self-attention, with grouped KV heads.
 class AttentionBlock {
  public:
   AttentionBlock(const LayerSource& layer, const model::AttentionSpec& spec)
@@ -32,6 +32,8 @@ class AttentionBlock {
     project(pass, x, qkv);
     if (index_) {
       pass.ops.attend_sparsely(params_, positions_, cache_, index_->rows(pass), qkv, attended);
+    } else if (!params_.is_causal) {
+      pass.ops.attend_both_ways(params_, qkv, attended);
     } else {
       pass.ops.attend(params_, positions_, cache_, qkv, attended);
     }

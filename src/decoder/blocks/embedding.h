@@ -14,7 +14,10 @@ class Embedding {
         one_stream_(workspace.normed()),
         table_(workspace.device().upload(
             weights.embedding,
-            weights.head ? backend::MatrixUse::Lookup : backend::MatrixUse::Matmul, progress)),
+            weights.head || spec_.pooling ? backend::MatrixUse::Lookup : backend::MatrixUse::Matmul,
+            progress)),
+        positions_(upload_table(workspace, weights.position_embedding, progress)),
+        types_(upload_table(workspace, weights.type_embedding, progress)),
         norm_(workspace.upload(weights.embedding_norm)) {}
 
   /// Each stream starts from the token's embedding.
@@ -25,20 +28,28 @@ class Embedding {
       pass.ops.write_columns(pass.view(one_stream_), stream * spec_.hidden, hidden);
   }
 
-  /// hidden = norm(scale × table[token])
+  /// hidden = norm(scale × table[token] + positions[position] + types[token's type])
   void look_up(const Pass& pass, View hidden) const {  // [row][hidden]
     pass.ops.embed(*table_, {spec_.first_own_token(), spec_.own_tokens()}, hidden);
     if (spec_.ranks > 1) pass.ops.sum_over_ranks(hidden);
     if (spec_.embedding_scale != 1) pass.ops.scale(spec_.embedding_scale, hidden);
+    if (positions_) pass.ops.add_position_embeddings(*positions_, types_.get(), hidden);
     if (norm_) pass.ops.norm(hidden, *norm_, hidden);
   }
 
   const backend::Matrix& table() const { return *table_; }
 
  private:
+  static std::unique_ptr<backend::Matrix> upload_table(
+      const Workspace& workspace, const std::optional<ops::LinearWeights>& table,
+      Progress& progress) {
+    return table ? workspace.device().upload(*table, backend::MatrixUse::Lookup, progress)
+                 : nullptr;
+  }
+
   const model::ModelSpec& spec_;
   backend::Buffer& one_stream_;
-  std::unique_ptr<backend::Matrix> table_;
+  std::unique_ptr<backend::Matrix> table_, positions_, types_;
   Norm norm_;
 };
 
