@@ -20,7 +20,7 @@ struct Model;
 
 namespace engine {
 struct PreparedRequest;
-struct RequestMemory;
+struct Neighbours;
 }  // namespace engine
 
 /// What was settled when the model was loaded.
@@ -31,6 +31,7 @@ struct EngineInfo {
   int cache_blocks = 0;
   bool prefix_caching = false;
   std::uint64_t request_memory = 0;  ///< bytes that the memory plan leaves to a server
+  std::uint64_t planned_bytes = 0;   ///< of the weights, buffers, KV cache and states
   int max_num_seqs = 0;  ///< which may be less than was asked for, if their states do not fit
   /// For the states and snapshots of a model with recurrent layers.
   int state_slots = 0;
@@ -66,8 +67,8 @@ class Engine {
   /// Downloads the model if it must. A model that cannot fit is refused before it is loaded.
   explicit Engine(const EngineOptions& options);
   Engine(model::Model model, const EngineOptions& options);
-  /// For a server, whose requests need a part of the memory plan.
-  Engine(model::Model model, const EngineOptions& options, const engine::RequestMemory& requests);
+  /// For a server, whose requests and other models share the memory plan and the threads.
+  Engine(model::Model model, const EngineOptions& options, const engine::Neighbours& neighbours);
   ~Engine();
   Engine(Engine&&) noexcept;
   Engine& operator=(Engine&&) noexcept;
@@ -113,6 +114,14 @@ class Engine {
   /// `on_step` is told how many replies have ended; if it throws, the rest are cancelled.
   std::vector<std::vector<Completion>> generate(std::vector<Request> requests,
                                                 const std::function<void(int)>& on_step = {});
+
+  // These two need an idle engine too.
+  /// An embedding model's vector for each text.
+  std::vector<std::vector<float>> embed(std::span<const std::string> texts,
+                                        const PoolingOptions& options = {});
+  /// How well each document answers the query: a reranker's score, or the cosine of two embeddings.
+  std::vector<float> score(const std::string& query, std::span<const std::string> documents,
+                           const PoolingOptions& options = {});
 
  private:
   struct Parts;

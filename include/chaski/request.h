@@ -68,12 +68,36 @@ struct SamplingParams {
   bool operator==(const SamplingParams&) const = default;
 };
 
+/// What an embedding model or a reranker makes of a prompt.
+struct PoolingParams {
+  int second_text = 0;   ///< where the tokens of type 1 start, in a pair of texts; 0 for none
+  int first_pooled = 0;  ///< the tokens before it are left out of the mean
+  std::optional<int> dimensions;  ///< keeps so many of a vector's values, before it is normalised
+  /// Whether a vector is scaled to length 1, or a score goes through a sigmoid. The checkpoint
+  /// decides unless it is set.
+  std::optional<bool> use_activation;
+};
+
+/// How texts become the prompts of an embedding model or a reranker.
+struct PoolingOptions {
+  /// What comes before each text or query: one of the model's named prompts, or any other text. By
+  /// default it is the model's own default, if it has one.
+  std::optional<std::string> prompt_name, instruction;
+  /// Cuts a longer text to so many tokens, or with -1 to the model's length. Otherwise it is
+  /// refused.
+  std::optional<int> truncate_prompt_tokens;
+  std::optional<int> dimensions;
+  std::optional<bool> use_activation;
+};
+
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams sampling;
   int priority = 0;        ///< a lower one starts first
   std::string cache_salt;  ///< only requests with the same one share cached prefixes
   std::shared_ptr<const model::Adapter> adapter;  ///< from Engine::open_adapter
+  /// For an embedding model or a reranker, which ignores `sampling`. The reply is a `vector`.
+  std::optional<PoolingParams> pooling;
 };
 
 using RequestId = std::uint64_t;
@@ -104,6 +128,7 @@ struct Completion {
   int cached_tokens = 0;                     ///< of the prompt, taken from the prefix cache
   double queue_seconds = 0;                  ///< from being submitted to being first scheduled
   std::optional<double> cumulative_logprob;  ///< of a beam
+  std::vector<float> vector;                 ///< an embedding, or a reranker's one score
 
   std::optional<FinishReason> finish_reason;
   /// Which of the request's own stop strings or stop tokens ended it.

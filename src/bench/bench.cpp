@@ -56,6 +56,7 @@ void run_batch(const BenchOptions& options, const EngineOptions& engine_options,
   {
     const Stopwatch loading;
     Engine engine(engine_options);
+    engine.model().require(model::Task::Generate);
     measured.load_seconds = loading.seconds();
     measured.device = engine.info().device;
     model = engine.model();

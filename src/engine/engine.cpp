@@ -13,6 +13,8 @@
 #include "engine/decoding/draft_options.h"
 #include "engine/decoding/head_drafter.h"
 #include "engine/executor/runner.h"
+#include "engine/neighbours.h"
+#include "engine/pooling/options.h"
 #include "engine/prepared_request.h"
 #include "engine/request_check.h"
 #include "engine/scheduler/scheduler.h"
@@ -90,8 +92,8 @@ void report_states(const engine::DeviceCapacity& capacity, const engine::MemoryP
   }
 }
 
-void report(const engine::DeviceCapacity& capacity, const engine::MemoryPlan& plan,
-            const EngineOptions& options) {
+void report(const model::ModelSpec& spec, const engine::DeviceCapacity& capacity,
+            const engine::MemoryPlan& plan, const EngineOptions& options) {
   static std::atomic_flag has_told_of_gcu;
   if (options.device == "gcu" && !has_told_of_gcu.test_and_set())
     log_warning("there is no GCU back end, so --device gcu runs on: {}", capacity.description);
@@ -100,10 +102,12 @@ void report(const engine::DeviceCapacity& capacity, const engine::MemoryPlan& pl
   const engine::MemoryNeeds& needs = capacity.needs;
   const int cache_tokens = plan.cache_blocks * options.block_size;
   const int replicas = options.data_parallel_size;
-  log_note("{}{}; {} of weights; context {}; KV cache of up to {} tokens ({})",
+  const std::string cache = fmt::format("KV cache of up to {} tokens ({})", cache_tokens,
+                                        format_bytes(cache_tokens * needs.cache_per_token));
+  log_note("{}{}; {} of weights; context {}; {}",
            replicas > 1 ? fmt::format("{} replicas, each ", replicas) : "", capacity.description,
-           format_bytes(needs.weights), plan.usable_context, cache_tokens,
-           format_bytes(cache_tokens * needs.cache_per_token));
+           format_bytes(needs.weights), plan.usable_context,
+           spec.is_encoder() ? "no KV cache" : cache);
   if (needs.state > 0) report_states(capacity, plan);
   if (plan.usable_context < plan.context) {
     log_warning("the KV cache limits the context to {} tokens of {}", plan.usable_context,
@@ -125,15 +129,22 @@ struct Loaded {
 
 /// Sizes the KV cache, and loads the weights.
 Loaded load(const model::ModelSpec& spec, const EngineOptions& options, engine::Runner& runner,
-            std::uint64_t drafter_bytes, const engine::RequestMemory& requests) {
+            std::uint64_t drafter_bytes, const engine::Neighbours& neighbours) {
+  const engine::RequestMemory& requests = neighbours.requests;
   engine::DeviceCapacity capacity = runner.capacity();
-  if (!capacity.is_gpu) capacity.needs.working += drafter_bytes;
+  if (!capacity.is_gpu) {
+    // A rank measures its own share of the memory.
+    const int ranks = options.tensor_parallel_size * options.data_parallel_size;
+    if (neighbours.available && ranks == 1) capacity.needs.available = *neighbours.available;
+    capacity.needs.other_models = neighbours.planned_bytes / ranks;
+    capacity.needs.working += drafter_bytes;
+  }
   engine::MemoryPlan plan = plan_memory(spec, capacity.needs, options,
                                         capacity.is_gpu ? engine::RequestMemory() : requests);
   // A card's plan is of its own memory, and the replicas share the host's.
   if (capacity.is_gpu)
     plan.request_memory = requests.share_of(available_memory() / options.data_parallel_size);
-  if (options.data_parallel_rank == 0) report(capacity, plan, options);
+  if (options.data_parallel_rank == 0) report(spec, capacity, plan, options);
   const int draft_tokens = engine::max_draft_tokens(spec, options, capacity.is_gpu);
   const int drafting = std::min(plan.sequences, engine::Drafter::kMaxSequences);
   engine::Loading loading{{capacity.sizes.rows, options.block_size, options.max_loras.value_or(0),
@@ -161,32 +172,33 @@ std::unique_ptr<engine::Drafter> open_head_drafter(const model::Model& model,
 }  // namespace
 
 struct Engine::Parts {
-  Parts(model::Model opened, const EngineOptions& asked, const engine::RequestMemory& requests)
+  Parts(model::Model opened, const EngineOptions& asked, const engine::Neighbours& neighbours)
       : model(engine::for_drafts(std::move(opened), asked)),
         own_adapter(default_adapter(model, asked)),
         options(with_adapter_limits(asked, model, own_adapter)),
-        speculation(engine::open_draft_model(model, options)),
-        runner(engine::open_runner(model, options)),
+        speculation(engine::open_draft_model(model, options, neighbours)),
+        runner(engine::open_runner(model, options, neighbours.threads)),
         loaded(load(model.spec, with_sizes(options, runner->capacity().sizes), *runner,
-                    speculation.untouched_bytes, requests)),
+                    speculation.untouched_bytes, neighbours)),
         info{runner->capacity().description,
              plan.usable_context,
              options.block_size,
              plan.cache_blocks,
              options.enable_prefix_caching,
              plan.request_memory,
+             plan.planned_bytes,
              plan.sequences,
              plan.state_slots,
              runner->capacity().needs.state,
              loaded.held.dense,
              loaded.held.experts},
-        scheduler(
-            scheduler_limits(),
-            {plan.usable_context, model.end_tokens, model.tokenizer.get(), model.spec.vocabulary},
-            {options.max_loras.value_or(0),
-             [this](int slot, const model::Adapter& adapter) {
-               runner->load_adapter(slot, adapter);
-             }}),
+        scheduler(scheduler_limits(),
+                  {plan.usable_context, model.end_tokens, model.tokenizer.get(),
+                   model.spec.vocabulary, model.spec.pooling ? &*model.spec.pooling : nullptr},
+                  {options.max_loras.value_or(0),
+                   [this](int slot, const model::Adapter& adapter) {
+                     runner->load_adapter(slot, adapter);
+                   }}),
         seed(options.seed ? *options.seed + options.data_parallel_rank : std::random_device()()) {
     if (model.spec.draft_layer) speculation.drafter = open_head_drafter(model, *runner);
     if (engine::draft_source_of(model.spec, options, runner->capacity().is_gpu) ==
@@ -217,18 +229,26 @@ struct Engine::Parts {
         .prefix_caching = options.enable_prefix_caching,
         .draft_tokens = engine::max_draft_tokens(model.spec, options, runner->capacity().is_gpu),
         .cache = cache_layout_of(model.spec),
-        .states = plan.state_slots};
+        .states = plan.state_slots,
+        .whole_prompts = model.spec.needs_whole_prompts()};
   }
 
   /// Checks all of a request, and returns its grammar's matcher or null.
   std::shared_ptr<grammar::Matcher> check(const Request& request) const {
+    model.require(request.pooling ? model::Task::Score : model::Task::Generate);
+    if (request.adapter && !fits(*request.adapter, model.spec))
+      fail_field("adapter", "is for another model");
+    if (request.adapter) check_rank(*request.adapter, options);
+    if (request.pooling) {
+      engine::check_tokens(request, model.spec.vocabulary);
+      check_prompt(request.prompt, {.max_tokens = 0});
+      engine::check(*request.pooling, request.prompt.size(), model.spec);
+      return nullptr;
+    }
     engine::check(request.sampling);
     engine::check_tokens(request, model.spec.vocabulary);
     if (!request.sampling.stop.empty() || !request.sampling.bad_words.empty())
       model.require_tokenizer();
-    if (request.adapter && !fits(*request.adapter, model.spec))
-      fail_field("adapter", "is for another model");
-    if (request.adapter) check_rank(*request.adapter, options);
     check_prompt(request.prompt, request.sampling);
     if (request.sampling.structured_output.allows_anything()) return nullptr;
     if (!model.grammars) fail_field("structured_output", "needs the model's tokenizer");
@@ -265,8 +285,10 @@ Engine::Engine(model::Model model, const EngineOptions& options)
     : Engine(std::move(model), options, {}) {}
 
 Engine::Engine(model::Model model, const EngineOptions& options,
-               const engine::RequestMemory& requests)
-    : parts_(std::make_unique<Parts>(std::move(model), options, requests)) {}
+               const engine::Neighbours& neighbours) {
+  const EngineOptions settled = engine::for_pooling(model.spec, options);
+  parts_ = std::make_unique<Parts>(std::move(model), settled, neighbours);
+}
 
 Engine::~Engine() = default;
 Engine::Engine(Engine&&) noexcept = default;
@@ -308,6 +330,7 @@ RequestId Engine::submit(Request request) {
 
 engine::PreparedRequest Engine::prepare(Request request) const {
   std::shared_ptr<grammar::Matcher> matcher = parts_->check(request);
+  if (request.pooling) request.sampling = {.max_tokens = 0};
   if (request.adapter) stop_where_it_was_trained_to(*request.adapter, model(), request.sampling);
   if (!request.adapter) request.adapter = parts_->own_adapter;
   return engine::prepare(std::move(request), model().tokenizer.get(), model().spec.vocabulary,

@@ -16,7 +16,6 @@ constexpr int kShortestDefaultContext = 256;
 // When weights stay in their files, memory is better spent on them than on a longer context.
 constexpr int kScarceCacheTokens = 2048;
 constexpr int kMaxBlockSize = 4096;
-constexpr int kMaxRows = 1 << 16;
 constexpr int kMaxRanks = 256;
 constexpr int kMaxAdapters = 256;
 constexpr int kMaxDraftTokens = 64;
@@ -37,23 +36,60 @@ void check_block_size(const ops::CacheLayout& cache, int block_size) {
 
 /// The slots beside the first, which may take `bytes`.
 int more_states(std::uint64_t bytes, const MemoryNeeds& needs, const EngineOptions& options) {
-  const int sequences = options.max_num_seqs.value_or(kMaxRows);
+  const int sequences = options.max_num_seqs.value_or(kMaxStepRows);
   const int snapshots = options.enable_prefix_caching ? std::max(sequences, kMinSnapshots) : 0;
   return static_cast<int>(std::min<std::uint64_t>(sequences + snapshots - 1, bytes / needs.state));
 }
 
 /// With too few slots, a quarter of them stay for snapshots.
 int sequences_for(int slots, const EngineOptions& options) {
-  return std::min(options.max_num_seqs.value_or(kMaxRows),
+  return std::min(options.max_num_seqs.value_or(kMaxStepRows),
                   slots - (options.enable_prefix_caching ? slots / 4 : 0));
+}
+
+/// For a refusal: the parts of the plan that only some have, each followed by a comma.
+std::string other_parts(const MemoryNeeds& needs, std::uint64_t request_bytes) {
+  std::string text;
+  for (const auto& [bytes, use] : {std::pair(needs.state, "for one sequence's state"),
+                                   {request_bytes, "of --request-memory"},
+                                   {needs.other_models, "for the server's other models"}}) {
+    if (bytes > 0) text += fmt::format("{} {}, ", format_bytes(bytes), use);
+  }
+  return text;
+}
+
+/// An encoder keeps no cache, so its blocks take no memory and never run out.
+MemoryPlan plan_encoder(int context, const MemoryNeeds& needs, const EngineOptions& options,
+                        const RequestMemory& requests) {
+  const std::uint64_t allowed = allowed_bytes(needs, options);
+  const std::uint64_t own = needs.weights + needs.working, fixed = own + needs.other_models;
+  const std::uint64_t request_bytes = requests.share_of(allowed - std::min(allowed, fixed));
+  if (fixed + request_bytes > allowed) {
+    fail(
+        "the model needs {} ({} of weights, {}and {} to work in), but --gpu-memory-utilization {} "
+        "allows {} of the {} available; use a smaller or more quantised model, or lower "
+        "--max-model-len",
+        format_bytes(fixed + request_bytes), format_bytes(needs.weights),
+        other_parts(needs, request_bytes), format_bytes(needs.working),
+        options.gpu_memory_utilization, format_bytes(allowed), format_bytes(needs.available));
+  }
+  const int sequences = options.max_num_seqs.value_or(kMaxStepRows);
+  const int rows = options.max_num_batched_tokens.value_or(context);
+  return {.context = context,
+          .cache_blocks = divide_up(rows, options.block_size) + sequences,
+          .usable_context = context,
+          .resident_weights = needs.weights,
+          .request_memory = request_bytes,
+          .sequences = sequences,
+          .planned_bytes = own};
 }
 
 }  // namespace
 
 void check_sizes(const EngineOptions& options) {
   check_flag("--max-model-len", options.max_model_len, 2, kMaxInt);
-  check_flag("--max-num-seqs", options.max_num_seqs, 1, kMaxRows);
-  check_flag("--max-num-batched-tokens", options.max_num_batched_tokens, 1, kMaxRows);
+  check_flag("--max-num-seqs", options.max_num_seqs, 1, kMaxStepRows);
+  check_flag("--max-num-batched-tokens", options.max_num_batched_tokens, 1, kMaxStepRows);
   check_flag("--tensor-parallel-size", options.tensor_parallel_size, 1, kMaxRanks);
   check_flag("--data-parallel-size", options.data_parallel_size, 1,
              kMaxRanks / options.tensor_parallel_size);
@@ -94,10 +130,11 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
     fail("--max-model-len {} is more than the {} positions that the model was made for", context,
          spec.longest_context());
   }
+  if (spec.is_encoder()) return plan_encoder(context, needs, options, requests);
   const std::uint64_t allowed = allowed_bytes(needs, options);
   const ops::CacheLayout cache = cache_layout_of(spec);
   check_block_size(cache, options.block_size);
-  const std::uint64_t working = needs.working + needs.state;
+  const std::uint64_t working = needs.working + needs.state + needs.other_models;
   const auto blocks_for = [&](int tokens) -> std::uint64_t {
     return cache.blocks_for(tokens, options.block_size);
   };
@@ -136,13 +173,11 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
                                    ? fmt::format("lower --num-gpu-blocks-override to {}", room)
                                    : fmt::format("lower --max-model-len to {}", tokens_in(room));
     fail(
-        "{} needs {} ({} of weights, {} to work in, {}{}and {} for a KV cache of {} tokens), but "
+        "{} needs {} ({} of weights, {} to work in, {}and {} for a KV cache of {} tokens), but "
         "--gpu-memory-utilization {} allows {} of the {} available; {}",
         options.tensor_parallel_size > 1 ? "each rank" : "the model",
         format_bytes(model_bytes + request_bytes), format_bytes(needs.weights),
-        format_bytes(needs.working),
-        needs.state > 0 ? format_bytes(needs.state) + " for one sequence's state, " : "",
-        request_bytes > 0 ? format_bytes(request_bytes) + " of --request-memory, " : "",
+        format_bytes(needs.working), other_parts(needs, request_bytes),
         format_bytes(fewest * block_bytes),
         options.num_gpu_blocks_override ? fewest * options.block_size
                                         : round_up(min_tokens, options.block_size),
@@ -152,12 +187,16 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
 
   const int kept_for_reuse =
       options.enable_prefix_caching ? cache.blocks_behind_windows(options.block_size) : 0;
-  const std::uint64_t ever_needed =
-      options.max_num_seqs.value_or(kMaxRows) * (blocks_for(context) + kept_for_reuse);
+  const std::uint64_t sequences = options.max_num_seqs.value_or(kMaxStepRows);
+  // A pooled sequence ends with its prompt, so only one outlasts a step.
+  const std::uint64_t ever_needed = spec.pooling
+                                        ? blocks_for(context) + kept_for_reuse + sequences +
+                                              blocks_for(options.max_num_batched_tokens.value_or(0))
+                                        : sequences * (blocks_for(context) + kept_for_reuse);
   MemoryPlan plan{.context = context,
                   .resident_weights = resident,
                   .request_memory = request_bytes,
-                  .sequences = options.max_num_seqs.value_or(kMaxRows)};
+                  .sequences = options.max_num_seqs.value_or(kMaxStepRows)};
   if (needs.state > 0) {
     // States may take half of the room, or else all that the KV cache has no use for.
     const std::uint64_t for_cache = options.num_gpu_blocks_override
@@ -174,6 +213,8 @@ MemoryPlan plan_memory(const model::ModelSpec& spec, const MemoryNeeds& needs,
   if (!options.num_gpu_blocks_override && kept_for_reuse > 0)
     plan.spare_blocks = static_cast<int>(std::max<std::int64_t>(plan.cache_blocks - in_use, 0));
   plan.usable_context = tokens_in(plan.cache_blocks);
+  plan.planned_bytes =
+      resident + needs.working + plan.cache_blocks * block_bytes + plan.state_slots * needs.state;
   return plan;
 }
 

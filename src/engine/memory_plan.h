@@ -7,6 +7,8 @@
 
 namespace chaski::engine {
 
+inline constexpr int kMaxStepRows = 1 << 16;
+
 /// In bytes. With several ranks, the worst of any.
 struct MemoryNeeds {
   std::uint64_t available;
@@ -16,6 +18,7 @@ struct MemoryNeeds {
   bool can_leave_weights = false;    ///< in their files
   std::uint64_t expert_weights = 0;  ///< the routed experts' share of `weights`
   std::uint64_t state = 0;  ///< of one sequence or snapshot, in a model with recurrent layers
+  std::uint64_t other_models = 0;  ///< of the same server
 };
 
 /// The host memory that a server's requests may take, in bytes.
@@ -37,7 +40,8 @@ struct MemoryPlan {
   std::uint64_t resident_weights;
   std::uint64_t request_memory;
   int state_slots = 0;
-  int sequences = 0;  ///< that may run at once
+  int sequences = 0;                ///< that may run at once
+  std::uint64_t planned_bytes = 0;  ///< apart from requests and other models
 };
 
 /// Refuses sizes that no machine could run.

@@ -130,7 +130,8 @@ PreparedRequest prepare(Request request, const tokenizer::Tokenizer* tokenizer, 
   PreparedRequest result{.prepared = std::make_shared<PreparedSampling>(std::move(prepared)),
                          .priority = request.priority,
                          .cache_salt = std::move(request.cache_salt),
-                         .adapter = std::move(request.adapter)};
+                         .adapter = std::move(request.adapter),
+                         .pooling = request.pooling};
   result.set_prompt(std::move(request.prompt));
   return result;
 }

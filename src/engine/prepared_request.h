@@ -54,6 +54,7 @@ struct PreparedRequest {
   std::string cache_salt;
   std::shared_ptr<const model::Adapter> adapter;
   std::vector<TokenId> penalised_tokens;  ///< the prompt's, sorted, under a repetition penalty
+  std::optional<PoolingParams> pooling;
 
   std::uint64_t seed = 0;
   Sender sender;

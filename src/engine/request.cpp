@@ -23,6 +23,7 @@ void Completion::append(Completion later) {
   move_to_end(later.token_ids, token_ids);
   move_to_end(later.scores, scores);
   move_to_end(later.prompt_scores, prompt_scores);
+  move_to_end(later.vector, vector);
   cached_tokens += later.cached_tokens;
   queue_seconds += later.queue_seconds;
   cumulative_logprob = later.cumulative_logprob;

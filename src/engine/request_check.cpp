@@ -81,6 +81,15 @@ void check(const SamplingParams& sampling) {
   }
 }
 
+void check(const PoolingParams& pooling, std::size_t prompt_size, const model::ModelSpec& spec) {
+  const auto last = static_cast<int>(prompt_size) - 1;
+  check_range("first_pooled", pooling.first_pooled, 0, last);
+  check_range("second_text", pooling.second_text, 0, spec.token_types > 1 ? last + 1 : 0);
+  if (!pooling.dimensions) return;
+  if (spec.task() != model::Task::Embed) fail_field("dimensions", "is only for embedding models");
+  check_range("dimensions", *pooling.dimensions, 1, spec.pooling.value().outputs(spec.hidden));
+}
+
 void check_tokens(std::string_view field, std::span<const TokenId> tokens, int vocabulary) {
   for (const TokenId token : tokens) {
     if (token < 0 || token >= vocabulary) {

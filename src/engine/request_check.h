@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "chaski/request.h"
+#include "model/spec.h"
 
 namespace chaski::engine {
 
@@ -21,6 +22,9 @@ void check(const SamplingParams& sampling);
 /// the prompt.
 void check_tokens(const Request& request, int vocabulary);
 void check_tokens(std::string_view field, std::span<const TokenId> tokens, int vocabulary);
+
+/// Throws a FieldError for what the model's pooling head cannot do with a prompt of this size.
+void check(const PoolingParams& pooling, std::size_t prompt_size, const model::ModelSpec& spec);
 
 void check_words(std::string_view field, std::span<const std::string> words);
 

@@ -72,7 +72,8 @@ class DraftModel final : public Drafter {
 
 }  // namespace
 
-Speculation open_draft_model(const model::Model& target, const EngineOptions& options) {
+Speculation open_draft_model(const model::Model& target, const EngineOptions& options,
+                             const Neighbours& neighbours) {
   const std::string& name = options.speculative_model;
   if (draft_source_of(target.spec, options) != DraftSource::Model) return {};
 
@@ -80,7 +81,8 @@ Speculation open_draft_model(const model::Model& target, const EngineOptions& op
                      .offline = options.offline,
                      .load_format = options.load_format == "dummy" ? "dummy" : "auto",
                      .dtype = options.dtype,
-                     .generation_config = "vllm"},
+                     .generation_config = "vllm",
+                     .task = "generate"},
                     options.device == "gcu" ? "auto" : options.device,
                     options.isa,
                     options.threads};
@@ -98,7 +100,7 @@ Speculation open_draft_model(const model::Model& target, const EngineOptions& op
   own.data_parallel_rank = options.data_parallel_rank;
   try {
     const QuietThread quiet(true);
-    Engine engine(draft, own);
+    Engine engine(draft, own, {.threads = neighbours.threads});
     const std::uint64_t cache_bytes = cost_of(draft).kv_bytes_per_token *
                                       engine.info().cache_blocks * own.block_size /
                                       own.tensor_parallel_size;

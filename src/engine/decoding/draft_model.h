@@ -2,6 +2,7 @@
 
 #include "chaski/options.h"
 #include "engine/decoding/drafter.h"
+#include "engine/neighbours.h"
 #include "model/model.h"
 
 namespace chaski::engine {
@@ -12,6 +13,7 @@ struct Speculation {
 };
 
 /// Loads a draft model, if `options` name one. Refuses one with another vocabulary.
-Speculation open_draft_model(const model::Model& target, const EngineOptions& options);
+Speculation open_draft_model(const model::Model& target, const EngineOptions& options,
+                             const Neighbours& neighbours);
 
 }  // namespace chaski::engine

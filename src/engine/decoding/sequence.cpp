@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/random.h"
 #include "engine/decoding/beam_search.h"
+#include "engine/pooling/vectors.h"
 #include "grammar/matcher.h"
 #include "grammar/reply_check.h"
 
@@ -70,6 +72,7 @@ void Sequence::add_outputs(bool samples, std::span<const TokenId> draft, Step& s
                             .top_logprobs = *sampling().prompt_logprobs,
                             .keep_logits = sampling().keep_logits});
   }
+  if (request_->pooling && end == prompt_size()) step.outputs.push_back(pooled_output(chunk));
   if (!samples) return;
   int left = static_cast<int>(draft.size());
   step.outputs.push_back(next_token_output(step.rows() - 1 - left, end - left, token_rules_, step));
@@ -80,6 +83,15 @@ void Sequence::add_outputs(bool samples, std::span<const TokenId> draft, Step& s
     --left;
     step.outputs.push_back(next_token_output(step.rows() - 1 - left, end - left, ahead, step));
   }
+}
+
+Step::Output Sequence::pooled_output(const Step::Chunk& chunk) const {
+  using enum model::PoolingSpec::Mode;
+  const model::PoolingSpec::Mode mode = rules_->pooling->mode;
+  if (mode == Last) return {.row = chunk.first_row + chunk.rows - 1};
+  ensure(chunk.position == 0, "a prompt that is pooled from its start is in one step");
+  const int first = request_->pooling->first_pooled;
+  return {.row = chunk.first_row + first, .pooled_rows = mode == Mean ? chunk.rows - first : 1};
 }
 
 Step::Output Sequence::next_token_output(int row, int position, const TokenRules& rules,
@@ -105,6 +117,9 @@ Completion Sequence::accept(std::span<backend::OutputResult> results, bool sampl
     if (index > scored && tokens_.back() != draft[index - scored - 1]) break;
     if (results[index].failed) {
       fail(added);
+    } else if (request_->pooling) {
+      added.vector = std::move(results[index].vector);
+      finish_vector(*rules_->pooling, *request_->pooling, added.vector);
     } else if (index < scored) {
       added.prompt_scores.push_back(std::move(results[index].score));
     } else {
@@ -122,9 +137,10 @@ void Sequence::fail(Completion& last) {
     const std::string& problem = token_rules_.problem();
     last.error = "no token can follow: " + (problem.empty() ? "every token is ruled out" : problem);
   } else {
-    last.error =
-        "the model's logits are not numbers; if its values are too large for float16, use --dtype "
-        "bfloat16";
+    last.error = fmt::format(
+        "the model's {} are not numbers; if its values are too large for float16, use --dtype "
+        "bfloat16",
+        request_->pooling ? "results" : "logits");
   }
   finish(FinishReason::Error, last);
 }

@@ -63,6 +63,8 @@ class Sequence {
 
  private:
   const SamplingParams& sampling() const { return request_->sampling(); }
+  /// For the chunk that ends a prompt which is pooled.
+  backend::Step::Output pooled_output(const backend::Step::Chunk& chunk) const;
   bool reply_ends_with(std::span<const TokenId> tokens) const;
   backend::Step::Output next_token_output(int row, int position, const TokenRules& rules,
                                           backend::Step& step) const;

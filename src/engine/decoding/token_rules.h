@@ -6,6 +6,7 @@
 
 #include "backend/step.h"
 #include "engine/prepared_request.h"
+#include "model/pooling/spec.h"
 
 namespace chaski::engine {
 
@@ -15,6 +16,7 @@ struct SequenceRules {
   std::vector<TokenId> end_tokens;
   const tokenizer::Tokenizer* tokenizer = nullptr;
   int vocabulary = 0;
+  const model::PoolingSpec* pooling = nullptr;
 };
 
 /// Which tokens may come next in a reply, and how their logits change: bias, penalties, bad words

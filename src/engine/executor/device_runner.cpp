@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <array>
 #include <exception>
+#include <mutex>
 
 #include "base/error.h"
+#include "base/shared_pool.h"
 #include "base/system/host_limits.h"
 #include "base/system/pages.h"
 #include "decoder/decoder.h"
@@ -33,7 +35,8 @@ class DeviceRunner final : public Runner {
         device_(decoder::open_device(model_, options, placement)),
         capacity_(capacity_of(model_, options, *device_)),
         locks_pages_(options.mlock),
-        group_(placement.group) {}
+        group_(placement.group),
+        threads_(capacity_.is_gpu ? nullptr : placement.threads) {}
 
   const DeviceCapacity& capacity() const override { return capacity_; }
 
@@ -54,11 +57,15 @@ class DeviceRunner final : public Runner {
   }
 
   void load_adapter(int slot, const model::Adapter& adapter) override {
+    const std::unique_lock turn = take_turn();
     device_->upload_adapter(slot, adapter.matmuls);
   }
 
   bool is_asynchronous() const override { return device_->is_asynchronous(); }
-  void start(const backend::Step& step) override { decoder_->run(step); }
+  void start(const backend::Step& step) override {
+    const std::unique_lock turn = take_turn();
+    decoder_->run(step);
+  }
   backend::StepResult take_result() override {
     backend::StepResult result = device_->sampler().take_result();
     if (runs_from_files_) check_files();
@@ -71,6 +78,10 @@ class DeviceRunner final : public Runner {
   std::uint64_t peak_memory() override { return chaski::peak_memory(); }
 
  private:
+  std::unique_lock<SharedPool> take_turn() const {
+    return threads_ ? std::unique_lock(*threads_) : std::unique_lock<SharedPool>();
+  }
+
   /// Ranks on other hosts have their own copies, and the first rank answers for all.
   void check_files() const {
     std::exception_ptr failure;
@@ -92,6 +103,7 @@ class DeviceRunner final : public Runner {
   const DeviceCapacity capacity_;
   const bool locks_pages_;
   parallel::Group* const group_;
+  const std::shared_ptr<SharedPool> threads_;
   bool runs_from_files_ = false;
   std::optional<decoder::Decoder> decoder_;
 };

@@ -62,7 +62,9 @@ class Runner {
 /// Starts or joins the ranks that `options` ask for, if they ask for any and none run yet.
 void prepare_ranks(const model::Model& model, const EngineOptions& options);
 
-std::unique_ptr<Runner> open_runner(const model::Model& model, const EngineOptions& options);
+/// A runner on this process's CPU takes turns on `threads`, unless that is null.
+std::unique_ptr<Runner> open_runner(const model::Model& model, const EngineOptions& options,
+                                    std::shared_ptr<SharedPool> threads = nullptr);
 
 /// The one in this process, for a whole model or for a rank's share.
 std::unique_ptr<Runner> open_device_runner(model::Model model, const EngineOptions& options,

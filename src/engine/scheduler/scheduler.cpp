@@ -93,7 +93,8 @@ const Step* Scheduler::schedule() {
   while (totals_.preemptions == preemptions_before && has_room(step) && has_free_slot()) {
     const Candidate next = next_waiting();
     if (!next.state) break;
-    if (!admit(next, step)) {
+    const int max_gap = limits_.whole_prompts ? limits_.step_rows - step.rows() : rules_.max_size;
+    if (!admit(next, step, max_gap)) {
       is_full_ = true;
       break;
     }
@@ -285,6 +286,8 @@ void Scheduler::add_chunk(const StatePointer& state, int max_rows, Batch& batch)
   step.chunks.push_back({step.rows(), rows + drafted, state->scheduled,
                          static_cast<int>(step.blocks.size()),
                          state->adapter ? *state->adapter : Step::kNoAdapter});
+  if (const std::optional<PoolingParams>& pooling = state->sequence.request().pooling)
+    step.chunks.back().second_text = pooling->second_text;
   const std::vector<int>& table = state->blocks.blocks;
   step.blocks.insert(step.blocks.end(), table.begin(), table.end());
   const std::span known = state->sequence.tokens();

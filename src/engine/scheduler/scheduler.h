@@ -30,6 +30,7 @@ struct SchedulerLimits {
   ops::CacheLayout cache;
   int states = 0;  ///< slots for sequences and snapshots, in a model with recurrent layers
   SnapshotSpacing snapshots;
+  bool whole_prompts = false;  ///< a prompt waits for a step that has rows for all of it
 };
 
 /// Decides which tokens each step computes. A sequence has a count of tokens known and a count
