@@ -146,14 +146,16 @@ void Metrics::count_event(const Event& event, RequestRecord& record) {
   if (record.max_tokens) add(HistogramName::MaxTokens, *record.max_tokens);
 }
 
-std::string Metrics::text(std::span<const Metrics> replicas, std::string_view model_name) {
+std::string Metrics::text(std::span<const OfModel> models) {
   std::vector<Family> all;
-  for (std::size_t index = 0; index < replicas.size(); ++index) {
-    const std::string engine = replicas.size() > 1 ? fmt::format("engine=\"{}\",", index) : "";
-    const auto own = replicas[index].families(engine + "model_name=" + label_value(model_name));
-    all.resize(own.size());
-    for (std::size_t i = 0; i < own.size(); ++i)
-      all[i] = {own[i].heading, all[i].samples + own[i].samples};
+  for (const auto& [name, replicas] : models) {
+    for (std::size_t index = 0; index < replicas.size(); ++index) {
+      const std::string engine = replicas.size() > 1 ? fmt::format("engine=\"{}\",", index) : "";
+      const auto own = replicas[index].families(engine + "model_name=" + label_value(name));
+      all.resize(own.size());
+      for (std::size_t i = 0; i < own.size(); ++i)
+        all[i] = {own[i].heading, all[i].samples + own[i].samples};
+    }
   }
   std::string text;
   for (const auto& [heading, samples] : all) text += heading + samples;

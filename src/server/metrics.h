@@ -52,8 +52,10 @@ class Metrics {
   void count_step(const EngineStats& after);
   void count_event(const Event& event, RequestRecord& record);
 
+  /// A model's name, and the metrics of its replicas.
+  using OfModel = std::pair<std::string, std::vector<Metrics>>;
   /// In Prometheus's text format. Several replicas are told apart by the label `engine`.
-  static std::string text(std::span<const Metrics> replicas, std::string_view model_name);
+  static std::string text(std::span<const OfModel> models);
 
   EngineStats engine;
 

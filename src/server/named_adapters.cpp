@@ -119,6 +119,7 @@ void NamedAdapters::check_name(const std::string& name, bool replaces) const {
   if (name.empty() || name.size() > kMaxNameBytes)
     fail("an adapter's name should have 1 to {} bytes", kMaxNameBytes);
   if (std::ranges::count(options_.served_model_name, name) > 0 ||
+      std::ranges::count(options_.retrieval_models, name, &RetrievalModel::name) > 0 ||
       (adapters_.contains(name) && !replaces))
     fail("the name \"{}\" is taken", name);
   if (!adapters_.contains(name) && std::ssize(adapters_) >= options_.max_cpu_loras)

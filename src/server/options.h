@@ -6,6 +6,12 @@
 
 namespace chaski::server {
 
+/// An embedding model or a reranker that is served beside the first model.
+struct RetrievalModel {
+  std::string flag;  ///< that named it
+  std::string name, model, task;
+};
+
 /// Each field is the command-line flag of that name.
 struct ServerOptions {
   std::string host = "127.0.0.1";
@@ -23,6 +29,10 @@ struct ServerOptions {
   std::string tool_call_parser = "auto";
   std::string reasoning_parser = "auto";
   bool disable_log_requests = false;
+
+  std::vector<RetrievalModel> retrieval_models;
+  std::optional<int> max_embed_len;
+  bool embed_token_ids = false;
 
   std::vector<std::string> lora_modules;
   std::string lora_dir;

@@ -75,7 +75,8 @@ std::uint64_t encoding_bytes(std::string_view text) {
 }
 
 std::uint64_t completion_bytes(const Completion& added) {
-  std::uint64_t bytes = 2 * (added.text.size() + added.token_ids.size() * sizeof(TokenId));
+  std::uint64_t bytes = 2 * (added.text.size() + added.token_ids.size() * sizeof(TokenId)) +
+                        added.vector.size() * sizeof(float);
   for (const auto* scores : {&added.scores, &added.prompt_scores}) {
     for (const TokenScore& score : *scores)
       bytes += score_bytes(score.top.size(), score.logits.size());

@@ -13,6 +13,7 @@
 #include "server/openai/routes.h"
 #include "server/page/page.h"
 #include "server/refusal.h"
+#include "server/retrieval/routes.h"
 #include "server/triton/routes.h"
 
 namespace chaski::server {
@@ -33,9 +34,12 @@ Answer version(const ServedModel& /*model*/, const HttpRequest& /*request*/) {
 }
 
 Answer metrics(const ServedModel& model, const HttpRequest& /*request*/) {
-  return {{200,
-           {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}},
-           model.replicas.metrics(model.name())}};
+  std::vector<Metrics::OfModel> all;
+  all.reserve(model.all.size());
+  for (const ServedModel& served : model.all)
+    all.emplace_back(served.name(), served.replicas.metrics());
+  return {
+      {200, {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}}, Metrics::text(all)}};
 }
 
 Answer page(const ServedModel& /*model*/, const HttpRequest& request) {
@@ -43,7 +47,7 @@ Answer page(const ServedModel& /*model*/, const HttpRequest& request) {
 }
 
 Answer reset_prefix_cache(const ServedModel& model, const HttpRequest& /*request*/) {
-  model.replicas.reset_prefix_cache();
+  for (const ServedModel& served : model.all) served.replicas.reset_prefix_cache();
   return {};
 }
 
@@ -61,6 +65,12 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"DELETE", "/v1/responses/*", agents::delete_response},
     {"POST", "/v1/messages", agents::create_message},
     {"POST", "/v1/messages/count_tokens", agents::count_message_tokens},
+    {"POST", "/v1/embeddings", retrieval::embeddings},
+    {"POST", "/v1/score", retrieval::score},
+    {"POST", "/score", retrieval::score},
+    {"POST", "/v1/rerank", retrieval::rerank},
+    {"POST", "/v2/rerank", retrieval::rerank},
+    {"POST", "/rerank", retrieval::rerank},
     {"GET", "/v1/models", openai::models},
     {"GET", "/v1/models/*", openai::models},
     {"POST", "/tokenize", openai::tokenize},
@@ -81,7 +91,8 @@ constexpr auto kRoutes = std::to_array<Route>({
 });
 
 bool is_tritons(const HttpRequest& request) {
-  return request.path == "/v2" || request.path.starts_with("/v2/");
+  return (request.path == "/v2" || request.path.starts_with("/v2/")) &&
+         request.path != "/v2/rerank";
 }
 
 bool is_anthropics(const HttpRequest& request) {

@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <csignal>
 #include <ctime>
+#include <set>
 
 #include <fmt/ranges.h>
 #include <malloc.h>
@@ -17,6 +18,7 @@
 #include "model/model.h"
 #include "reply/syntax.h"
 #include "server/grpc/grpc_server.h"
+#include "server/retrieval/engines.h"
 #include "server/router.h"
 #include "server/triton/model_set.h"
 
@@ -46,6 +48,14 @@ void check(const ServerOptions& options) {
   check_parser("--tool-call-parser", options.tool_call_parser, {"auto"}, reply::call_syntaxes());
   check_parser("--reasoning-parser", options.reasoning_parser, {"auto", "none"},
                reply::reasoning_syntaxes());
+  check_flag("--max-embed-len", options.max_embed_len, 2, model::kMaxSize);
+  if (options.max_embed_len && options.retrieval_models.empty())
+    fail("--max-embed-len is for --embedding-model and --reranker-model; use --max-model-len");
+  std::set names(options.served_model_name.begin(), options.served_model_name.end());
+  for (const RetrievalModel& model : options.retrieval_models) {
+    if (!names.insert(model.name).second)
+      fail("two models are named {}; give one as {} NAME=MODEL", model.name, model.flag);
+  }
   if (options.grpc_port && !options.grpc) fail("give --grpc-port or --no-grpc, not both");
   if (options.host.empty()) fail("--host is empty; give an address, such as 127.0.0.1");
 }
@@ -109,23 +119,30 @@ std::jthread drain_on_loss(const engine::RankPool& ranks, HttpServer& http) {
 }  // namespace
 
 void serve(ServerOptions options, const EngineOptions& engine_options) {
-  check(options);
   if (options.served_model_name.empty()) options.served_model_name = {engine_options.model};
+  check(options);
   prepare_process();
   std::jthread last_resort;
   // It is sized once the model has loaded, but outlives all that holds a part of it.
   std::optional<ServerMemory> memory;
   HttpServer http(options);
   const model::Model opened = model::open_adapted_model(engine_options);
-  chat::ChatTemplate chat = opened.chat_template(options.chat_template);
+  opened.require_tokenizer();
+  if (!options.chat_template.empty()) opened.require(model::Task::Generate);
+  const chat::ChatTemplate chat =
+      opened.spec.pooling ? chat::ChatTemplate() : opened.chat_template(options.chat_template);
 
   NamedAdapters adapters(options, opened);
   const EngineOptions sized = adapters.with_room(engine_options);
-  Replicas replicas(opened, sized,
-                    wanted_memory(options, adapters.loadable_bytes(opened.spec, sized)),
-                    options.max_queued_requests, [&] { http.abort(); });
+  const auto abort = [&] { http.abort(); };
+  engine::Neighbours neighbours{
+      wanted_memory(options, adapters.loadable_bytes(opened.spec, sized))};
+  std::list<Replicas> engines = retrieval::load_engines(options, sized, neighbours, abort);
+  if (!engines.empty()) log_note("loading {}", options.served_model_name.front());
+  Replicas& replicas =
+      engines.emplace_front(opened, sized, neighbours, options.max_queued_requests, abort);
   memory.emplace(replicas.request_memory());
-  if (opened.grammars) {
+  if (opened.grammars && !opened.spec.pooling) {
     opened.grammars->limit_bytes(memory->part);
     opened.grammars->index();
   }
@@ -133,17 +150,27 @@ void serve(ServerOptions options, const EngineOptions& engine_options) {
 
   const Access access(options, http.is_on_loopback());
   ResponseStore responses(memory->requests);
-  const ServedModel model{options,         replicas.first(),   replicas, opened.require_tokenizer(),
-                          std::move(chat), std::time(nullptr), adapters, access,
-                          *memory,         responses};
+  std::list<ServedModel> models;
+  for (Replicas& own : engines) {
+    const bool is_first = models.empty();
+    models.push_back({is_first ? options.served_model_name
+                               : std::vector{options.retrieval_models[models.size() - 1].name},
+                      models, options, own.first(), own, own.first().model().require_tokenizer(),
+                      is_first ? chat : chat::ChatTemplate(), std::time(nullptr), adapters, access,
+                      *memory, responses});
+  }
+  const ServedModel& model = models.front();
   Workers workers;
   triton::ModelSet triton_models(model, workers);
   const std::unique_ptr<GrpcServer> grpc = start_grpc(options, http, triton_models, memory->part);
 
   const auto announce = [&] {
     const std::string also = grpc ? fmt::format(", and gRPC on port {}", grpc->port()) : "";
-    write_log_line("", fmt::format("serving {} at http://{}:{}{}", model.name(), http.host(),
-                                   http.port(), also));
+    std::vector<std::string_view> names;
+    names.reserve(models.size());
+    for (const ServedModel& served : models) names.push_back(served.name());
+    write_log_line("", fmt::format("serving {} at http://{}:{}{}", fmt::join(names, ", "),
+                                   http.host(), http.port(), also));
   };
   engine::RankPool* const ranks = engine::RankPool::current();
   const std::jthread watcher = ranks != nullptr ? drain_on_loss(*ranks, http) : std::jthread();
@@ -152,7 +179,7 @@ void serve(ServerOptions options, const EngineOptions& engine_options) {
     if (ranks != nullptr) ranks->expect_termination();
     if (grpc) grpc->drain(options.shutdown_timeout);
   });
-  replicas.rethrow_failure();
+  for (const Replicas& own : engines) own.rethrow_failure();
   if (ranks != nullptr && !ranks->loss().empty()) fail("{}", ranks->loss());
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/ranges.h>
+
 #include "base/error.h"
 #include "engine/request_check.h"
 #include "model/model.h"
@@ -15,11 +17,44 @@ constexpr std::size_t kMaxBytesPerToken = 256;
 
 }  // namespace
 
+const ServedModel& ServedModel::named(const std::string& wanted) const {
+  std::vector<std::string_view> known;
+  for (const ServedModel& served : all) {
+    if (std::ranges::count(served.names, wanted) > 0) return served;
+    known.push_back(served.name());
+  }
+  throw Refusal(404, fmt::format("the model \"{:.200}\" does not exist; this server has \"{}\"",
+                                 wanted, fmt::join(known, "\", \"")));
+}
+
+const ServedModel& ServedModel::best_for(model::Task task) const {
+  return *std::ranges::max_element(all, {}, [&](const ServedModel& served) {
+    const model::Model& own = served.engine.model();
+    return std::pair(own.spec.task() == task, own.can(task));
+  });
+}
+
+void ServedModel::require(model::Task task) const {
+  try {
+    engine.model().require(task, name());
+  } catch (const Error& error) {
+    const ServedModel& other = best_for(task);
+    if (other.engine.model().can(task))
+      fail("{}; for this route, this server has \"{}\"", error.what(), other.name());
+    if (task == model::Task::Generate) throw;
+    fail("{}; to serve one beside it, add {} MODEL", error.what(),
+         task == model::Task::Embed ? "--embedding-model" : "--reranker-model");
+  }
+}
+
 std::string ServedModel::health_problem() const {
-  if (std::string fault = engine.fault(); !fault.empty()) return fault;
-  if (!replicas.is_stalled(options.stall_timeout)) return "";
-  return fmt::format("the engine has finished no step for over {} s (--stall-timeout)",
-                     options.stall_timeout);
+  for (const ServedModel& served : all) {
+    if (std::string fault = served.engine.fault(); !fault.empty()) return fault;
+    if (!served.replicas.is_stalled(options.stall_timeout)) continue;
+    return fmt::format("the engine has finished no step for over {} s (--stall-timeout)",
+                       options.stall_timeout);
+  }
+  return "";
 }
 
 void ServedModel::check_reply_count(std::size_t prompts, int choices) const {
@@ -31,7 +66,7 @@ void ServedModel::check_reply_count(std::size_t prompts, int choices) const {
 std::shared_ptr<Ticket> ServedModel::submit(Submission submission) const {
   std::vector<engine::PreparedRequest>& requests = submission.requests;
   const int choices = requests.at(0).sampling().n;
-  check_reply_count(requests.size(), choices);
+  if (!requests[0].pooling) check_reply_count(requests.size(), choices);
   const auto reservation = std::make_shared<Reservation>(memory.requests);
   reservation->cover(running_bytes(requests, submission.streams, engine.info().max_model_len,
                                    engine.model().spec.vocabulary) +

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <memory>
 #include <span>
 #include <string>
@@ -31,10 +32,13 @@ struct Submission {
 /// The characters in one word of a text that a client sends.
 inline constexpr std::size_t kMaxWordLength = 1 << 20;
 
-/// What every route works with.
+/// What every route works with: one model, and what the server's models share. Routes are given the
+/// first, which alone may generate and have adapters.
 struct ServedModel {
-  const ServerOptions& options;  ///< with at least one served name
-  const Engine& engine;          ///< the first replica
+  std::vector<std::string> names;     ///< at least one
+  const std::list<ServedModel>& all;  ///< of this server, this one included
+  const ServerOptions& options;
+  const Engine& engine;  ///< the first replica
   Replicas& replicas;
   const tokenizer::Tokenizer& tokenizer;
   chat::ChatTemplate chat;
@@ -44,7 +48,14 @@ struct ServedModel {
   ServerMemory& memory;
   ResponseStore& responses;
 
-  const std::string& name() const { return options.served_model_name.front(); }
+  const std::string& name() const { return names.front(); }
+
+  /// The server's model that has this name. Refuses any other with 404.
+  const ServedModel& named(const std::string& wanted) const;
+  /// The server's model that suits the task best, for a request that names none.
+  const ServedModel& best_for(model::Task task) const;
+  /// Refuses what this model cannot do, and names any model of the server that can.
+  void require(model::Task task) const;
 
   /// Why the server is not healthy, or else empty.
   std::string health_problem() const;

@@ -29,6 +29,41 @@ def written(write):
         return file.read_bytes()
 
 
+def one_rule():
+    """A character map that turns a carriage return into an é."""
+    units = [0] * 16
+    units[13], units[12] = 1 << 10 | 1 << 8 | 13, 1 << 31
+    return struct.pack("<17I", 64, *units) + "é\0".encode()
+
+
+def write_encoder(path, kind):
+    """A reranker of one layer, with WordPiece ("bert") or Unigram ("t5")."""
+    writer = gguf.GGUFWriter(path, "bert")
+    for key in ("block_count", "embedding_length", "feed_forward_length", "context_length"):
+        writer.add_uint32(f"bert.{key}", 1 if key == "block_count" else 2)
+    writer.add_head_count(1)
+    writer.add_layer_norm_eps(1e-5)
+    writer.add_pooling_type(gguf.PoolingType.RANK)
+    writer.add_tokenizer_model(kind)
+    special = ["[UNK]", "[CLS]", "[SEP]"] if kind == "bert" else ["<unk>", "<s>", "</s>"]
+    writer.add_token_list([*special, "▁th", "e", "é"])
+    writer.add_token_types([gguf.TokenType(number) for number in (2, 3, 3, 1, 1, 1)])
+    writer.add_token_scores([-float(rank) for rank in range(6)])
+    writer.add_precompiled_charsmap(one_rule())
+    rows = {"token_embd": 6, "token_types": 2, "position_embd": 2, "cls": 2, "cls.output": 1}
+    rows |= {f"blk.0.{part}": 2 for part in ("attn_qkv", "attn_output", "ffn_up", "ffn_down")}
+    for name, count in (rows | {"blk.0.attn_qkv": 6}).items():
+        writer.add_tensor(f"{name}.weight", np.ones((count, 2), np.float32))
+    norms = ("token_embd_norm", "blk.0.attn_output_norm", "blk.0.layer_output_norm")
+    for name in (*(f"{norm}.{part}" for norm in norms for part in ("weight", "bias")), "cls.bias"):
+        writer.add_tensor(name, np.ones(2, np.float32))
+    writer.add_tensor("cls.output.bias", np.ones(1, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
 def gguf_files():
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
     sizes |= {"vocab_size": 8, "num_hidden_layers": 1}
@@ -46,6 +81,8 @@ def gguf_files():
 
     for kind in ("llama", "gpt2"):
         yield written(lambda folder, kind=kind: write(folder, kind))
+    for kind in ("bert", "t5"):
+        yield written(lambda folder, kind=kind: write_encoder(folder / "m.gguf", kind))
 
 
 def pickles():
@@ -76,10 +113,7 @@ def tokenizers():
     bert = {"normalizer": {"type": "BertNormalizer"}, "pre_tokenizer": {"type": "BertPreTokenizer"}}
     bert["model"] = {"type": "WordPiece", "vocab": {"[UNK]": 0, "th": 1, "##e": 2, "s": 3}}
     yield json.dumps(bert | {"decoder": {"type": "WordPiece"}})
-    # The map's one rule turns a carriage return into an é.
-    units = [0] * 16
-    units[13], units[12] = 1 << 10 | 1 << 8 | 13, 1 << 31
-    rules = base64.b64encode(struct.pack("<17I", 64, *units) + "é\0".encode()).decode()
+    rules = base64.b64encode(one_rule()).decode()
     pieces = [["<unk>", 0], ["T", -2], ["he", -3], ["é", -1], ["The", -4], ["<0x0A>", 0]]
     yield json.dumps(
         {
@@ -133,6 +167,11 @@ def requests():
         ("/v1/messages", {"messages": blocks, "max_tokens": 3, "system": "a", "stream": True}),
         ("/v1/messages", chat | {"tools": [{"name": "f", "input_schema": SCHEMAS[0]}]}),
         ("/v1/messages/count_tokens", chat | {"thinking": {"type": "enabled"}}),
+        ("/v1/embeddings", {"input": ["a", "bc"], "dimensions": 3, "encoding_format": "base64"}),
+        ("/v1/embeddings", {"model": "embed", "input": [[1, 2, 3]], "truncate_prompt_tokens": 2}),
+        ("/v1/rerank", {"query": "a", "documents": ["b", {"text": "cd"}], "top_n": 1}),
+        ("/v1/score", {"text_1": ["a"], "text_2": "bcd", "instruction": "e", "truncate": True}),
+        ("/v1/score", {"model": "embed", "queries": "a", "documents": ["b"], "normalize": False}),
         ("/tokenize", chat),
         ("/detokenize", {"tokens": [65, 200]}),
         ("/v2/models/ensemble/generate", triton | {"beam_width": 2, "return_log_probs": True}),

@@ -11,7 +11,8 @@ namespace chaski::testing {
 namespace {
 
 struct Served {
-  const server::ServerOptions options{.served_model_name = {"m"}, .max_queued_requests = 16};
+  const server::ServerOptions options{
+      .served_model_name = {"m"}, .embed_token_ids = true, .max_queued_requests = 16};
   const model::Model model = tiny_model();
   server::ServerMemory memory{64 << 20};
   const server::Access access{options, true};
@@ -22,20 +23,38 @@ struct Served {
       {},
       options.max_queued_requests,
       std::abort};
+  const EngineOptions small{.device = "cpu", .threads = 1, .max_model_len = 48};
+  server::Replicas embedder{
+      tiny_encoder(model::Task::Embed), small, {}, options.max_queued_requests, std::abort};
+  server::Replicas reranker{
+      tiny_encoder(model::Task::Score), small, {}, options.max_queued_requests, std::abort};
   server::ResponseStore responses{memory.requests};
-  const server::ServedModel served{options,
-                                   replicas.first(),
-                                   replicas,
-                                   *model.tokenizer,
-                                   {"fuzz", std::string(*chat::built_in_chat_format("chatml"))},
-                                   0,
-                                   adapters,
-                                   access,
-                                   memory,
-                                   responses};
+  std::list<server::ServedModel> all;
+  const server::ServedModel& served = add("m", replicas);
   server::Workers workers;
   server::triton::ModelSet triton{served, workers};
   const server::Router router{served, triton};
+
+  Served() {
+    add("embed", embedder);
+    add("rank", reranker);
+  }
+
+  const server::ServedModel& add(const std::string& name, server::Replicas& own) {
+    return all.emplace_back(
+        server::ServedModel{{name},
+                            all,
+                            options,
+                            own.first(),
+                            own,
+                            *model.tokenizer,
+                            {"fuzz", std::string(*chat::built_in_chat_format("chatml"))},
+                            0,
+                            adapters,
+                            access,
+                            memory,
+                            responses});
+  }
 };
 
 }  // namespace

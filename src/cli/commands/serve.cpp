@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <iterator>
 
 #include <nlohmann/json.hpp>
@@ -55,6 +56,20 @@ std::vector<std::string> flattened(const std::string& flag,
   return items;
 }
 
+/// Each value is MODEL or NAME=MODEL.
+void add_retrieval_models(const std::string& flag, const std::string& task,
+                          const std::vector<std::string>& values, server::ServerOptions& options) {
+  for (const std::string& value : values) {
+    std::error_code ignored;
+    const std::size_t mark =
+        std::filesystem::exists(value, ignored) ? std::string::npos : value.find('=');
+    const std::string name = value.substr(0, mark), model = value.substr(mark + 1);
+    if (name.empty() || model.empty())
+      fail("{} takes MODEL or NAME=MODEL, not \"{}\"", flag, value);
+    options.retrieval_models.push_back({flag, name, model, task});
+  }
+}
+
 class Serve final : public Command {
  public:
   void declare(Flags& flags) override {
@@ -90,6 +105,15 @@ class Serve final : public Command {
     flags.value("--shutdown-timeout", options_.shutdown_timeout,
                 "Seconds to finish requests in after SIGTERM");
 
+    flags.heading("Embedding and reranking");
+    flags.list("--embedding-model", embedding_models_,
+               "Also serve this embedding model, as MODEL or NAME=MODEL; may be repeated");
+    flags.list("--reranker-model", reranker_models_, "The same for a reranker");
+    flags.value("--max-embed-len", options_.max_embed_len,
+                "The most tokens in a text for those; default: the model's, up to 8192");
+    flags.toggle("--embed-token-ids", options_.embed_token_ids,
+                 "Take token ids at /v1/embeddings; they must be this model's");
+
     flags.heading("Adapters by name");
     flags.several("--lora-modules", options_.lora_modules,
                   "NAME=PATH of each adapter, which requests name as their model");
@@ -117,6 +141,12 @@ class Serve final : public Command {
     if (!model_.empty() && !engine.model.empty())
       fail("name the model once, not as {} and as {}", model_, engine.model);
     if (!model_.empty()) engine.model = model_;
+    add_retrieval_models("--embedding-model", "embed", embedding_models_, options_);
+    add_retrieval_models("--reranker-model", "score", reranker_models_, options_);
+    if (engine.model.empty() && !options_.retrieval_models.empty()) {
+      fail("name the first model with -m, even if it is an embedding model; {} is for one more",
+           options_.retrieval_models[0].flag);
+    }
     engine.data_parallel_size = replicas_;
     if (auto_tool_choice_) log_note("--enable-auto-tool-choice changes nothing: it is always on");
     options_.disable_log_requests = engine_.disables_request_log();
@@ -129,7 +159,7 @@ class Serve final : public Command {
  private:
   std::string model_;
   server::ServerOptions options_;
-  std::vector<std::string> origins_, hosts_, key_files_;
+  std::vector<std::string> origins_, hosts_, key_files_, embedding_models_, reranker_models_;
   int replicas_ = 1;
   bool auto_tool_choice_ = false;
   EngineFlags engine_;

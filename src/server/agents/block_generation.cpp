@@ -13,7 +13,7 @@ namespace chaski::server::agents {
 BlockGeneration::BlockGeneration(const ServedModel& model, openai::Body& body,
                                  const Request& request)
     : model_(model),
-      model_name_(body.model_name(model)),
+      model_name_(body.model_name()),
       sender_(body.sender()),
       streams_(body.get("stream", false)),
       parser_(std::make_shared<reply::Layout>(request.sampling.structured_output)),

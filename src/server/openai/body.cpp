@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "chat/jinja/spelling.h"
-#include "server/refusal.h"
 
 namespace chaski::server::openai {
 namespace {
@@ -15,16 +14,19 @@ constexpr std::size_t kMaxWarnings = 100;
 
 }  // namespace
 
-Body::Body(const ServedModel& model, const HttpRequest& request)
+Body::Body(const ServedModel& first, const HttpRequest& request, std::optional<model::Task> task)
     : text_(request.body),
       memory_(*request.memory),
-      sender_(model.access.sender(request.authorization(model.access), request.peer)),
+      sender_(first.access.sender(request.authorization(first.access), request.peer)),
       request_id_(request.has_own_id() ? std::optional(request.id) : std::nullopt),
       json_(request.parse_json(text_)),
-      fields_(Fields::of_request(json_)) {
-  if (const auto name = find<std::string>("model"); name && !name->empty()) {
-    adapter_ = adapter_named(model, *name);
+      fields_(Fields::of_request(json_)),
+      served_(task ? &first.best_for(*task) : &first) {
+  if (const auto name = get<std::string>("model", ""); !name.empty()) {
+    adapter_ = first.adapters.find(name);
+    served_ = adapter_ ? &first : &first.named(name);
   }
+  if (task) served_->require(*task);
 }
 
 const Json& Body::raw(const std::string& key) {
@@ -49,8 +51,8 @@ jinja::Value Body::as_sent(std::initializer_list<const char*> path) {
   return value;
 }
 
-std::string Body::model_name(const ServedModel& model) {
-  return adapter_ ? get<std::string>("model", "") : model.name();
+std::string Body::model_name() {
+  return adapter_ ? get<std::string>("model", "") : served_->name();
 }
 
 std::optional<Fields> Body::child(const std::string& key) {
@@ -75,13 +77,6 @@ void Body::warn_of_unknown() const {
       log_warning("a request has the unknown field {}, which changes nothing", name);
     }
   }
-}
-
-NamedAdapters::Pointer adapter_named(const ServedModel& model, const std::string& name) {
-  if (std::ranges::count(model.options.served_model_name, name) > 0) return nullptr;
-  if (NamedAdapters::Pointer adapter = model.adapters.find(name)) return adapter;
-  throw Refusal(404, fmt::format("the model \"{:.200}\" does not exist; this server has \"{}\"",
-                                 name, model.name()));
 }
 
 }  // namespace chaski::server::openai

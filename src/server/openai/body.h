@@ -15,11 +15,14 @@ namespace chaski::server::openai {
 /// A request's JSON. Errors are FieldErrors, and null counts as absent.
 class Body {
  public:
-  /// Refuses a `model` that is not served.
-  Body(const ServedModel& model, const HttpRequest& request);
+  /// Refuses a `model` that is not served, or that cannot do the task.
+  Body(const ServedModel& first, const HttpRequest& request,
+       std::optional<model::Task> task = model::Task::Generate);
   Body(const Body&) = delete;
   Body& operator=(const Body&) = delete;
 
+  /// The one that the request names, or else that suits its task.
+  const ServedModel& served() const { return *served_; }
   const std::string& text() const { return text_; }
   /// For what is made of the body before the engine has it.
   Reservation& memory() const { return memory_; }
@@ -27,7 +30,7 @@ class Body {
   /// The header X-Request-Id, if the client sent one.
   const std::optional<std::string>& request_id() const { return request_id_; }
   /// The name that a reply gives for its model.
-  std::string model_name(const ServedModel& model);
+  std::string model_name();
   /// That `model` names, or null.
   const NamedAdapters::Pointer& adapter() const { return adapter_; }
 
@@ -67,10 +70,8 @@ class Body {
   const Json json_;
   const Fields fields_;
   std::set<std::string> seen_;
+  const ServedModel* served_;
   NamedAdapters::Pointer adapter_;
 };
-
-/// Null for a name of the model itself. Refuses one that is neither.
-NamedAdapters::Pointer adapter_named(const ServedModel& model, const std::string& name);
 
 }  // namespace chaski::server::openai

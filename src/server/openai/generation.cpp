@@ -26,7 +26,7 @@ Generation::Generation(const ServedModel& model, Body& body, Names names)
       names_(std::move(names)),
       id_(names_.id_prefix +
           body.get("request_id", body.request_id().value_or(random_name(kIdSize)))),
-      model_name_(body.model_name(model)),
+      model_name_(body.model_name()),
       created_(std::time(nullptr)),
       scores_(model.tokenizer, body.get("return_tokens_as_token_ids", false)),
       streams_(body.get("stream", false)),

@@ -9,29 +9,32 @@
 namespace chaski::server::openai {
 
 Answer models(const ServedModel& model, const HttpRequest& request) {
-  const auto card = [&](const std::string& name) {
+  const auto card = [&](const std::string& name, bool is_adapter) {
+    const ServedModel& served = is_adapter ? model : model.named(name);
     return Json{{"id", name},
                 {"object", "model"},
-                {"created", model.created},
+                {"created", served.created},
                 {"owned_by", "chaski"},
-                {"root", model.name()},
-                {"parent", model.adapters.find(name) ? Json(model.name()) : Json()},
-                {"max_model_len", model.engine.info().max_model_len}};
+                {"root", served.name()},
+                {"parent", is_adapter ? Json(served.name()) : Json()},
+                {"max_model_len", served.engine.info().max_model_len},
+                {"task", name_of(served.engine.model().spec.task())}};
   };
   constexpr std::string_view kOneModel = "/v1/models/";
   if (request.path.starts_with(kOneModel)) {
     const std::string name = request.path.substr(kOneModel.size());
-    adapter_named(model, name);
-    return {json_response(card(name))};
+    return {json_response(card(name, model.adapters.find(name) != nullptr))};
   }
   Json cards;
-  for (const std::string& name : model.options.served_model_name) cards.push_back(card(name));
-  for (const std::string& name : model.adapters.names()) cards.push_back(card(name));
+  for (const ServedModel& served : model.all) {
+    for (const std::string& name : served.names) cards.push_back(card(name, false));
+  }
+  for (const std::string& name : model.adapters.names()) cards.push_back(card(name, true));
   return {json_response({{"object", "list"}, {"data", cards}})};
 }
 
 Answer load_adapter(const ServedModel& model, const HttpRequest& request) {
-  Body body(model, request);
+  Body body(model, request, std::nullopt);
   const auto name = body.get<std::string>("lora_name", "");
   model.adapters.load(name, body.get<std::string>("lora_path", ""), body.get("load_inplace", false),
                       model.engine, model.memory.requests);
@@ -40,17 +43,19 @@ Answer load_adapter(const ServedModel& model, const HttpRequest& request) {
 }
 
 Answer unload_adapter(const ServedModel& model, const HttpRequest& request) {
-  Body body(model, request);
+  Body body(model, request, std::nullopt);
   const auto name = body.get<std::string>("lora_name", "");
   model.adapters.unload(name);
   body.warn_of_unknown();
   return {json_response({{"unloaded", name}})};
 }
 
-Answer tokenize(const ServedModel& model, const HttpRequest& request) {
-  Body body(model, request);
+Answer tokenize(const ServedModel& first, const HttpRequest& request) {
+  Body body(first, request, std::nullopt);
+  const ServedModel& model = body.served();
   const std::optional<std::string> prompt = body.find<std::string>("prompt");
   if (!prompt && body.raw("messages").is_null()) fail_field("prompt", "or messages is needed");
+  if (!prompt) model.require(model::Task::Generate);
   const std::vector<TokenId> tokens =
       prompt ? model.encode(*prompt, body.get("add_special_tokens", true))
              : read_chat(model, body, false).prompt.tokens;
@@ -74,8 +79,9 @@ Answer tokenize(const ServedModel& model, const HttpRequest& request) {
   return {std::move(response)};
 }
 
-Answer detokenize(const ServedModel& model, const HttpRequest& request) {
-  Body body(model, request);
+Answer detokenize(const ServedModel& first, const HttpRequest& request) {
+  Body body(first, request, std::nullopt);
+  const ServedModel& model = body.served();
   const auto tokens = body.find<std::vector<int>>("tokens");
   if (!tokens) fail_field("tokens", "is missing");
   engine::check_tokens("tokens", *tokens,

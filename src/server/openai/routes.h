@@ -13,8 +13,8 @@ Answer chat_completions(const ServedModel& model, const HttpRequest& http);
 Answer models(const ServedModel& model, const HttpRequest& request);
 Answer load_adapter(const ServedModel& model, const HttpRequest& request);
 Answer unload_adapter(const ServedModel& model, const HttpRequest& request);
-Answer tokenize(const ServedModel& model, const HttpRequest& request);
-Answer detokenize(const ServedModel& model, const HttpRequest& request);
+Answer tokenize(const ServedModel& first, const HttpRequest& request);
+Answer detokenize(const ServedModel& first, const HttpRequest& request);
 Answer tokenizer_info(const ServedModel& model, const HttpRequest& request);
 
 Json error_body(const std::exception& error);

@@ -10,16 +10,16 @@ namespace chaski::server {
 namespace {
 
 std::vector<Engine> load_all(const model::Model& model, EngineOptions options,
-                             engine::RequestMemory requests) {
+                             engine::Neighbours neighbours) {
   engine::prepare_ranks(model, options);
-  requests.least /= options.data_parallel_size;
-  requests.most /= options.data_parallel_size;
+  neighbours.requests.least /= options.data_parallel_size;
+  neighbours.requests.most /= options.data_parallel_size;
   std::vector<std::future<Engine>> loading;
   for (int replica = 0; replica < options.data_parallel_size; ++replica) {
     options.data_parallel_rank = replica;
     loading.push_back(
         std::async(replica == 0 ? std::launch::deferred : std::launch::async,
-                   [&model, options, requests] { return Engine(model, options, requests); }));
+                   [&model, options, neighbours] { return Engine(model, options, neighbours); }));
   }
   std::vector<Engine> engines;
   engines.reserve(loading.size());
@@ -30,9 +30,9 @@ std::vector<Engine> load_all(const model::Model& model, EngineOptions options,
 }  // namespace
 
 Replicas::Replicas(const model::Model& model, const EngineOptions& options,
-                   const engine::RequestMemory& requests, int max_sequences,
+                   const engine::Neighbours& neighbours, int max_sequences,
                    const std::function<void()>& on_failure)
-    : engines_(load_all(model, options, requests)),
+    : engines_(load_all(model, options, neighbours)),
       chooser_(options.data_parallel_size, first().info()) {
   for (Engine& engine : engines_) threads_.emplace_back(engine, max_sequences, on_failure);
 }
@@ -67,11 +67,11 @@ void Replicas::reset_prefix_cache() {
   for (EngineThread& thread : threads_) thread.reset_prefix_cache();
 }
 
-std::string Replicas::metrics(std::string_view model_name) const {
+std::vector<Metrics> Replicas::metrics() const {
   std::vector<Metrics> all;
   all.reserve(threads_.size());
   for (const EngineThread& thread : threads_) all.push_back(thread.metrics());
-  return Metrics::text(all, model_name);
+  return all;
 }
 
 void Replicas::rethrow_failure() const {

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "engine/memory_plan.h"
+#include "engine/neighbours.h"
 #include "model/model.h"
 #include "server/replicas/engine_thread.h"
 #include "server/replicas/replica_chooser.h"
@@ -12,10 +12,10 @@ namespace chaski::server {
 /// The engines behind the port, each with its thread. Any thread may call these functions.
 class Replicas {
  public:
-  /// Loads them all at once. `requests` is for all together, and the last two are each
+  /// Loads them all at once. `neighbours` is for all together, and the last two are each
   /// EngineThread's.
   Replicas(const model::Model& model, const EngineOptions& options,
-           const engine::RequestMemory& requests, int max_sequences,
+           const engine::Neighbours& neighbours, int max_sequences,
            const std::function<void()>& on_failure);
 
   /// For all that they have in common.
@@ -30,8 +30,7 @@ class Replicas {
                        const std::shared_ptr<Mailbox>& mailbox);
   void reset_prefix_cache();
 
-  /// In Prometheus's text format.
-  std::string metrics(std::string_view model_name) const;
+  std::vector<Metrics> metrics() const;
   void rethrow_failure() const;
 
  private:

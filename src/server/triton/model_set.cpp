@@ -71,6 +71,7 @@ std::unique_ptr<Inference> ModelSet::start(const InferRequest& request) {
     stop(request);
     return std::make_unique<Finished>(InferRequest{.memory = request.memory});
   }
+  model_.require(model::Task::Generate);
   auto generation = std::make_unique<Generation>(model_, request, inputs);
   // Held while it starts, so that a stop that comes meanwhile finds it.
   const bool is_stoppable = request.model == "tensorrt_llm" && !request.id.empty();
