@@ -50,6 +50,7 @@ template void Flags::value(const std::string&, std::string&, const std::string&)
 template void Flags::value(const std::string&, std::optional<int>&, const std::string&);
 template void Flags::value(const std::string&, std::optional<float>&, const std::string&);
 template void Flags::value(const std::string&, std::optional<double>&, const std::string&);
+template void Flags::value(const std::string&, std::optional<std::string>&, const std::string&);
 
 void Flags::positional(const std::string& name, std::string& target, const std::string& help) {
   command_.add_option(name, target, help);

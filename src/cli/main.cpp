@@ -27,6 +27,8 @@ int main(int argc, char** argv) {
     const std::array commands = {
         NamedCommand{"generate", "Complete prompts, as one batch", generate_command()},
         NamedCommand{"chat", "Hold a conversation in the terminal", chat_command()},
+        NamedCommand{"embed", "Turn texts into vectors, or score them against a query",
+                     embed_command()},
         NamedCommand{"serve", "Serve the OpenAI and Triton APIs, and a web page", serve_command()},
         NamedCommand{"bench", "Measure speed against the machine's limits", bench_command()},
         NamedCommand{"eval", "Measure MMLU, perplexity or divergence", eval_command()},

@@ -68,6 +68,7 @@ class Chat final : public Command {
     decoding_.apply(reply_, sampling_.asks_for_sampling());
     sampling_.over(reply_);
     Engine engine(options);
+    engine.model().require(model::Task::Generate);
     const chat::ChatTemplate format = engine.model().chat_template(chat_.template_choice);
     reply_ = sampling_.for_model(reply_, engine.model(), options.seed);
 

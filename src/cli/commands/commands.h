@@ -8,6 +8,7 @@ namespace chaski::cli {
 
 std::unique_ptr<Command> generate_command();
 std::unique_ptr<Command> chat_command();
+std::unique_ptr<Command> embed_command();
 std::unique_ptr<Command> serve_command();
 std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> eval_command();

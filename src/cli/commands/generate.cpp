@@ -64,6 +64,7 @@ class Generate final : public Command {
     const std::vector<Prompt> prompts = read_prompts();
 
     Engine engine(options);
+    engine.model().require(model::Task::Generate);
     if (!json_) engine.model().require_tokenizer();
     SamplingParams sampling = sampling_.for_model(reply_, engine.model(), options.seed);
     if (sampling.logprobs) sampling.prompt_logprobs = 0;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
@@ -72,6 +73,20 @@ Object describe_sparse_attention(const model::ModelSpec& spec) {
       {"budget", index.chosen_runs * index.run}, {"run", index.run}, {"index_heads", index.heads}};
 }
 
+/// Null for a model that generates.
+Object describe_pooling(const model::Model& model) {
+  const std::optional<model::PoolingSpec>& head = model.spec.pooling;
+  if (!head) return {};
+  constexpr std::array kModes = {"mean", "cls", "last"};
+  std::vector<std::string> prompts;
+  for (const auto& [name, text] : model.pooling_text.prompts) prompts.push_back(name);
+  return {{"mode", kModes.at(static_cast<int>(head->mode))},
+          {"dense_layers", head->dense.size()},
+          {"dimensions", head->outputs(model.spec.hidden)},
+          {head->task == model::Task::Embed ? "normalised" : "sigmoid", head->uses_activation},
+          {"prompts", prompts}};
+}
+
 Object describe(const model::Model& model) {
   const model::ModelSpec& spec = model.spec;
   const model::Footprint footprint = footprint_of(spec, model.weights, model.cache_type);
@@ -81,6 +96,8 @@ Object describe(const model::Model& model) {
   const auto slides = [](const auto& layer) { return layer.attention.window != ops::kNoWindow; };
   return {{"path", model.path.empty() ? Object() : Object(model.path.string())},
           {"architecture", spec.architecture},
+          {"task", name_of(spec.task())},
+          {"pooling", describe_pooling(model)},
           {"parameters", footprint.parameters},
           {"active_parameters", footprint.active_parameters},
           {"layers", spec.layer_count()},
@@ -96,10 +113,12 @@ Object describe(const model::Model& model) {
           {"head_size", attention.heads.size},
           {"vocabulary", spec.vocabulary},
           {"context", spec.default_context()},
-          {"positions", attention.alibi != 0 ? "ALiBi" : spec.main_rope().description()},
+          {"positions", attention.alibi != 0      ? "ALiBi"
+                        : spec.first_position_row ? "learned"
+                                                  : spec.main_rope().description()},
           {"sliding_window", window == ops::kNoWindow ? Object() : Object(window)},
           {"sliding_layers", std::ranges::count_if(spec.layers, slides)},
-          {"tied_embeddings", !model.weights.head},
+          {"tied_embeddings", !model.weights.head && !spec.pooling},
           {"tokenizer_size", model.tokenizer ? Object(model.tokenizer->size()) : Object()},
           {"end_tokens", model.end_tokens},
           {"weight_bytes", footprint.weight_bytes},

@@ -45,6 +45,10 @@ void declare_model(Flags& flags, ModelOptions& options) {
               "A JSON object of keys that replace those of the model's config");
   flags.value("--generation-config", options.generation_config,
               "auto, or vllm to ignore the checkpoint's sampling defaults");
+  flags.value("--task,--runner", options.task,
+              "generate, embed or score; auto follows the checkpoint");
+  flags.value("--pooling", options.pooling,
+              "mean, cls or last, in place of an embedding model's own");
 }
 
 void declare_chat_template(Flags& flags, std::string& choice) {

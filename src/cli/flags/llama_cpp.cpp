@@ -43,6 +43,8 @@ void LlamaCppFlags::declare(Flags& flags, EngineOptions& options) {
   flags.value("--ctv,--cache-type-v", value_type_, "The same as the keys'");
   flags.toggle("--mmap,!--no-mmap", options.mmap, "Read weights that do not fit from their file");
   flags.toggle("--mlock", options.mlock, "Keep the model out of swap; implies --no-mmap");
+  flags.toggle("--embeddings,--embedding", embeds_, "As --task embed");
+  flags.toggle("--reranking,--rerank", reranks_, "As --task score");
 }
 
 void LlamaCppFlags::apply(EngineOptions& options) const {
@@ -51,6 +53,10 @@ void LlamaCppFlags::apply(EngineOptions& options) const {
   if (options.threads == -1) options.threads.reset();
   if (options.max_num_seqs == -1) options.max_num_seqs.reset();
 
+  if ((embeds_ || reranks_) && options.task != "auto")
+    fail("--embeddings and --reranking set the task; leave out --task");
+  if (embeds_) options.task = "embed";
+  if (reranks_ || (embeds_ && options.pooling == "rank")) options.task = "score";
   apply_gpu_layers(gpu_layers_, options);
   apply_cache_types(key_type_, value_type_, options);
   if (batch_size_) {

@@ -20,6 +20,7 @@ class LlamaCppFlags {
   std::string key_type_, value_type_;
   std::optional<int> batch_size_;
   std::optional<int> batch_threads_;
+  bool embeds_ = false, reranks_ = false;
 };
 
 /// Expands \n, \r, \t, quotes and backslashes. Any other backslash stays.
