@@ -19,5 +19,6 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 void bind_records(nb::module_& module);
 void bind_tokenizer(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_pooling(nb::module_& module);
 
 }  // namespace chaski::python

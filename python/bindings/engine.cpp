@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "bindings.h"
+#include "engine/pooling/vectors.h"
 #include "eval/scorer.h"
 #include "model/lora/adapter.h"
 #include "model/model.h"
@@ -47,6 +48,12 @@ auto generate(Engine& engine, const std::vector<Request>& requests, bool shows_p
                        [&](const auto& on_step) { return engine.generate(requests, on_step); });
 }
 
+auto pool(Engine& engine, const std::vector<Request>& requests, bool shows_progress) {
+  return with_progress(requests.size(), shows_progress, [&](const auto& on_step) {
+    return engine::pool_all(engine, requests, on_step);
+  });
+}
+
 auto score(eval::Scorer& scorer, const std::vector<std::vector<TokenId>>& texts,
            bool shows_progress) {
   return with_progress(texts.size(), shows_progress,
@@ -59,6 +66,8 @@ void bind_engine(nb::module_& module) {
   nb::class_<Engine>(module, "Engine")
       .def("__init__", &load)
       .def("model", &Engine::model, nb::rv_policy::copy)
+      .def("require_embedding",
+           [](const Engine& engine) { engine.model().require(model::Task::Embed); })
       .def("max_model_len", [](const Engine& engine) { return engine.info().max_model_len; })
       .def("default_sampling", &Engine::default_sampling, nb::rv_policy::copy)
       .def("open_adapter", &Engine::open_adapter, WithoutGil())
@@ -68,7 +77,8 @@ void bind_engine(nb::module_& module) {
       .def("reset_prefix_cache", &Engine::reset_prefix_cache)
       .def("busy", &Engine::busy)
       .def("step", &Engine::step, WithoutGil())
-      .def("generate", &generate);
+      .def("generate", &generate)
+      .def("pool", &pool);
   nb::class_<eval::Scorer>(module, "Scorer")
       .def(nb::init<Engine&>(), nb::keep_alive<1, 2>())
       .def("score", &score);

@@ -18,4 +18,5 @@ NB_MODULE(_core, module) {
   bind_records(module);
   bind_tokenizer(module);
   bind_engine(module);
+  bind_pooling(module);
 }

@@ -20,6 +20,8 @@ void bind_options(nb::module_& module) {
       .def_rw("quantization_param_path", &EngineOptions::quantization_param_path)
       .def_rw("hf_overrides", &EngineOptions::hf_overrides)
       .def_rw("generation_config", &EngineOptions::generation_config)
+      .def_rw("task", &EngineOptions::task)
+      .def_rw("pooling", &EngineOptions::pooling)
       .def_rw("device", &EngineOptions::device)
       .def_rw("isa", &EngineOptions::isa)
       .def_rw("threads", &EngineOptions::threads)
@@ -84,6 +86,7 @@ void bind_request(nb::module_& module) {
   nb::class_<model::Adapter>(module, "Adapter").def_ro("rank", &model::Adapter::largest_rank);
   nb::class_<Request>(module, "Request")
       .def(nb::init<std::vector<TokenId>, SamplingParams>())
+      .def_ro("prompt", &Request::prompt)
       .def_rw("adapter", &Request::adapter);
 }
 

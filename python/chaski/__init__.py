@@ -9,6 +9,7 @@ from .beams import BeamSearchOutput, BeamSearchParams
 from .llm import LLM
 from .lora import LoRARequest
 from .outputs import CompletionOutput, Logprob, RequestOutput
+from .pooling import EmbeddingRequestOutput, PoolingParams, ScoringRequestOutput
 from .prompts import TextPrompt, TokensPrompt
 from .sampling_params import SamplingParams
 from .structured import GuidedDecodingParams, StructuredOutputsParams
@@ -20,12 +21,15 @@ __all__ = [
     "BeamSearchOutput",
     "BeamSearchParams",
     "CompletionOutput",
+    "EmbeddingRequestOutput",
     "Error",
     "GuidedDecodingParams",
     "LoRARequest",
     "Logprob",
+    "PoolingParams",
     "RequestOutput",
     "SamplingParams",
+    "ScoringRequestOutput",
     "StructuredOutputsParams",
     "TextPrompt",
     "Tokenizer",

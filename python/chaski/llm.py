@@ -12,6 +12,16 @@ from .beams import BeamSearchOutput, BeamSearchParams, beams_of
 from .loading import load_engine
 from .lora import LoRARequest, Requests
 from .outputs import OutputBuilder, RequestOutput
+from .pooling import (
+    EmbeddingOutput,
+    EmbeddingRequestOutput,
+    PoolingParams,
+    ScoringOutput,
+    ScoringRequestOutput,
+    request_to_embed,
+    texts_to_score,
+    to_options,
+)
 from .prompts import Prompt, PromptType, read_prompt
 from .sampling_params import SamplingParams, advised_by, to_core
 from .tokenizer import Message, Tokenizer, checked_message
@@ -138,6 +148,69 @@ class LLM:
         texts = [prompt.token_ids for prompt in self._read(prompts)]
         with self._lock:
             return self._scorer.score(texts, bool(use_tqdm))
+
+    def embed(
+        self,
+        prompts: Prompts,
+        *,
+        truncate_prompt_tokens: int | None = None,
+        use_tqdm: bool = True,
+        pooling_params: PoolingParams | None = None,
+        lora_request: LoRARequest | None = None,
+    ) -> list[EmbeddingRequestOutput]:
+        """An embedding model's vector for each prompt, in their order."""
+        self._engine.require_embedding()
+        writer = self._pooling_prompts(pooling_params, truncate_prompt_tokens)
+        listed = [prompts] if isinstance(prompts, str | Mapping) else prompts
+        requests = [request_to_embed(writer, f"prompts[{i}]", one) for i, one in enumerate(listed)]
+        vectors = self._pool(requests, use_tqdm, lora_request)
+        return [
+            EmbeddingRequestOutput(
+                str(next(self._request_ids)), EmbeddingOutput(vector), one.prompt
+            )
+            for one, vector in zip(requests, vectors, strict=True)
+        ]
+
+    def score(
+        self,
+        queries: str | Sequence[str],
+        documents: str | Sequence[str],
+        /,
+        *,
+        truncate_prompt_tokens: int | None = None,
+        use_tqdm: bool = True,
+        pooling_params: PoolingParams | None = None,
+        lora_request: LoRARequest | None = None,
+    ) -> list[ScoringRequestOutput]:
+        """How well each document answers the one query, or its own: a reranker's score, or the
+        cosine of an embedding model's vectors."""
+        asked, texts = texts_to_score("queries", queries), texts_to_score("documents", documents)
+        if len(asked) not in (1, len(texts)):
+            raise ValueError(f"there are {len(asked)} queries and {len(texts)} documents")
+        writer = self._pooling_prompts(pooling_params, truncate_prompt_tokens)
+        if not texts:
+            return []
+        requests = writer.for_pairs(asked, texts)
+        scores = _core.scores_from(self._pool(requests, use_tqdm, lora_request), len(texts))
+        return [
+            ScoringRequestOutput(str(next(self._request_ids)), ScoringOutput(score), one.prompt)
+            for one, score in zip(requests[-len(texts) :], scores, strict=True)
+        ]
+
+    def _pooling_prompts(
+        self, params: PoolingParams | None, truncate: int | None
+    ) -> _core.PoolingPrompts:
+        options = to_options(params, truncate)
+        return _core.PoolingPrompts(self._engine, options, self._special_tokens_in_messages)
+
+    def _pool(
+        self, requests: list[_core.Request], use_tqdm: bool, lora: LoRARequest | None
+    ) -> list[list[float]]:
+        if adapter := self._requests.adapter(lora):
+            for request in requests:
+                request.adapter = adapter
+        with self._lock:
+            return self._engine.pool(requests, bool(use_tqdm))
 
     def _read(self, prompts: Iterable[object]) -> list[Prompt]:
         listed = [prompts] if isinstance(prompts, str | Mapping) else prompts

@@ -65,8 +65,11 @@ def load_engine(arguments: Mapping[str, object]) -> _core.Engine:
 
 
 def _flattened(arguments: Mapping[str, object]) -> dict[str, object]:
-    """Newer releases of vLLM gather the arguments for drafts in `speculative_config`."""
+    """Newer releases of vLLM gather the arguments for drafts in `speculative_config`, and
+    call the task the runner."""
     flat = dict(arguments)
+    if "runner" in flat:
+        flat["task"] = flat.pop("runner")
     config = flat.pop("speculative_config", None) or {}
     if not isinstance(config, Mapping):
         raise TypeError("speculative_config should be a dict")
