@@ -11,7 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import transformers
 from adapters import adapted
+from pooling_models import save_bert
 from reference import SAMPLES, tiny_llama
 from schemas import SCHEMAS
 from serving import Server
@@ -87,6 +89,14 @@ def hang_up(server, body):
         time.sleep(random.random() / 20)
 
 
+def embeddings(server, body):
+    return server.post("/v1/embeddings", input=[body["prompt"], "a"], dimensions=8)["data"]
+
+
+def rerank(server, body):
+    return server.post("/v1/rerank", query="a", documents=body["prompt"].split("e"))["results"]
+
+
 def bad_request(server, body):
     wrong = [{"max_tokens": -5}, {"guided_regex": "("}, {"prompt": [-1]}][body["seed"] % 3]
     return server.post(COMPLETIONS, 400, **body | wrong)
@@ -99,6 +109,8 @@ KINDS = [
     triton_http,
     triton_grpc,
     slow_reader,
+    embeddings,
+    rerank,
     hang_up,
     bad_request,
 ]
@@ -116,6 +128,8 @@ def server(tmp_path):
     for seed, name in enumerate("abc"):
         adapted(model, tmp_path / name, seed)
     flags = ("--chat-template", "chatml", "--num-gpu-blocks-override", 24, "--max-loras", 2)
+    save_bert(tmp_path / "bert", transformers.BertForSequenceClassification, num_labels=1)
+    flags += ("--embedding-model", f"e={tmp_path}/bert", "--reranker-model", f"r={tmp_path}/bert")
     flags += ("--speculative-model", "ngram", "--lora-modules")
     with Server(tmp_path, *flags, *(f"{name}={tmp_path / name}" for name in "abc")) as server:
         yield server
