@@ -20,6 +20,7 @@
 #include "server/grpc/grpc_server.h"
 #include "server/retrieval/engines.h"
 #include "server/router.h"
+#include "server/stack_reserve.h"
 #include "server/triton/model_set.h"
 
 namespace chaski::server {
@@ -135,12 +136,14 @@ void serve(ServerOptions options, const EngineOptions& engine_options) {
   NamedAdapters adapters(options, opened);
   const EngineOptions sized = adapters.with_room(engine_options);
   const auto abort = [&] { http.abort(); };
+  std::optional<StackReserve> stacks(std::in_place);
   engine::Neighbours neighbours{
       wanted_memory(options, adapters.loadable_bytes(opened.spec, sized))};
   std::list<Replicas> engines = retrieval::load_engines(options, sized, neighbours, abort);
   if (!engines.empty()) log_note("loading {}", options.served_model_name.front());
   Replicas& replicas =
       engines.emplace_front(opened, sized, neighbours, options.max_queued_requests, abort);
+  stacks.reset();
   memory.emplace(replicas.request_memory());
   if (opened.grammars && !opened.spec.pooling) {
     opened.grammars->limit_bytes(memory->part);

@@ -248,7 +248,8 @@ def test_three_models_under_load_keep_their_answers_and_one_memory_plan(real_mod
         return ("prlimit", f"--data={mebibytes << 20}")
 
     flags = ("-t", 2, "--request-memory", 32, "--max-model-len", 1024, *BESIDE)
-    message = refusal("serve", real_model, "--port", 0, *flags, launcher=limited_to(200))
+    # The limit also counts 128 MiB of the threads' stacks.
+    message = refusal("serve", real_model, "--port", 0, *flags, launcher=limited_to(200 + 128))
     assert re.search(r"[\d.]+ MiB for the server's other models", message), message
 
     with Server(real_model, *flags, launcher=limited_to(800)) as server:
