@@ -24,6 +24,7 @@ struct ServerOptions {
   std::vector<std::string> allowed_hosts;
 
   std::string chat_template;
+  std::string default_chat_template_kwargs;  ///< JSON
   bool trust_request_chat_template = false;
   bool special_tokens_in_messages = false;
   std::string tool_call_parser = "auto";

@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/system/module.h"
 #include "base/units.h"
+#include "chat/default_variables.h"
 #include "engine/executor/rank_pool.h"
 #include "grammar/compiler.h"
 #include "model/model.h"
@@ -46,6 +47,7 @@ void check(const ServerOptions& options) {
   check_flag("--stall-timeout", options.stall_timeout, 1, kDay);
   check_flag("--timeout-keep-alive", options.timeout_keep_alive, 1, kDay);
   check_flag("--shutdown-timeout", options.shutdown_timeout, 0, kDay);
+  chat::read_default_variables(options.default_chat_template_kwargs);
   check_parser("--tool-call-parser", options.tool_call_parser, {"auto"}, reply::call_syntaxes());
   check_parser("--reasoning-parser", options.reasoning_parser, {"auto", "none"},
                reply::reasoning_syntaxes());
