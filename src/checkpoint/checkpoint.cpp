@@ -30,6 +30,13 @@ Checkpoint open_folder(const fs::path& folder, Need need) {
   const bool is_meta = has_meta_layout(names);
   const std::string_view config = is_meta ? kMetaConfigName : kConfigName;
   if (need != Need::Tokenizer && !contains(names, config)) {
+    if (contains(names, "adapter_config.json")) {
+      const auto adapter = read_object(folder / "adapter_config.json");
+      fail("{0} is a LoRA adapter; name its base model too: -m {1:.200} --lora {0}",
+           folder.string(),
+           Fields(*adapter, "adapter_config.json")
+               .get<std::string>("base_model_name_or_path", "MODEL"));
+    }
     fail("{} has no {}; give a GGUF file, or a folder with the weights and {} or {}",
          folder.string(), kConfigName, kConfigName, kMetaConfigName);
   }

@@ -5,11 +5,8 @@
 #include <functional>
 #include <optional>
 
-#include <fmt/ranges.h>
-
 #include "base/error.h"
 #include "base/log.h"
-#include "base/strings.h"
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/name.h"
 #include "checkpoint/hub/repository.h"
@@ -34,25 +31,6 @@ struct Wanted {
 // transformers downloads only the one of these that it reads.
 constexpr auto kVocabularyNames = std::to_array<std::string_view>(
     {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "vocab.txt"});
-
-std::string choose_gguf(const FileNames& names, const ModelName& name) {
-  const FileNames models = gguf_models(names);
-  if (name.variant.empty() && models.size() == 1) return models.front();
-  const std::string wanted = to_lower(name.variant);
-  FileNames matches;
-  for (const std::string& model : models) {
-    const std::optional<PartName> split = PartName::parse(model);
-    const std::string stem = to_lower(split ? split->prefix : model.substr(0, model.rfind('.')));
-    if (model == name.variant || stem == wanted || stem.ends_with("-" + wanted) ||
-        stem.ends_with("." + wanted) || stem.ends_with("_" + wanted)) {
-      matches.push_back(model);
-    }
-  }
-  if (matches.size() == 1) return matches.front();
-  if (models.empty()) fail("{} has no GGUF files; leave out :{}", name.repository, name.variant);
-  fail("name one of these files, or its type, after \"{}:\": {}", name.repository,
-       fmt::join(models, ", "));
-}
 
 bool wants_gguf(const FileNames& names, const ModelName& name) {
   return !name.variant.empty() || holds_only_gguf(names);
@@ -91,6 +69,8 @@ fs::path gather(const FileNames& names, const Wanted& wanted, const Fetch& fetch
     const std::string first = choose_gguf(names, name);
     return fetch(need == Need::Weights ? gguf_parts(first) : FileNames{first}) / first;
   }
+  if (need != Need::Tokenizer && !contains(names, kConfigName) && !adapter_files(names).empty())
+    fail("{0} is a LoRA adapter; name its base model too: -m MODEL --lora {0}", name.repository);
   FileNames small;
   for (const std::string& file : names) {
     if (file == kConfigName || file == kGenerationConfigName || file == kMetaConfigName ||

@@ -28,6 +28,7 @@ class Cache {
  public:
   explicit Cache(const std::string& repository);
 
+  const std::filesystem::path& folder() const { return folder_; }
   std::filesystem::path snapshot(const std::string& commit) const {
     return folder_ / "snapshots" / commit;
   }

@@ -79,6 +79,14 @@ void set_certificates(CURL* curl) {
     curl_easy_setopt(curl, is_folder ? CURLOPT_CAPATH : CURLOPT_CAINFO, path->c_str());
     return;
   }
+  // The wheel carries Debian's libcurl, which knows only Debian's place for certificates.
+  for (const char* bundle :
+       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (std::error_code ignored; !std::filesystem::exists(bundle, ignored)) continue;
+    curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
+    return;
+  }
 }
 
 /// libcurl reads the other proxy variables itself, but this one only in lower case.

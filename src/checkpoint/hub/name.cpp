@@ -5,7 +5,10 @@
 #include <charconv>
 #include <string_view>
 
+#include <fmt/ranges.h>
+
 #include "base/error.h"
+#include "base/strings.h"
 #include "checkpoint/hub/settings.h"
 #include "checkpoint/layout.h"
 
@@ -98,6 +101,25 @@ std::optional<ModelName> parse_name(const std::string& text) {
     return std::nullopt;  // It is the path of a file that does not exist.
   }
   return name;
+}
+
+std::string choose_gguf(const FileNames& names, const ModelName& name) {
+  const FileNames models = gguf_models(names);
+  if (name.variant.empty() && models.size() == 1) return models.front();
+  const std::string wanted = to_lower(name.variant);
+  FileNames matches;
+  for (const std::string& model : models) {
+    const std::optional<PartName> split = PartName::parse(model);
+    const std::string stem = to_lower(split ? split->prefix : model.substr(0, model.rfind('.')));
+    if (model == name.variant || stem == wanted || stem.ends_with("-" + wanted) ||
+        stem.ends_with("." + wanted) || stem.ends_with("_" + wanted)) {
+      matches.push_back(model);
+    }
+  }
+  if (matches.size() == 1) return matches.front();
+  if (models.empty()) fail("{} has no GGUF files; leave out :{}", name.repository, name.variant);
+  fail("name one of these files, or its type, after \"{}:\": {}", name.repository,
+       fmt::join(models, ", "));
 }
 
 }  // namespace chaski::checkpoint::hub

@@ -3,6 +3,8 @@
 #include <optional>
 #include <string>
 
+#include "checkpoint/layout.h"
+
 namespace chaski::checkpoint::hub {
 
 struct ModelName {
@@ -14,5 +16,8 @@ struct ModelName {
 /// Reads "owner/name" and "owner/name:Q4_K_M", either after "hf.co/" or "hf://", and the address of
 /// a model, a branch or a GGUF file on the hub's site. Anything else gives nothing.
 std::optional<ModelName> parse_name(const std::string& text);
+
+/// The first file of the GGUF model that `name` means. Refuses a name that fits none, or several.
+std::string choose_gguf(const FileNames& names, const ModelName& name);
 
 }  // namespace chaski::checkpoint::hub
