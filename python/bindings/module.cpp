@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "chaski/error.h"
 #include "chaski/version.h"
+#include "engine/inert_options.h"
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the macro's
 NB_MODULE(_core, module) {
@@ -15,6 +16,12 @@ NB_MODULE(_core, module) {
   module.def("set_program_folder",
              [](const std::string& path) { chaski::set_program_folder(path); });
   module.def("set_quiet", &chaski::set_quiet);
+  module.def("why_inert", [](const std::string& flag) {
+    for (const chaski::engine::InertOption& option : chaski::engine::kInertOptions) {
+      if (option.name == flag) return std::string(option.reason);
+    }
+    return std::string();
+  });
   bind_records(module);
   bind_tokenizer(module);
   bind_engine(module);

@@ -7,29 +7,6 @@ from collections.abc import Mapping
 
 from . import _core
 
-# These change nothing here; `chaski generate --help` says why.
-INERT = {
-    "disable_async_output_proc",
-    "disable_custom_all_reduce",
-    "disable_log_requests",
-    "disable_log_stats",
-    "distributed_executor_backend",
-    "enable_chunked_prefill",
-    "max_cpu_loras",
-    "max_logprobs",
-    "max_parallel_loading_workers",
-    "max_seq_len_to_capture",
-    "num_scheduler_steps",
-    "prompt_lookup_max",
-    "prompt_lookup_min",
-    "swap_space",
-    "tokenizer_mode",
-    "trust_remote_code",
-    "use_v2_block_manager",
-    "worker_use_ray",
-}
-
-
 # What vLLM, llama.cpp and Ollama take as "none" or "choose for me".
 UNSET = {
     "seed": (-1, 2**32 - 1),
@@ -54,8 +31,8 @@ def set_field(record: object, name: str, value: object) -> None:
 def load_engine(arguments: Mapping[str, object]) -> _core.Engine:
     options = _core.EngineOptions()
     for name, value in _flattened(arguments).items():
-        if name in INERT:
-            warnings.warn(f"{name} changes nothing in chaski", stacklevel=3)
+        if reason := _core.why_inert(name.replace("_", "-")):
+            warnings.warn(f"{name} changes nothing in chaski: {reason}", stacklevel=3)
         elif name.startswith("_") or not hasattr(options, name):
             known = ", ".join(field for field in dir(options) if not field.startswith("_"))
             raise TypeError(f"chaski has no engine argument {name}; it has {known}")
