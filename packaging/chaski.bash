@@ -4,10 +4,10 @@
 _chaski() {
   local word=${COMP_WORDS[COMP_CWORD]} program=${COMP_WORDS[0]} words=''
   if [[ $word == -* ]]; then
-    words=$("$program" "${COMP_WORDS[@]:1:$((COMP_CWORD > 1))}" --help 2>/dev/null |
+    words=$("$program" "${COMP_WORDS[@]:1:$((COMP_CWORD > 1))}" --help-all 2>/dev/null |
       grep -E '^ {1,14}-' | cut -c-100 | grep -oE -- '--[a-z][a-z0-9-]*')
   elif ((COMP_CWORD == 1)); then
-    words=$("$program" --help | awk 'listed && /^  [a-z]/ { print $1 } tolower($0) ~ /^subcommands/ { listed = 1 }')
+    words=$("$program" --help | awk 'listed && /^  [a-z]/ { print $1 } /^Commands/ { listed = 1 }')
   fi
   # shellcheck disable=SC2207 # The words have no spaces, and zsh has no mapfile.
   COMPREPLY=($(compgen -W "$words" -- "$word"))

@@ -1,10 +1,11 @@
 find_package(CLI11 2.1 REQUIRED)
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
+pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-cpp)
 
 add_executable(chaski)
 chaski_sources(chaski)
 target_link_libraries(chaski PRIVATE chaski_bench chaski_convert chaski_eval chaski_plan chaski_server
-                                     CLI11::CLI11 PkgConfig::EDIT)
+                                     CLI11::CLI11 PkgConfig::EDIT PkgConfig::YAML)
 get_property(modules GLOBAL PROPERTY chaski_modules)
 add_custom_target(program DEPENDS chaski ${modules})
 list(REMOVE_ITEM modules chaski_cuda)

@@ -1,32 +1,94 @@
 #include "cli/command_line.h"
 
+#include <array>
 #include <charconv>
+#include <cmath>
+#include <limits>
 
 #include <CLI/CLI.hpp>
 
 #include "base/log.h"
+#include "base/nearest.h"
 #include "chaski/version.h"
+#include "cli/arguments.h"
+#include "cli/help.h"
+#include "cli/output.h"
 #include "engine/unset_values.h"
 
 namespace chaski::cli {
 namespace {
 
-/// CLI11 would read llama.cpp's -ngl as -n gl, so such flags get a second dash. From version 2.4
-/// it cannot have both -n and --n, so that is another name for --replies. It wants the words last
-/// first.
-std::vector<std::string> words_for(CLI::App& program, std::span<char*> arguments) {
-  std::vector<std::string> words(arguments.begin(), arguments.end());
-  const auto commands = program.get_subcommands(
-      [&](const CLI::App* command) { return !words.empty() && command->get_name() == words[0]; });
-  for (std::size_t i = 1; !commands.empty() && i < words.size(); ++i) {
-    if (!words[i].starts_with('-')) continue;
-    if (words[i] == "--n" || words[i].starts_with("--n=")) words[i].replace(2, 1, "replies");
-    if (words[i].size() > 2 && commands[0]->get_option_no_throw("-" + words[i]) != nullptr)
-      words[i].insert(0, "-");
-    const CLI::Option* option = commands[0]->get_option_no_throw(words[i]);
-    if (option != nullptr && option->get_items_expected_min() > 0) ++i;
+std::vector<FlagInfo> flags_of(const CLI::App& command) {
+  using enum FlagInfo::Values;
+  std::vector<FlagInfo> flags;
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->get_positional()) continue;
+    FlagInfo& flag = flags.emplace_back();
+    for (const std::string& name : option->get_snames()) flag.names.push_back("-" + name);
+    for (const std::string& name : option->get_lnames()) flag.names.push_back("--" + name);
+    flag.values = option->get_items_expected_max() == 0   ? None
+                  : option->get_items_expected_min() == 0 ? Optional
+                  : option->get_allow_extra_args()        ? Several
+                                                          : One;
+    if (flag.values != None) flag.type = option->get_type_name();
+    flag.default_value = option->get_default_str();
+    flag.help = option->get_description();
   }
-  return {words.rbegin(), words.rend()};
+  return flags;
+}
+
+std::optional<int> read_length(const std::string& text) {
+  constexpr std::string_view kSuffixes = "kKmM";
+  constexpr std::array kFactors = {1e3, 1024.0, 1e6, 1024.0 * 1024};
+  const std::size_t suffix = text.empty() ? std::string_view::npos : kSuffixes.find(text.back());
+  const bool has_suffix = suffix != std::string_view::npos;
+  const char* end = text.data() + text.size() - (has_suffix ? 1 : 0);
+  double number = 0;
+  const auto parsed = std::from_chars(text.data(), end, number, std::chars_format::fixed);
+  if (has_suffix) number = std::round(number * kFactors[suffix]);
+  const bool is_whole =
+      std::abs(number) <= std::numeric_limits<int>::max() && number == std::floor(number);
+  if (parsed.ec != std::errc() || parsed.ptr != end || !is_whole) return std::nullopt;
+  return static_cast<int>(number);
+}
+
+void run_named(const NamedCommand& named, std::span<const std::string> words) {
+  CLI::App parser(named.summary, "chaski " + named.name);
+  parser.set_help_flag("-h,--help", "Print examples and the common flags");
+  parser.set_help_all_flag("--help-all", "Print every flag");
+  parser.option_defaults()->take_last();
+  parser.get_formatter()->column_width(42);
+  const std::unique_ptr<Command> command = named.make();
+  Flags declared(parser);
+  command->declare(declared);
+  const std::vector<FlagInfo> flags = flags_of(parser);
+  const std::vector<std::string> plain = plain_arguments(words, flags, named.takes_model);
+  try {
+    parser.parse(
+        std::vector<std::string>(plain.rbegin(), plain.rend()));  // It wants the last first.
+  } catch (const CLI::CallForHelp&) {
+    return print(short_help(named, flags));
+  } catch (const CLI::CallForAllHelp&) {
+    return print(parser.help());
+  } catch (const CLI::ExtrasError&) {
+    throw UsageError(fmt::format("\"{:.100}\" was not expected; {}quote a text that has spaces",
+                                 parser.remaining().front(),
+                                 named.takes_model ? "name the model once, and " : ""));
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+  command->run();
+}
+
+const NamedCommand& command_named(std::span<const NamedCommand> commands, const std::string& name) {
+  std::vector<std::string_view> known;
+  for (const NamedCommand& command : commands) {
+    if (command.name == name) return command;
+    known.push_back(command.name);
+  }
+  if (name.empty() || name.starts_with('-')) throw UsageError("name a command first");
+  throw UsageError(fmt::format("there is no command {:.100}; the nearest are {}", name,
+                               nearest_names(name, known)));
 }
 
 }  // namespace
@@ -51,6 +113,19 @@ template void Flags::value(const std::string&, std::optional<int>&, const std::s
 template void Flags::value(const std::string&, std::optional<float>&, const std::string&);
 template void Flags::value(const std::string&, std::optional<double>&, const std::string&);
 template void Flags::value(const std::string&, std::optional<std::string>&, const std::string&);
+
+void Flags::length(const std::string& names, std::optional<int>& target, const std::string& help) {
+  const auto read = [&target](const CLI::results_t& words) {
+    target = read_length(words.back());
+    return target || words.back() == "auto";
+  };
+  command_.add_option(names, read, help)->type_name("INT")->group(heading_);
+}
+
+void Flags::action(const std::string& names, const std::function<void(const std::string&)>& use,
+                   const std::string& help) {
+  command_.add_option_function<std::string>(names, use, help)->group(heading_);
+}
 
 void Flags::positional(const std::string& name, std::string& target, const std::string& help) {
   command_.add_option(name, target, help);
@@ -129,10 +204,13 @@ void Flags::record(std::vector<std::pair<std::string, std::string>>& target) {
   });
 }
 
-void Flags::note_given(std::vector<std::pair<std::string, std::string>>& target) {
+void Flags::note_given(std::vector<GivenFlag>& target) {
   command_.final_callback([&command = command_, &target] {
-    for (const CLI::Option* option : command.parse_order())
-      target.emplace_back(option->get_name(), option->get_group());
+    for (const CLI::Option* option : command.get_options()) {
+      if (option->empty()) continue;
+      target.push_back(
+          {option->get_name(), option->get_group(), CLI::detail::join(option->reduced_results())});
+    }
   });
 }
 
@@ -140,34 +218,28 @@ void Flags::toggle(const std::string& names, bool& target, const std::string& he
   command_.add_flag(names, target, help)->group(heading_);
 }
 
-int run_command(std::span<const NamedCommand> commands, int argc, char** argv) {
-  CLI::App program("An inference engine for open language models.", "chaski");
-  program.set_version_flag("--version", fmt::format("chaski {}", kVersion));
-  program.option_defaults()->take_last();
-  program.require_subcommand(0, 1);
-  program.get_formatter()->column_width(42);
-  for (const auto& [name, summary, command] : commands) {
-    Flags flags(*program.add_subcommand(name, summary));
-    command->declare(flags);
+int dispatch(std::span<const NamedCommand> commands, std::vector<std::string> words) {
+  if (!words.empty() && words[0] == "help") {
+    words.erase(words.begin());
+    words.emplace_back("--help");
   }
-
-  std::string problem = "name a command";
+  const std::string first = words.empty() ? "" : words[0];
+  std::string help = "chaski --help";
   try {
-    program.parse(words_for(program, {argv + 1, argv + argc}));
-    for (const auto& [name, summary, command] : commands) {
-      if (!program.got_subcommand(name)) continue;
-      command->run();
-      return 0;
+    if (first == "--version") {
+      print(fmt::format("chaski {}\n", kVersion));
+    } else if (first == "-h" || first == "--help" || first == "--help-all") {
+      print(program_help(commands));
+    } else {
+      const NamedCommand& command = command_named(commands, first);
+      help = fmt::format("chaski {} --help", first);
+      run_named(command, std::span(words).subspan(1));
     }
-  } catch (const CLI::Success& request) {
-    return program.exit(request);
-  } catch (const CLI::ParseError& error) {
-    problem = error.what();
+  } catch (const UsageError& error) {
+    write_log_line("error: ", fmt::format("{}; see {}", error.what(), help));
+    return 2;
   }
-  const std::vector<CLI::App*> chosen = program.get_subcommands();
-  write_log_line("error: ", fmt::format("{}; see chaski {}--help", problem,
-                                        chosen.empty() ? "" : chosen[0]->get_name() + " "));
-  return 2;
+  return 0;
 }
 
 }  // namespace chaski::cli

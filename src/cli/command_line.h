@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,16 @@ class App;
 }
 
 namespace chaski::cli {
+
+/// A command line that does not parse.
+class UsageError : public std::runtime_error {
+ public:
+  using runtime_error::runtime_error;
+};
+
+struct GivenFlag {
+  std::string name, heading, value;
+};
 
 /// Declares one command's flags. It keeps CLI11, which is slow to compile, in one file.
 ///
@@ -30,6 +41,11 @@ class Flags {
   template <typename T>
   void value(const std::string& names, std::optional<T>& target, const std::string& help);
 
+  /// A count of tokens as vLLM reads it: 32k is 32,000, 32K is 32,768, and auto is none.
+  void length(const std::string& names, std::optional<int>& target, const std::string& help);
+  /// `use` is called with the flag's value, before the command runs.
+  void action(const std::string& names, const std::function<void(const std::string&)>& use,
+              const std::string& help);
   void positional(const std::string& name, std::string& target, const std::string& help);
   /// A number that is 0 when the flag stands alone.
   void optional_count(const std::string& names, std::optional<int>& target,
@@ -51,8 +67,8 @@ class Flags {
   void words(const std::string& names, std::vector<std::string>& target, const std::string& help);
   /// Fills `target` with the name and value of each flag that was given or has a default.
   void record(std::vector<std::pair<std::string, std::string>>& target);
-  /// Fills `target` with the name and heading of each flag that was given.
-  void note_given(std::vector<std::pair<std::string, std::string>>& target);
+  /// Fills `target` with each flag that was given.
+  void note_given(std::vector<GivenFlag>& target);
   /// A name that starts with "!" turns it off.
   void toggle(const std::string& names, bool& target, const std::string& help);
 
@@ -72,10 +88,13 @@ class Command {
 struct NamedCommand {
   std::string name;
   std::string summary;
-  std::unique_ptr<Command> command;
+  std::vector<std::string> examples;  ///< the words after the command's name
+  std::string common_flags;           ///< with spaces between them
+  std::unique_ptr<Command> (*make)();
+  bool takes_model = false;  ///< its first word that belongs to no flag stands for `-m`
 };
 
 /// Runs the command that the arguments name. Returns 0, or 2 if they do not parse.
-int run_command(std::span<const NamedCommand> commands, int argc, char** argv);
+int dispatch(std::span<const NamedCommand> commands, std::vector<std::string> words);
 
 }  // namespace chaski::cli

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include <editline/readline.h>
+#include <poll.h>
 #include <unistd.h>
 
 namespace chaski::cli {
@@ -24,6 +25,13 @@ std::optional<std::string> read_line(const char* prompt) {
   if (!line) return std::nullopt;
   if (*line != '\0') add_history(line.get());
   return line.get();
+}
+
+bool is_pasting() {
+  constexpr int kWaitMilliseconds = 20;
+  pollfd input{.fd = STDIN_FILENO, .events = POLLIN};
+  return isatty(STDIN_FILENO) != 0 && poll(&input, 1, kWaitMilliseconds) > 0 &&
+         input.revents == POLLIN;
 }
 
 }  // namespace chaski::cli

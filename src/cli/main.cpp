@@ -1,4 +1,3 @@
-#include <array>
 #include <filesystem>
 #include <new>
 
@@ -24,20 +23,7 @@ int main(int argc, char** argv) {
     chaski::parallel::set_rank_program(std::filesystem::read_symlink("/proc/self/exe", no_proc));
     chaski::engine::RankPool::make_loss_fatal();
     chaski::engine::RankPool::join();
-    const std::array commands = {
-        NamedCommand{"generate", "Complete prompts, as one batch", generate_command()},
-        NamedCommand{"chat", "Hold a conversation in the terminal", chat_command()},
-        NamedCommand{"embed", "Turn texts into vectors, or score them against a query",
-                     embed_command()},
-        NamedCommand{"serve", "Serve the OpenAI and Triton APIs, and a web page", serve_command()},
-        NamedCommand{"bench", "Measure speed against the machine's limits", bench_command()},
-        NamedCommand{"eval", "Measure MMLU, perplexity or divergence", eval_command()},
-        NamedCommand{"convert", "Write a model as GPTQ, FP8 or GGUF", convert_command()},
-        NamedCommand{"train", "Fine-tune a model, with LoRA or in full", train_command()},
-        NamedCommand{"plan", "Estimate the cards, memory and speed of a job", plan_command()},
-        NamedCommand{"tokenize", "Print the token ids of a text", tokenize_command()},
-        NamedCommand{"inspect", "Describe a model, or this machine", inspect_command()}};
-    return run_command(commands, argc, argv);
+    return dispatch(all_commands(), {argv + 1, argv + argc});
   } catch (const chaski::Error& error) {
     chaski::write_log_line("error: ", error.what());
   } catch (const std::bad_alloc&) {

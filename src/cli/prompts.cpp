@@ -10,6 +10,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "chat/conversation.h"
+#include "chat/jinja/spelling.h"
 #include "engine/request_check.h"
 #include "engine/unset_values.h"
 #include "text/json_file.h"
@@ -83,14 +85,30 @@ bool holds_json_lines(const std::filesystem::path& path, const std::string& firs
          first.contains("messages") || first.contains("conversations");
 }
 
+/// Removes the prompt's own fields from `record`, which is the parsed `line`.
+Prompt take_prompt(const std::string& line, Json& record, const std::string& source) {
+  const Fields fields(record, source);
+  if (fields.has("messages") && !fields.has("prompt") && !fields.has("prompt_token_ids")) {
+    // A template sees the keys of an object in the order of the line.
+    std::optional<jinja::Dict> request = jinja::members_from_json(line, chat::kConversationFields);
+    if (!request) fail("{} is too large, or nests too deeply", source);
+    for (const std::string_view key : chat::kConversationFields) {
+      if (key != "tools") record.erase(std::string(key));
+    }
+    return {std::move(*request)};
+  }
+  const bool has_ids = fields.has("prompt_token_ids");
+  Prompt prompt = has_ids ? Prompt(fields.require<std::vector<int>>("prompt_token_ids"))
+                          : Prompt(fields.require<std::string>("prompt"));
+  record.erase(has_ids ? "prompt_token_ids" : "prompt");
+  return prompt;
+}
+
 Prompt parse_record(const std::string& line, const std::string& source,
                     std::set<std::string>& unused_keys) {
   Json record = text::parse_user_json(line, source + " (one JSON object a line)");
   const Fields fields(record, source);
-  Prompt prompt = fields.has("prompt_token_ids")
-                      ? Prompt(fields.require<std::vector<int>>("prompt_token_ids"))
-                      : Prompt(fields.require<std::string>("prompt"));
-  record.erase(fields.has("prompt_token_ids") ? "prompt_token_ids" : "prompt");
+  Prompt prompt = take_prompt(line, record, source);
   for (const auto& [key, defaults] : kRefusedKeys) {
     if (fields.is_set(key) && (key != "n" || record.at("n") != 1))
       fail("{}: a line cannot set \"{}\"; {}", source, key, defaults);

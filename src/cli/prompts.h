@@ -8,11 +8,12 @@
 
 #include "base/json.h"
 #include "chaski/request.h"
+#include "chat/jinja/value.h"
 
 namespace chaski::cli {
 
-/// Text or ids.
-struct Prompt : std::variant<std::string, std::vector<TokenId>> {
+/// Text, ids, or a chat request in OpenAI's form.
+struct Prompt : std::variant<std::string, std::vector<TokenId>, jinja::Dict> {
   using variant::variant;
 
   /// `sampling` with what the prompt's own fields change, such as "max_tokens".
@@ -24,9 +25,9 @@ struct Prompt : std::variant<std::string, std::vector<TokenId>> {
 /// A whole file as one prompt, without its last line ending.
 std::string read_prompt(const std::filesystem::path& path);
 
-/// A prompt from each line that is not blank: plain text, or a JSON object with "prompt" or
-/// "prompt_token_ids". A field that is not used is named in a warning, or refused if it asks for
-/// another reply.
+/// A prompt from each line that is not blank: plain text, or a JSON object with "prompt",
+/// "prompt_token_ids" or "messages". A field that is not used is named in a warning, or refused if
+/// it asks for another reply.
 std::vector<Prompt> read_prompt_lines(const std::filesystem::path& path);
 
 }  // namespace chaski::cli

@@ -24,7 +24,12 @@ std::string name_of(const std::string& recipe) {
 }
 
 void check(const ConvertOptions& options, const std::string& recipe) {
-  if (!recipe.empty() || options.lora.empty())
+  if (recipe.empty() && options.lora.empty()) {
+    fail(
+        "say what to write: --quantization Q4_K_M, Q8_0, Q4_0, F16, BF16 or F32 for a GGUF file, "
+        "--quantization gptq or fp8 for a folder, or --lora to merge an adapter");
+  }
+  if (!recipe.empty())
     check_choice("--quantization", recipe,
                  {"gptq", "fp8", "q8_0", "q4_0", "q4_k_m", "f16", "bf16", "f32"});
   check_flag("--threads", options.threads, 1, ThreadPool::kMaxThreads);

@@ -33,7 +33,6 @@ std::string with_flags(const FieldError& error) {
 class Embed final : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.positional("MODEL", model_, "The same as -m");
     flags.heading("Texts (default: a text on each line of standard input)");
     flags.list("-p,--prompt", texts_, "A text; may be repeated");
     flags.list("-f,--file", files_, "A file that is one text; may be repeated");
@@ -55,9 +54,6 @@ class Embed final : public Command {
 
   void run() override {
     EngineOptions options = engine_.settle();
-    if (!model_.empty() && !options.model.empty())
-      fail("name the model once, not as {} and as {}", model_, options.model);
-    if (!model_.empty()) options.model = model_;
     if (normalizes_ && (is_raw_ || query_)) fail("--normalize does not go with --raw or --query");
     if (normalizes_ || is_raw_) pooling_.use_activation = normalizes_;
     if (truncate_) pooling_.truncate_prompt_tokens = truncate_ == 0 ? -1 : *truncate_;
@@ -129,7 +125,7 @@ class Embed final : public Command {
     log_note("read {} tokens in {:.2f} s", tokens, clock.seconds());
   }
 
-  std::string model_, input_file_;
+  std::string input_file_;
   std::vector<std::string> texts_, files_;
   std::optional<std::string> query_;
   std::optional<int> truncate_;

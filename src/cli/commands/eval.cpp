@@ -71,7 +71,8 @@ std::string table_of(const eval::MmluScores& scores) {
 class Eval final : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.positional("measure", measure_, "mmlu, perplexity, or kl to compare with a reference");
+    flags.positional("measure", measure_,
+                     "mmlu, perplexity (or ppl), or kl to compare with a reference");
     flags.toggle("--json", json_, "Print one JSON object");
     flags.heading("For mmlu");
     flags.value("--data", mmlu_.data, "The folder with dev/ and test/");
@@ -80,7 +81,7 @@ class Eval final : public Command {
     flags.value("--limit", mmlu_.limit, "Only so many questions of each subject");
     flags.value("--shots", mmlu_.shots, "Examples before each question");
     flags.value("--max-seq-len", mmlu_.max_seq_len, "A longer prompt loses its last examples");
-    flags.value("--max-out-len", mmlu_.max_out_len, "The most tokens in a reply, for gen");
+    flags.value("--max-out-len", mmlu_.max_out_len, "Maximum tokens in a reply, for gen");
     flags.value("-o,--output", mmlu_.output, "Keep the answers there, and resume from them");
     flags.heading("For perplexity and kl");
     flags.value("-f,--file,--input-file", text_.file,
@@ -96,6 +97,7 @@ class Eval final : public Command {
   void run() override {
     EngineOptions options = engine_.settle();
     options.generation_config = "vllm";  // No measure uses the checkpoint's sampling defaults.
+    if (measure_ == "ppl") measure_ = "perplexity";
     if (measure_ != "mmlu" && measure_ != "perplexity" && measure_ != "kl")
       fail("say what to measure: chaski eval mmlu, chaski eval perplexity, or chaski eval kl");
     if (measure_ != "kl" && !reference_.empty()) fail("--reference is for chaski eval kl");

@@ -19,13 +19,20 @@
 namespace chaski::cli {
 namespace {
 
+bool ended_at_once(const model::Model& model, const Completion& reply) {
+  return reply.finish_reason == FinishReason::Stop && model.tokenizer &&
+         model.tokenizer->decode(reply.token_ids, /*skip_special=*/true).find_first_not_of(" \n") ==
+             std::string::npos;
+}
+
 class Generate final : public Command {
  public:
   void declare(Flags& flags) override {
     flags.heading("Prompts (default: standard input, as one prompt)");
     flags.list("-p,--prompt", texts_, "A prompt; may be repeated");
     flags.list("-f,--file", files_, "A file that is one prompt; may be repeated");
-    flags.value("--input-file", input_file_, "A prompt on each line, as text or as JSON");
+    flags.value("--input-file", input_file_,
+                "A prompt on each line: text, or JSON with prompt or messages");
     flags.toggle("-e,--escape,!--no-escape", escapes_, R"(Expand \n, \t and the like in -p)");
     flags.toggle("--chat,--cnv,--st,--single-turn,!--no-cnv", as_chat_,
                  "Send each prompt as a user's message, through the chat template");
@@ -35,8 +42,8 @@ class Generate final : public Command {
 
     flags.heading("Replies");
     flags.value("-n,--max-tokens,--predict,--n-predict", reply_.max_tokens,
-                "The most tokens in a reply; default: up to the context");
-    flags.value("--min-tokens", reply_.min_tokens, "The fewest");
+                "Maximum tokens in a reply; default: up to the context");
+    flags.value("--min-tokens", reply_.min_tokens, "Minimum tokens in a reply");
     flags.value("--replies", reply_.n, "Replies to each prompt; also --n");
     flags.list("--stop,-r,--reverse-prompt", reply_.stop,
                "End a reply before this text; may be repeated");
@@ -53,15 +60,18 @@ class Generate final : public Command {
 
   void run() override {
     const EngineOptions options = engine_.settle();
-    if (!as_chat_ && !(chat_.system + chat_.template_choice).empty())
-      fail("--system and --chat-template need --chat");
-    if (!as_chat_ && encoding_.special_tokens_in_messages)
-      fail("--special-tokens-in-messages needs --chat");
     if (reply_.logprobs && !json_) fail("--logprobs needs --json");
     reply_.max_tokens = engine::max_tokens_if_set(reply_.max_tokens);
     decoding_.apply(reply_, sampling_.asks_for_sampling());
     sampling_.over(reply_);
     const std::vector<Prompt> prompts = read_prompts();
+    const bool chats = as_chat_ || std::ranges::any_of(prompts, [](const Prompt& prompt) {
+                         return std::holds_alternative<jinja::Dict>(prompt);
+                       });
+    if (!chats && !(chat_.system + chat_.template_choice + chat_.variables).empty())
+      fail("--system, --chat-template and its kwargs need --chat");
+    if (!chats && encoding_.special_tokens_in_messages)
+      fail("--special-tokens-in-messages needs --chat");
 
     Engine engine(options);
     engine.model().require(model::Task::Generate);
@@ -69,7 +79,7 @@ class Generate final : public Command {
     SamplingParams sampling = sampling_.for_model(reply_, engine.model(), options.seed);
     if (sampling.logprobs) sampling.prompt_logprobs = 0;
     std::optional<chat::ChatTemplate> format;
-    if (as_chat_) format = engine.model().chat_template(chat_.template_choice);
+    if (chats) format = engine.model().chat_template(chat_.template_choice);
     std::vector<Request> requests;
     for (const Prompt& prompt : prompts) {
       try {
@@ -80,7 +90,7 @@ class Generate final : public Command {
         fail("prompt {} of {}: {}", &prompt - prompts.data() + 1, prompts.size(), error.what());
       }
     }
-    complete(engine, requests);
+    complete(engine, requests, chats);
   }
 
  private:
@@ -101,14 +111,19 @@ class Generate final : public Command {
   std::vector<TokenId> encode(const Engine& engine, const std::optional<chat::ChatTemplate>& format,
                               const Prompt& prompt) const {
     const auto* given = std::get_if<std::string>(&prompt);
-    if (!format) return given != nullptr ? engine.encode(*given) : std::get<1>(prompt);
-    if (given == nullptr) fail("--chat takes text, not prompt_token_ids");
-    chat::Conversation conversation = chat_.start();
-    conversation.add("user", *given);
-    return chat::encode_chat(*engine.model().tokenizer, *format, conversation, encoding_).tokens;
+    const auto* request = std::get_if<jinja::Dict>(&prompt);
+    if (request == nullptr && !as_chat_)
+      return given != nullptr ? engine.encode(*given) : std::get<1>(prompt);
+    if (request == nullptr && given == nullptr) fail("--chat takes text, not prompt_token_ids");
+    const chat::Conversation conversation = chat_.conversation(
+        request != nullptr ? *request
+                           : jinja::Dict{{"messages", jinja::List{message_of("user", *given)}}},
+        *format);
+    return chat::encode_chat(engine.model().require_tokenizer(), *format, conversation, encoding_)
+        .tokens;
   }
 
-  void complete(Engine& engine, const std::vector<Request>& requests) const {
+  void complete(Engine& engine, const std::vector<Request>& requests, bool chats) const {
     const Stopwatch clock;
     std::map<RequestId, std::size_t> index_of;
     std::size_t prompt_tokens = 0;
@@ -128,6 +143,10 @@ class Generate final : public Command {
       if (!reply.error.empty()) fail("{}", reply.error);
       tokens += reply.token_ids.size();
     }
+    if (!chats && std::ranges::any_of(printer.replies(), [&](const Completion& reply) {
+          return ended_at_once(engine.model(), reply);
+        }))
+      log_note("the model added nothing to a prompt; to ask a chat model a question, add --chat");
     log_note("read {} tokens and wrote {} in {:.2f} s", prompt_tokens, tokens, clock.seconds());
     if (const EngineStats stats = engine.stats(); stats.drafts > 0)
       log_note("{} of {} drafted tokens were right", stats.accepted_draft_tokens,

@@ -18,8 +18,8 @@ void declare_serving(Flags& flags, plan::ServingOptions& options, EngineOptions&
   flags.value("--quantization", engine.quantization,
               "Such as fp8, w8a16, w4a16 or Q4_K_M; default: the config's");
   flags.value("--kv-cache-dtype", engine.kv_cache_dtype, "int8, fp8, or auto to follow --dtype");
-  flags.value("-c,--max-model-len", engine.max_model_len,
-              "Default: the two lengths, or else the model's");
+  flags.length("-c,--max-model-len", engine.max_model_len,
+               "Default: the two lengths, or else the model's");
   flags.value("--input-len", options.input_len, "Tokens in a typical prompt; default: 1024");
   flags.value("--output-len", options.output_len, "Tokens in a typical reply; default: 256");
   flags.value("--tensor-parallel-size,--tp", options.tensor_parallel_size,
@@ -29,9 +29,9 @@ void declare_serving(Flags& flags, plan::ServingOptions& options, EngineOptions&
               "Find the replicas for so many requests a second");
   flags.value("--max-ttft-ms", options.limits.ttft_ms, "A limit on the time to the first token");
   flags.value("--max-tpot-ms", options.limits.tpot_ms, "A limit on the time for each later one");
-  flags.value("--max-num-seqs", engine.max_num_seqs, "The most sequences that run at once");
-  flags.value("--max-num-batched-tokens", engine.max_num_batched_tokens,
-              "The most tokens in one step");
+  flags.value("--max-num-seqs", engine.max_num_seqs, "Maximum sequences that run at once");
+  flags.length("--max-num-batched-tokens", engine.max_num_batched_tokens,
+               "Maximum tokens in one step");
   flags.value("--block-size", engine.block_size, "Tokens in a block of the KV cache");
   flags.value("--gpu-memory-utilization", engine.gpu_memory_utilization,
               "The share of the memory to use");
@@ -85,7 +85,7 @@ class Plan final : public Command {
     check_choice("--format", format_, {"text", "json", "csv", "markdown"});
     if (job_ != "serve" && job_ != "train" && job_ != "devices")
       fail("say what to plan: chaski plan serve, or chaski plan train");
-    for (const auto& [flag, heading] : given_) {
+    for (const auto& [flag, heading, value] : given_) {
       if (heading.starts_with("For ") && heading != "For " + job_)
         fail("{} is not for chaski plan {}", flag, job_);
     }
@@ -146,7 +146,7 @@ class Plan final : public Command {
   EngineOptions engine_;
   plan::ServingOptions serving_;
   plan::TrainingOptions training_;
-  std::vector<std::pair<std::string, std::string>> given_;
+  std::vector<GivenFlag> given_;
 };
 
 }  // namespace

@@ -73,14 +73,16 @@ void add_retrieval_models(const std::string& flag, const std::string& task,
 class Serve final : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.positional("MODEL", model_, "The same as -m");
     flags.heading("Server");
-    flags.value("--host", options_.host, "0.0.0.0 serves other machines too");
-    flags.value("--port", options_.port, "0 takes any free one");
+    // Its settings have become flags before this is parsed.
+    flags.value("--config", config_, "A YAML file of flags, which the command line overrides");
+    flags.value("--host", options_.host,
+                "The address to listen on; 0.0.0.0 serves other machines too");
+    flags.value("--port", options_.port, "The HTTP port; 0 takes any free one");
     flags.value("--grpc-port", options_.grpc_port, "Default: 8001");
     flags.toggle("!--no-grpc", options_.grpc, "Speak only HTTP");
     flags.list("--served-model-name,-a,--alias", options_.served_model_name,
-               "The model's name in the OpenAI API; may be repeated");
+               "The model's name in the OpenAI API; may be several");
     flags.list(
         "--api-key", options_.api_key,
         "Ask for this bearer token; may be repeated; default: CHASKI_API_KEY or VLLM_API_KEY");
@@ -90,13 +92,12 @@ class Serve final : public Command {
     flags.list("--allowed-origins", origins_,
                "Let pages from there call the API (CORS); may be repeated");
     flags.value("--max-queued-requests", options_.max_queued_requests,
-                "The most sequences that wait or run in a replica");
+                "Maximum sequences that wait or run in a replica");
     flags.value("--request-memory", options_.request_memory,
                 "MiB for requests and replies; default: a quarter of what the model leaves, from "
                 "64 to 2048");
     flags.value("--data-parallel-size,--dp", replicas_, "Replicas of the model behind the port");
-    flags.value("--max-logprobs", options_.max_logprobs,
-                "The most alternatives listed for a token");
+    flags.value("--max-logprobs", options_.max_logprobs, "Maximum alternatives listed for a token");
     flags.always("--metrics,--cb,--cont-batching", "Always on");
     flags.value("--timeout-keep-alive", options_.timeout_keep_alive,
                 "Seconds that a client may keep us waiting");
@@ -110,7 +111,7 @@ class Serve final : public Command {
                "Also serve this embedding model, as MODEL or NAME=MODEL; may be repeated");
     flags.list("--reranker-model", reranker_models_, "The same for a reranker");
     flags.value("--max-embed-len", options_.max_embed_len,
-                "The most tokens in a text for those; default: the model's, up to 8192");
+                "Maximum tokens in a text for those; default: the model's, up to 8192");
     flags.toggle("--embed-token-ids", options_.embed_token_ids,
                  "Take token ids at /v1/embeddings; they must be this model's");
 
@@ -120,10 +121,11 @@ class Serve final : public Command {
     flags.value("--lora-dir", options_.lora_dir,
                 "Let clients load and unload the adapters in this folder");
     flags.value("--max-cpu-loras", options_.max_cpu_loras,
-                "The most adapters that have names at once");
+                "Maximum adapters that have names at once");
 
     flags.heading("Chat");
     declare_chat_template(flags, options_.chat_template);
+    declare_template_variables(flags, options_.default_chat_template_kwargs);
     flags.toggle("--trust-request-chat-template", options_.trust_request_chat_template,
                  "Run the chat_template that a request brings");
     flags.toggle("--special-tokens-in-messages", options_.special_tokens_in_messages,
@@ -138,9 +140,6 @@ class Serve final : public Command {
 
   void run() override {
     EngineOptions engine = engine_.settle();
-    if (!model_.empty() && !engine.model.empty())
-      fail("name the model once, not as {} and as {}", model_, engine.model);
-    if (!model_.empty()) engine.model = model_;
     add_retrieval_models("--embedding-model", "embed", embedding_models_, options_);
     add_retrieval_models("--reranker-model", "score", reranker_models_, options_);
     if (engine.model.empty() && !options_.retrieval_models.empty()) {
@@ -157,7 +156,7 @@ class Serve final : public Command {
   }
 
  private:
-  std::string model_;
+  std::string config_;
   server::ServerOptions options_;
   std::vector<std::string> origins_, hosts_, key_files_, embedding_models_, reranker_models_;
   int replicas_ = 1;

@@ -1,11 +1,13 @@
 #include "cli/flags/common.h"
 
+#include <cstdlib>
 #include <sstream>
 
 #include <fmt/ranges.h>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "chat/default_variables.h"
 #include "engine/request_check.h"
 
 namespace chaski::cli {
@@ -25,10 +27,19 @@ std::pair<TokenId, float> parse_bias(const std::string& text) {
 
 void declare_source(Flags& flags, ModelOptions& options) {
   flags.heading("Model");
-  flags.value("-m,--model", options.model, "A folder, a GGUF file or a hub name (owner/name)");
+  flags.value("-m,--model,--hf,--hf-repo", options.model,
+              "A folder, a GGUF file or a hub name (owner/name)");
   flags.value("--tokenizer", options.tokenizer, "Take the tokenizer from there instead");
   flags.value("--revision", options.revision, "The hub's branch, tag or commit");
   flags.toggle("--offline", options.offline, "Use only what is already downloaded");
+  declare_download_folder(flags);
+}
+
+void declare_download_folder(Flags& flags) {
+  // The variable also reaches the ranks that this process starts.
+  flags.action(
+      "--download-dir", [](const std::string& path) { setenv("HF_HUB_CACHE", path.c_str(), 1); },
+      "The cache of downloads, in place of HF_HUB_CACHE");
 }
 
 void declare_model(Flags& flags, ModelOptions& options) {
@@ -58,15 +69,36 @@ void declare_chat_template(Flags& flags, std::string& choice) {
                           fmt::join(chat::built_in_chat_format_names(), ", ")));
 }
 
+void declare_template_variables(Flags& flags, std::string& json) {
+  flags.value("--default-chat-template-kwargs,--chat-template-kwargs", json,
+              R"(Variables for the template, such as {"enable_thinking": false})");
+}
+
 void ChatFlags::declare(Flags& flags) {
   flags.value("--system,--sys,--system-prompt", system, "The system message");
   declare_chat_template(flags, template_choice);
+  declare_template_variables(flags, variables);
 }
 
-chat::Conversation ChatFlags::start() const {
-  chat::Conversation conversation;
-  if (!system.empty()) conversation.add("system", system);
-  return conversation;
+chat::Conversation ChatFlags::conversation(jinja::Dict request,
+                                           const chat::ChatTemplate& format) const {
+  const jinja::Value given = request.get("messages");
+  if (!system.empty() && given.is(jinja::Value::Kind::List) && given.is_true()) {
+    const jinja::Value& first = given.list().front();
+    if (first.is(jinja::Value::Kind::Dict) && first.dict().get("role") != "system") {
+      jinja::List messages = given.list();
+      messages.insert(messages.begin(), message_of("system", system));
+      request.set("messages", std::move(messages));
+    }
+  }
+  chat::add_default_variables(chat::read_default_variables(variables), request);
+  return chat::read_conversation(request, format);
+}
+
+jinja::Value message_of(std::string_view role, std::string_view content) {
+  chat::Conversation one;
+  one.add(role, content);
+  return one.messages.front();
 }
 
 void EngineFlags::declare(Flags& flags) {
@@ -76,14 +108,15 @@ void EngineFlags::declare(Flags& flags) {
   flags.value("--tensor-parallel-size,--tp", options_.tensor_parallel_size,
               "Share the model among this many GPUs or CPU processes");
   flags.value("--isa", options_.isa, "Force a kernel path; chaski inspect lists them");
-  flags.value("-t,--threads", options_.threads, "For each rank; default: its share of the cores");
-  flags.value("-c,--max-model-len,--ctx-size", options_.max_model_len,
-              "The most tokens in a prompt and its reply");
+  flags.value("-t,--threads", options_.threads,
+              "CPU threads of each rank; default: its share of the cores");
+  flags.length("-c,--max-model-len,--ctx-size", options_.max_model_len,
+               "Context length in tokens, such as 4096 or 32k; default: auto");
   flags.toggle("--enforce-eager", options_.enforce_eager, "Use no CUDA graphs");
   flags.value("--max-num-seqs,--np,--parallel", options_.max_num_seqs,
-              "The most sequences that run at once");
-  flags.value("--max-num-batched-tokens,--ub,--ubatch-size", options_.max_num_batched_tokens,
-              "The most tokens in one step");
+              "Maximum sequences that run at once");
+  flags.length("--max-num-batched-tokens,--ub,--ubatch-size", options_.max_num_batched_tokens,
+               "Maximum tokens in one step");
   flags.value("--block-size", options_.block_size, "Tokens in a block of the KV cache");
   flags.value("--gpu-memory-utilization", options_.gpu_memory_utilization,
               "The share of the available memory to use, on any device");
@@ -99,14 +132,14 @@ void EngineFlags::declare(Flags& flags) {
       "--lora", options_.lora,
       "An adapter for every request that names no other: a PEFT folder, a GGUF file or a hub name");
   flags.toggle("--enable-lora", options_.enable_lora, "Keep room for the adapters of requests");
-  flags.value("--max-loras", options_.max_loras, "The most adapters in one step; default: 8");
+  flags.value("--max-loras", options_.max_loras, "Maximum adapters in one step; default: 8");
   flags.value("--max-lora-rank", options_.max_lora_rank,
               "Default: 16, or that of the adapters named");
   flags.value("--speculative-model,--md,--model-draft", options_.speculative_model,
               "ngram, mtp, none, or a smaller model; default: mtp if the model has a draft head, "
               "else ngram on the CPU");
   flags.value("--num-speculative-tokens,--draft-max", options_.num_speculative_tokens,
-              "The most tokens in a draft; default: 8, or 4 for mtp");
+              "Maximum tokens in a draft; default: 8, or 4 for mtp");
 
   vllm_.declare(flags);
   flags.toggle("--disable-log-requests", disables_request_log_,
@@ -116,15 +149,15 @@ void EngineFlags::declare(Flags& flags) {
 
 EngineOptions EngineFlags::settle() const {
   set_quiet(quiet_);
-  vllm_.report();
   EngineOptions options = options_;
+  vllm_.apply(options);
   llama_cpp_.apply(options);
   return options;
 }
 
 void SamplingFlags::declare(Flags& flags) {
   flags.heading("Sampling");
-  flags.value("--temperature,--temp", temperature_, "0 is greedy");
+  flags.value("--temperature,--temp", temperature_, "Randomness of sampling; 0 is greedy");
   flags.value("--top-k", top_k_, "Keep this many tokens; 0 keeps all");
   flags.value("--top-p", top_p_, "Keep the likeliest tokens that add up to this");
   flags.value("--min-p", min_p_, "Keep tokens at least this share as likely as the best");

@@ -18,18 +18,26 @@ namespace chaski::cli {
 /// Where the model and its tokenizer are.
 void declare_source(Flags& flags, ModelOptions& options);
 
+void declare_download_folder(Flags& flags);
+
 /// The source, and the form that the weights take.
 void declare_model(Flags& flags, ModelOptions& options);
 
 void declare_chat_template(Flags& flags, std::string& choice);
+void declare_template_variables(Flags& flags, std::string& json);
+
+/// Refuses content that is not UTF-8.
+jinja::Value message_of(std::string_view role, std::string_view content);
 
 struct ChatFlags {
   std::string system;
   std::string template_choice;
+  std::string variables;  ///< JSON
 
   void declare(Flags& flags);
-  /// A conversation that holds only the system message, if there is one.
-  chat::Conversation start() const;
+  /// The conversation of a request in OpenAI's form. It gets the system message and the variables
+  /// that it lacks.
+  chat::Conversation conversation(jinja::Dict request, const chat::ChatTemplate& format) const;
 };
 
 class EngineFlags {

@@ -1,58 +1,77 @@
 #include "cli/flags/vllm.h"
 
-#include <array>
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/log.h"
+#include "engine/inert_options.h"
 
 namespace chaski::cli {
 namespace {
 
-struct Inert {
-  const char* name;
-  const char* reason;
-};
+using engine::InertOption;
 
-constexpr auto kSwitches = std::to_array<Inert>({
-    {"--trust-remote-code", "no checkpoint's code runs"},
-    {"--enable-chunked-prefill", "prompts are always cut to fit a step"},
-    {"--disable-async-output-proc", "output never holds up a step"},
-    {"--disable-custom-all-reduce", "the all-reduce is always NCCL's"},
-    {"--disable-log-stats", "statistics are only served, at /metrics"},
-    {"--use-v2-block-manager", "there is one block pool"},
-    {"--worker-use-ray", "chaski starts its own ranks"},
-});
+void note_inert_key(const std::string& key) {
+  std::string name = key;
+  std::ranges::replace(name, '_', '-');
+  const auto* inert = std::ranges::find(engine::kInertOptions, name, &InertOption::name);
+  if (inert == engine::kInertOptions.end()) {
+    fail(
+        "--speculative-config cannot set {:.100}; it takes method, model and "
+        "num_speculative_tokens",
+        key);
+  }
+  log_note("{} changes nothing: {}", key, inert->reason);
+}
 
-constexpr auto kValues = std::to_array<Inert>({
-    {"--swap-space", "a preempted sequence is computed again, not swapped"},
-    {"--distributed-executor-backend", "chaski starts its own ranks"},
-    {"--max-parallel-loading-workers", "each rank loads only its share, and all at once"},
-    {"--max-seq-len-to-capture", "graphs serve every length"},
-    {"--num-scheduler-steps", "the next step is always prepared during this one"},
-    {"--ngram-prompt-lookup-max", "the longest match of 2 to 8 tokens is taken"},
-    {"--ngram-prompt-lookup-min", "the longest match of 2 to 8 tokens is taken"},
-    {"--tokenizer-mode", "there is one tokenizer"},
-});
+void apply_speculative_config(const std::string& text, EngineOptions& options) {
+  const std::string flag = "--speculative-config";
+  if (!options.speculative_model.empty() || options.num_speculative_tokens)
+    fail("give {}, or --speculative-model and --num-speculative-tokens, not both", flag);
+  const Json object = parse_json(text, flag);
+  if (!object.is_object()) fail(R"({} takes a JSON object, such as {{"method": "ngram"}})", flag);
+  const Fields config(object, flag);
+  const auto method = config.get<std::string>("method", "draft_model");
+  if (method == "draft_model") {
+    options.speculative_model = config.require<std::string>("model");
+  } else if (method == "ngram" || method.ends_with("mtp")) {  // such as qwen3_next_mtp
+    options.speculative_model = method == "ngram" ? "ngram" : "mtp";
+    if (config.get("model", method) != method) fail("{}: {} takes no model", flag, method);
+  } else {
+    fail("{}: the method should be ngram, mtp or draft_model, not {:.100}", flag, method);
+  }
+  options.num_speculative_tokens = config.find<int>("num_speculative_tokens");
+  for (const std::string& key : config.keys()) {
+    if (key != "method" && key != "model" && key != "num_speculative_tokens") note_inert_key(key);
+  }
+}
 
 }  // namespace
 
 void VllmFlags::declare(Flags& flags) {
   flags.heading("For vLLM's command lines");
+  flags.value("--speculative-config", speculative_config_,
+              "JSON with method, model and num_speculative_tokens");
   flags.value("--pipeline-parallel-size", pipeline_parallel_size_, "Only 1");
-  for (const auto& [name, reason] : kSwitches)
-    flags.toggle(name, switches_[name], fmt::format("Changes nothing: {}", reason));
-  for (const auto& [name, reason] : kValues)
-    flags.value(name, values_[name], fmt::format("Changes nothing: {}", reason));
+  for (const auto& [name, kind, reason] : engine::kInertOptions) {
+    const std::string flag = fmt::format("--{}", name);
+    const std::string help = fmt::format("Changes nothing: {}", reason);
+    if (kind == InertOption::Flag::Switch) flags.toggle(flag, inert_[name].is_on, help);
+    if (kind == InertOption::Flag::Value) flags.value(flag, inert_[name].value, help);
+  }
 }
 
-void VllmFlags::report() const {
+void VllmFlags::apply(EngineOptions& options) const {
   if (pipeline_parallel_size_ != 1)
     fail("there is no pipeline parallelism; use --tensor-parallel-size, which also spans hosts");
-  for (const auto& [name, reason] : kSwitches) {
-    if (switches_.at(name)) log_note("{} changes nothing: {}", name, reason);
-  }
-  for (const auto& [name, reason] : kValues) {
-    if (!values_.at(name).empty()) log_note("{} changes nothing: {}", name, reason);
+  if (!speculative_config_.empty()) apply_speculative_config(speculative_config_, options);
+  for (const auto& [name, kind, reason] : engine::kInertOptions) {
+    const auto given = inert_.find(name);
+    if (given != inert_.end() && (given->second.is_on || !given->second.value.empty()))
+      log_note("--{} changes nothing: {}", name, reason);
   }
 }
 

@@ -146,6 +146,48 @@ def test_one_of_several_gguf_files_is_named_by_its_type(hub, tmp_path):
     assert_matches(f"{NAME}:q4_0", models[Type.Q4_0])
 
 
+def test_pull_list_and_rm(hub, tmp_path):
+    cache = tmp_path / "home/hub"
+    assert run("list") == ""
+    assert Path(run("pull", NAME).strip(), "config.json").exists()
+    hub.downloads.clear()
+    run(*INSPECT, "--offline")
+    (listed,) = run_json("list")
+    assert (listed["name"], listed["has_weights"]) == (NAME, True)
+    assert listed["bytes"] == pytest.approx(scan_cache_dir(cache).size_on_disk, rel=0.01)
+
+    size = run("list").removeprefix(NAME).strip()
+    for answer in ("", "n\n"):
+        assert f"frees {size}" in refusal("rm", NAME, stdin=answer)
+    assert f"nearest are {NAME}" in refusal("rm", "-y", NAME, "owner/modle")
+    for name in (cache, "..", "owner/..", f"hf://{NAME}@other"):
+        refusal("rm", "-y", name)
+    assert run_json("list") == [listed]
+    assert f"freed {size}" in run("rm", NAME, stdin="Y\r\n")
+    assert (run("list"), scan_cache_dir(cache).repos) == ("", frozenset())
+
+
+def test_rm_deletes_one_gguf_file_and_keeps_a_blob_that_another_shares(hub, tmp_path):
+    for kind in (Type.Q8_0, Type.Q4_0):
+        write_llama(tmp_path / f"model-{kind.name}.gguf", [kind])
+    shutil.copy(tmp_path / "model-Q4_0.gguf", tmp_path / "twin.gguf")
+    hub.publish(tmp_path)
+    for variant in ("q8_0", "q4_0", "twin"):
+        run("pull", f"{NAME}:{variant}")
+    assert "freed 0 B" in run("rm", "--yes", f"{NAME}:twin", f"{NAME}:Q8_0")
+    (left,) = run_json("list")
+    run("inspect", left["name"], "--offline")
+    blobs = (tmp_path / "home/hub").glob("*/blobs/*")
+    assert [blob.stat().st_size for blob in blobs] == [left["bytes"]]
+    assert not scan_cache_dir(tmp_path / "home/hub").warnings
+
+
+def test_download_dir_is_the_cache(hub, tmp_path):
+    run(*INSPECT, "--download-dir", tmp_path / "other")
+    assert NAME in run("list", "--download-dir", tmp_path / "other")
+    assert run("list") == ""
+
+
 def test_a_plan_fetches_only_the_config(hub, tmp_path):
     (tmp_path / "published/tokenizer.json").write_text("{}")
     hub.publish(tmp_path / "published")

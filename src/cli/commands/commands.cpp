@@ -1,0 +1,102 @@
+#include "cli/commands/commands.h"
+
+namespace chaski::cli {
+
+std::vector<NamedCommand> all_commands() {
+  const std::string model = "HuggingFaceTB/SmolLM2-135M-Instruct";
+  const std::string embedder = "sentence-transformers/all-MiniLM-L6-v2";
+  constexpr bool kTakesModel = true;
+  return {
+      {"run",
+       "Download a model if need be, and chat with it or ask it one question",
+       {model + " \"Why is the sky blue?\"", model},
+       "--system --max-tokens --temperature --max-model-len --threads --quantization",
+       run_command,
+       kTakesModel},
+      {"chat",
+       "Hold a conversation in the terminal",
+       {model, model + " --system \"Answer in French\" --temperature 0.7"},
+       "--model --system --max-tokens --temperature --max-model-len --threads --quantization "
+       "--lora",
+       chat_command,
+       kTakesModel},
+      {"generate",
+       "Complete prompts, as one batch",
+       {model + " -p \"The capital of France is\" -n 32", model + " --chat -p \"Name a river\"",
+        model + " --input-file prompts.jsonl --json"},
+       "--model --prompt --input-file --chat --max-tokens --temperature --seed --json "
+       "--max-model-len --threads --quantization",
+       generate_command,
+       kTakesModel},
+      {"embed",
+       "Turn texts into vectors, or score them against a query",
+       {embedder + " -p \"Llamas carry loads\"", embedder + " --input-file texts.txt --truncate"},
+       "--model --prompt --input-file --query --truncate --dimensions --threads",
+       embed_command,
+       kTakesModel},
+      {"serve",
+       "Serve the OpenAI, Anthropic and Triton APIs, and a web page",
+       {model, model + " --port 8080 --embedding-model " + embedder, "--config server.yaml"},
+       "--model --host --port --api-key --served-model-name --config --max-model-len "
+       "--quantization --tensor-parallel-size --gpu-memory-utilization --lora-modules",
+       serve_command,
+       kTakesModel},
+      {"pull",
+       "Download a model from the hub",
+       {model},
+       "--revision --adapter",
+       pull_command,
+       kTakesModel},
+      {"list", "List the downloaded models", {""}, "--json --download-dir", list_command},
+      {"rm", "Delete downloaded models", {model}, "--yes --download-dir", remove_command},
+      {"bench",
+       "Measure speed against the machine's limits",
+       {model + " --input-len 512 --output-len 64 --num-prompts 1 --no-csv",
+        model + " --scenario server --input-len 128 --output-len 64 --num-prompts 50 --report "
+                "load.html"},
+       "--model --input-len --output-len --num-prompts --dataset --scenario --request-rate "
+       "--base-url --report --json",
+       bench_command,
+       kTakesModel},
+      {"eval",
+       "Measure MMLU, perplexity or divergence",
+       {"perplexity -m " + model + " -f text.txt",
+        "kl -m " + model + " --quantization w4a16 -f text.txt",
+        "mmlu -m " + model + " --data mmlu"},
+       "--model --file --chunks --reference --data --subjects --json",
+       eval_command},
+      {"convert",
+       "Write a model as GPTQ, FP8 or GGUF",
+       {model + " --quantization Q4_K_M -o model.gguf", model + " --lora adapter -o merged"},
+       "--model --quantization --output --lora --calibration-file",
+       convert_command,
+       kTakesModel},
+      {"train",
+       "Fine-tune a model, with LoRA or in full",
+       {"-m " + model + " --data chats.jsonl -o adapter", "job.yaml learning_rate=1e-4"},
+       "--model --data --output --threads --print-examples",
+       train_command},
+      {"plan",
+       "Estimate the cards, memory and speed of a job",
+       {"serve -m llama3.1-70b --quantization fp8 --device h100-sxm,h200",
+        "serve -m llama3.1-8b --device l40s --request-rate 50 --max-tpot-ms 40 --report plan.html",
+        "train -m llama3.1-8b --device l40s --method lora", "devices"},
+       "--model --device --quantization --input-len --output-len --request-rate --max-ttft-ms "
+       "--max-tpot-ms --method --report",
+       plan_command},
+      {"tokenize",
+       "Print the token ids of a text",
+       {model + " -p \"Hello, world\""},
+       "--model --prompt --file --decode --no-special",
+       tokenize_command,
+       kTakesModel},
+      {"inspect",
+       "Describe a model, or this machine",
+       {model, ""},
+       "--model --json",
+       inspect_command,
+       kTakesModel},
+  };
+}
+
+}  // namespace chaski::cli
