@@ -6,32 +6,13 @@
 #include <nlohmann/json.hpp>
 
 #include "base/units.h"
-#include "report/html.h"
-#include "report/plot.h"
-#include "report/table.h"
 
 namespace chaski::plan {
 namespace {
 
-constexpr std::string_view kCaution = "These are estimates, not measurements.";
-
 const Answer& fullest(const std::vector<Answer>& answers) {
   return *std::ranges::max_element(
       answers, {}, [](const Answer& one) { return one.cells.size() + one.bars.size(); });
-}
-
-report::Table table_of(const std::vector<Answer>& answers) {
-  report::Table table;
-  table.rows.push_back({"model", "device"});
-  for (const auto& [heading, cell] : fullest(answers).cells) table.rows[0].push_back(heading);
-  for (const Answer& answer : answers) {
-    std::vector<std::string> row = {answer.model, answer.device};
-    for (const auto& [heading, cell] : answer.cells) row.push_back(cell);
-    if (answer.cells.empty()) row.emplace_back("no plan");
-    row.resize(table.rows[0].size());
-    table.rows.push_back(row);
-  }
-  return table;
 }
 
 std::string problem_of(const Answer& answer) {
@@ -45,27 +26,6 @@ std::string json_of(const Answer& answer) {
                                         {"cards", nullptr},
                                         {"problem", answer.problem}};
   return facts.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
-std::string plots_of(const std::vector<Answer>& answers) {
-  const auto all_share = [&](std::string Answer::* name) {
-    return std::ranges::count(answers, answers[0].*name, name) == std::ssize(answers);
-  };
-  const bool one_model = all_share(&Answer::model), one_device = all_share(&Answer::device);
-  const auto& bars = fullest(answers).bars;
-  std::string markup;
-  for (std::size_t index = 0; index < bars.size(); ++index) {
-    report::Bars plot{bars[index].first};
-    for (const Answer& answer : answers) {
-      if (index >= answer.bars.size()) continue;
-      const std::string name = one_model    ? answer.device
-                               : one_device ? answer.model
-                                            : answer.model + ", " + answer.device;
-      plot.values.emplace_back(name, answer.bars[index].second);
-    }
-    markup += plot.html();
-  }
-  return markup;
 }
 
 }  // namespace
@@ -83,6 +43,20 @@ std::string MemoryBreakdown::text() const {
   return lines + fmt::format("  {:12}{:>11}\n", "total", format_bytes(total()));
 }
 
+report::Table table_of(const std::vector<Answer>& answers) {
+  report::Table table;
+  table.rows.push_back({"model", "device"});
+  for (const auto& [heading, cell] : fullest(answers).cells) table.rows[0].push_back(heading);
+  for (const Answer& answer : answers) {
+    std::vector<std::string> row = {answer.model, answer.device};
+    for (const auto& [heading, cell] : answer.cells) row.push_back(cell);
+    if (answer.cells.empty()) row.emplace_back("no plan");
+    row.resize(table.rows[0].size());
+    table.rows.push_back(row);
+  }
+  return table;
+}
+
 std::string printed(const std::vector<Answer>& answers, std::string_view format) {
   if (format == "csv") return table_of(answers).csv();
   if (format == "markdown") return table_of(answers).markdown();
@@ -94,18 +68,6 @@ std::string printed(const std::vector<Answer>& answers, std::string_view format)
       lines += (format == "json" ? json_of(answer) : problem_of(answer)) + "\n";
   }
   return lines;
-}
-
-std::string page_of(const std::vector<Answer>& answers) {
-  std::string body = table_of(answers).html() + plots_of(answers);
-  for (const Answer& answer : answers) {
-    body += fmt::format(
-        "<details><summary>{} on {}</summary><pre "
-        "style=\"white-space:pre-wrap\">{}</pre></details>\n",
-        report::escaped(answer.model), report::escaped(answer.device),
-        report::escaped(answer.text + answer.problem));
-  }
-  return report::html_page("chaski plan", kCaution, body);
 }
 
 std::string counted(std::int64_t count, std::string_view noun) {

@@ -6,6 +6,9 @@
 #include <vector>
 
 #include "chaski/error.h"
+#include "report/html.h"
+#include "report/plot.h"
+#include "report/table.h"
 
 namespace chaski::plan {
 
@@ -35,11 +38,20 @@ struct Answer {
   std::string text, json;
   std::vector<std::pair<std::string, std::string>> cells;  ///< under their headings
   std::vector<std::pair<std::string, double>> bars;        ///< under their plots' titles
+  std::string headline;                                    ///< the answer in a sentence or two
+  std::string command;                                     ///< that runs the job, if there is one
+  MemoryBreakdown memory;
+  /// Output tokens a second for each card, and milliseconds between tokens.
+  std::vector<report::Plot::Point> latency_curve;
+  std::optional<double> latency_limit;
 };
+
+inline constexpr std::string_view kCaution = "These are estimates, not measurements.";
+
+report::Table table_of(const std::vector<Answer>& answers);
 
 /// `format` is text, json, csv or markdown. A lone answer's text shows its arithmetic.
 std::string printed(const std::vector<Answer>& answers, std::string_view format);
-std::string page_of(const std::vector<Answer>& answers);
 
 /// Such as "1 card" or "4 cards".
 std::string counted(std::int64_t count, std::string_view noun);

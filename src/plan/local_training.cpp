@@ -115,7 +115,10 @@ Answer plan_local_training(const std::string& name, const model::Model& shape,
                 {"nodes × cards", "1 × 1"},
                 {"ZeRO stage", "0"},
                 {"memory a card", format_bytes(memory.total())}},
-      .bars = {{"The fewest cards", 1}}};
+      .bars = {{"The fewest cards", 1}},
+      .headline = fmt::format("it takes {}, and trains on about {:.0f} tokens a second.",
+                              format_bytes(memory.total()), rate),
+      .memory = memory};
 }
 
 }  // namespace chaski::plan

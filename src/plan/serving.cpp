@@ -200,6 +200,11 @@ ServingPlan plan_layout(const model::Model& model, const Device& device,
   if (const model::ExpertsSpec* experts = share.spec.experts())
     plan.touched_experts = model::touched_experts(experts->routing, plan.sequences);
   plan.saturated_step = roofline.steady(plan.sequences);
+  plan.asked = options;
+  constexpr int kCurvePoints = 12;
+  for (int count = 1; count < plan.sequences; count += divide_up(plan.sequences, kCurvePoints))
+    plan.step_seconds.emplace_back(count, roofline.steady(count).total());
+  plan.step_seconds.emplace_back(plan.sequences, plan.saturated_step.total());
   if (!options.limits.any() && !options.request_rate) return plan;
 
   plan.load = highest_load(roofline, plan.sequences, options.limits);

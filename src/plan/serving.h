@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "plan/answer.h"
 #include "plan/queueing.h"
 
@@ -29,7 +31,12 @@ struct ServingPlan {
   double touched_experts = 0;
   std::optional<Load> load;             ///< of one replica, under the limits
   std::vector<std::string> rejections;  ///< why not each smaller layout
+  ServingOptions asked;
+  /// Counts of sequences up to `sequences`, and the seconds in which each of so many gets a token.
+  std::vector<std::pair<int, double>> step_seconds;
 
+  /// What the plan's command lets run at once, which the latency limits may hold below `sequences`.
+  int allowed_sequences() const { return load ? std::min(load->sequences, sequences) : sequences; }
   int cards() const { return engine.tensor_parallel_size * engine.data_parallel_size; }
   double output_tokens_per_second() const {
     return engine.data_parallel_size * sequences / saturated_step.total();

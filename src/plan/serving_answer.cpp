@@ -52,8 +52,8 @@ std::string command_for(const ServingPlan& plan) {
   add_if_set("--block-size", &EngineOptions::block_size);
   add_if_set("--gpu-memory-utilization", &EngineOptions::gpu_memory_utilization);
   add_if_set("--threads", &EngineOptions::threads);
-  if (plan.load && plan.load->sequences < plan.sequences) {
-    add("--max-num-seqs", plan.load->sequences);
+  if (plan.allowed_sequences() < plan.sequences) {
+    add("--max-num-seqs", plan.allowed_sequences());
   } else {
     add_if_set("--max-num-seqs", &EngineOptions::max_num_seqs);
   }
@@ -100,7 +100,8 @@ std::string json_of(const ServingPlan& plan, const Device& device) {
     facts["bytes_per_card"][part.name] = part.bytes;
   facts.update({{"peak_memory_bytes", plan.breakdown.total()},
                 {"sequences_that_fit", plan.fitting_sequences},
-                {"running_sequences", plan.sequences}});
+                {"running_sequences", plan.sequences},
+                {"max_num_seqs", plan.allowed_sequences()}});
   if (plan.touched_experts > 0) facts["experts_per_layer"] = plan.touched_experts;
   for (const Figure& figure : figures_of(plan)) {
     facts[figure.key] = plan.is_upper_bound ? Object() : Object(figure.value);
@@ -142,6 +143,25 @@ std::string steps_of(const ServingPlan& plan) {
   return lines + "\n";
 }
 
+std::string headline_of(const ServingPlan& plan, const Device& device) {
+  std::string headline = counted(plan.cards(), plan.profile.is_cpu ? "machine" : "card");
+  if (plan.cards() > 1) {
+    headline += fmt::format(", as {} of tensor-parallel size {}",
+                            counted(plan.engine.data_parallel_size, "replica"),
+                            plan.engine.tensor_parallel_size);
+  }
+  headline += fmt::format(". With {} tokens in and {} out, that serves {} ", plan.lengths.input,
+                          plan.lengths.output, plan.is_upper_bound ? "at most" : "about");
+  const Figure figure = figures_of(plan)[plan.load ? 3 : 2];
+  headline +=
+      figure.number() + (!plan.load                ? " output tokens a second."
+                         : plan.asked.limits.any() ? " requests a second within the latency limits."
+                                                   : " requests a second.");
+  if (!device.has_cuda || !plan.profile.obstacle.empty())
+    headline += " chaski does not run this; the plan is for an engine like it.";
+  return headline;
+}
+
 std::string text_of(const ServingPlan& plan, const Device& device) {
   const EngineOptions& engine = plan.engine;
   std::string lines = fmt::format(
@@ -151,9 +171,12 @@ std::string text_of(const ServingPlan& plan, const Device& device) {
   for (const std::string& rejection : plan.rejections)
     lines += fmt::format("  not {}\n", rejection);
   lines += fmt::format(
-      "\nMemory on each:\n{}  {} of {} + {} tokens fit in a replica, and {} run at once\n",
+      "\nMemory on each:\n{}  {} of {} + {} tokens fit in a replica, and {} run at once{}\n",
       plan.breakdown.text(), counted(plan.fitting_sequences, "sequence"), plan.lengths.input,
-      plan.lengths.output, plan.sequences);
+      plan.lengths.output, plan.allowed_sequences(),
+      plan.allowed_sequences() < plan.sequences
+          ? fmt::format(" within the latency limits ({} when saturated)", plan.sequences)
+          : "");
   lines += steps_of(plan) + "\nEstimated speed:\n";
   for (const Figure& figure : figures_of(plan))
     lines += fmt::format("  {:24}{:>11}\n", figure.heading, figure.text(plan));
@@ -176,11 +199,18 @@ Answer answer_for(const ServingPlan& plan, const Device& device) {
                 .json = json_of(plan, device),
                 .cells = {{"cards", std::to_string(plan.cards())},
                           {"tensor parallel", std::to_string(plan.engine.tensor_parallel_size)},
-                          {"sequences", std::to_string(plan.fitting_sequences)}}};
+                          {"sequences", std::to_string(plan.fitting_sequences)}},
+                .headline = headline_of(plan, device),
+                .command = command_for(plan),
+                .memory = plan.breakdown,
+                .latency_limit = plan.asked.limits.tpot_ms};
   for (const Figure& figure : figures_of(plan))
     answer.cells.emplace_back(figure.heading, figure.text(plan));
   answer.cells.emplace_back("bound", plan.is_upper_bound ? "unknown" : plan.bound());
   if (plan.is_upper_bound) return answer;
+  for (const auto& [count, seconds] : plan.step_seconds)
+    answer.latency_curve.push_back(
+        {count / seconds / plan.engine.tensor_parallel_size, 1e3 * seconds});
   const double per_card = plan.output_tokens_per_second() / plan.cards();
   answer.bars = {
       {"Saturated tokens a second, per card", per_card},

@@ -182,7 +182,10 @@ Answer plan_training(const std::string& name, const model::Model& model, const D
                     {"ZeRO stage", std::to_string(least->zero_stage)},
                     {"memory a card", format_bytes(least->breakdown.total())},
                     {"comfortable", roomy ? roomy->shape() : "none"}},
-          .bars = {{"The fewest cards", least->cards()}}};
+          .bars = {{"The fewest cards", least->cards()}},
+          .headline = fmt::format("at least {}, for {} with {} tokens on each card.", least->text(),
+                                  method_of(job), job.tokens),
+          .memory = least->breakdown};
 }
 
 }  // namespace chaski::plan

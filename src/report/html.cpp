@@ -15,8 +15,15 @@ td { white-space: nowrap; }
 tr > :first-child { text-align: left; }
 figure { display: inline-block; width: 33rem; max-width: 100%; margin: .5rem; vertical-align: top; }
 figcaption { font-weight: 600; }
-figure small { margin-right: 1rem; white-space: nowrap; }
+figure small { display: inline-block; margin-right: 1rem; }
 svg { font-size: 12px; fill: currentColor; }
+h2 { margin-top: 2rem; font-size: 1.15rem; }
+.answer { padding: .6rem 1rem; border-left: 4px solid #2a7ab9; background: #2a7ab91a; font-size: 1.15rem; }
+pre { padding: .6rem 1rem; overflow-x: auto; background: #8882; }
+dl { display: grid; grid-template-columns: auto minmax(0, 1fr); gap: .15rem 1.5rem; }
+dt { opacity: .7; }
+dd { margin: 0; }
+@media (max-width: 36rem) { svg { font-size: 15px; } figure { margin: .5rem 0; } }
 )";
 
 }  // namespace
@@ -28,6 +35,17 @@ std::string escaped(std::string_view text) {
     markup += is_special ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
   }
   return markup;
+}
+
+std::string facts_html(const Facts& facts) {
+  std::string markup = "<dl>\n";
+  for (const auto& [name, value] : facts)
+    markup += fmt::format("<dt>{}</dt><dd>{}</dd>\n", escaped(name), escaped(value));
+  return markup + "</dl>\n";
+}
+
+std::string answer_html(std::string_view text) {
+  return fmt::format("<p class=\"answer\">{}</p>\n", escaped(text));
 }
 
 std::string html_page(std::string_view title, std::string_view introduction,

@@ -11,7 +11,8 @@
 namespace chaski::report {
 namespace {
 
-constexpr std::array kColours = {"#2a7ab9", "#d9730d", "#2f9e6e", "#b5509c"};
+constexpr std::array kColours = {"#2a7ab9", "#d9730d", "#2f9e6e", "#b5509c",
+                                 "#8a8a8a", "#b89b1c", "#3fb0c0"};
 constexpr double kLeft = 68, kRight = 505, kTop = 12, kBottom = 280;
 
 /// From zero to a round number, between two places on the page.
@@ -47,6 +48,10 @@ std::string label(double x, double y, std::string_view anchor, std::string_view 
   return fmt::format(
       "<text transform=\"translate({:.1f} {:.1f}) rotate({})\" text-anchor=\"{}\">{}</text>\n", x,
       y, angle, anchor, escaped(text));
+}
+
+std::string legend_entry(std::string_view colour, std::string_view name) {
+  return fmt::format("<small><b style=\"color:{}\">●</b> {}</small> ", colour, escaped(name));
 }
 
 std::string grid(const Axis& x, const Axis& y) {
@@ -92,7 +97,7 @@ std::string Plot::html() const {
           at.x, at.y, colour, point.x, point.y);
     }
     svg += fmt::format("<polyline points=\"{}\" fill=\"none\" stroke=\"{}\"/>\n", places, colour);
-    legend += fmt::format("<small><b style=\"color:{}\">●</b> {}</small> ", colour, escaped(name));
+    legend += legend_entry(colour, name);
   }
   return fmt::format(
       "<figure><figcaption>{}</figcaption>{}\n<svg viewBox=\"0 0 525 322\" role=\"img\">\n{}</svg>"
@@ -118,6 +123,44 @@ std::string Bars::html() const {
       "<figure><figcaption>{}</figcaption>\n<svg viewBox=\"0 0 525 {}\" "
       "role=\"img\">\n{}</svg></figure>\n",
       escaped(title), y + 4, svg);
+}
+
+std::string StackedBars::html() const {
+  constexpr double kLength = 465, kPitch = 46;
+  double longest = 0;
+  for (const Bar& bar : bars) {
+    double total = 0;
+    for (const auto& [name, value] : bar.parts) total += value;
+    longest = std::max(longest, total);
+  }
+  std::vector<std::string> names;
+  std::string svg, legend;
+  double y = 0;
+  for (const Bar& bar : bars) {
+    y += kPitch;
+    double total = 0;
+    for (const auto& [name, value] : bar.parts) {
+      const std::size_t index = std::ranges::find(names, name) - names.begin();
+      const char* colour = kColours[index % kColours.size()];
+      if (index == names.size()) {
+        names.push_back(name);
+        legend +=
+            legend_entry(colour, bars.size() > 1 ? name : fmt::format("{} {:.3g}", name, value));
+      }
+      svg += fmt::format(
+          "<rect x=\"{:.1f}\" y=\"{}\" width=\"{:.1f}\" height=\"20\" fill=\"{}\"><title>{}: "
+          "{:.3g}</title></rect>\n",
+          kLength * total / longest, y - 22, kLength * value / longest, colour, escaped(name),
+          value);
+      total += value;
+    }
+    svg += label(0, y - 27, "start", bar.name) +
+           label(kLength * total / longest + 4, y - 7, "start", fmt::format("{:.3g}", total));
+  }
+  return fmt::format(
+      "<figure><figcaption>{}</figcaption>{}\n<svg viewBox=\"0 0 525 {}\" role=\"img\">\n{}</svg>"
+      "</figure>\n",
+      escaped(title), legend, y + 4, svg);
 }
 
 }  // namespace chaski::report

@@ -33,4 +33,17 @@ struct Bars {
   std::string html() const;
 };
 
+/// A bar for each name, made of parts. Parts of one name have one colour.
+struct StackedBars {
+  struct Bar {
+    std::string name;
+    std::vector<std::pair<std::string, double>> parts;
+  };
+
+  std::string title;
+  std::vector<Bar> bars;
+
+  std::string html() const;
+};
+
 }  // namespace chaski::report

@@ -2,10 +2,12 @@
 
 #include "base/error.h"
 #include "base/system/files.h"
+#include "chaski/version.h"
 #include "cli/commands/commands.h"
 #include "cli/input_files.h"
 #include "cli/output.h"
 #include "plan/llama_factory.h"
+#include "plan/page.h"
 #include "plan/serving.h"
 
 namespace chaski::cli {
@@ -98,11 +100,22 @@ class Plan final : public Command {
       if (models_.empty() && !named.empty()) models_ = {named};
     }
     const std::vector<plan::Answer> answers = answer_all();
-    if (!report_.empty()) write_file(report_, page_of(answers));
+    if (!report_.empty()) write_file(report_, page_of(answers, inputs()));
     print(printed(answers, format_));
   }
 
  private:
+  /// What was asked, without the flags that only shape the output.
+  report::Facts inputs() const {
+    report::Facts facts;
+    for (const auto& [flag, heading, value] : given_) {
+      if (flag != "--report" && flag != "--format" && flag != "--json")
+        facts.emplace_back(flag, value);
+    }
+    facts.emplace_back("chaski", kVersion);
+    return facts;
+  }
+
   void list_devices() const {
     if (format_ == "json" || !report_.empty() || !models_.empty())
       fail("chaski plan devices takes --device, and --format text, csv or markdown");
