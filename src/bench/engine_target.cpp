@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/system/processor_name.h"
 #include "bench/target.h"
 #include "model/model.h"
 
@@ -14,6 +15,10 @@ class EngineTarget final : public Target {
 
   std::string description() const override {
     return fmt::format("{} on {}", engine_.model().options.model, engine_.info().device);
+  }
+
+  std::string hardware() const override {
+    return fmt::format("{}; host processor: {}", engine_.info().device, processor_name());
   }
 
   void send(int number, const Request& request) override {

@@ -15,7 +15,7 @@ struct ScenarioOptions {
   std::optional<double> max_ttft_ms, max_tpot_ms;
   double percentile = 99;
   std::string base_url, served_model_name, api_key;
-  std::string report;
+  std::string report, hardware;
 
   bool operator==(const ScenarioOptions&) const = default;
   bool has_limits() const { return max_ttft_ms || max_tpot_ms; }

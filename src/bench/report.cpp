@@ -83,16 +83,18 @@ Object acc_block(const Measurement& measured) {
   return block;
 }
 
-std::string phase_line(std::string_view name, const Phase& phase, int sparse_layers,
-                       const backend::DeviceLimits& limits) {
+/// `whose` follows the rate.
+std::string phase_line(std::string_view name, const Phase& phase, std::string_view whose,
+                       int sparse_layers, const backend::DeviceLimits& limits) {
   if (phase.tokens == 0) return "";
   const std::string experts = sparse_layers == 0
                                   ? ""
                                   : fmt::format("; a step reads {:.1f} experts of a layer",
                                                 phase.experts / phase.steps / sparse_layers);
   return fmt::format(
-      "{:9}{:.2f} tokens/s, at {:.0f}% of the bandwidth and {:.0f}% of the arithmetic{}\n", name,
-      phase.tokens / phase.seconds, 100 * phase.bytes / phase.seconds / limits.bytes_per_second,
+      "{:9}{:.2f} tokens/s{}, at {:.0f}% of the bandwidth and {:.0f}% of the arithmetic{}\n", name,
+      phase.tokens / phase.seconds, whose,
+      100 * phase.bytes / phase.seconds / limits.bytes_per_second,
       100 * phase.operations / phase.seconds / limits.operations_per_second, experts);
 }
 
@@ -118,8 +120,16 @@ std::string text_report(const BenchOptions& options, const Measurement& measured
                         limits.operations_per_second / 1e9, limits.arithmetic);
   report += fmt::format("Loading: {:.2f} s; peak memory {}\n", measured.load_seconds,
                         format_bytes(measured.peak_memory));
-  return report + phase_line("Prefill:", run.prefill, run.sparse_layers, limits) +
-         phase_line("Decode:", run.decode, run.sparse_layers, limits);
+  // The Perf block's rate is that of one sequence, so a lone sequence must get the same one here.
+  Phase decode = run.decode;
+  const bool is_batch = run.replies.size() > 1;
+  if (const auto gap = quickest_gap(run); gap && !is_batch) decode.seconds = *gap * decode.tokens;
+  const std::string_view whose = !is_batch ? ""
+                                 : options.perf
+                                     ? " for all sequences together (decode_throughput is for one)"
+                                     : " for all sequences together";
+  return report + phase_line("Prefill:", run.prefill, "", run.sparse_layers, limits) +
+         phase_line("Decode:", decode, whose, run.sparse_layers, limits);
 }
 
 std::string closing_line(const Measurement& measured) {

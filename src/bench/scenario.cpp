@@ -85,7 +85,8 @@ std::vector<double> poisson_arrivals(std::size_t count, double rate, std::uint64
 LoadTest run_scenario(const BenchOptions& options, const Audience& audience, Target& target,
                       std::uint64_t seed) {
   const ScenarioOptions& load = options.load;
-  LoadTest test{target.description()};
+  LoadTest test{target.description(),
+                options.load.hardware.empty() ? target.hardware() : options.load.hardware};
   // Each trial has new prompts, for a server's prefix cache, and the same pattern of arrivals.
   std::uint64_t draws = 0;
   const auto new_requests = [&] {

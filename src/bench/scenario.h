@@ -28,6 +28,7 @@ struct Trial {
 
 struct LoadTest {
   std::string target;
+  std::string hardware;       ///< empty if it is not known
   std::vector<Trial> trials;  ///< by rate, and the one with none last
 
   std::optional<double> highest_rate_within(const ScenarioOptions& limits) const;

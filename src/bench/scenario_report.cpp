@@ -1,10 +1,13 @@
 #include "bench/scenario_report.h"
 
+#include <algorithm>
 #include <set>
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include "base/system/local_time.h"
+#include "chaski/version.h"
 #include "report/html.h"
 
 namespace chaski::bench {
@@ -31,6 +34,7 @@ std::string ScenarioReport::text() const {
 
 std::string ScenarioReport::json() const {
   Object report = {{"target", test_.target}, {"scenario", options_.scenario}};
+  report["hardware"] = test_.hardware.empty() ? Object() : Object(test_.hardware);
   for (const Trial& trial : test_.trials) {
     Object row = {{"request_rate", or_null(trial.rate)},
                   {"requests", trial.ttft.sorted.size()},
@@ -51,14 +55,26 @@ std::string ScenarioReport::json() const {
     report["trials"].push_back(row);
   }
   if (options_.has_limits()) report["highest_rate"] = or_null(test_.highest_rate_within(options_));
-  return report.dump() + "\n";
+  return report.dump(-1, ' ', false, Object::error_handler_t::replace) + "\n";
 }
 
 std::string ScenarioReport::html() const {
+  double best = 0;
+  for (const Trial& trial : test_.trials)
+    best = std::max(best, trial.output_tokens / trial.seconds);
+  const report::Facts facts = {
+      {"Hardware", test_.hardware.empty() ? "not known; --hardware names it" : test_.hardware},
+      {"Arrivals",
+       options_.scenario == "server" ? "at random, as a Poisson process" : "all at once"},
+      {"Date", local_time("%Y-%m-%d")},
+      {"Measured with", fmt::format("chaski {}", kVersion)}};
   return report::html_page(
-      "Throughput against latency", summary() + " " + verdict(),
-      plot("Time to the first token", &Trial::ttft, options_.max_ttft_ms).html() +
-          plot("Time for each later token", &Trial::tpot, options_.max_tpot_ms).html() +
+      "Load test", summary(),
+      report::answer_html(
+          fmt::format("{} Highest throughput: {:.1f} output tokens a second.", verdict(), best)) +
+          report::facts_html(facts) +
+          plot("Time to the first token (TTFT)", &Trial::ttft, options_.max_ttft_ms).html() +
+          plot("Time for each later token (TPOT)", &Trial::tpot, options_.max_tpot_ms).html() +
           table().html());
 }
 
@@ -67,8 +83,7 @@ std::string ScenarioReport::summary() const {
   const double requests = static_cast<double>(trial.ttft.sorted.size());
   return fmt::format(
       "{}. A trial has {} requests, with a mean of {:.0f} tokens in and {:.0f} out. Latencies are "
-      "in "
-      "milliseconds.",
+      "in milliseconds.",
       test_.target, requests, trial.input_tokens / requests, trial.output_tokens / requests);
 }
 

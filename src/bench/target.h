@@ -19,6 +19,8 @@ class Target {
   virtual ~Target() = default;
 
   virtual std::string description() const = 0;
+  /// Empty if it cannot be known.
+  virtual std::string hardware() const { return ""; }
   virtual void send(int number, const Request& request) = 0;
   /// Comes back once there is news, or after that many seconds unless it is busy. A request that
   /// fails is an Error.

@@ -37,6 +37,7 @@ void declare_load_test(Flags& flags, bench::ScenarioOptions& options) {
   flags.value("--base-url", options.base_url, "Test this OpenAI-style server instead of a model");
   flags.value("--served-model-name", options.served_model_name, "Default: its first model");
   flags.value("--api-key", options.api_key, "Default: CHASKI_API_KEY");
+  flags.value("--hardware", options.hardware, "What the server runs on, for the report");
   flags.value("--report", options.report, "Write an HTML file with plots");
 }
 
