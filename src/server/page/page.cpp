@@ -25,12 +25,13 @@ HttpResponse page_file(std::string_view path) {
     const std::string kind = name.ends_with(".js")    ? "javascript"
                              : name.ends_with(".css") ? "css"
                                                       : "html";
-    return {
-        200,
-        {{"Content-Type", "text/" + kind + "; charset=utf-8"},
-         {"Content-Security-Policy", "default-src 'self'; img-src data:; frame-ancestors 'none'"},
-         {"X-Content-Type-Options", "nosniff"}},
-        std::string(file.text)};
+    return {200,
+            {{"Content-Type", "text/" + kind + "; charset=utf-8"},
+             {"Content-Security-Policy",
+              "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
+              "frame-ancestors 'none'"},
+             {"X-Content-Type-Options", "nosniff"}},
+            std::string(file.text)};
   }
   throw Refusal(404, "the page has no such file");
 }
