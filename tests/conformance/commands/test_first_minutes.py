@@ -16,7 +16,8 @@ COUNTED = "one two three report.\nQuestion: why\n"
 COMMANDS = (
     "run chat generate embed serve pull list rm bench eval convert train plan tokenize inspect"
 )
-ECHO = "{{ enable_thinking }}|{{ tone }}{% for m in messages %}|{{ m.role }}:{{ m.content }}{% endfor %}"
+ECHO = "{{ enable_thinking }}|{{ tone }}"
+ECHO += "{% for m in messages %}|{{ m.role }}:{{ m.content }}{% endfor %}"
 
 
 @pytest.fixture(scope="module")
@@ -112,8 +113,10 @@ def test_the_model_may_follow_its_served_name(tiny):
 
 def test_a_config_file_fills_in_what_the_command_line_leaves_out(tiny, tmp_path):
     (config := tmp_path / "server.yaml").write_text(
-        "model: another\nport: 1\nload_format: dummy\nmax-model-len: 1K\nenable-prefix-caching: no\n"
-        f"chat-template: '{ECHO}'\ndefault-chat-template-kwargs:\n  tone: '1'\n  enable_thinking: no\n",
+        "model: another\nport: 1\nload_format: dummy\nmax-model-len: 1K\n"
+        "enable-prefix-caching: no\n"
+        f"chat-template: '{ECHO}'\n"
+        "default-chat-template-kwargs:\n  tone: '1'\n  enable_thinking: no\n",
         encoding="utf-8-sig",
         newline="\r\n",
     )

@@ -69,7 +69,7 @@ def test_mlperf_throughput_is_within_30_percent_apart_from_the_known_misses(refe
             error = abs(plan[f"{ours}_tokens_per_s"] / published - 1)
             if error > 0.3:
                 misses[row["device"]] = max(error, misses.get(row["device"], 0))
-    # docs/planner.md reports it.
+    # docs/planner-accuracy.md reports it.
     assert misses == {"h100-pcie": pytest.approx(0.31, abs=0.005)}
 
 
