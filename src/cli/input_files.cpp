@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "checkpoint/layout.h"
 #include "checkpoint/locate.h"
-#include "plan/llama_factory.h"
+#include "plan/training/llama_factory.h"
 
 namespace chaski::cli {
 namespace {

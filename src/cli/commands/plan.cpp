@@ -6,9 +6,9 @@
 #include "cli/commands/commands.h"
 #include "cli/input_files.h"
 #include "cli/output.h"
-#include "plan/llama_factory.h"
 #include "plan/page.h"
 #include "plan/serving.h"
+#include "plan/training/llama_factory.h"
 
 namespace chaski::cli {
 namespace {

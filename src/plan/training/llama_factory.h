@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "plan/training.h"
+#include "plan/training/training.h"
 
 namespace chaski::plan {
 

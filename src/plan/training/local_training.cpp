@@ -1,4 +1,4 @@
-#include "plan/local_training.h"
+#include "plan/training/local_training.h"
 
 #include <limits>
 

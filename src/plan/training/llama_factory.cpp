@@ -1,4 +1,4 @@
-#include "plan/llama_factory.h"
+#include "plan/training/llama_factory.h"
 
 #include <algorithm>
 #include <array>

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "plan/devices.h"
-#include "plan/training_memory.h"
+#include "plan/training/training_memory.h"
 
 namespace chaski::plan {
 

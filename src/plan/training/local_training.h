@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/training_memory.h"
+#include "plan/training/training_memory.h"
 
 namespace chaski::plan {
 

@@ -1,4 +1,4 @@
-#include "plan/training.h"
+#include "plan/training/training.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "plan/local_training.h"
+#include "plan/training/local_training.h"
 
 namespace chaski::plan {
 namespace {
