@@ -77,9 +77,10 @@ def test_a_gguf_file_gives_llama_cpps_vectors(tmp_path, llama_cpp_programs, kind
     )
     texts = [text for text in TEXTS if "\n" not in text]
     command = [llama_cpp_programs / "llama-embedding", "-m", file, "-p", "\n".join(texts)]
-    printed = subprocess.run(
-        [*command, "--embd-output-format", "array"], capture_output=True, check=True
-    )
+    command += ["--embd-output-format", "array"]
+    # llama-embedding may exit before it has printed everything.
+    runs = (subprocess.run(command, capture_output=True, check=True) for _ in range(20))
+    printed = next(run for run in runs if run.stdout.rstrip().endswith(b"]]"))
     ours = embed(file, texts)
     assert cosines(ours, np.array(json.loads(printed.stdout))).min() > lowest
     assert cosines(ours, SentenceTransformer(MINILM).encode(texts)).min() > lowest

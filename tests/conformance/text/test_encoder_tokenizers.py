@@ -99,7 +99,7 @@ def test_unigrams_other_options(tmp_path, assert_encodes, byte_fallback):
     ("keys", "cause"),
     [
         ({"model": {"type": "WordPiece", "vocab": {"a": 0}}}, "unk_token is not in"),
-        ({"model": {"type": "Unigram", "vocab": [["a", 0]], "unk_id": 1}}, "unk_id is not in"),
+        ({"model": {"type": "Unigram", "vocab": [["a", 0]], "unk_id": 1}}, "(unk_id) is not in"),
         (
             {"model": {"type": "Unigram", "vocab": [["a" * 257, 0]], "unk_id": 0}},
             "more than 256 bytes",
