@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import onnxruntime
@@ -28,7 +29,7 @@ MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"
 LENGTH = 256
 
-Vectors = NDArray[np.float32]
+Vectors: TypeAlias = NDArray[np.float32]
 # An engine gives its seconds and its vectors.
 Engine = Callable[[Sequence[str]], tuple[float, Vectors]]
 
@@ -76,7 +77,7 @@ def with_onnx(file: str, threads: int, batch: int) -> Engine:
 
 def with_chaski(program: Path, *arguments: object) -> Engine:
     def engine(texts: Sequence[str]) -> tuple[float, Vectors]:
-        command = [program, "embed", *map(str, arguments), "--truncate", str(LENGTH)]
+        command = [str(program), "embed", *map(str, arguments), "--truncate", str(LENGTH)]
         done = subprocess.run(
             command, input="\n".join(texts), capture_output=True, text=True, check=True
         )

@@ -31,8 +31,9 @@ retriever = InMemoryVectorStore.from_texts(PASSAGES, embeddings).as_retriever(
 
 
 def show(found: list[Document]) -> str:
-    print("Found:", found[0].page_content)
-    return found[0].page_content
+    passage: str = found[0].page_content
+    print("Found:", passage)
+    return passage
 
 
 chain = (

@@ -74,7 +74,8 @@ def request_to_embed(prompts: _core.PoolingPrompts, field: str, prompt: object) 
 
 
 def texts_to_score(name: str, given: object) -> list[str]:
-    texts = list(given) if isinstance(given, list | tuple) else [given]
-    if not all(isinstance(text, str) for text in texts):
+    items = list(given) if isinstance(given, list | tuple) else [given]
+    texts = [item for item in items if isinstance(item, str)]
+    if len(texts) < len(items):
         raise TypeError(f"{name} should be a str or a list of them")
     return texts
