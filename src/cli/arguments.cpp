@@ -121,9 +121,9 @@ std::vector<std::string> plain_arguments(std::span<const std::string> words,
   }
   add_config(arguments, flags);
   // With no model elsewhere, the last word after --served-model-name is the model.
-  for (auto argument = arguments.rbegin(); argument != arguments.rend(); ++argument) {
-    if (argument->follows_a_served_name && takes_model)
-      give_to(lacks_model() ? "--model" : "--served-model-name", *argument, flags);
+  for (std::size_t index = arguments.size(); index-- > 0;) {
+    if (arguments[index].follows_a_served_name && takes_model)
+      give_to(lacks_model() ? "--model" : "--served-model-name", arguments[index], flags);
   }
   // CLI11 would read a positional "[a,b]" as a list, so run's question becomes a flag.
   for (Argument& argument : arguments) {

@@ -72,6 +72,7 @@ class Embed final : public Command {
  private:
   std::vector<SourcedText> read_texts() const {
     std::vector<SourcedText> texts;
+    texts.reserve(texts_.size() + files_.size());
     for (const std::string& text : texts_)
       texts.push_back({fmt::format("text {}", texts.size() + 1), text});
     for (const std::string& file : files_) texts.push_back({file, read_prompt(file)});

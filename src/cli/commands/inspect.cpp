@@ -79,6 +79,7 @@ Object describe_pooling(const model::Model& model) {
   if (!head) return {};
   constexpr std::array kModes = {"mean", "cls", "last"};
   std::vector<std::string> prompts;
+  prompts.reserve(model.pooling_text.prompts.size());
   for (const auto& [name, text] : model.pooling_text.prompts) prompts.push_back(name);
   return {{"mode", kModes.at(static_cast<int>(head->mode))},
           {"dense_layers", head->dense.size()},

@@ -55,6 +55,7 @@ ops::LinearWeights find_dense(const ModelSpec& spec, const DenseSpec& dense,
 std::vector<ops::LinearWeights> find_pooling_head(const ModelSpec& spec, const PoolingSpec& pooling,
                                                   const TensorNames& names, TensorFinder& tensors) {
   std::vector<ops::LinearWeights> head;
+  head.reserve(pooling.dense.size());
   for (const DenseSpec& dense : pooling.dense)
     head.push_back(in_float32(find_dense(spec, dense, names, tensors)));
   for (const std::string& module :
