@@ -41,8 +41,9 @@ def test_no_folder_is_a_heap():
 def test_the_manuals_links_lead_somewhere():
     def anchors(page):
         headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
-        return {"", *(re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings)}
+        return {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}
 
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            assert anchor in anchors(page.parent / file if file else page), (page, file, anchor)
+            target = page.parent / file if file else page
+            assert anchor in anchors(target) if anchor else target.is_file(), (page, file, anchor)
