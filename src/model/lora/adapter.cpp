@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cctype>
 #include <cmath>
 #include <set>
 #include <utility>
@@ -19,6 +20,12 @@ namespace {
 // Devices keep adapters in float16.
 constexpr float kLargestWeight = 65504;
 
+/// A module's name without its layer's number.
+std::string kind_of_module(std::string module) {
+  std::erase_if(module, [](unsigned char c) { return std::isdigit(c) != 0; });
+  return module;
+}
+
 /// Puts an adapter's modules into the decoder's projections.
 class Assembler {
  public:
@@ -31,7 +38,7 @@ class Assembler {
       const std::size_t before = used_.size();
       for (const Projection& projection : projections_of(spec_, layer))
         adapter_.matmuls[projection.index()] = low_rank_of(projection);
-      if (used_.size() == before && stored_.covers_all_layers)
+      if (used_.size() == before && stored_.covers_all_layers && has_adapted_kind(layer))
         refuse(fmt::format("it has nothing for layer {}", layer));
     }
     for (const auto& [module, update] : stored_.updates) {
@@ -44,6 +51,19 @@ class Assembler {
   }
 
  private:
+  /// Whether the layer has a kind of module that the adapter changes. A delta net has no q_proj,
+  /// so an adapter of that kind alone rightly has nothing for it.
+  bool has_adapted_kind(int layer) const {
+    std::set<std::string> kinds;
+    for (const Projection& projection : projections_of(spec_, layer)) {
+      for (const StoredSegment& segment : stored_segments(spec_, names_, projection))
+        kinds.insert(kind_of_module(segment.module));
+    }
+    return std::ranges::any_of(stored_.updates, [&](const auto& update) {
+      return kinds.contains(kind_of_module(update.first));
+    });
+  }
+
   /// Whether the module is a router, a routed expert or what makes the layer inputs.
   bool is_beyond_projections(const std::string& module) const {
     const auto is_router = [&](const ExpertLayout& layout) {

@@ -13,7 +13,7 @@ from adapters import adapted
 from hybrid_families import HYBRID, HYBRID_VARIANTS, QWEN4, add_draft_head
 from program import PROGRAM, refusal, run, run_json
 from reference import TOKENS, assert_matches, distance, edit_json, our_logprobs, reference_logprobs
-from sparse_families import use_published_spelling
+from sparse_families import SPARSE, use_published_spelling
 from test_sparse_families import CONVERTER, FLOAT32, edit_tensors
 
 ALL = HYBRID | QWEN4 | HYBRID_VARIANTS
@@ -60,6 +60,20 @@ def test_rounded_types_stay_close(tmp_path, flags):
     expected = reference_logprobs(QWEN4["qwen4"](tmp_path))
     # Rounding may tip the choice of a run, so only the typical token is close.
     assert np.median(np.abs(our_logprobs(tmp_path, "--dtype", "float16", *flags) - expected)) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("make", "targets"),
+    [
+        (HYBRID["qwen3_5"], ["q_proj", "k_proj", "v_proj", "o_proj"]),
+        (HYBRID["qwen3_5"], ["in_proj_qkv", "out_proj"]),
+        (SPARSE["gemma4 small"], ["k_proj", "v_proj"]),
+    ],
+    ids=["attention", "delta nets", "layers with their own KV cache"],
+)
+def test_an_adapter_on_projections_that_only_some_layers_have(tmp_path, make, targets):
+    tuned = adapted(make(tmp_path / "folder"), tmp_path / "lora", target_modules=targets)
+    assert_matches(tmp_path / "folder", tuned, "--lora", tmp_path / "lora")
 
 
 @pytest.mark.parametrize("name", [*HYBRID, "qwen4_moe"])
