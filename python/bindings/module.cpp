@@ -5,6 +5,7 @@
 #include "chaski/error.h"
 #include "chaski/version.h"
 #include "engine/inert_options.h"
+#include "engine/speculative_config.h"
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the macro's
 NB_MODULE(_core, module) {
@@ -23,6 +24,7 @@ NB_MODULE(_core, module) {
     return std::string();
   });
   bind_records(module);
+  module.def("apply_speculative_config", &chaski::engine::apply_speculative_config);
   bind_tokenizer(module);
   bind_engine(module);
   bind_pooling(module);

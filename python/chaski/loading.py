@@ -30,7 +30,11 @@ def set_field(record: object, name: str, value: object) -> None:
 
 def load_engine(arguments: Mapping[str, object]) -> _core.Engine:
     options = _core.EngineOptions()
-    for name, value in _flattened(arguments).items():
+    arguments = dict(arguments)
+    drafts = arguments.pop("speculative_config", None)
+    if "runner" in arguments:  # Newer releases of vLLM call the task the runner.
+        arguments["task"] = arguments.pop("runner")
+    for name, value in arguments.items():
         if reason := _core.why_inert(name.replace("_", "-")):
             warnings.warn(f"{name} changes nothing in chaski: {reason}", stacklevel=3)
         elif name.startswith("_") or not hasattr(options, name):
@@ -38,26 +42,9 @@ def load_engine(arguments: Mapping[str, object]) -> _core.Engine:
             raise TypeError(f"chaski has no engine argument {name}; it has {known}")
         elif not is_unset(name, value):
             set_field(options, name, _plain(name, value))
+    if drafts:
+        _core.apply_speculative_config(json.dumps(drafts, default=os.fspath), options)
     return _core.Engine(options)
-
-
-def _flattened(arguments: Mapping[str, object]) -> dict[str, object]:
-    """Newer releases of vLLM gather the arguments for drafts in `speculative_config`, and
-    call the task the runner."""
-    flat = dict(arguments)
-    if "runner" in flat:
-        flat["task"] = flat.pop("runner")
-    config = flat.pop("speculative_config", None) or {}
-    if not isinstance(config, Mapping):
-        raise TypeError("speculative_config should be a dict")
-    for key, value in config.items():
-        if key == "model" or (key, value) == ("method", "ngram"):
-            flat["speculative_model"] = value
-        elif key == "method" and str(value).endswith("mtp"):  # such as qwen3_next_mtp
-            flat["speculative_model"] = "mtp"
-        elif (key, value) != ("method", "draft_model"):
-            flat[key] = value
-    return flat
 
 
 def _plain(name: str, value: object) -> object:

@@ -184,6 +184,8 @@ def test_beams_drafts_and_structured_output(real_model, llm):
     assert totals == sorted(set(totals), reverse=True)
     assert found.sequences[0].text.startswith(f"{PROMPTS[0]} Paris")
 
+    with pytest.raises(ValueError, match="takes no model"):
+        LLM(real_model, speculative_config={"method": "ngram", "model": "other"})
     drafting = LLM(real_model, speculative_config={"method": "ngram", "num_speculative_tokens": 3})
     params = SamplingParams(
         temperature=0,
