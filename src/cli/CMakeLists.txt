@@ -1,6 +1,5 @@
 find_package(CLI11 2.1 REQUIRED)
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
-pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-cpp)
 
 add_executable(chaski)
 chaski_sources(chaski)

@@ -3,11 +3,10 @@
 #include <set>
 
 #include <nlohmann/json.hpp>
-#include <yaml-cpp/yaml.h>
 
 #include "base/error.h"
 #include "base/json.h"
-#include "text/text_file.h"
+#include "text/yaml_file.h"
 
 namespace chaski::cli {
 namespace {
@@ -58,15 +57,9 @@ std::vector<std::string> words_of(const FlagInfo& flag, const std::string& name,
 
 std::vector<ConfigSetting> read_config_file(const std::filesystem::path& path,
                                             std::span<const FlagInfo> flags) {
-  std::vector<YAML::Node> documents;
-  try {
-    documents = YAML::LoadAll(text::read_text_file(path));
-  } catch (const YAML::Exception& error) {
-    fail("{} line {}: {}", path.string(), error.mark.line + 1, error.msg);
-  }
   std::vector<ConfigSetting> settings;
   std::set<const FlagInfo*> seen;
-  for (const YAML::Node& document : documents) {
+  for (const YAML::Node& document : text::read_yaml_file(path)) {
     if (!document.IsNull() && !document.IsMap())
       fail("{} should hold lines such as \"max-model-len: 4096\"", path.string());
     for (const auto& entry : document) {

@@ -1,5 +1,3 @@
-pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-cpp)
-
 chaski_library(train USES convert engine report LINKS PkgConfig::YAML)
 # Only -O3 vectorises the loops between the matmuls.
 file(GLOB loops CONFIGURE_DEPENDS operations/*.cpp optimizer.cpp)

@@ -4,11 +4,10 @@
 #include <cmath>
 
 #include <fmt/ranges.h>
-#include <yaml-cpp/yaml.h>
 
 #include "base/error.h"
 #include "text/python_strings.h"
-#include "text/text_file.h"
+#include "text/yaml_file.h"
 
 namespace chaski::train {
 namespace {
@@ -25,14 +24,8 @@ std::optional<std::string> text_of(const YAML::Node& node) {
 }
 
 YAML::Node only_document(const std::filesystem::path& path) {
-  std::vector<YAML::Node> documents;
-  try {
-    documents = YAML::LoadAll(text::read_text_file(path));
-  } catch (const YAML::Exception& error) {
-    fail("{} line {}: {}", path.string(), error.mark.line + 1, error.msg);
-  }
   YAML::Node keys;
-  for (const YAML::Node& document : documents) {
+  for (const YAML::Node& document : text::read_yaml_file(path)) {
     if (document.IsNull()) continue;
     if (!keys.IsNull())
       fail("{} line {}: a second job starts here; keep one", path.string(),
