@@ -173,11 +173,15 @@ void read_reasoning_effort(const Dict& request, Conversation& conversation) {
 
 }  // namespace
 
-void Conversation::add(std::string_view role, std::string_view content) {
+Value message_of(std::string_view role, std::string_view content) {
   if (const auto offset = text::find_invalid_utf8(content)) {
     fail("the message is not valid UTF-8 at byte offset {}; convert it to UTF-8", *offset);
   }
-  messages.emplace_back(Dict{{"role", role}, {"content", content}});
+  return Dict{{"role", role}, {"content", content}};
+}
+
+void Conversation::add(std::string_view role, std::string_view content) {
+  messages.push_back(message_of(role, content));
 }
 
 void Conversation::set_thinking(bool thinks) {

@@ -12,6 +12,9 @@ struct ChatTemplate;
 inline constexpr auto kRoles = std::to_array<std::string_view>(
     {"system", "developer", "user", "assistant", "tool", "function", "ipython", "observation"});
 
+/// Refuses content that is not UTF-8.
+jinja::Value message_of(std::string_view role, std::string_view content);
+
 struct Conversation {
   jinja::List messages;
   jinja::Value tools;

@@ -47,7 +47,6 @@ void check(const ServerOptions& options) {
   check_flag("--stall-timeout", options.stall_timeout, 1, kDay);
   check_flag("--timeout-keep-alive", options.timeout_keep_alive, 1, kDay);
   check_flag("--shutdown-timeout", options.shutdown_timeout, 0, kDay);
-  chat::read_default_variables(options.default_chat_template_kwargs);
   check_parser("--tool-call-parser", options.tool_call_parser, {"auto"}, reply::call_syntaxes());
   check_parser("--reasoning-parser", options.reasoning_parser, {"auto", "none"},
                reply::reasoning_syntaxes());
@@ -124,6 +123,7 @@ std::jthread drain_on_loss(const engine::RankPool& ranks, HttpServer& http) {
 void serve(ServerOptions options, const EngineOptions& engine_options) {
   if (options.served_model_name.empty()) options.served_model_name = {engine_options.model};
   check(options);
+  const jinja::Dict variables = chat::read_default_variables(options.default_chat_template_kwargs);
   prepare_process();
   std::jthread last_resort;
   // It is sized once the model has loaded, but outlives all that holds a part of it.
@@ -162,7 +162,7 @@ void serve(ServerOptions options, const EngineOptions& engine_options) {
                                : std::vector{options.retrieval_models[models.size() - 1].name},
                       models, options, own.first(), own, own.first().model().require_tokenizer(),
                       is_first ? chat : chat::ChatTemplate(), std::time(nullptr), adapters, access,
-                      *memory, responses});
+                      *memory, responses, variables});
   }
   const ServedModel& model = models.front();
   Workers workers;

@@ -47,6 +47,7 @@ struct ServedModel {
   const Access& access;
   ServerMemory& memory;
   ResponseStore& responses;
+  jinja::Dict default_variables;  ///< of the chat template
 
   const std::string& name() const { return names.front(); }
 

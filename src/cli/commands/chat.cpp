@@ -131,7 +131,7 @@ class Chat final : public Command {
   /// A message that is refused stays out of the history.
   void answer(Engine& engine, const chat::ChatTemplate& format, const std::string& message) {
     jinja::List messages = history_;
-    messages.push_back(message_of("user", message));
+    messages.push_back(chat::message_of("user", message));
     const std::vector<TokenId> prompt =
         chat::encode_chat(engine.model().require_tokenizer(), format,
                           chat_.conversation({{"messages", messages}}, format), encoding_)
@@ -139,7 +139,7 @@ class Chat final : public Command {
     const Completion reply = stream_reply(engine, {prompt, reply_});
     if (reply.finish_reason == FinishReason::Length)
       log_note("the reply reached its limit of tokens");
-    messages.push_back(message_of("assistant", reply.text));
+    messages.push_back(chat::message_of("assistant", reply.text));
     history_ = std::move(messages);
   }
 

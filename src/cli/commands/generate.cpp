@@ -116,8 +116,9 @@ class Generate final : public Command {
       return given != nullptr ? engine.encode(*given) : std::get<1>(prompt);
     if (request == nullptr && given == nullptr) fail("--chat takes text, not prompt_token_ids");
     const chat::Conversation conversation = chat_.conversation(
-        request != nullptr ? *request
-                           : jinja::Dict{{"messages", jinja::List{message_of("user", *given)}}},
+        request != nullptr
+            ? *request
+            : jinja::Dict{{"messages", jinja::List{chat::message_of("user", *given)}}},
         *format);
     return chat::encode_chat(engine.model().require_tokenizer(), *format, conversation, encoding_)
         .tokens;

@@ -87,18 +87,12 @@ chat::Conversation ChatFlags::conversation(jinja::Dict request,
     const jinja::Value& first = given.list().front();
     if (first.is(jinja::Value::Kind::Dict) && first.dict().get("role") != "system") {
       jinja::List messages = given.list();
-      messages.insert(messages.begin(), message_of("system", system));
+      messages.insert(messages.begin(), chat::message_of("system", system));
       request.set("messages", std::move(messages));
     }
   }
   chat::add_default_variables(chat::read_default_variables(variables), request);
   return chat::read_conversation(request, format);
-}
-
-jinja::Value message_of(std::string_view role, std::string_view content) {
-  chat::Conversation one;
-  one.add(role, content);
-  return one.messages.front();
 }
 
 void EngineFlags::declare(Flags& flags) {

@@ -26,9 +26,6 @@ void declare_model(Flags& flags, ModelOptions& options);
 void declare_chat_template(Flags& flags, std::string& choice);
 void declare_template_variables(Flags& flags, std::string& json);
 
-/// Refuses content that is not UTF-8.
-jinja::Value message_of(std::string_view role, std::string_view content);
-
 struct ChatFlags {
   std::string system;
   std::string template_choice;

@@ -34,9 +34,7 @@ chat::Conversation conversation_in(const ServedModel& model, Body& body,
   jinja::Dict fields =
       source.translate ? source.translate() : body.members_as_sent(chat::kConversationFields);
   if (source.translate) fields.set("chat_template_kwargs", body.as_sent({"chat_template_kwargs"}));
-  chat::add_default_variables(
-      chat::read_default_variables(model.options.default_chat_template_kwargs), fields,
-      source.thinks.has_value());
+  chat::add_default_variables(model.default_variables, fields, source.thinks.has_value());
   chat::Conversation conversation =
       chat::read_conversation(fields, chat, model.options.trust_request_chat_template);
   if (source.thinks) conversation.set_thinking(*source.thinks);
