@@ -1,7 +1,8 @@
 #include "convert/float_matrix.h"
 
 #include <algorithm>
-#include <cmath>
+
+#include <Eigen/Cholesky>
 
 namespace chaski::convert {
 namespace {
@@ -10,14 +11,13 @@ namespace cpu = backend::cpu;
 
 constexpr int kRowsAtOnce = 512;
 constexpr int kPanelColumns = 128;
+constexpr int kRowsPerSolve = 64;
 
-/// Solves the first `count` entries of a row of L, given the transpose of the rows above it.
-void solve_row(float* row, int count, MatrixView upper) {
-  for (int column = 0; column < count; ++column) {
-    const float* above = &upper(column, 0);
-    const float solved = row[column] /= above[column];
-    for (int later = column + 1; later < count; ++later) row[later] -= solved * above[later];
-  }
+using Dense = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+/// The view's columns must be adjacent.
+Eigen::Map<Dense, Eigen::Unaligned, Eigen::OuterStride<>> dense(MatrixView view) {
+  return {view.data, view.rows, view.columns, Eigen::OuterStride<>(view.row_stride)};
 }
 
 }  // namespace
@@ -51,24 +51,23 @@ void Algebra::add_product(MatrixView left, MatrixView right, float factor, Matri
   }
 }
 
+// Eigen factorises each panel. The updates between panels are nearly all of the work, and they run
+// on the engine's matmuls, because Eigen would have one thread and the oldest instruction set.
 bool Algebra::factorize(MatrixView matrix) {
-  FloatMatrix corner(kPanelColumns, kPanelColumns);
-  const MatrixView upper = corner.view();
   for (int first = 0; first < matrix.rows; first += kPanelColumns) {
     const int width = std::min(kPanelColumns, matrix.rows - first);
     const MatrixView panel = matrix.part(first, first, matrix.rows - first, width);
     add_product(matrix.part(first, 0, panel.rows, first), matrix.part(first, 0, width, first), -1,
                 panel);
-    for (int row = 0; row < width; ++row) {
-      float* own = &panel(row, 0);
-      solve_row(own, row, upper);
-      for (int column = 0; column < row; ++column) own[row] -= own[column] * own[column];
-      if (!(own[row] > 0)) return false;
-      own[row] = std::sqrt(own[row]);
-      for (int column = 0; column <= row; ++column) upper(column, row) = own[column];
-    }
-    pool_.for_each(panel.rows - width, [&](int row, int /*thread*/) {
-      solve_row(&panel(width + row, 0), width, upper);
+    auto corner = dense(panel.part(0, 0, width, width));
+    const Eigen::LLT<Dense> cholesky(corner);
+    if (cholesky.info() != Eigen::Success || !cholesky.matrixLLT().diagonal().allFinite())
+      return false;
+    corner = cholesky.matrixL();
+    pool_.for_each(divide_up(panel.rows - width, kRowsPerSolve), [&](int task, int /*thread*/) {
+      const int row = width + task * kRowsPerSolve;
+      auto below = dense(panel.part(row, 0, std::min(kRowsPerSolve, panel.rows - row), width));
+      cholesky.matrixU().solveInPlace<Eigen::OnTheRight>(below);
     });
   }
   return true;
