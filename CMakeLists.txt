@@ -48,6 +48,10 @@ if(CUDAToolkit_FOUND)
     if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
       list(APPEND cards 100-real 120-real)
     endif()
+    # This halves the module's share of a wheel. Every driver that runs CUDA 13 can unpack it.
+    if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
+      add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--compress-mode=size;-Xfatbin=-compress-all>")
+    endif()
   endif()
   set(CMAKE_CUDA_ARCHITECTURES ${cards} CACHE STRING "The GPUs to build for")
   enable_language(CUDA)
@@ -72,6 +76,7 @@ endif()
 
 add_custom_target(generated_headers)
 
+include(cmake/embed.cmake)
 include(cmake/targets.cmake)
 add_subdirectory(src)
 if(NOT CMAKE_CROSSCOMPILING AND NOT CHASKI_SANITIZERS)

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "report/plot.h"
+
 namespace chaski::report {
 namespace {
 
@@ -15,15 +17,14 @@ td { white-space: nowrap; }
 tr > :first-child { text-align: left; }
 figure { display: inline-block; width: 33rem; max-width: 100%; margin: .5rem; vertical-align: top; }
 figcaption { font-weight: 600; }
-figure small { display: inline-block; margin-right: 1rem; }
-svg { font-size: 12px; fill: currentColor; }
+figure div { position: relative; }
 h2 { margin-top: 2rem; font-size: 1.15rem; }
 .answer { padding: .6rem 1rem; border-left: 4px solid #2a7ab9; background: #2a7ab91a; font-size: 1.15rem; }
 pre { padding: .6rem 1rem; overflow-x: auto; background: #8882; }
 dl { display: grid; grid-template-columns: auto minmax(0, 1fr); gap: .15rem 1.5rem; }
 dt { opacity: .7; }
 dd { margin: 0; }
-@media (max-width: 36rem) { svg { font-size: 15px; } figure { margin: .5rem 0; } }
+@media (max-width: 36rem) { figure { margin: .5rem 0; } }
 )";
 
 }  // namespace
@@ -54,13 +55,16 @@ std::string html_page(std::string_view title, std::string_view introduction,
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'">
 <title>{0}</title>
 <style>{1}</style>
 <h1>{0}</h1>
 <p>{2}</p>
-{3}</html>
+{3}<noscript>The plots need JavaScript.</noscript>
+<script>{4}</script>
+</html>
 )",
-                     escaped(title), kStyle, escaped(introduction), body);
+                     escaped(title), kStyle, escaped(introduction), body, plot_script());
 }
 
 }  // namespace chaski::report

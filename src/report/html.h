@@ -9,7 +9,8 @@ namespace chaski::report {
 
 std::string escaped(std::string_view text);
 
-/// One file with no script, that loads nothing. `body` is markup, and the rest is text.
+/// One file that loads nothing, and whose only script draws its plots. `body` is markup, and the
+/// rest is text.
 std::string html_page(std::string_view title, std::string_view introduction, std::string_view body);
 
 /// Names and their values.

@@ -2,10 +2,14 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 namespace chaski::report {
+
+/// Chart.js and plot.js. A page that has it draws the plots below, and can call `drawPlot`.
+std::string_view plot_script();
 
 /// Lines through points, on axes that start at zero.
 struct Plot {

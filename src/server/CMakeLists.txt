@@ -1,7 +1,7 @@
 
 include(page/embed.cmake)
 
-chaski_library(server EXCEPT grpc/ USES engine LINKS Boost::headers)
+chaski_library(server EXCEPT grpc/ USES engine report LINKS Boost::headers)
 target_include_directories(chaski_server SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
 if(NOT CMAKE_CROSSCOMPILING)

@@ -95,7 +95,7 @@ def test_a_search_brackets_the_limits_and_the_report_keeps_text(tiny, tmp_path):
     assert report["highest_rate"] == pytest.approx(offline["requests_per_s"] * 31 / 32)
     assert all(trial["output_tokens"] == 100 and trial["meets_limits"] for trial in searched)
     page = (tmp_path / "report.html").read_text()
-    assert (page.count("<svg"), page.count("&#60;b&#62;model")) == (2, 1)
+    assert (page.count("<canvas"), page.count("&#60;b&#62;model")) == (2, 1)
     assert "none of those tried" in run(*command, "--max-tpot-ms", 1e-9, "--request-rate", "90,200")
 
 

@@ -7,13 +7,8 @@ find_path(CHASKI_PRISM prism-core.min.js PATH_SUFFIXES share/nodejs/prismjs/comp
 set(page_files "")
 # add_page_file(NAME HEADING path...) serves the files, joined, as page/NAME.
 function(add_page_file name heading)
-  string(APPEND page_files "{\"${name}\", R\"page(${heading}")
-  foreach(path IN LISTS ARGN)
-    file(READ ${path} text)
-    string(APPEND page_files "${text}\n")
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
-  endforeach()
-  set(page_files "${page_files})page\"},\n" PARENT_SCOPE)
+  chaski_embed(literal "${heading}" ${ARGN})
+  set(page_files "${page_files}{\"${name}\", ${literal}},\n" PARENT_SCOPE)
 endfunction()
 
 file(GLOB own_files CONFIGURE_DEPENDS page/*.html page/*.css page/*.js)

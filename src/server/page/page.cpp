@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "report/plot.h"
 #include "server/refusal.h"
 
 namespace chaski::server {
@@ -12,15 +13,19 @@ struct File {
   std::string_view text;
 };
 
-constexpr auto kFiles = std::to_array<File>({
+const auto& files() {
+  static const auto all = std::to_array<File>({
+      {"chart.js", report::plot_script()},
 #include <page_files.inc>
-});
+  });
+  return all;
+}
 
 }  // namespace
 
 HttpResponse page_file(std::string_view path) {
   const std::string_view name = path == "/" ? "index.html" : path.substr(path.find('/', 1) + 1);
-  for (const File& file : kFiles) {
+  for (const File& file : files()) {
     if (file.name != name) continue;
     const std::string kind = name.ends_with(".js")    ? "javascript"
                              : name.ends_with(".css") ? "css"

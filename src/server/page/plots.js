@@ -15,39 +15,17 @@ async function readMetrics() {
   return sums;
 }
 
-/** The least of 1, 2, 5, 10, 20... or their tenths that is at least `value`. @param {number} value */
-function roundUp(value) {
-  const power = 10 ** Math.floor(Math.log10(value));
-  return [1, 2, 5, 10].map((step) => step * power).find((top) => top >= value);
-}
-
 /** @param {string} id @param {Record<string, string>} series each key, and the words after its value */
 function draw(id, series, lowestTop, digits = 0) {
   const figure = document.getElementById(id);
-  const canvas = figure.querySelector("canvas");
-  const { clientWidth: width, clientHeight: height } = canvas;
-  Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
-  const pen = canvas.getContext("2d");
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  const colour = (name) => getComputedStyle(canvas).getPropertyValue(name);
-
   const keys = Object.keys(series);
-  const top = roundUp(Math.max(lowestTop, ...samples.flatMap((sample) => keys.map((key) => sample[key]))));
-  const left = 34;
-  const x = (index) => width - ((samples.length - 1 - index) * (width - left)) / (SAMPLES - 1);
-  const y = (value) => height - 6 - (value / top) * (height - 12);
-  Object.assign(pen, { font: "11px system-ui, sans-serif", textAlign: "right", textBaseline: "middle" });
-  for (const value of [0, top]) {
-    pen.fillStyle = colour("--line");
-    pen.fillRect(left, y(value), width, 1);
-    pen.fillStyle = colour("--faint");
-    pen.fillText(String(Number(value.toPrecision(1))), left - 5, y(value));
-  }
-  keys.forEach((key, number) => {
-    Object.assign(pen, { strokeStyle: colour(["--accent", "--second"][number]), lineWidth: 2, lineJoin: "round" });
-    pen.beginPath();
-    samples.forEach((sample, index) => pen.lineTo(x(index), y(sample[key])));
-    pen.stroke();
+  const pointsOf = (key) => samples.map((sample, index) => ({ x: SAMPLES - samples.length + index, y: sample[key] }));
+  drawPlot(figure.querySelector("canvas"), {
+    series: keys.map((key) => ({ name: key, points: pointsOf(key) })),
+    x: { display: false, min: 0, max: SAMPLES - 1 },
+    y: { suggestedMax: lowestTop, ticks: { maxTicksLimit: 3 }, afterFit: (axis) => (axis.width = 40) },
+    colours: ["--accent", "--second"].map((name) => getComputedStyle(figure).getPropertyValue(name)),
+    bare: true,
   });
   const label = (key) => `${samples.at(-1)[key].toFixed(digits)}${series[key]}`;
   figure

@@ -223,7 +223,7 @@ def test_a_plan_agrees_with_its_command_and_its_page_leads_with_the_answer(tmp_p
     parts = ("cards, as", "<table", "--max-tpot-ms</dt><dd>40", "Memory on each", "against latency")
     places = [page.index(part) for part in parts]
     assert places == sorted(places)
-    assert page.count("<svg") == 2
+    assert page.count("<canvas") == 2
 
 
 def test_a_load_test_names_its_hardware(tiny, tmp_path):

@@ -247,7 +247,7 @@ def test_it_ends_with_a_command_and_keeps_names_as_text(tmp_path):
     ]
     assert r"=\<b\>it's\|a" in run(*command, "--format", "markdown", cwd=tmp_path)
     page = (tmp_path / "page.html").read_text()
-    assert (page.count("<svg"), page.count("<b>")) == (2, 0)
+    assert (page.count("<canvas"), page.count("<b>")) == (2, 0)
 
 
 def test_a_users_device_may_leave_figures_unknown(tmp_path):

@@ -132,7 +132,7 @@ def test_a_job_as_llama_factory_ships_it(model, tmp_path):
     assert "training: 5 examples" in done.stderr
     assert "runs on the CPU" in done.stderr
     assert "no effect here: ddp_timeout, report_to, trust_remote_code" in done.stderr
-    assert (tmp_path / "saves/sft/training_loss.html").read_text().count("<svg") == 3
+    assert (tmp_path / "saves/sft/training_loss.html").read_text().count("<canvas") == 3
     assert '"hf_hub_url" is not supported' in refusal(
         "train", "job.yaml", "dataset=far", cwd=tmp_path
     )

@@ -1,0 +1,11 @@
+# chaski_embed(VARIABLE HEADING path...)
+# Sets VARIABLE to a C++ string literal that holds HEADING and then the files.
+function(chaski_embed variable heading)
+  set(joined "${heading}")
+  foreach(path IN LISTS ARGN)
+    file(READ ${path} text)
+    string(APPEND joined "${text}\n")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  endforeach()
+  set(${variable} "R\"file(${joined})file\"" PARENT_SCOPE)
+endfunction()
