@@ -1,7 +1,10 @@
 import json
+import shutil
 
 import pytest
 from agent_model import write_agent_model
+from manual import shell_in, write_example_files
+from playwright.sync_api import sync_playwright
 from program import run
 from scripted_model import write_scripted_model
 from serving import Server
@@ -33,6 +36,25 @@ def agent(agent_model):
 def real(real_model):
     with Server(real_model, "--max-model-len", 2048, "--gpu-memory-utilization", 0.3) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def example_files(tmp_path_factory):
+    return write_example_files(tmp_path_factory.mktemp("examples"))
+
+
+@pytest.fixture
+def shell(tmp_path, example_files, monkeypatch):
+    with shell_in(tmp_path, example_files, monkeypatch) as shell:
+        yield shell
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield browser.new_page()
+        browser.close()
 
 
 @pytest.fixture

@@ -14,11 +14,20 @@ from prometheus_client.parser import text_string_to_metric_families
 
 class Server:
     def __init__(self, model, *flags, launcher=()):
-        command = [*launcher, program.PROGRAM, "serve", "-m", model, "--port", 0]
-        command += ("--served-model-name", "m", *flags)
+        self._start(launcher, ("-m", model, "--port", 0, "--served-model-name", "m", *flags))
+
+    @classmethod
+    def with_arguments(cls, *arguments):
+        """A server that is given nothing but these."""
+        server = cls.__new__(cls)
+        server._start((), arguments)
+        return server
+
+    def _start(self, launcher, arguments):
+        command = [*launcher, program.PROGRAM, "serve", *arguments]
         self.process = subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True)
         log = ""
-        while not (found := re.search(r"http://127.0.0.1:(\d+), and gRPC on port (\d+)", log)):
+        while not (found := re.search(r"http://127.0.0.1:(\d+)(?:, and gRPC on port (\d+))?", log)):
             line = self.process.stderr.readline()
             assert line, log
             log += line
