@@ -1,23 +1,14 @@
 import json
 import re
-import shutil
 
 import pytest
 from agent_model import ANSWER, WEATHER
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from program import run_json
 from scripted_model import MARKUP, write_scripted_model
 from serving import Server
 
 expect.set_options(timeout=20_000)
-
-
-@pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        yield browser.new_page()
-        browser.close()
 
 
 @pytest.fixture
@@ -51,6 +42,10 @@ def test_a_conversation(page, scripted):
     expect(say(page, "[loop]")).to_contain_text("and on and on")
     expect(page.locator("#queue")).to_contain_text("1 running")
     expect(page.locator("#speed b")).to_have_text(re.compile("^[1-9]"))
+    speeds = page.locator("#speed canvas").evaluate(
+        "canvas => Chart.getChart(canvas).data.datasets[0].data.map(point => point.y)"
+    )
+    assert max(speeds) > 0
     page.get_by_role("button", name="Stop").click()
     scripted.await_metric("num_requests_running", 0)
 
@@ -235,3 +230,18 @@ def test_the_chosen_model_is_asked_and_remembered(page, scripted_model):
         with page.expect_request("**/v1/chat/completions") as asked:
             say(page, "[count]")
         assert asked.value.post_data_json["model"] == "other"
+
+
+def test_an_adapter_can_be_chosen_and_an_embedding_model_cannot(page, example_files):
+    flags = ("--lora-modules", f"sql={example_files}/sql", "-c", 64)
+    flags += ("--embedding-model", f"e={example_files}/embedder")
+    with Server(example_files / "MODEL", *flags) as server:
+        page.goto(f"http://{server.address}/")
+        expect(page.locator("#model option")).to_have_text(["m", "sql"])
+        page.get_by_label("Model").select_option("sql")
+        with page.expect_response("**/v1/chat/completions") as answered:
+            say(page, "Hi")
+        assert (answered.value.status, answered.value.request.post_data_json["model"]) == (
+            200,
+            "sql",
+        )
