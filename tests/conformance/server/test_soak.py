@@ -13,10 +13,13 @@ from pathlib import Path
 import pytest
 import transformers
 from adapters import adapted
+from chat_models import TEMPLATE, tool, user
+from hybrid_families import HYBRID, QWEN4, add_draft_head
 from pooling_models import save_bert
 from reference import SAMPLES, tiny_llama
 from schemas import SCHEMAS
 from serving import Server
+from sparse_families import SPARSE
 from test_triton import Client, texts
 from trained_tokenizers import VOCABULARY, like_llama3
 
@@ -97,6 +100,28 @@ def rerank(server, body):
     return server.post("/v1/rerank", query="a", documents=body["prompt"].split("e"))["results"]
 
 
+def response(server, body):
+    """It is stored, followed up, and deleted."""
+    fields = {"model": body["model"], "max_output_tokens": 16, "temperature": 0}
+    first = server.post("/v1/responses", **fields, input=body["prompt"][:30])
+    second = server.post("/v1/responses", **fields, input="a", previous_response_id=first["id"])
+    for stored in (first, second):
+        assert server.request("DELETE", f"/v1/responses/{stored['id']}").status == 200
+    return [part.get("text") for item in second["output"] for part in item.get("content") or []]
+
+
+def anthropic_message(server, body):
+    fields = {"model": body["model"], "messages": user(body["prompt"])}
+    reply = server.post("/v1/messages", **fields, max_tokens=body["max_tokens"], temperature=0)
+    return reply["content"], server.post("/v1/messages/count_tokens", **fields)
+
+
+def tool_call(server, body):
+    fields = {"messages": user(body.pop("prompt")), "tools": [tool("f")], "tool_choice": "required"}
+    (choice,) = server.post(CHAT, **body, **fields)["choices"]
+    return [call["function"] for call in choice["message"].get("tool_calls") or []]
+
+
 def bad_request(server, body):
     wrong = [{"max_tokens": -5}, {"guided_regex": "("}, {"prompt": [-1]}][body["seed"] % 3]
     return server.post(COMPLETIONS, 400, **body | wrong)
@@ -109,6 +134,9 @@ KINDS = [
     triton_http,
     triton_grpc,
     slow_reader,
+    response,
+    anthropic_message,
+    tool_call,
     embeddings,
     rerank,
     hang_up,
@@ -120,17 +148,28 @@ def answer(server, case):
     return KINDS[case % len(KINDS)](server, body_of(case))
 
 
-@pytest.fixture
-def server(tmp_path):
-    model = tiny_llama(vocab_size=VOCABULARY)
-    model.save_pretrained(tmp_path)
+# Between them, these have experts, windows, shared KV layers, states, draft heads and streams.
+OTHER_FAMILIES = {name: SPARSE[name] for name in ("gpt_oss", "gemma4 small")}
+OTHER_FAMILIES |= {"qwen3_5_moe": HYBRID["qwen3_5_moe"], "qwen4_moe": QWEN4["qwen4_moe"]}
+
+
+@pytest.fixture(params=["llama", *OTHER_FAMILIES])
+def server(request, tmp_path):
+    if request.param == "llama":
+        model, targets = tiny_llama(vocab_size=VOCABULARY), "all-linear"
+        model.save_pretrained(tmp_path)
+    else:
+        model = OTHER_FAMILIES[request.param](tmp_path, vocab_size=VOCABULARY)
+        targets = ["q_proj", "o_proj"]
+    if request.param.startswith("qwen"):
+        add_draft_head(model, tmp_path)
     like_llama3().save(str(tmp_path / "tokenizer.json"))
     for seed, name in enumerate("abc"):
-        adapted(model, tmp_path / name, seed)
-    flags = ("--chat-template", "chatml", "--num-gpu-blocks-override", 24, "--max-loras", 2)
+        adapted(model, tmp_path / name, seed, target_modules=targets)
+    flags = ("--chat-template", TEMPLATE, "--num-gpu-blocks-override", 24, "--max-loras", 2)
     save_bert(tmp_path / "bert", transformers.BertForSequenceClassification, num_labels=1)
     flags += ("--embedding-model", f"e={tmp_path}/bert", "--reranker-model", f"r={tmp_path}/bert")
-    flags += ("--speculative-model", "ngram", "--lora-modules")
+    flags += ("--lora-modules",)
     with Server(tmp_path, *flags, *(f"{name}={tmp_path / name}" for name in "abc")) as server:
         yield server
 
@@ -155,5 +194,6 @@ def test_no_reply_is_lost_or_changed_and_nothing_leaks(server):
 
     warm = run_for(MINUTES / 4)
     assert server.metric("num_preemptions_total") > 0
+    assert server.metric("spec_decode_num_drafts_total") > 0
     if MINUTES:
         assert run_for(MINUTES * 3 / 4) < 1.02 * warm
