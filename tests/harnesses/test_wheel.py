@@ -25,3 +25,11 @@ def test_it_carries_its_libraries(pattern):
     outside = [name for name, path in libraries.items() if "/chaski.libs/" not in path]
     assert len(outside) < len(libraries)
     assert [name for name in outside if not re.fullmatch(SYSTEM, name)] == []
+
+
+def test_it_carries_their_licences():
+    files = {path.name: path for path in distribution("chaski").files if "licenses" in path.parts}
+    (tls,) = (name for name in files if name.startswith("libssl"))
+    assert "OpenSSL" in files[tls].read_text()
+    assert "libjs-chart.js: " in files["README.txt"].read_text()
+    assert "LESSER GENERAL PUBLIC" in files["LGPL-3"].read_text()
