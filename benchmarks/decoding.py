@@ -73,7 +73,7 @@ def one_by_one(llm: LLM, prompts: list[str], params: SamplingParams) -> list[str
 def time_drafts(model: str) -> None:
     plain, drafting = (
         LLM(model, speculative_model=name, max_model_len=1024, enable_prefix_caching=False)
-        for name in (None, "ngram")
+        for name in ("none", "ngram")
     )
     for task, prompts in TASKS.items():
         params = SamplingParams(
