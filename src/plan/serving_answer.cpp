@@ -199,7 +199,7 @@ Answer answer_for(const ServingPlan& plan, const Device& device) {
                 .json = json_of(plan, device),
                 .cells = {{"cards", std::to_string(plan.cards())},
                           {"tensor parallel", std::to_string(plan.engine.tensor_parallel_size)},
-                          {"sequences", std::to_string(plan.fitting_sequences)}},
+                          {"sequences that fit", std::to_string(plan.fitting_sequences)}},
                 .headline = headline_of(plan, device),
                 .command = command_for(plan),
                 .memory = plan.breakdown,

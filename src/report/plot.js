@@ -22,7 +22,8 @@ function linesConfig({ series, x, y, limit, colours = PLOT_COLOURS, bare = false
   if (limit != null) {
     const end = series.flatMap(({ points }) => points).reduce((most, point) => Math.max(most, point.x), 0);
     const data = [0, end].map((place) => ({ x: place, y: limit }));
-    datasets.push({ label: "limit", data, borderColor: "#d33", backgroundColor: "#d33", borderDash: [6, 4], pointRadius: 0 });
+    const red = { borderColor: "#d33", backgroundColor: "#d33" };
+    datasets.push({ label: "limit", data, ...red, segment: { borderDash: [6, 4] }, pointRadius: 0 });
   }
   const options = {
     borderWidth: 2,
