@@ -48,7 +48,7 @@ if(CUDAToolkit_FOUND)
     if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
       list(APPEND cards 100-real 120-real)
     endif()
-    # This halves the module's share of a wheel. Every driver that runs CUDA 13 can unpack it.
+    # Compression keeps the wheel under 30 MB. Every driver that runs CUDA 13 can unpack the code.
     if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
       add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--compress-mode=size;-Xfatbin=-compress-all>")
     endif()
