@@ -47,9 +47,17 @@ jobs:
           path: ${{ matrix.files }}
           if-no-files-found: error
 
+  # Debian 13 has a newer compiler, CMake and libraries than the builds above.
+  newest:
+    runs-on: ubuntu-24.04
+    container: debian:13
+    steps:
+      - uses: actions/checkout@v4
+      - run: ./dev test
+
   draft:
     if: github.ref_type == 'tag'
-    needs: build
+    needs: [build, newest]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

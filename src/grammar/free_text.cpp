@@ -12,8 +12,8 @@ constexpr int kMaxCallIdBytes = 32;
 
 void append_byte(char byte, Grammar& grammar, std::vector<Term>& parts) {
   if (byte == '<' || byte == '[')
-    parts.push_back(grammar.optional(grammar.one_of({&kBeforeSpecialToken, 1})));
-  parts.push_back(grammar.one_of({&byte, 1}));
+    parts.push_back(grammar.optional(grammar.one_of(std::string_view(&kBeforeSpecialToken, 1))));
+  parts.push_back(grammar.one_of(std::string_view(&byte, 1)));
 }
 
 bool starts_any(const FreeText::Exits& exits, const std::string& text) {
@@ -109,7 +109,7 @@ void FreeText::define(Term placeholder, const std::string& begun, std::map<char,
   others.set().reset(static_cast<unsigned char>(kBeforeSpecialToken));
   for (const auto& [byte, next] : edges) {
     others.reset(static_cast<unsigned char>(byte));
-    choices.push_back(grammar_.sequence({grammar_.one_of({&byte, 1}), next}));
+    choices.push_back(grammar_.sequence({grammar_.one_of(std::string_view(&byte, 1)), next}));
   }
   choices.push_back(grammar_.sequence({grammar_.one_of(others), states_.at("")}));
   if (allows_.ending) choices.push_back(grammar_.sequence({}));
