@@ -18,6 +18,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   list(APPEND flags -Wshadow=local -Wno-restrict -Wno-maybe-uninitialized)
   # A unity file includes sources, whose private types g++ then takes for a header's.
   list(APPEND flags -Wno-subobject-linkage)
+  if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+    # g++ raises this for any function that takes a temporary and returns a reference.
+    list(APPEND flags -Wno-dangling-reference)
+  endif()
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 
