@@ -13,8 +13,8 @@ BUILT_IN = {"libcli11-dev", "libeigen3-dev", "nlohmann-json3-dev"}
 BUILT_IN |= {"libjs-chart.js", "libjs-marked", "node-prismjs"}
 BOOST_HEADER = "/usr/include/boost/version.hpp"
 
-INTRODUCTION = """This wheel carries code from these Debian or Ubuntu packages, unchanged. Each has its
-copyright file here. `apt-get source NAME=VERSION` fetches a source, and a library in
+INTRODUCTION = """This wheel carries code from these Debian or Ubuntu packages, unchanged. Each
+has its copyright file here. `apt-get source NAME=VERSION` fetches a source, and a library in
 chaski.libs/ can be replaced by another build of it.
 
 package: source=version
