@@ -47,7 +47,7 @@ Efficiencies Efficiencies::of_gpus() {
 }
 
 Efficiencies Efficiencies::of_cpus() {
-  return {.bandwidth = 0.75,
+  return {.bandwidth = 0.9,
           .gemm = 0.82,
           .fp8 = 1,
           .int8 = 0.75,
@@ -55,8 +55,8 @@ Efficiencies Efficiencies::of_cpus() {
           .serving = 0.95,
           .link = 1,
           .online = 0.98,
-          .overlap = 0.2,
-          .layer_us = 70,
+          .overlap = 0.5,
+          .layer_us = 30,
           .all_reduce_us = 0};
 }
 
