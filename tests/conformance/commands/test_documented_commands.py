@@ -56,3 +56,9 @@ def test_the_commands_inside_sentences_parse(tmp_path):
 def test_the_check_can_fail(line, shell):
     with pytest.raises(AssertionError):
         shell.enter(line)
+
+
+@pytest.mark.parametrize("line", ["serve x --no-such-flag", "serve x --port many"])
+def test_the_parsing_check_can_fail(line, tmp_path):
+    with pytest.raises(AssertionError):
+        assert_parses(line, tmp_path)

@@ -118,7 +118,8 @@ def anthropic_message(server, body):
 
 def tool_call(server, body):
     fields = {"messages": user(body.pop("prompt")), "tools": [tool("f")], "tool_choice": "required"}
-    (choice,) = server.post(CHAT, **body, **fields)["choices"]
+    # The built-in prompt for tools would not fit the context, so the request brings a template.
+    (choice,) = server.post(CHAT, **body, **fields, chat_template=TEMPLATE)["choices"]
     return [call["function"] for call in choice["message"].get("tool_calls") or []]
 
 
@@ -166,10 +167,10 @@ def server(request, tmp_path):
     like_llama3().save(str(tmp_path / "tokenizer.json"))
     for seed, name in enumerate("abc"):
         adapted(model, tmp_path / name, seed, target_modules=targets)
-    flags = ("--chat-template", TEMPLATE, "--num-gpu-blocks-override", 24, "--max-loras", 2)
+    flags = ("--chat-template", "chatml", "--num-gpu-blocks-override", 24, "--max-loras", 2)
     save_bert(tmp_path / "bert", transformers.BertForSequenceClassification, num_labels=1)
     flags += ("--embedding-model", f"e={tmp_path}/bert", "--reranker-model", f"r={tmp_path}/bert")
-    flags += ("--lora-modules",)
+    flags += ("--trust-request-chat-template", "--lora-modules")
     with Server(tmp_path, *flags, *(f"{name}={tmp_path / name}" for name in "abc")) as server:
         yield server
 
