@@ -6,6 +6,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/json_text.h"
+
 namespace chaski {
 namespace {
 
@@ -14,9 +16,7 @@ thread_local bool quiet_thread = false;
 
 /// Messages quote files and requests, whose bytes must not steer the terminal.
 std::string printable(std::string_view message) {
-  using nlohmann::json;
-  std::string text =
-      json::parse(json(message).dump(-1, ' ', false, json::error_handler_t::replace));
+  std::string text = nlohmann::json::parse(json_text(message));
   std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' && byte != '\n'; }, ' ');
   return text;
 }

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include "base/json_text.h"
 #include "base/system/local_time.h"
 #include "chaski/version.h"
 #include "report/html.h"
@@ -55,7 +56,7 @@ std::string ScenarioReport::json() const {
     report["trials"].push_back(row);
   }
   if (options_.has_limits()) report["highest_rate"] = or_null(test_.highest_rate_within(options_));
-  return report.dump(-1, ' ', false, Object::error_handler_t::replace) + "\n";
+  return ordered_json_text(report) + "\n";
 }
 
 std::string ScenarioReport::html() const {

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "base/json_text.h"
 #include "base/units.h"
 
 namespace chaski::plan {
@@ -25,7 +26,7 @@ std::string json_of(const Answer& answer) {
                                         {"device", answer.device},
                                         {"cards", nullptr},
                                         {"problem", answer.problem}};
-  return facts.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return ordered_json_text(facts);
 }
 
 }  // namespace

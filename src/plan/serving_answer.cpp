@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include "base/json_text.h"
 #include "base/units.h"
 #include "plan/serving.h"
 
@@ -112,7 +113,7 @@ std::string json_of(const ServingPlan& plan, const Device& device) {
                 {"efficiencies", plan.efficiencies.by_name()},
                 {"rejected", plan.rejections},
                 {"command", command_for(plan)}});
-  return facts.dump(-1, ' ', false, Object::error_handler_t::replace);
+  return ordered_json_text(facts);
 }
 
 std::string steps_of(const ServingPlan& plan) {

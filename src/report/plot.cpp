@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "base/json_text.h"
 #include "report/html.h"
 
 namespace chaski::report {
@@ -16,8 +17,7 @@ std::string figure_html(std::string_view title, const Json& plot, std::size_t pi
   return fmt::format(
       "<figure><figcaption>{0}</figcaption><div style=\"height:{1}px\">"
       "<canvas role=\"img\" aria-label=\"{0}\" data-plot=\"{2}\"></canvas></div></figure>\n",
-      escaped(title), pixels_high,
-      escaped(plot.dump(-1, ' ', false, Json::error_handler_t::replace)));
+      escaped(title), pixels_high, escaped(json_text(plot)));
 }
 
 Json axis_named(const std::string& label) {

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "base/numbers.h"
 #include "base/units.h"
 #include "checkpoint/gguf/ggml_types.h"
@@ -24,7 +25,7 @@ constexpr std::uint64_t kMaxValues = std::uint64_t{1} << 23;
 constexpr std::uint64_t kMaxHeaderBytes = std::uint64_t{1} << 28;
 
 std::string as_utf8(std::string_view bytes) {
-  const std::string quoted = Json(bytes).dump(-1, ' ', false, Json::error_handler_t::replace);
+  const std::string quoted = json_text(bytes);
   return parse_json(quoted, "a GGUF string").get<std::string>();
 }
 

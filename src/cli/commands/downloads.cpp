@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "base/log.h"
 #include "base/strings.h"
 #include "base/units.h"
@@ -65,7 +66,7 @@ class List final : public Command {
     for (const hub::CachedModel& model : models) width = std::max(width, model.name.size());
     for (const auto& [name, has_weights, bytes, paths] : models) {
       const Json facts = {{"name", name}, {"bytes", bytes}, {"has_weights", has_weights}};
-      print(json_ ? facts.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"
+      print(json_ ? json_text(facts) + "\n"
                   : fmt::format("{:{}}{:>12}{}\n", name, width, format_bytes(bytes),
                                 has_weights ? "" : "  no weights to run"));
     }

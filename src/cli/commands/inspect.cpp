@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "backend/devices.h"
+#include "base/json_text.h"
 #include "base/units.h"
 #include "chaski/version.h"
 #include "cli/commands/commands.h"
@@ -168,8 +169,7 @@ class Inspect final : public Command {
     const Object facts =
         model_.model.empty() ? describe_machine() : describe(model::open_model(model_));
     // A path need not be UTF-8.
-    print(json_ ? facts.dump(-1, ' ', false, Object::error_handler_t::replace) + "\n"
-                : table_of(facts));
+    print(json_ ? ordered_json_text(facts) + "\n" : table_of(facts));
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "base/stopwatch.h"
 #include "base/system/host_limits.h"
 #include "train/compute/matmul.h"
@@ -110,7 +111,7 @@ Answer plan_local_training(const std::string& name, const model::Model& shape,
           "Estimated speed: {:.0f} tokens a second, or {:.3g} s for a batch of {} tokens\n",
           name, kernels.name, counted(threads.size(), "thread"), format_bytes(room), memory.text(),
           rate, job.tokens / rate, job.tokens),
-      .json = facts.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace),
+      .json = ordered_json_text(facts),
       .cells = {{"cards", "1"},
                 {"nodes × cards", "1 × 1"},
                 {"ZeRO stage", "0"},

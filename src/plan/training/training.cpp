@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "base/log.h"
 #include "base/units.h"
 #include "plan/training/local_training.h"
@@ -176,7 +177,7 @@ Answer plan_training(const std::string& name, const model::Model& model, const D
   return {.model = name,
           .device = device.name,
           .text = text,
-          .json = facts.dump(-1, ' ', false, Object::error_handler_t::replace),
+          .json = ordered_json_text(facts),
           .cells = {{"cards", std::to_string(least->cards())},
                     {"nodes × cards", least->shape()},
                     {"ZeRO stage", std::to_string(least->zero_stage)},

@@ -1,6 +1,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "server/agents/block_generation.h"
 #include "server/agents/messages_request.h"
 #include "server/agents/routes.h"

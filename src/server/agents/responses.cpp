@@ -2,6 +2,7 @@
 #include <ctime>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "server/agents/block_generation.h"
 #include "server/agents/responses_request.h"
 #include "server/agents/routes.h"

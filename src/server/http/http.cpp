@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "base/json_text.h"
 #include "server/refusal.h"
 #include "server/request_cost.h"
 
@@ -54,10 +55,6 @@ void require_success(const Completion& reply) {
 void require_method(const HttpRequest& request, std::string_view method) {
   if (request.method == method || (request.method == "HEAD" && method == "GET")) return;
   throw Refusal(405, fmt::format("{:.200} takes {}", request.path, method));
-}
-
-std::string json_text(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string open_json_object(const Json& object) {

@@ -61,9 +61,6 @@ void require_success(const Completion& reply);
 
 void require_method(const HttpRequest& request, std::string_view method);
 
-/// Bytes that are not UTF-8 become U+FFFD.
-std::string json_text(const Json& value);
-
 /// The text of an object without its closing brace, so that more members can follow.
 std::string open_json_object(const Json& object);
 

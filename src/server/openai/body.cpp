@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "base/log.h"
 #include "chat/jinja/spelling.h"
 

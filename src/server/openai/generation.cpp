@@ -7,6 +7,7 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "server/request_cost.h"
 
 namespace chaski::server::openai {

@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "base/json_text.h"
 #include "engine/request_check.h"
 #include "model/model.h"
 #include "server/openai/conversation.h"

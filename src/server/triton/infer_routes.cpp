@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "server/triton/routes.h"
 #include "server/triton/signatures.h"
 #include "server/triton/tensor.h"

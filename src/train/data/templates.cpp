@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "base/log.h"
 #include "text/python_strings.h"
 
@@ -114,21 +115,17 @@ constexpr auto kFormats = std::to_array<Format>({
 constexpr auto kBuiltInNames =
     std::to_array<std::string_view>({"baichuan", "baichuan2", "chatglm2", "chatglm3"});
 
-std::string literal(std::string_view text) {
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 /// A turn as an expression of Jinja.
 std::string expression(std::string_view turn, std::string_view content = "") {
   std::vector<std::string> terms;
   for (std::size_t open = turn.find('{'); open != std::string_view::npos; open = turn.find('{')) {
     const std::size_t close = turn.find('}');
-    if (open > 0) terms.push_back(literal(turn.substr(0, open)));
+    if (open > 0) terms.push_back(json_text(turn.substr(0, open)));
     const std::string_view name = turn.substr(open + 1, close - open - 1);
     terms.push_back(name.empty() ? std::string(content) : fmt::format("({}_token or '')", name));
     turn.remove_prefix(close + 1);
   }
-  if (!turn.empty() || terms.empty()) terms.push_back(literal(turn));
+  if (!turn.empty() || terms.empty()) terms.push_back(json_text(turn));
   return fmt::to_string(fmt::join(terms, " ~ "));
 }
 
@@ -149,7 +146,7 @@ std::string source_of(const Format& format, std::string_view default_system) {
       "    {{{{- {} }}}}\n"
       "  {{%- endif %}}\n"
       "{{%- endfor %}}",
-      literal(default_system), expression(format.start),
+      json_text(default_system), expression(format.start),
       expression(format.answer, "message.content"), user);
 }
 
@@ -173,7 +170,7 @@ chat::ChatTemplate with_defaults(chat::ChatTemplate chat, const DataOptions& opt
     defaults += fmt::format(
         "{{%- set messages = messages if messages[0].role == 'system' else [{{'role': 'system', "
         "'content': {}}}] + messages %}}\n",
-        literal(*options.default_system));
+        json_text(*options.default_system));
   }
   if (!options.enable_thinking)
     defaults +=

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "base/system/files.h"
 #include "base/system/host_limits.h"
 #include "chaski/version.h"
@@ -42,12 +43,10 @@ report::Plot::Series series_of(std::string name, const std::vector<LogEntry>& hi
 }
 
 std::string model_card(const Job& job, const Object& results) {
-  const auto quoted = [](const std::string& text) {
-    return Object(text).dump(-1, ' ', false, Object::error_handler_t::replace);
-  };
   // The hub refuses a card whose base is a path.
-  const std::string base =
-      fs::exists(job.model.model) ? "" : fmt::format("base_model: {}\n", quoted(job.model.model));
+  const std::string base = fs::exists(job.model.model)
+                               ? ""
+                               : fmt::format("base_model: {}\n", json_text(job.model.model));
   return fmt::format(
       "---\nlibrary_name: {}\n{}tags:\n- chaski\n---\n\n# {}\n\nTrained with chaski {}. The "
       "results were:\n\n```json\n{}\n```\n",

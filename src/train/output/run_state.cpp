@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/json_text.h"
 #include "base/system/files.h"
 
 namespace chaski::train {
@@ -24,8 +25,7 @@ constexpr const char* kStateName = "chaski_state.json";
 void write_run_state(const RunState& state, const std::filesystem::path& checkpoint) {
   Json json = state;
   json["format_version"] = kStateFormat;
-  write_file(checkpoint / kStateName,
-             json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
+  write_file(checkpoint / kStateName, json_text(json, 1) + "\n");
 }
 
 RunState read_run_state(const std::filesystem::path& checkpoint) {

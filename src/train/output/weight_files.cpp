@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "base/log.h"
 #include "base/random.h"
 #include "checkpoint/safetensors/reader.h"
@@ -147,8 +148,7 @@ void WeightFiles::write_adapter(const fs::path& folder) const {
     if (alpha_of(adapted) != alpha_of(first))
       config["alpha_pattern"][adapted.module] = alpha_of(adapted);
   }
-  write_file(folder / "adapter_config.json",
-             config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+  write_file(folder / "adapter_config.json", json_text(config, 2) + "\n");
   write_tensors(parameters_, folder / "adapter_model.safetensors",
                 [](const Parameter& own) { return own.tensor.value; });
 }
