@@ -36,7 +36,7 @@ def test_the_helps_examples_run(shell):
 
 def test_the_commands_inside_sentences_parse(tmp_path):
     text = "".join(page.read_text() for page in PAGES)
-    lines = set(re.findall(r"`(chaski [a-z]+ [^`\n]*)`", text))
+    lines = set(re.findall(r"`(chaski [^`\n]+)`", text))
     assert len(lines) > 10
     for line in lines:
         assert_parses(line, tmp_path)

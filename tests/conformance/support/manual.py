@@ -91,7 +91,7 @@ def write_example_files(folder):
 
 def assert_parses(line, folder):
     """Flags and their values are checked before the help is printed, and nothing runs."""
-    line = re.sub(r"\s[<>].*|\[--[^]]*]", "", re.split(r"chaski (?=[a-z])", line)[-1])
+    line = re.sub(r"\s[<>].*|\[--[^]]*]", "", re.split(r"chaski (?=[a-z-])", line)[-1])
     result = launch(*shlex.split(line, comments=True), "--help", cwd=folder)
     assert result.returncode == 0, (line, result.stderr)
 
