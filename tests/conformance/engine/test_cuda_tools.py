@@ -14,7 +14,7 @@ needs_nvcc = pytest.mark.skipif(not MODULE.exists(), reason="the build has no CU
 
 def rehearse(tmp_path, *flags, **env):
     command = [sys.executable, ROOT / "benchmarks/gpu/check.py", "--rehearse", *flags]
-    command += ["--programs", SIMULATED.parent, "--text", ROOT / "docs/architecture.md"]
+    command += ["--programs", SIMULATED.parent, "--text", ROOT / "LICENSE"]
     command += ["--out", tmp_path, "--work", tmp_path]
     status = subprocess.run(command, env=os.environ | env, check=False).returncode
     return status, json.loads((tmp_path / "figures.json").read_text())
