@@ -27,7 +27,7 @@ class Server:
         command = [*launcher, program.PROGRAM, "serve", *arguments]
         self.process = subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True)
         log = ""
-        while not (found := re.search(r"http://127.0.0.1:(\d+)(?:, and gRPC on port (\d+))?", log)):
+        while not (found := re.search(r"http://127.0.0.1:(\d+), and gRPC on port (\d+)", log)):
             line = self.process.stderr.readline()
             assert line, log
             log += line
