@@ -57,8 +57,10 @@ function drawPlot(canvas, plot) {
   defaults.color = getComputedStyle(canvas).color;
   defaults.font.family = "system-ui, sans-serif";
   defaults.plugins.legend.labels.boxWidth = 12;
-  Chart.getChart(canvas)?.destroy();
-  new Chart(canvas, "parts" in plot ? barsConfig(plot) : linesConfig(plot));
+  const config = "parts" in plot ? barsConfig(plot) : linesConfig(plot);
+  const chart = Chart.getChart(canvas);
+  if (chart) Object.assign(chart, { data: config.data, options: config.options }).update();
+  else new Chart(canvas, config);
 }
 
 /** Draws a report's plots, each of which its canvas describes. */
