@@ -10,7 +10,7 @@ import urllib.request
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 from corner_requests import Target, send
 
@@ -72,7 +72,11 @@ def main() -> None:
         raise SystemExit("the ordinary client's reply changed")
     seconds = [took for took, _ in beside]
     print(f"idle server: {median(took for took, _ in alone):.2f} s a reply")
-    print(f"under load: median {median(seconds):.2f} s, slowest {max(seconds):.2f} s")
+    # The client asks again at once, so a short lull gives many quick replies and sways the median.
+    print(
+        f"under load: mean {mean(seconds):.2f} s, median {median(seconds):.2f} s, "
+        f"slowest {max(seconds):.2f} s"
+    )
     print(f"{len(seconds)} replies; peak memory {peak >> 20} MiB; the others: {dict(endings)}")
 
 

@@ -88,7 +88,8 @@ def assert_lean(model, *flags):
     lengths = ("--input-len", 2, "--output-len", 2, "--num-prompts", 1)
     (result,) = run_json("bench", "--perf", "-m", model, *lengths, *flags)
     ratio = result["peak_memory_bytes"] / facts["weight_bytes"]
-    print(f"the peak is {ratio:.2f} times {facts['weight_bytes'] >> 20} MiB")
+    weights, peak = facts["weight_bytes"] >> 20, result["peak_memory_bytes"] >> 20
+    print(f"the peak is {ratio:.2f} times the weights' {weights} MiB, or {peak - weights} MiB more")
     assert ratio < 1.3
 
 
