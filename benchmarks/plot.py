@@ -22,7 +22,8 @@ def first_table(text: str) -> list[dict[str, str]]:
 def main() -> None:
     table = first_table((DOCS / "performance.md").read_text())
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "chaski"})
-    figure, panels = pyplot.subplots(1, 2, figsize=(10, 6.5), sharey=True, layout="constrained")
+    size = (10, 1 + len(table) / 4)
+    figure, panels = pyplot.subplots(1, 2, figsize=size, sharey=True, layout="constrained")
     for panel, phase in zip(panels, ("prompt", "decode"), strict=True):
         rows = [row for row in table if row["Phase"] == phase]
         for index, (engine, colour) in enumerate(COLOURS.items()):
